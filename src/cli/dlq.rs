@@ -1,0 +1,77 @@
+//! `spool dlq`
+
+use std::path::PathBuf;
+
+use super::Context;
+use super::changing::{ChangeArgs, Job};
+use super::listing::{self, ListArgs};
+use crate::error::Result;
+use crate::event::Lane;
+use crate::queue::Change;
+
+/// Look at, fix, replay or delete dead letters
+#[derive(clap::Subcommand)]
+#[command(after_help = "\
+Examples:
+  spool dlq summary                     what failed, why and when
+  spool dlq inspect --code http:400     the letters themselves
+  spool dlq replay --code http:400      send them again at the next forward
+  spool dlq purge --older-than 30d      delete old ones")]
+pub enum Command {
+    /// List dead letters, oldest first, or show some in full by id
+    #[command(after_help = "\
+Examples:
+  spool dlq inspect --since 2h
+  spool dlq inspect 9b1c03d7e2f4
+  spool dlq inspect --where '.payload.total < 0' --count
+  spool dlq inspect | jq -r .error.message")]
+    Inspect(ListArgs),
+    /// Send dead letters again, with fresh tries
+    ///
+    /// They move to the retry lane, which the next `spool forward` serves first.
+    #[command(after_help = "\
+Examples:
+  spool dlq replay --code http:400 --dry-run
+  spool dlq replay --all
+  spool dlq inspect | jq 'select(.labels.source == \"erp\")' | spool dlq replay -")]
+    Replay {
+        /// Also replay input that was not valid JSON and has not been edited, as text
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        change: ChangeArgs,
+    },
+    /// Delete dead letters for good
+    #[command(after_help = "\
+Examples:
+  spool dlq purge --older-than 30d --archive old.jsonl
+  spool dlq inspect | jq 'select(.payload.test)' | spool dlq purge -")]
+    Purge(PurgeArgs),
+}
+
+#[derive(clap::Args)]
+pub struct PurgeArgs {
+    /// First append their records to this file
+    #[arg(long, value_name = "FILE")]
+    archive: Option<PathBuf>,
+    #[command(flatten)]
+    change: ChangeArgs,
+}
+
+impl PurgeArgs {
+    pub fn run(&self, lane: Lane, context: &Context) -> Result<()> {
+        let (change, archive) = (Change::Purge(lane), self.archive.as_deref());
+        Job { change, verb: "purge", done: "purged", archive, is_all_by_default: false }.run(&self.change, context)
+    }
+}
+
+pub fn run(command: &Command, context: &Context) -> Result<()> {
+    match command {
+        Command::Inspect(args) => listing::list(args, context, &[Lane::Dead]),
+        Command::Purge(args) => args.run(Lane::Dead, context),
+        Command::Replay { force, change: args } => {
+            let change: Change<'_> = Change::Replay { takes_invalid: *force };
+            Job { change, verb: "replay", done: "replayed", archive: None, is_all_by_default: false }.run(args, context)
+        }
+    }
+}

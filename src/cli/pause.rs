@@ -1,0 +1,46 @@
+//! `spool pause` and `spool resume`
+
+use super::Context;
+use crate::error::Result;
+use crate::queue::Reporter;
+
+/// Stop forwarding until `spool resume`
+///
+/// A running forwarder finishes its request and waits. New events are still stored.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  spool pause -q orders\n  spool pause --all-queues")]
+pub struct PauseArgs {
+    /// Act on every queue
+    #[arg(long)]
+    all_queues: bool,
+}
+
+/// Let a paused queue be forwarded again
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  spool resume -q orders\n  spool resume --all-queues")]
+pub struct ResumeArgs {
+    /// Act on every queue
+    #[arg(long)]
+    all_queues: bool,
+}
+
+pub fn pause(args: &PauseArgs, context: &Context) -> Result<()> {
+    set_paused(true, args.all_queues, context)
+}
+
+pub fn resume(args: &ResumeArgs, context: &Context) -> Result<()> {
+    set_paused(false, args.all_queues, context)
+}
+
+fn set_paused(paused: bool, all_queues: bool, context: &Context) -> Result<()> {
+    let (spool, names) = context.queues_to_change(all_queues)?;
+    for name in &names {
+        let state = spool.ensure_queue(name)?.set_paused(paused)?;
+        let words: String = format!("{name} is {}", if paused { "paused" } else { "no longer paused" });
+        context.console.summary(&serde_json::json!({ "queue": name.as_str(), "paused": paused }), &words);
+        if let (false, Some((id, _))) = (paused, state.blocked_by) {
+            context.console.warn(&format!("{name} is still blocked by the dead letter {id}: replay or purge it"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,187 @@
+//! The kinds of value that settings take. Each is checked as it is read, so that an error can name its line.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, de};
+
+use crate::event::Labels;
+
+/// Reads a setting from its text, whether the file has it as a string or as a bare number.
+fn parse<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(deserializer: D) -> Result<T, D::Error> {
+    match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => text.parse(),
+        toml::Value::Integer(number) => number.to_string().parse(),
+        other => Err(format!("expected text in quotes, found a {}", other.type_str())),
+    }
+    .map_err(de::Error::custom)
+}
+
+macro_rules! deserialize_from_text {
+    ($($name:ty),+) => {$(
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                parse(deserializer)
+            }
+        }
+    )+};
+}
+
+deserialize_from_text!(Period, Size, QueueName, Pattern, Code);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Period(pub Duration);
+
+impl FromStr for Period {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+        match humantime::parse_duration(text) {
+            Ok(duration) if duration <= CENTURY => Ok(Self(duration)),
+            Ok(_) => Err("it is longer than a hundred years".to_owned()),
+            Err(why) => Err(format!("{why}; write a duration like 90s, 15m or 7d")),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Size(pub u64);
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse::<bytesize::ByteSize>() {
+            Ok(size) if size.as_u64() > 0 => Ok(Self(size.as_u64())),
+            _ => Err("write a size above zero, like 500kB or 64MiB".to_owned()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QueueName(String);
+
+impl QueueName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Default for QueueName {
+    fn default() -> Self {
+        Self("default".to_owned())
+    }
+}
+
+impl FromStr for QueueName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_valid: bool = text.len() <= 64
+            && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        let rule: &str = "a queue's name is up to 64 of A-Z a-z 0-9 . _ - and starts with a letter or digit";
+        is_valid.then(|| Self(text.to_owned())).ok_or_else(|| rule.to_owned())
+    }
+}
+
+impl fmt::Display for QueueName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Pattern(pub regex_lite::Regex);
+
+impl FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        regex_lite::Regex::new(text).map(Self).map_err(|why| format!("not a regular expression: {why}"))
+    }
+}
+
+/// A failure's code, as a rule or a selection names it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Code(pub String);
+
+impl FromStr for Code {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.split_once(':') {
+            Some((kind, value)) if !kind.is_empty() && !value.is_empty() => Ok(Self(text.to_owned())),
+            _ => Err("write a code like http:400, sql:23505 or exit:65".to_owned()),
+        }
+    }
+}
+
+/// Reads a list of strings, or one string as a list of one.
+pub fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
+    let items: Vec<toml::Value> = match toml::Value::deserialize(deserializer)? {
+        toml::Value::Array(items) => items,
+        one => vec![one],
+    };
+    let texts: Option<Vec<String>> = items.iter().map(|item| item.as_str().map(str::to_owned)).collect();
+    texts.map(Some).ok_or_else(|| de::Error::custom("expected text in quotes, or a list of such"))
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum BodyShape {
+    #[default]
+    Single,
+    Ndjson,
+    Array,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Ordering {
+    Continuous,
+    Sequential,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum OnReject {
+    Dlq,
+    Discard,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum InDoubt {
+    Resend,
+    Hold,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum OnOutage {
+    Retry,
+    Pause,
+}
+
+/// What a rule makes of a failure. Where several rules apply, the greatest wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Then {
+    Reject,
+    Soft,
+    Store,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    #[serde(default)]
+    pub labels: Labels,
+    #[serde(default)]
+    pub codes: Vec<Code>,
+    pub message: Option<Pattern>,
+    pub then: Then,
+}

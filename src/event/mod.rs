@@ -1,0 +1,331 @@
+//! Events and what is known about them.
+//!
+//! The types that derive `Encode` are stored by position: changing their fields or variants changes the spool format.
+
+mod record;
+mod time;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use bincode::{Decode, Encode};
+use serde::{Serialize, Serializer};
+use uuid::Uuid;
+
+pub use record::{Body, Record};
+pub use time::Time;
+
+pub type Labels = BTreeMap<String, String>;
+
+/// The label that `--source` sets and that source modes look at.
+pub const SOURCE_LABEL: &str = "source";
+/// All of an event's label names and values together.
+pub const MAX_LABEL_BYTES: usize = 16 << 10;
+/// How much of an endpoint's answer is kept beside a dead letter.
+pub const MAX_MESSAGE_BYTES: usize = 4 << 10;
+const SHORT_ID_PREFIX: &str = "00000000-0000-0000-0000-";
+const MAX_HISTORY_STEPS: usize = 16;
+const MAX_HISTORY_MESSAGE_BYTES: usize = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+pub struct Id(pub [u8; 16]);
+
+impl Id {
+    pub fn new() -> Self {
+        Self(Uuid::now_v7().into_bytes())
+    }
+
+    /// Its last twelve digits, which are random. Tables show this form, and every command takes it.
+    pub fn short(mut self) -> Self {
+        self.0[..10].fill(0);
+        self
+    }
+
+    /// The id that these bytes always give.
+    pub fn derived_from(bytes: &[u8]) -> Self {
+        Self(Uuid::new_v5(&Uuid::NAMESPACE_OID, bytes).into_bytes())
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut buffer = Uuid::encode_buffer();
+        let text: &str = Uuid::from_bytes(self.0).hyphenated().encode_lower(&mut buffer);
+        f.write_str(if *self == self.short() { &text[SHORT_ID_PREFIX.len()..] } else { text })
+    }
+}
+
+impl FromStr for Id {
+    type Err = uuid::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Uuid::parse_str(text).or_else(|_| Uuid::parse_str(&format!("{SHORT_ID_PREFIX}{text}"))).map(|uuid| Self(uuid.into_bytes()))
+    }
+}
+
+impl Serialize for Id {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// Declares a stored enum whose variants each have one spelling in flags, settings and output.
+macro_rules! named_enum {
+    ($(#[$doc:meta])* $name:ident { $($(#[$inner:meta])* $variant:ident = $text:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(bincode::Encode, bincode::Decode, serde::Serialize, clap::ValueEnum)]
+        pub enum $name {
+            $($(#[$inner])* #[serde(rename = $text)] #[value(name = $text)] $variant,)+
+        }
+
+        impl $name {
+            pub const ALL: [Self; [$($text),+].len()] = [$(Self::$variant),+];
+
+            pub fn name(self) -> &'static str {
+                [$($text),+][self as usize]
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.name())
+            }
+        }
+    };
+}
+
+named_enum! {
+    /// Where in its queue an event is.
+    Lane {
+        Pending = "pending",
+        Retry = "retry",
+        Dead = "dead",
+        Deferred = "deferred",
+    }
+}
+
+named_enum! {
+    /// Why an event failed or died.
+    Reason {
+        Rejected = "rejected",
+        Soft = "soft",
+        InDoubt = "in-doubt",
+        Unavailable = "unavailable",
+        Invalid = "invalid",
+        Expired = "expired",
+        Held = "held",
+        NotCommitted = "not-committed",
+        Imported = "imported",
+    }
+}
+
+named_enum! {
+    /// What happens to new events.
+    Mode {
+        /// Queue them for delivery
+        Open = "open",
+        /// Keep them in the deferred lane until `spool defer replay`
+        Defer = "defer",
+        /// Count and drop them
+        Discard = "discard",
+        /// Refuse them
+        Reject = "reject",
+    }
+}
+
+named_enum! {
+    /// A kind of incident. Each is announced once, until it is resolved.
+    AlertKind {
+        DeadLetter = "dead-letter",
+        Soft = "soft",
+        InDoubt = "in-doubt",
+        Outage = "outage",
+        Damage = "damage",
+        NotCommitted = "not-committed",
+    }
+}
+
+impl Reason {
+    /// Whether a letter that died of this holds up a sequential queue.
+    pub fn blocks(self) -> bool {
+        matches!(self, Self::Rejected | Self::InDoubt | Self::Unavailable)
+    }
+
+    /// The incident that such a letter opens, and keeps open until it is delivered or purged.
+    pub fn alert(self) -> Option<AlertKind> {
+        match self {
+            Self::Rejected | Self::Invalid | Self::Expired => Some(AlertKind::DeadLetter),
+            Self::Soft => Some(AlertKind::Soft),
+            Self::InDoubt => Some(AlertKind::InDoubt),
+            Self::NotCommitted => Some(AlertKind::NotCommitted),
+            Self::Unavailable | Self::Held | Self::Imported => None,
+        }
+    }
+}
+
+/// How a payload was read, which decides how it is sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode, clap::ValueEnum)]
+pub enum Format {
+    /// Each top-level JSON value is an event
+    #[default]
+    Json,
+    /// Each line is a text event
+    Lines,
+    /// Each file, or all of stdin, is one event of any bytes
+    Raw,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize)]
+pub struct Fault {
+    pub reason: Reason,
+    pub code: Option<String>,
+    pub message: String,
+    pub at: Time,
+    /// The output's name, without credentials.
+    pub output: Option<String>,
+}
+
+impl Fault {
+    pub fn new(reason: Reason, message: &str) -> Self {
+        Self { reason, code: None, message: clip(message, MAX_MESSAGE_BYTES), at: Time::now(), output: None }
+    }
+}
+
+/// One entry of an event's history.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize)]
+#[serde(tag = "action", rename_all = "lowercase")]
+pub enum Step {
+    Failed(Fault),
+    Edited { at: Time, by: String },
+    Replayed { at: Time },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Meta {
+    pub id: Id,
+    pub enqueued_at: Time,
+    pub format: Format,
+    pub periodic: bool,
+    pub labels: Labels,
+    /// Rejections since it arrived or was last replayed.
+    pub tries: u32,
+    pub edits: u32,
+    /// When a rejected event may be tried again.
+    pub due_at: Option<Time>,
+    pub replayed_at: Option<Time>,
+    /// Why it last died. This outlasts a replay, because the incident is open until the event is delivered.
+    pub died_of: Option<Reason>,
+    pub error: Option<Fault>,
+    pub history: Vec<Step>,
+    /// A JSON object that describes where an imported event came from.
+    pub origin: Option<String>,
+}
+
+impl Meta {
+    pub fn new(format: Format, labels: Labels) -> Self {
+        Self {
+            id: Id::new(),
+            enqueued_at: Time::now(),
+            format,
+            periodic: false,
+            labels,
+            tries: 0,
+            edits: 0,
+            due_at: None,
+            replayed_at: None,
+            died_of: None,
+            error: None,
+            history: Vec::new(),
+            origin: None,
+        }
+    }
+
+    /// Makes `fault` the current error, and the one before it history.
+    pub fn fail(&mut self, fault: Fault) {
+        if let Some(earlier) = self.error.replace(fault) {
+            let message: String = clip(&earlier.message, MAX_HISTORY_MESSAGE_BYTES);
+            self.remember(Step::Failed(Fault { message, ..earlier }));
+        }
+    }
+
+    pub fn die(&mut self, fault: Fault) {
+        self.died_of = Some(fault.reason);
+        self.due_at = None;
+        self.fail(fault);
+    }
+
+    pub fn expire(&mut self) {
+        let message: String = format!("it had waited since {}, which is past expire_after", self.waiting_since());
+        self.die(Fault::new(Reason::Expired, &message));
+    }
+
+    pub fn remember(&mut self, step: Step) {
+        // A failure joins the history only when the next one displaces it, so it belongs before the steps since.
+        let place: usize = match &step {
+            Step::Failed(fault) => {
+                let is_earlier = |old: &Step| match old {
+                    Step::Failed(_) => true,
+                    Step::Edited { at, .. } | Step::Replayed { at } => *at < fault.at,
+                };
+                self.history.iter().rposition(is_earlier).map_or(0, |found| found + 1)
+            }
+            _ => self.history.len(),
+        };
+        self.history.insert(place, step);
+        if self.history.len() > MAX_HISTORY_STEPS {
+            self.history.remove(0);
+        }
+    }
+
+    /// The time that selections go by: of death for a dead letter, else of arrival.
+    pub fn time_in(&self, lane: Lane) -> Time {
+        self.error.as_ref().filter(|_| lane == Lane::Dead).map_or(self.enqueued_at, |fault| fault.at)
+    }
+
+    /// The time that `expire_after` counts from. A replay starts it afresh, or an expired letter could never leave.
+    pub fn waiting_since(&self) -> Time {
+        self.replayed_at.unwrap_or(self.enqueued_at)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    /// Its place in the queue's order of arrival, kept through every move. Zero until it is first committed.
+    pub arrival: u64,
+    pub meta: Meta,
+    pub payload: Vec<u8>,
+}
+
+impl Event {
+    pub fn body(&self) -> Body<'_> {
+        Body::of(self.meta.format, &self.payload)
+    }
+
+    /// What an endpoint can tell a resend by. An edit changes it, since the endpoint may remember the old content.
+    pub fn idempotency_key(&self) -> String {
+        match self.meta.edits {
+            0 => self.meta.id.to_string(),
+            edits => format!("{}.{edits}", self.meta.id),
+        }
+    }
+}
+
+/// At most `max_bytes` of `text`, ending in `…` if some was left out.
+pub fn clip(text: &str, max_bytes: usize) -> String {
+    if text.len() <= max_bytes {
+        return text.to_owned();
+    }
+    format!("{}…", &text[..text.floor_char_boundary(max_bytes.saturating_sub('…'.len_utf8()))])
+}
+
+/// `text` with nothing in it that a terminal, a log reader or a mail header would obey.
+pub fn escape(text: &str) -> String {
+    let mut safe: String = String::with_capacity(text.len());
+    for c in text.chars() {
+        let reorders_text: bool = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if c.is_control() || reorders_text { safe.extend(c.escape_default()) } else { safe.push(c) }
+    }
+    safe
+}

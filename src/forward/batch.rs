@@ -1,0 +1,41 @@
+//! The events of one request.
+
+use crate::store::{Flight, Span, Stored};
+
+/// The order in which things happened in one pass.
+pub type Tick = u64;
+
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub events: Vec<Stored>,
+    /// How many times running it has gone unanswered.
+    pub doubts: u8,
+    /// Whether it may have arrived once already, and so must keep its members until it gets an answer.
+    pub is_pinned: bool,
+    /// Whether it is out of turn, to see if the endpoint works.
+    pub is_probe: bool,
+    /// When a request that these events were in first failed for an unknown cause.
+    pub first_failed: Option<Tick>,
+    pub launched: Tick,
+}
+
+impl Batch {
+    pub fn of(events: Vec<Stored>) -> Self {
+        Self { events, ..Self::default() }
+    }
+
+    /// Keeps the first `count` events, and returns the rest as a batch with the same past.
+    pub fn split_off(&mut self, count: usize) -> Self {
+        Self { events: self.events.split_off(count), ..*self }
+    }
+
+    pub fn flight(&self, sending: bool) -> Flight {
+        let mut spans: Vec<Span> = Vec::new();
+        for stored in &self.events {
+            if !spans.last_mut().is_some_and(|last| last.absorb(stored.span)) {
+                spans.push(stored.span);
+            }
+        }
+        Flight { spans, sending, doubts: self.doubts }
+    }
+}

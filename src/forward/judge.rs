@@ -1,0 +1,181 @@
+//! Carrying out the policy's decision on each answer, in memory. The next commit makes it so.
+
+use super::batch::Batch;
+use super::ledger::{Fate, News};
+use super::pass::{Pass, Stop};
+use super::policy::{self, Action, Attempt, Decision, Evidence};
+use super::probe::Trial;
+use crate::event::{Fault, Lane, Meta, Reason, Time};
+use crate::output::{Class, Failure, Sent};
+use crate::store::{Note, Stored};
+
+impl Pass<'_> {
+    pub(super) fn judge(&mut self, batch: Batch, sent: Sent) {
+        self.tick += 1;
+        let mut again: Vec<Batch> = Vec::new();
+        self.judge_part(batch, sent, &mut again);
+        // Whatever goes again goes before anything that was read after it.
+        again.into_iter().rev().for_each(|batch| self.ready.push_front(batch));
+    }
+
+    fn judge_part(&mut self, mut batch: Batch, sent: Sent, again: &mut Vec<Batch>) {
+        match sent {
+            Sent::Delivered => {
+                self.witnesses.last_delivered = self.witnesses.last_delivered.max(Some(batch.launched));
+                self.trial.take_if(|trial| batch.launched > trial.since);
+                self.ledger.news.push(News::Delivery);
+                self.claim_probe(&mut batch);
+                batch.events.into_iter().for_each(|stored| self.settle(stored, Fate::Delivered));
+            }
+            Sent::Failed(failure) => {
+                batch.doubts = if failure.class == Class::InDoubt { batch.doubts.saturating_add(1) } else { 0 };
+                // Being turned away at the door says nothing about an earlier request that went unanswered.
+                batch.is_pinned = failure.class == Class::InDoubt || (batch.is_pinned && failure.class != Class::Rejected);
+                let evidence: Evidence = self.witnesses.evidence(&batch);
+                self.act(batch, &failure, evidence, again);
+            }
+            Sent::Parts(parts) => {
+                let mut is_behind_failure: bool = false;
+                for (count, part) in parts.into_iter().filter(|(count, _)| *count > 0) {
+                    let rest: Batch = batch.split_off(count.min(batch.events.len()));
+                    let these: Batch = std::mem::replace(&mut batch, rest);
+                    let is_delivered: bool = part == Some(Sent::Delivered);
+                    match part {
+                        // In a sequential queue, an event is judged only once all before it are out of the way.
+                        Some(part) if is_delivered || !is_behind_failure => self.judge_part(these, part, again),
+                        _ => again.push(these),
+                    }
+                    is_behind_failure |= !is_delivered && self.queue.settings.is_sequential();
+                }
+            }
+        }
+    }
+
+    /// A probe that is dealt with now must not be sent again when its turn comes.
+    fn claim_probe(&mut self, batch: &mut Batch) {
+        if std::mem::take(&mut batch.is_probe) {
+            for probe in &batch.events {
+                self.ready.iter_mut().for_each(|other| other.events.retain(|stored| stored.span != probe.span));
+                self.feed.take_out_of_turn(probe.span);
+            }
+        }
+    }
+
+    pub(super) fn act(&mut self, mut batch: Batch, failure: &Failure, evidence: Evidence, again: &mut Vec<Batch>) {
+        let Some(first) = batch.events.first().map(|stored| stored.event.meta.id) else { return };
+        let metas: Vec<&Meta> = batch.events.iter().map(|stored| &stored.event.meta).collect();
+        let Decision { action, missing_labels } =
+            policy::decide(&self.queue.settings, failure, Attempt { doubts: batch.doubts, evidence }, &metas);
+        for label in missing_labels {
+            if self.memory.warned_labels.insert(label.to_owned()) {
+                let code: &str = &failure.code;
+                self.queue.warn(&format!("a rule for {code} does not apply to an event that has no label {label}"));
+            }
+        }
+        if action == Action::Probe {
+            self.witnesses.suspects.entry(first).or_insert(self.tick);
+            if batch.is_probe {
+                return;
+            }
+        }
+        self.claim_probe(&mut batch);
+        let note = |fault: &Fault| Note::new(Some(first), fault, &failure.causes);
+        match action {
+            Action::Split => {
+                batch.first_failed = batch.first_failed.or(Some(self.tick));
+                // Until something passes this may be an outage, which one event shows in fewer requests than halving.
+                let may_be_outage: bool = failure.class != Class::Rejected && self.witnesses.last_delivered.is_none();
+                let rest: Batch = batch.split_off(if may_be_outage { 1 } else { batch.events.len() / 2 });
+                again.extend([batch, rest]);
+            }
+            Action::Probe => {
+                let (failure, since) = (failure.clone(), self.tick);
+                self.trial.get_or_insert(Trial { failure, accused: first, since, probes: None, covers_everything: false });
+                again.push(batch);
+            }
+            Action::Store | Action::Pause => {
+                let fault: Fault = self.fault(Reason::Unavailable, failure);
+                if action == Action::Pause && !matches!(self.stop, Some(Stop::Outage(_))) {
+                    self.ledger.news.push(News::Pause(note(&fault)));
+                    let stored: Stored = batch.events.remove(0);
+                    self.fail(stored, Action::Die(Reason::Unavailable), failure);
+                }
+                let until: Option<Time> = failure.retry_after.map(|wait| Time::now().plus(wait));
+                self.stop_for(Stop::Outage(Some(Box::new(News::Outage { note: note(&fault), until }))));
+                again.push(batch);
+            }
+            Action::Resend => {
+                let news: News = News::Doubt(note(&self.fault(Reason::InDoubt, failure)));
+                self.stop_for(Stop::Outage(Some(Box::new(news))));
+                again.push(batch);
+            }
+            Action::Retry | Action::Die(_) | Action::Discard => {
+                batch.events.into_iter().for_each(|stored| self.fail(stored, action, failure));
+            }
+        }
+    }
+
+    fn fault(&self, reason: Reason, failure: &Failure) -> Fault {
+        let (code, output) = (Some(failure.code.clone()), Some(self.pool.route.name.clone()));
+        Fault { code, output, ..Fault::new(reason, &failure.message()) }
+    }
+
+    /// Takes one event out of its lane for a failure.
+    pub(super) fn fail(&mut self, stored: Stored, action: Action, failure: &Failure) {
+        let reason: Reason = if let Action::Die(reason) = action { reason } else { Reason::Rejected };
+        let (mut meta, fault): (Meta, Fault) = (stored.event.meta.clone(), self.fault(reason, failure));
+        let said: String = crate::event::clip(&fault.message, 300);
+        match reason {
+            Reason::Rejected => self.ledger.news.push(News::Rejection(Note::new(Some(meta.id), &fault, &failure.causes))),
+            Reason::Soft if self.memory.is_first_soft_error() => self.ledger.news.push(News::SoftError),
+            Reason::InDoubt => self.stop_for(Stop::Doubt),
+            _ => {}
+        }
+        meta.tries = meta.tries.saturating_add(u32::from(matches!(reason, Reason::Rejected | Reason::Soft)));
+        let fate: Fate = match action {
+            Action::Retry => {
+                let due: Time = Time::now().plus(self.queue.settings.retry_delay());
+                // Once, or a queue that retries for ever would have cron send mail for ever.
+                if meta.tries == 1 {
+                    self.queue.warn(&format!("{} was rejected, and will be tried again: {said}", meta.id));
+                }
+                if self.queue.settings.is_sequential() {
+                    self.stop_for(Stop::Held);
+                }
+                self.postponed_until = self.postponed_until.into_iter().chain([due]).min();
+                meta.due_at = Some(due);
+                meta.fail(fault);
+                Fate::Moved(Lane::Retry, Box::new((meta, failure.causes.clone())))
+            }
+            Action::Die(_) => {
+                self.queue.warn(&format!("{} is dead ({reason}): {said}", meta.id));
+                meta.die(fault);
+                Fate::Moved(Lane::Dead, Box::new((meta, failure.causes.clone())))
+            }
+            _ => {
+                self.queue.warn(&format!("{} was rejected and is discarded: {said}", meta.id));
+                meta.fail(fault);
+                Fate::Discarded(Box::new((meta, Vec::new())))
+            }
+        };
+        self.settle(stored, fate);
+    }
+
+    pub(super) fn settle(&mut self, stored: Stored, fate: Fate) {
+        if !self.witnesses.suspects.is_empty() {
+            self.witnesses.suspects.remove(&stored.event.meta.id);
+        }
+        self.ledger.fates.push_back((stored, fate));
+    }
+
+    /// Ends a trial that has run out of probes.
+    pub(super) fn close_trial(&mut self, trial: &Trial) {
+        let is_accused = |batch: &Batch| batch.events.first().is_some_and(|first| first.event.meta.id == trial.accused);
+        let Some(accused) = self.ready.iter().position(is_accused).and_then(|place| self.ready.remove(place)) else {
+            return;
+        };
+        let (evidence, mut again): (Evidence, Vec<Batch>) = (self.witnesses.verdict(trial, &accused), Vec::new());
+        self.act(accused, &trial.failure, evidence, &mut again);
+        again.into_iter().for_each(|batch| self.ready.push_front(batch));
+    }
+}

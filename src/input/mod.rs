@@ -1,0 +1,13 @@
+//! Turning outside bytes into events.
+
+mod ids;
+mod inlet;
+pub mod json;
+mod pump;
+mod reader;
+mod split;
+
+pub use ids::Values;
+pub use inlet::{Inlet, Landing};
+pub use pump::pump;
+pub use reader::{Chunk, Mark, Reader, Recipe, Source, text_of};

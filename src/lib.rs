@@ -1,0 +1,16 @@
+//! Store-and-forward over a directory.
+//!
+//! The interface that lasts is the command line and the format on disk, so [`run`] is all that is public.
+//! `docs/architecture.md` shows how the modules fit together.
+
+mod cli;
+mod config;
+mod error;
+mod event;
+mod forward;
+mod input;
+mod output;
+mod queue;
+mod store;
+
+pub use cli::run;

@@ -1,0 +1,170 @@
+//! Outputs. Each sends one batch and says how it went: no retrying, no splitting, no storage.
+
+mod exec;
+mod file;
+mod http;
+mod http_client;
+pub mod shell;
+mod tls;
+
+use std::fs::File;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use url::Url;
+
+pub use file::append_lines;
+
+use crate::config::{Secrets, Settings};
+use crate::error::Result;
+use crate::event::{Body, Event};
+
+/// Whose fault a failure is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// The endpoint's.
+    Unavailable,
+    /// The event's.
+    Rejected,
+    /// Nobody knows.
+    Failed,
+    /// It may even have arrived.
+    InDoubt,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub class: Class,
+    pub code: String,
+    /// What went wrong, and then each thing that led to it.
+    pub causes: Vec<String>,
+    pub retry_after: Option<Duration>,
+}
+
+impl Failure {
+    pub fn new(class: Class, code: impl Into<String>, what: impl Into<String>) -> Self {
+        Self { class, code: code.into(), causes: vec![what.into()], retry_after: None }
+    }
+
+    pub fn because(mut self, causes: impl IntoIterator<Item = String>) -> Self {
+        self.causes.extend(causes.into_iter().map(|cause| cause.trim().to_owned()).filter(|cause| !cause.is_empty()));
+        self
+    }
+
+    pub fn message(&self) -> String {
+        self.causes.join(": ")
+    }
+}
+
+pub trait Output: Send {
+    /// A failure is the whole batch's: if it is a rejection, the caller splits the batch to find the cause.
+    fn send(&mut self, batch: &[&Event]) -> Sent;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Sent {
+    Delivered,
+    Failed(Failure),
+    /// The batch in runs, each with its length. `None` is for events that the endpoint never looked at.
+    Parts(Vec<(usize, Option<Sent>)>),
+}
+
+impl From<std::result::Result<(), Failure>> for Sent {
+    fn from(result: std::result::Result<(), Failure>) -> Self {
+        result.map_or_else(Self::Failed, |()| Self::Delivered)
+    }
+}
+
+/// Where `-` writes. Queues that share it take turns, a batch at a time.
+pub type Stdout = Arc<Mutex<File>>;
+
+/// A queue's output, checked and ready. Nothing has been connected to yet.
+pub struct Route {
+    /// What records and messages call it. It has no credentials in it.
+    pub name: String,
+    pub secrets: Secrets,
+    /// The most events in one request.
+    pub batch: usize,
+    /// Whether a `raw` event travels alone, as it must where newlines are what separates events.
+    pub isolates_raw: bool,
+    /// One for each request that may be in flight.
+    pub outputs: Vec<Box<dyn Output>>,
+}
+
+const DEFAULT_BATCH: usize = 1000;
+const KINDS: &str =
+    "http://…, https://…, splunk+https://…, postgres://…, sqlite:PATH, kafka://…, file:PATH, exec:COMMAND or -";
+
+impl Route {
+    pub fn open(settings: &Settings, stdout: &Stdout) -> Result<Self> {
+        let written: &str = settings.to.as_deref().unwrap_or_default();
+        let batch_or = |default: usize| settings.batch.map_or(default, |batch| batch.get() as usize);
+        let mut route: Self = Self {
+            name: name_of(written),
+            secrets: Secrets::default(),
+            batch: batch_or(DEFAULT_BATCH),
+            isolates_raw: false,
+            outputs: Vec::new(),
+        };
+        // A command's variables are left to its shell. Pasted into it, their values would be run.
+        let is_command: bool = written.starts_with("exec:");
+        let to: String = if is_command { written.to_owned() } else { settings.expand("to", written, &mut route.secrets)? };
+        for _ in 0..settings.concurrency() {
+            let secrets: &mut Secrets = &mut route.secrets;
+            let output: Box<dyn Output> = match to.split_once(':').unwrap_or((&to, "")) {
+                ("-", "") => Box::new(file::ToStdout::new(stdout)),
+                ("file" | "exec" | "sqlite", "") => return Err(settings.bad("to", "nothing follows the colon")),
+                ("file", path) => Box::new(file::ToFile::new(settings.path("to", path.as_ref()))),
+                ("exec", command) => {
+                    (route.batch, route.isolates_raw) = (batch_or(1), true);
+                    Box::new(exec::Exec::new(command, settings, stdout, secrets))
+                }
+                ("http" | "https", _) => {
+                    let output: http::Http = http::Http::new(parse_url(&to, settings)?, settings, secrets)?;
+                    route.batch = output.most_events(route.batch, settings)?;
+                    Box::new(output)
+                }
+                _ => return Err(settings.bad("to", "this is not a kind of output").hint(format!("use {KINDS}"))),
+            };
+            route.outputs.push(output);
+        }
+        Ok(route)
+    }
+}
+
+fn parse_url(text: &str, settings: &Settings) -> Result<Url> {
+    Url::parse(text).map_err(|why| settings.bad("to", format!("it is not a URL: {why}")))
+}
+
+/// The output as it was written, less the parts where secrets go: a login, a query, a command's arguments.
+fn name_of(written: &str) -> String {
+    if let Some(command) = written.strip_prefix("exec:") {
+        let program: &str = command.split_whitespace().find(|word| !word.contains('=')).unwrap_or_default();
+        return format!("exec:{program}{}", if program == command.trim() { "" } else { " …" });
+    }
+    let Some((scheme, rest)) = written.split_once("://") else { return written.to_owned() };
+    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let host: &str = authority.rsplit('@').next().unwrap_or_default();
+    format!("{scheme}://{host}{}", path.split(['?', '#']).next().unwrap_or_default())
+}
+
+/// Appends the payloads as they are, one on a line.
+fn write_lines(batch: &[&Event], out: &mut Vec<u8>) {
+    for event in batch {
+        out.extend_from_slice(&event.payload);
+        if !event.payload.ends_with(b"\n") {
+            out.push(b'\n');
+        }
+    }
+}
+
+/// Appends a payload as a JSON value. Arbitrary bytes have no such form that an endpoint would read as they were meant.
+fn write_json(event: &Event, out: &mut Vec<u8>) -> std::result::Result<(), Failure> {
+    match event.body() {
+        Body::Binary(_) => Err(Failure::new(Class::Rejected, "payload:binary", "the payload is not UTF-8, so it cannot be sent as JSON")),
+        body => {
+            body.write_json(out);
+            Ok(())
+        }
+    }
+}

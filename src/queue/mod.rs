@@ -1,0 +1,203 @@
+//! Spools and queues: what commands do to events, in terms of the store's transactions.
+
+mod block;
+mod intake;
+mod journal;
+mod jq;
+mod metrics;
+mod modes;
+mod moves;
+mod select;
+mod status;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use intake::{Offer, Receipt};
+pub use jq::Jq;
+pub use journal::Entry;
+pub use moves::{Change, Changed, Watcher};
+pub use select::{IdSet, Picked, Selection};
+pub use status::{Health, Status};
+
+use crate::config::{self, Config, QueueName, Settings};
+use crate::error::{Error, Result};
+use crate::event::{AlertKind, Lane};
+use crate::store::{Finding, Options, Root, State, Store};
+
+/// Hears of what does not stop a command.
+pub trait Reporter: Send + Sync {
+    fn warn(&self, message: &str);
+    /// Damage was met and stepped over.
+    fn damage(&self, message: &str);
+}
+
+#[derive(Clone)]
+pub struct Spool {
+    root: Root,
+    pub dir: PathBuf,
+    pub config: Arc<Config>,
+    pub reporter: Arc<dyn Reporter>,
+    lock_timeout: Duration,
+}
+
+/// All that opening a spool takes.
+#[derive(Clone)]
+pub struct Opener {
+    pub dir: PathBuf,
+    pub config: Arc<Config>,
+    pub reporter: Arc<dyn Reporter>,
+    pub lock_timeout: Duration,
+}
+
+impl Opener {
+    pub fn on(&self, root: Root) -> Spool {
+        let Self { dir, config, reporter, lock_timeout } = self.clone();
+        Spool { root, dir, config, reporter, lock_timeout }
+    }
+
+    pub fn open(&self) -> Result<Spool> {
+        let root: Root = Root::open(&self.dir)?.ok_or_else(|| {
+            Error::usage(format!("there is no spool at {}", self.dir.display()))
+                .hint("name it with --dir or SPOOL_DIR; `spool enqueue` and `spool init` create one")
+        })?;
+        Ok(self.on(root))
+    }
+
+    pub fn create(&self) -> Result<Spool> {
+        Ok(self.on(Root::create(&self.dir)?))
+    }
+
+    /// Opens a queue for new events, creating the spool and the queue if the configuration allows.
+    pub fn create_queue(&self, name: &QueueName) -> Result<Queue> {
+        match Root::open(&self.dir)? {
+            Some(root) => self.on(root).ensure_queue(name),
+            None if self.config.allows(name) => self.create()?.ensure_queue(name),
+            None => Err(no_such_queue(name, self.config.named_queues())),
+        }
+    }
+
+    /// The same, for another spool and its own configuration.
+    pub fn elsewhere(&self, dir: &Path) -> Result<Self> {
+        Ok(Self { dir: dir.to_owned(), config: Arc::new(Config::load(dir, None)?), ..self.clone() })
+    }
+}
+
+fn no_such_queue<'a>(name: &QueueName, known: impl Iterator<Item = &'a QueueName>) -> Error {
+    let hint: Option<String> = config::nearest(name.as_str(), known.map(QueueName::as_str))
+        .map(|near| format!("the nearest is -q {near}; a new queue needs a table in spool.toml if others have one"));
+    Error { hint, ..Error::usage(format!("there is no queue named {name}")) }
+}
+
+impl Spool {
+    fn options(&self, settings: &Settings) -> Options {
+        let reporter: Arc<dyn Reporter> = self.reporter.clone();
+        Options {
+            segment_bytes: settings.segment_size(),
+            dlq_segment_bytes: settings.dlq_segment_size(),
+            lock_timeout: self.lock_timeout,
+            on_damage: Arc::new(move |message| reporter.damage(message)),
+        }
+    }
+
+    /// The queues on disk and those that the configuration names.
+    pub fn queue_names(&self) -> Result<BTreeSet<QueueName>> {
+        let on_disk = self.root.entries()?.into_iter().filter_map(|name| name.parse().ok());
+        Ok(on_disk.chain(self.config.named_queues().cloned()).collect())
+    }
+
+    /// `chosen` alone, which must exist, or else every queue.
+    pub fn chosen_or_all(&self, chosen: Option<&QueueName>) -> Result<Vec<QueueName>> {
+        let names: BTreeSet<QueueName> = self.queue_names()?;
+        match chosen {
+            Some(name) if names.contains(name) => Ok(vec![name.clone()]),
+            Some(name) => Err(no_such_queue(name, names.iter())),
+            None => Ok(names.into_iter().collect()),
+        }
+    }
+
+    /// `None` if nothing has created it yet.
+    pub fn queue(&self, name: &QueueName) -> Result<Option<Queue>> {
+        let settings: Settings = self.config.settings(name);
+        let store: Option<Store> = self.root.open_queue(name.as_str(), &self.options(&settings))?;
+        Ok(store.map(|store| Queue { store, settings: Arc::new(settings), spool: self.clone() }))
+    }
+
+    /// Those of `names` that have been created.
+    pub fn queues<'a>(&'a self, names: &'a [QueueName]) -> impl Iterator<Item = Result<Queue>> + 'a {
+        names.iter().filter_map(|name| self.queue(name).transpose())
+    }
+
+    pub fn ensure_queue(&self, name: &QueueName) -> Result<Queue> {
+        match self.queue(name)? {
+            Some(queue) => Ok(queue),
+            None if self.config.allows(name) => self.force_queue(name),
+            None => Err(no_such_queue(name, self.queue_names()?.iter())),
+        }
+    }
+
+    /// Opens or creates a queue, whether or not the configuration names it.
+    pub fn force_queue(&self, name: &QueueName) -> Result<Queue> {
+        let settings: Settings = self.config.settings(name);
+        let store: Store = self.root.ensure_queue(name.as_str(), &self.options(&settings))?;
+        Ok(Queue { store, settings: Arc::new(settings), spool: self.clone() })
+    }
+}
+
+#[derive(Clone)]
+pub struct Queue {
+    pub store: Store,
+    pub settings: Arc<Settings>,
+    pub spool: Spool,
+}
+
+impl Queue {
+    pub fn name(&self) -> &QueueName {
+        &self.settings.queue
+    }
+
+    pub fn warn(&self, message: &str) {
+        self.spool.reporter.warn(&format!("{}: {message}", self.name()));
+    }
+
+    pub fn set_paused(&self, paused: bool) -> Result<State> {
+        self.store.update(|state| {
+            if state.paused && !paused {
+                state.rejects_running = 0;
+            }
+            state.paused = paused;
+        })
+    }
+
+    /// Sets a lane's damage aside so that the rest can flow, and says what was found.
+    pub fn step_over_damage(&self, lane: Lane) -> Result<()> {
+        let lost: u64 = self.store.mend_lane(lane, &mut |finding| self.store.report_damage(&finding.to_string()))?;
+        if lost > 0 {
+            self.store.report_damage(&format!(
+                "{}: {lost} of its {lane} events could not be read; what is left of them is in the queue's quarantine folder",
+                self.name()
+            ));
+        }
+        Ok(())
+    }
+
+    /// Mends everything that `verify` would report, and closes the incident. Returns how many events were lost.
+    pub fn repair(&self, report: &mut dyn FnMut(Finding)) -> Result<u64> {
+        self.store.mend_files(report)?;
+        let lost: u64 = Lane::ALL.into_iter().map(|lane| self.store.mend_lane(lane, report)).sum::<Result<u64>>()?;
+        self.store.change(|txn| {
+            txn.state.resolve(AlertKind::Damage);
+            txn.discard_uncommitted()
+        })?;
+        self.find_blocker()?;
+        Ok(lost)
+    }
+}
+
+/// Lets a process that is waiting for the write lock have it, between one large transaction and the next.
+fn give_way() {
+    #[cfg(not(test))]
+    std::thread::sleep(Duration::from_micros(200));
+}

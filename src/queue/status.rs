@@ -1,0 +1,99 @@
+//! A queue's status line, in constant time.
+
+use serde::Serialize;
+
+use super::{Queue, Spool};
+use crate::config::QueueName;
+use crate::error::Result;
+use crate::event::{AlertKind, Id, Lane, Mode, Time};
+use crate::store::{Note, Scanner, State, Totals};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    Ready,
+    Storing,
+    Paused,
+    Blocked,
+}
+
+impl Health {
+    pub const ALL: [Self; 4] = [Self::Ready, Self::Storing, Self::Paused, Self::Blocked];
+
+    pub fn of(state: &State) -> Self {
+        match state {
+            State { paused: true, .. } => Self::Paused,
+            State { blocked_by: Some(_), .. } => Self::Blocked,
+            State { storing: true, .. } => Self::Storing,
+            _ => Self::Ready,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        ["ready", "storing", "paused", "blocked"][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Status {
+    pub queue: String,
+    pub state: Health,
+    pub mode: Mode,
+    pub pending: u64,
+    pub retry: u64,
+    pub dead: u64,
+    pub deferred: u64,
+    pub bytes: u64,
+    /// When the older of the first pending event and the first retry arrived.
+    pub oldest_pending_at: Option<Time>,
+    pub blocked_by: Option<Id>,
+    /// The end of the endpoint's `Retry-After`, while it lasts.
+    pub not_before: Option<Time>,
+    pub last_error: Option<Note>,
+    /// Whether the configuration gives the queue somewhere to send.
+    pub has_output: bool,
+    /// The kinds of incident that are open.
+    pub incidents: Vec<AlertKind>,
+    pub totals: Totals,
+}
+
+impl Queue {
+    fn first_arrival_time(&self, lane: Lane, state: &State) -> Result<Option<Time>> {
+        let mut scanner: Scanner = self.store.scan(lane, state)?;
+        while let Some(item) = scanner.next()? {
+            if let Ok(meta) = item.and_then(|frame| frame.meta()) {
+                return Ok(Some(meta.enqueued_at));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Spool {
+    /// A queue that only the configuration knows of is empty.
+    pub fn status(&self, name: &QueueName) -> Result<Status> {
+        let queue: Option<Queue> = self.queue(name)?;
+        let state: State = queue.as_ref().map(|queue| queue.store.snapshot()).transpose()?.unwrap_or_default();
+        let mut firsts: Vec<Time> = Vec::new();
+        for lane in [Lane::Retry, Lane::Pending] {
+            firsts.extend(queue.as_ref().map_or(Ok(None), |queue| queue.first_arrival_time(lane, &state))?);
+        }
+        Ok(Status {
+            queue: name.to_string(),
+            state: Health::of(&state),
+            mode: state.mode,
+            pending: state.count(Lane::Pending),
+            retry: state.count(Lane::Retry),
+            dead: state.count(Lane::Dead),
+            deferred: state.count(Lane::Deferred),
+            bytes: state.bytes(),
+            oldest_pending_at: firsts.into_iter().min(),
+            blocked_by: state.blocked_by.map(|(id, _)| id),
+            not_before: state.not_before.filter(|time| *time > Time::now()),
+            has_output: self.config.settings(name).to.is_some(),
+            incidents: AlertKind::ALL.into_iter().filter(|kind| state.latches[*kind as usize].is_some()).collect(),
+            last_error: state.last_error,
+            totals: state.totals,
+        })
+    }
+}

@@ -1,0 +1,90 @@
+//! Adding frames to the end of a lane, inside a transaction.
+
+use std::ops::Range;
+
+use super::disk::{Access, Folder};
+use super::frame::{self, Frames, HEADER};
+use super::segment::{DATA_START, Segment};
+use super::state::{LaneState, Pos};
+use crate::error::Result;
+
+pub struct Appender {
+    folder: Folder,
+    segment_bytes: u64,
+    /// The segment at the lane's end, if it has been created.
+    open: Option<Segment>,
+    has_new_files: bool,
+}
+
+impl Appender {
+    pub fn new(folder: Folder, lane: &mut LaneState, segment_bytes: u64) -> Result<Self> {
+        let mut open: Option<Segment> = None;
+        if lane.end.offset > 0 {
+            open = Segment::open(&folder, lane.end.segment, Access::Write)?.filter(Segment::is_readable);
+            if open.is_none() {
+                // It is lost or unreadable. That is for a repair to count; new events go in a sound file.
+                lane.end = Pos::start_of(lane.end.segment + 1);
+            }
+        }
+        Ok(Self { folder, segment_bytes, open, has_new_files: false })
+    }
+
+    /// Writes the frames in `range` and moves `lane`'s end past them.
+    pub fn append(
+        &mut self,
+        frames: &mut Frames,
+        range: Range<usize>,
+        lane: &mut LaneState,
+        last_arrival: &mut u64,
+    ) -> Result<()> {
+        let mut next: usize = range.start;
+        while next < range.end {
+            let segment: &Segment = match &mut self.open {
+                Some(open) => open,
+                closed => {
+                    self.has_new_files = true;
+                    lane.end.offset = DATA_START;
+                    closed.insert(Segment::create(&self.folder, lane.end.segment)?)
+                }
+            };
+            let (first_byte, first_offset): (usize, u64) = (frames.start_of(next), lane.end.offset);
+            while next < range.end {
+                let bytes: Range<usize> = frames.start_of(next)..frames.start_of(next + 1);
+                let to: u64 = lane.end.offset + bytes.len() as u64;
+                // An event larger than a segment gets one to itself.
+                if to + HEADER > self.segment_bytes && lane.end.offset > DATA_START {
+                    break;
+                }
+                let arrival: u64 = frame::number(&mut frames.bytes[bytes.clone()], last_arrival);
+                frame::place(&mut frames.bytes[bytes], segment.salt, lane.end.offset);
+                frames.count_into(next, &mut lane.tally);
+                lane.in_order &= arrival > lane.last_arrival;
+                lane.last_arrival = lane.last_arrival.max(arrival);
+                lane.newest = lane.end;
+                lane.end.offset = to;
+                next += 1;
+            }
+            segment.file.write_at(&frames.bytes[first_byte..frames.start_of(next)], first_offset)?;
+            if next < range.end {
+                segment.seal_at(lane.end.offset)?;
+                // Synced now, so that one transaction never holds more than one file of a lane open.
+                segment.file.sync()?;
+                self.open = None;
+                lane.end = Pos::start_of(lane.end.segment + 1);
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes what was appended durable. The commit that names it must not reach the disk before it does.
+    pub fn sync(&self) -> Result<()> {
+        if let Some(segment) = &self.open {
+            segment.file.sync()?;
+        }
+        if self.has_new_files {
+            // Syncing a new file does not make its name durable.
+            self.folder.sync()?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,207 @@
+//! Finding damage, and mending it.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use super::disk::{Access, File};
+use super::segment::{self, DATA_START, Segment};
+use super::side::{self, SideFile};
+use super::state::{LaneState, Note, REST, State, Tally};
+use super::{Damage, Scanner, Store, Txn, quarantine, recover, slots};
+use crate::error::Result;
+use crate::event::{AlertKind, Fault, Lane, Reason};
+
+/// How many damaged places one pass over a lane mends. They fit in one commit.
+const MAX_MENDED: usize = 400;
+/// How often a lane is surveyed without the lock, before it is surveyed with writers kept waiting.
+const UNLOCKED_TRIES: u32 = 3;
+
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Finding {
+    #[serde(serialize_with = "path_as_text")]
+    pub file: PathBuf,
+    pub offset: Option<u64>,
+    pub problem: String,
+}
+
+fn path_as_text<S: serde::Serializer>(path: &std::path::Path, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
+}
+
+impl From<&Damage> for Finding {
+    fn from(damage: &Damage) -> Self {
+        Self { file: damage.path.clone(), offset: Some(damage.span.from), problem: damage.problem.to_owned() }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place: String = self.offset.map(|offset| format!(" at offset {offset}")).unwrap_or_default();
+        write!(f, "{} is damaged{place}: {}", self.file.display(), self.problem)
+    }
+}
+
+/// What a full read of one lane found.
+#[derive(Default)]
+struct Survey {
+    found: Tally,
+    /// The first damaged places.
+    damage: Vec<Damage>,
+}
+
+impl Store {
+    fn survey(&self, lane: Lane, state: &State, report: &mut dyn FnMut(Finding), progress: &mut dyn FnMut(u64)) -> Result<Survey> {
+        let mut survey: Survey = Survey::default();
+        let mut scanner: Scanner = self.scan(lane, state)?.checking_gaps();
+        while let Some(item) = scanner.next()? {
+            match item.and_then(|frame| Ok((frame.span, frame.meta()?))) {
+                Ok((span, meta)) => {
+survey.found.add(span.bytes(), meta.died_of);
+progress(span.bytes());
+}
+                Err(damage) => {
+                    report(Finding::from(&damage));
+                    if survey.damage.len() < MAX_MENDED {
+                        survey.damage.push(damage);
+                    }
+                }
+            }
+        }
+        Ok(survey)
+    }
+
+    /// A finding if a whole scan of `lane` under `state` met `found` events, and nobody's removals explain that.
+    pub fn miscount(&self, lane: Lane, state: &State, found: u64) -> Result<Option<Finding>> {
+        let counted: u64 = state.count(lane);
+        if found == counted || self.read_state()?.is_some_and(|now| now.lane(lane).epoch != state.lane(lane).epoch) {
+            return Ok(None);
+        }
+        let problem: String = format!("it should hold {counted} events, and {found} can be read");
+        Ok(Some(Finding { file: self.folder.path().join(segment::folder_name(lane)), offset: None, problem }))
+    }
+
+    /// Reads everything and changes nothing. Returns how many events are sound, and how many are lost.
+    pub fn verify(&self, report: &mut dyn FnMut(Finding), progress: &mut dyn FnMut(u64)) -> Result<(u64, u64)> {
+        let (state, is_stored) = self.state_or_estimate()?;
+        if !is_stored {
+            let problem: String = "it holds no usable state, and will be rebuilt from the segments".to_owned();
+            report(Finding { file: self.folder.path().join(slots::NAME), offset: Some(0), problem });
+        } else if let Some(file) = self.folder.open(slots::NAME, Access::Read)? {
+            // A sector that is being written just now is sound on a second look.
+            let first_look: Vec<Finding> = state_findings(&file)?;
+            state_findings(&file)?.into_iter().filter(|finding| first_look.contains(finding)).for_each(&mut *report);
+        }
+        for side in SideFile::ALL {
+            self.side_finding(side)?.map(&mut *report);
+        }
+        let (mut sound, mut lost): (u64, u64) = (0, 0);
+        for lane in Lane::ALL {
+            let survey: Survey = self.survey(lane, &state, report, progress)?;
+            sound += survey.found.events;
+            if let Some(finding) = self.miscount(lane, &state, survey.found.events)? {
+                lost += state.count(lane).saturating_sub(survey.found.events);
+                report(finding);
+            }
+        }
+        Ok((sound, lost))
+    }
+
+    fn side_finding(&self, side: SideFile) -> Result<Option<Finding>> {
+        let Some(copies) = side::read_copies(&self.folder, side)? else { return Ok(None) };
+        let problem: &str = if copies.content.is_some() { "one copy is unreadable" } else { "its content is lost" };
+        let file: PathBuf = self.folder.path().join(side.name());
+        Ok(copies.damaged_at.map(|offset| Finding { file, offset: Some(offset), problem: problem.to_owned() }))
+    }
+
+    /// Writes the state file and the side files afresh, if they have damaged parts.
+    pub fn mend_files(&self, report: &mut dyn FnMut(Finding)) -> Result<()> {
+        let lock: File = self.write_lock()?;
+        let (file, commit) = recover::open_state(self, &lock)?;
+        let findings: Vec<Finding> = state_findings(&file)?;
+        if !findings.is_empty() {
+            quarantine::keep(self, &file, slots::NAME, 0, REST)?;
+            recover::clear_mark(&lock)?;
+            self.folder.replace(slots::NAME, &slots::image(&commit.state)?)?;
+            findings.into_iter().for_each(&mut *report);
+        }
+        for side in SideFile::ALL {
+            let (Some(finding), Some(file)) = (self.side_finding(side)?, self.folder.open(side.name(), Access::Read)?)
+            else {
+                continue;
+            };
+            quarantine::keep(self, &file, side.name(), 0, REST)?;
+            match side::read_copies(&self.folder, side)?.and_then(|copies| copies.content) {
+                Some(content) => side::write_encoded(&self.folder, side, &content)?,
+                None => self.folder.remove(side.name())?,
+            }
+            report(finding);
+        }
+        Ok(())
+    }
+
+    /// Moves the lane's damaged bytes to quarantine and corrects its counts. Returns how many events were lost.
+    pub fn mend_lane(&self, lane: Lane, report: &mut dyn FnMut(Finding)) -> Result<u64> {
+        let (mut lost, mut tries): (u64, u32) = (0, 0);
+        loop {
+            let mut txn: Option<Txn<'_>> = Some(self.begin()?);
+            let before: State = txn.as_ref().map(|txn| txn.state.clone()).unwrap_or_default();
+            tries += 1;
+            txn.take_if(|_| tries <= UNLOCKED_TRIES);
+            let survey: Survey = self.survey(lane, &before, &mut drop, &mut drop)?;
+            let believed: &LaneState = before.lane(lane);
+            if survey.damage.is_empty() && survey.found == believed.tally {
+                return Ok(lost);
+            }
+            let mut txn: Txn<'_> = txn.map_or_else(|| self.begin(), Ok)?;
+            // Appends since the survey do not matter, unless they had to leave a damaged last segment behind.
+            let now: &LaneState = txn.state.lane(lane);
+            if now.epoch != believed.epoch || (now.end.segment != believed.end.segment && !survey.damage.is_empty()) {
+                continue;
+            }
+            let mut findings: Vec<Finding> = survey.damage.iter().map(Finding::from).collect();
+            if findings.is_empty() {
+                findings.extend(self.miscount(lane, &before, survey.found.events)?);
+            }
+            for damage in &survey.damage {
+                self.set_aside(&mut txn, damage)?;
+            }
+            let missing: u64 = believed.tally.events.saturating_sub(survey.found.events);
+            txn.state.lane_mut(lane).tally.correct(&believed.tally, &survey.found);
+            txn.state.totals.damaged += missing;
+            txn.state.totals.accepted += survey.found.events.saturating_sub(believed.tally.events);
+            txn.mark_recounted(lane);
+            if let Some(first) = findings.first() {
+                let fault: Fault = Fault::new(Reason::Invalid, &first.to_string());
+                txn.state.raise(AlertKind::Damage, || Note::new(None, &fault, &[]));
+            }
+            txn.commit()?;
+            findings.into_iter().for_each(&mut *report);
+            (lost, tries) = (lost + missing, 0);
+            if survey.damage.len() < MAX_MENDED {
+                return Ok(lost);
+            }
+        }
+    }
+
+    fn set_aside(&self, txn: &mut Txn<'_>, damage: &Damage) -> Result<()> {
+        let span = damage.span;
+        let Some(found) = self.segment(span.lane, span.segment, Access::Write)? else { return Ok(()) };
+        let label: String = format!("{}-{}", segment::folder_name(span.lane), span.segment);
+        self.using_reserve(|| quarantine::keep(self, &found.file, &label, span.from, span.to))?;
+        if span.to <= DATA_START {
+            Segment::write_header(&found)?;
+            return found.file.sync();
+        }
+        txn.remove_bytes(span, true);
+        Ok(())
+    }
+}
+
+fn state_findings(file: &File) -> Result<Vec<Finding>> {
+    let finding = |sectors: std::ops::Range<u64>| Finding {
+        file: file.path().to_owned(),
+        offset: Some(sectors.start),
+        problem: "a sector fails its checksum, and another copy stands in for it".to_owned(),
+    };
+    Ok(slots::damaged_sectors(file)?.into_iter().map(finding).collect())
+}

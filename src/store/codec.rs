@@ -1,0 +1,76 @@
+//! The one bincode configuration, and fixed-width fields.
+
+use bincode::config::{self, Configuration, Limit, LittleEndian, Varint};
+use bincode::enc::write::Writer;
+use bincode::error::EncodeError;
+use bincode::{Decode, Encode};
+
+/// The version of everything in `spool-format.md`.
+pub const FORMAT_VERSION: u16 = 1;
+
+/// No decoded structure may claim more memory than this, whatever its lengths say.
+pub const MAX_DECODED_BYTES: usize = 16 << 20;
+
+const WIRE: Configuration<LittleEndian, Varint, Limit<MAX_DECODED_BYTES>> = config::standard().with_limit();
+
+struct Appender<'a>(&'a mut Vec<u8>);
+
+impl Writer for Appender<'_> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+}
+
+pub fn encode_into(value: &impl Encode, out: &mut Vec<u8>) {
+    bincode::encode_into_writer(value, Appender(out), WIRE).expect("a Vec takes every write");
+}
+
+pub fn encode(value: &impl Encode) -> Vec<u8> {
+    let mut bytes: Vec<u8> = Vec::new();
+    encode_into(value, &mut bytes);
+    bytes
+}
+
+/// The value that `bytes` begin with.
+pub fn decode_prefix<T: Decode<()>>(bytes: &[u8]) -> Option<T> {
+    bincode::decode_from_slice(bytes, WIRE).ok().map(|(value, _)| value)
+}
+
+/// The value that takes up exactly `bytes`.
+pub fn decode<T: Decode<()>>(bytes: &[u8]) -> Option<T> {
+    let (value, used): (T, usize) = bincode::decode_from_slice(bytes, WIRE).ok()?;
+    (used == bytes.len()).then_some(value)
+}
+
+/// The `N` bytes at `at`, for `from_le_bytes`.
+#[inline]
+pub fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
+    bytes[at..at + N].try_into().expect("the slice is N bytes long")
+}
+
+#[inline]
+pub fn put<const N: usize>(bytes: &mut [u8], at: usize, value: [u8; N]) {
+    bytes[at..at + N].copy_from_slice(&value);
+}
+
+/// Ends `block` with the checksum of the rest of it.
+pub fn seal(block: &mut [u8]) {
+    let at: usize = block.len() - 4;
+    put(block, at, crc32fast::hash(&block[..at]).to_le_bytes());
+}
+
+pub fn is_sealed(block: &[u8]) -> bool {
+    block.split_last_chunk::<4>().is_some_and(|(rest, crc)| crc32fast::hash(rest) == u32::from_le_bytes(*crc))
+}
+
+/// Refuses a file that some later release wrote.
+pub fn check_version(version: u16, path: &std::path::Path) -> crate::error::Result<()> {
+    if version <= FORMAT_VERSION {
+        return Ok(());
+    }
+    let path = path.display();
+    let message: String = format!("{path} is in format version {version}, and this spool reads up to {FORMAT_VERSION}");
+    Err(crate::error::Error::failed(message).hint("upgrade spool"))
+}

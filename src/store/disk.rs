@@ -1,0 +1,232 @@
+//! The narrow interface through which the store touches files, so that tests can fail any call and lose unsynced writes.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+    /// Read and write a new file. Fails if the name is taken.
+    Create,
+}
+
+/// One directory. Names are single components, and links are never followed.
+pub trait Disk: Send + Sync {
+    fn open_dir(&self, name: &str) -> io::Result<Arc<dyn Disk>>;
+    fn create_dir(&self, name: &str) -> io::Result<Arc<dyn Disk>>;
+    fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn DiskFile>>;
+    fn list(&self) -> io::Result<Vec<String>>;
+    /// Removes a file or an empty directory.
+    fn remove(&self, name: &str) -> io::Result<()>;
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    /// Makes this directory's entries durable.
+    fn sync(&self) -> io::Result<()>;
+    /// Makes the path that leads to this directory durable.
+    fn sync_parents(&self) -> io::Result<()>;
+}
+
+/// An open file. Dropping it releases its lock.
+pub trait DiskFile: Send + Sync {
+    /// Fills `buffer`, or as much of it as the file has. Returns how much that was.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    fn len(&self) -> io::Result<u64>;
+    fn set_len(&self, len: u64) -> io::Result<()>;
+    /// Sets blocks aside for the first `len` bytes.
+    fn allocate(&self, len: u64) -> io::Result<()>;
+    /// Gives blocks back, so that they read as zeros.
+    fn punch(&self, offset: u64, len: u64) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+    /// Takes the exclusive lock. False if it did not come free within `wait`.
+    fn lock(&self, wait: Duration) -> io::Result<bool>;
+}
+
+/// A [`Disk`] that names its path in errors.
+#[derive(Clone)]
+pub struct Folder {
+    disk: Arc<dyn Disk>,
+    path: PathBuf,
+}
+
+/// A [`DiskFile`] that names its path in errors.
+pub struct File {
+    file: Box<dyn DiskFile>,
+    path: PathBuf,
+}
+
+/// Turns the one error that the caller expects into `None`.
+fn unless<T>(expected: io::ErrorKind, result: io::Result<T>) -> io::Result<Option<T>> {
+    result.map(Some).or_else(|cause| if cause.kind() == expected { Ok(None) } else { Err(cause) })
+}
+
+impl Folder {
+    pub fn new(disk: Arc<dyn Disk>, path: PathBuf) -> Self {
+        Self { disk, path }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn check<T>(&self, doing: &str, name: &str, result: io::Result<T>) -> Result<T> {
+        result.map_err(|cause| Error::io(doing, &self.path.join(name), &cause))
+    }
+
+    pub fn folder(&self, name: &str) -> Result<Option<Self>> {
+        let found = self.check("open", name, unless(io::ErrorKind::NotFound, self.disk.open_dir(name)))?;
+        Ok(found.map(|disk| Self::new(disk, self.path.join(name))))
+    }
+
+    /// Opens a folder, or creates it durably.
+    pub fn ensure_folder(&self, name: &str) -> Result<Self> {
+        loop {
+            if let Some(found) = self.folder(name)? {
+                return Ok(found);
+            }
+            if let Some(disk) =
+                self.check("create", name, unless(io::ErrorKind::AlreadyExists, self.disk.create_dir(name)))?
+            {
+                self.sync()?;
+                return Ok(Self::new(disk, self.path.join(name)));
+            }
+        }
+    }
+
+    pub fn open(&self, name: &str, access: Access) -> Result<Option<File>> {
+        let found = self.check("open", name, unless(io::ErrorKind::NotFound, self.disk.open(name, access)))?;
+        Ok(found.map(|file| File { file, path: self.path.join(name) }))
+    }
+
+    /// Whether `name` is a file that can be read, rather than a folder or a link.
+    pub fn holds_file(&self, name: &str) -> bool {
+        self.disk.open(name, Access::Read).and_then(|file| file.read_at(&mut [0], 0)).is_ok()
+    }
+
+    /// Opens a file for writing, or creates it empty.
+    pub fn ensure_file(&self, name: &str) -> Result<File> {
+        loop {
+            if let Some(found) = self.open(name, Access::Write)? {
+                return Ok(found);
+            }
+            let created = unless(io::ErrorKind::AlreadyExists, self.disk.open(name, Access::Create));
+            if let Some(file) = self.check("create", name, created)? {
+                return Ok(File { file, path: self.path.join(name) });
+            }
+        }
+    }
+
+    /// Creates an empty file, in place of any that an unfinished transaction left under this name.
+    pub fn create(&self, name: &str) -> Result<File> {
+        self.remove(name)?;
+        let file: Box<dyn DiskFile> = self.check("create", name, self.disk.open(name, Access::Create))?;
+        Ok(File { file, path: self.path.join(name) })
+    }
+
+    /// Gives `name` this content, all at once and durably.
+    pub fn replace(&self, name: &str, content: &[u8]) -> Result<()> {
+        let draft: String = format!("{name}.new");
+        let file: File = self.create(&draft)?;
+        file.write_at(content, 0)?;
+        // Without this a power cut could keep the rename and lose the content.
+        file.sync()?;
+        self.rename(&draft, name)?;
+        self.sync()
+    }
+
+    pub fn list(&self) -> Result<Vec<String>> {
+        self.check("list", "", self.disk.list())
+    }
+
+    /// Succeeds if `name` is already gone.
+    pub fn remove(&self, name: &str) -> Result<()> {
+        self.check("remove", name, unless(io::ErrorKind::NotFound, self.disk.remove(name))).map(drop)
+    }
+
+    pub fn rename(&self, from: &str, to: &str) -> Result<()> {
+        self.check("rename", from, self.disk.rename(from, to))
+    }
+
+    #[track_caller]
+    pub fn sync(&self) -> Result<()> {
+        #[cfg(test)]
+        if super::sim::skips_sync_at(std::panic::Location::caller()) {
+            return Ok(());
+        }
+        self.check("sync", "", self.disk.sync())
+    }
+
+    #[track_caller]
+    pub fn sync_parents(&self) -> Result<()> {
+        #[cfg(test)]
+        if super::sim::skips_sync_at(std::panic::Location::caller()) {
+            return Ok(());
+        }
+        self.check("sync the folders above", "", self.disk.sync_parents())
+    }
+}
+
+impl File {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn check<T>(&self, doing: &str, result: io::Result<T>) -> Result<T> {
+        result.map_err(|cause| Error::io(doing, &self.path, &cause))
+    }
+
+    pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
+        self.check("read", self.file.read_at(buffer, offset))
+    }
+
+    /// The file's first `max_bytes`, or all of it if it is shorter.
+    pub fn read_start(&self, max_bytes: u64) -> Result<Vec<u8>> {
+        let mut bytes: Vec<u8> = vec![0; self.len()?.min(max_bytes) as usize];
+        let read: usize = self.read_at(&mut bytes, 0)?;
+        bytes.truncate(read);
+        Ok(bytes)
+    }
+
+    pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        self.check("write", self.file.write_at(bytes, offset))
+    }
+
+    pub fn write_zeros(&self, from: u64, to: u64) -> Result<()> {
+        const STEP: u64 = 256 << 10;
+        let zeros: Vec<u8> = vec![0; to.saturating_sub(from).min(STEP) as usize];
+        (from..to).step_by(STEP as usize).try_for_each(|at| self.write_at(&zeros[..(to - at).min(STEP) as usize], at))
+    }
+
+    pub fn len(&self) -> Result<u64> {
+        self.check("examine", self.file.len())
+    }
+
+    pub fn set_len(&self, len: u64) -> Result<()> {
+        self.check("resize", self.file.set_len(len))
+    }
+
+    pub fn allocate(&self, len: u64) -> Result<()> {
+        self.check("set space aside in", self.file.allocate(len))
+    }
+
+    pub fn punch(&self, from: u64, to: u64) -> Result<()> {
+        self.check("free space in", self.file.punch(from, to - from))
+    }
+
+    #[track_caller]
+    pub fn sync(&self) -> Result<()> {
+        #[cfg(test)]
+        if super::sim::skips_sync_at(std::panic::Location::caller()) {
+            return Ok(());
+        }
+        self.check("sync", self.file.sync())
+    }
+
+    pub fn lock(&self, wait: Duration) -> Result<bool> {
+        self.check("lock", self.file.lock(wait))
+    }
+}

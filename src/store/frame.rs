@@ -1,0 +1,173 @@
+//! Frames: how one event, or one mark between events, is laid out in a segment.
+
+use super::codec::{self, field, put};
+use super::state::Tally;
+use crate::event::{Event, Meta, Reason};
+
+pub const HEADER_BYTES: usize = 28;
+pub const HEADER: u64 = HEADER_BYTES as u64;
+/// Every header begins with this byte, which UTF-8 never contains, so a search through text is quick.
+pub const MARKER: u8 = 0xF5;
+/// The highest that `max_event_size` may be set.
+pub const MAX_PAYLOAD_BYTES: u64 = 1 << 30;
+
+const CRC_AT: usize = 24;
+const NUMBER_AT: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Header {
+    Event { meta_bytes: u32, payload_bytes: u32, arrival: u64, body_crc: u32 },
+    /// The first bytes of `bytes` that hold nothing.
+    Gap { bytes: u64 },
+    /// The last bytes of a gap. It lets a removal find the gap before it, and tells a reader that it is inside one.
+    GapEnd { bytes: u64 },
+    /// The end of a full segment.
+    Seal,
+}
+
+/// Ties a header to its place, so that neither a frame inside a payload nor a run of zeros passes for one.
+#[inline]
+fn checksum(header: &[u8], salt: u32, offset: u64) -> u32 {
+    crc32fast::hash(&header[..CRC_AT]) ^ salt ^ offset as u32
+}
+
+impl Header {
+    fn unplaced(self) -> [u8; HEADER_BYTES] {
+        let (kind, meta_bytes, payload_bytes, number, body_crc): (u8, u32, u32, u64, u32) = match self {
+            Self::Event { meta_bytes, payload_bytes, arrival, body_crc } => {
+                (b'E', meta_bytes, payload_bytes, arrival, body_crc)
+            }
+            Self::Gap { bytes } => (b'G', 0, 0, bytes, 0),
+            Self::GapEnd { bytes } => (b'g', 0, 0, bytes, 0),
+            Self::Seal => (b'S', 0, 0, 0, 0),
+        };
+        let mut header: [u8; HEADER_BYTES] = [0; HEADER_BYTES];
+        put(&mut header, 0, [MARKER, kind]);
+        put(&mut header, 4, meta_bytes.to_le_bytes());
+        put(&mut header, 8, payload_bytes.to_le_bytes());
+        put(&mut header, NUMBER_AT, number.to_le_bytes());
+        put(&mut header, 20, body_crc.to_le_bytes());
+        header
+    }
+
+    pub fn encode(self, salt: u32, offset: u64) -> [u8; HEADER_BYTES] {
+        let mut header: [u8; HEADER_BYTES] = self.unplaced();
+        place(&mut header, salt, offset);
+        header
+    }
+
+    #[inline]
+    pub fn decode(bytes: &[u8], salt: u32, offset: u64) -> Option<Self> {
+        let header: &[u8; HEADER_BYTES] = bytes.first_chunk()?;
+        let word = |at: usize| u32::from_le_bytes(field(header, at));
+        // Bytes 2 and 3 are flags, of which this version knows none.
+        if header[0] != MARKER || header[2..4] != [0, 0] || word(CRC_AT) != checksum(header, salt, offset) {
+            return None;
+        }
+        let number: u64 = u64::from_le_bytes(field(header, NUMBER_AT));
+        let is_gap_size: bool = (2 * HEADER..=u64::from(u32::MAX)).contains(&number);
+        match header[1] {
+            b'E' if word(4) as usize <= codec::MAX_DECODED_BYTES && u64::from(word(8)) <= MAX_PAYLOAD_BYTES => {
+                Some(Self::Event { meta_bytes: word(4), payload_bytes: word(8), arrival: number, body_crc: word(20) })
+            }
+            b'G' if is_gap_size => Some(Self::Gap { bytes: number }),
+            b'g' if is_gap_size => Some(Self::GapEnd { bytes: number }),
+            b'S' => Some(Self::Seal),
+            _ => None,
+        }
+    }
+}
+
+/// Finishes the header at the start of `frame` for this place in a segment.
+#[inline]
+pub fn place(frame: &mut [u8], salt: u32, offset: u64) {
+    put(frame, CRC_AT, checksum(frame, salt, offset).to_le_bytes());
+}
+
+/// Gives a new event's frame the next arrival number. A moved event keeps its own.
+#[inline]
+pub fn number(frame: &mut [u8], last_arrival: &mut u64) -> u64 {
+    if field::<8>(frame, NUMBER_AT) == [0; 8] {
+        *last_arrival += 1;
+        put(frame, NUMBER_AT, last_arrival.to_le_bytes());
+    }
+    u64::from_le_bytes(field(frame, NUMBER_AT))
+}
+
+/// Events encoded back to back. The costly part is done here, before any lock is taken.
+#[derive(Clone, Debug, Default)]
+pub struct Frames {
+    pub(super) bytes: Vec<u8>,
+    /// Where each frame ends, and what its event last died of.
+    pub(super) index: Vec<(usize, Option<Reason>)>,
+}
+
+impl Frames {
+    pub fn push(&mut self, arrival: u64, meta: &Meta, payload: &[u8]) {
+        let start: usize = self.bytes.len();
+        let body: usize = start + HEADER_BYTES;
+        self.bytes.extend_from_slice(&[0; HEADER_BYTES]);
+        codec::encode_into(meta, &mut self.bytes);
+        let meta_bytes: usize = self.bytes.len() - body;
+        // Whoever builds an event bounds its parts. Storing one that cannot be read back would lose it.
+        assert!(meta_bytes <= codec::MAX_DECODED_BYTES / 2 && payload.len() as u64 <= MAX_PAYLOAD_BYTES);
+        self.bytes.extend_from_slice(payload);
+        let header: Header = Header::Event {
+            meta_bytes: meta_bytes as u32,
+            payload_bytes: payload.len() as u32,
+            arrival,
+            body_crc: crc32fast::hash(&self.bytes[body..]),
+        };
+        put(&mut self.bytes, start, header.unplaced());
+        self.index.push((self.bytes.len(), meta.died_of));
+    }
+
+    pub fn push_event(&mut self, event: &Event) {
+        self.push(event.arrival, &event.meta, &event.payload);
+    }
+
+    pub fn len(&self) -> usize {
+        self.index.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.index.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        self.truncate(0);
+    }
+
+    pub fn truncate(&mut self, count: usize) {
+        self.bytes.truncate(self.start_of(count));
+        self.index.truncate(count);
+    }
+
+    /// Where frame `n` begins, which is also the size of the `n` frames before it.
+    pub fn start_of(&self, n: usize) -> usize {
+        n.checked_sub(1).map_or(0, |before| self.index[before].0)
+    }
+
+    pub fn byte_len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn died_of(&self, n: usize) -> Option<Reason> {
+        self.index[n].1
+    }
+
+    pub(super) fn count_into(&self, n: usize, tally: &mut Tally) {
+        tally.add((self.index[n].0 - self.start_of(n)) as u64, self.died_of(n));
+    }
+
+    /// Event `n` as it was pushed, before it had an arrival number.
+    pub fn event(&self, n: usize) -> Event {
+        let frame: &[u8] = &self.bytes[self.start_of(n)..self.index[n].0];
+        let (meta, payload) = frame[HEADER_BYTES..].split_at(u32::from_le_bytes(field(frame, 4)) as usize);
+        Event { arrival: 0, meta: codec::decode(meta).expect("we encoded it"), payload: payload.to_vec() }
+    }
+
+    pub fn id(&self, n: usize) -> crate::event::Id {
+        crate::event::Id(field(&self.bytes, self.start_of(n) + HEADER_BYTES))
+    }
+}

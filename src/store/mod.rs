@@ -1,0 +1,201 @@
+//! One queue's files: frames, segments, lanes, the state and the locks. `spool-format.md` describes the bytes.
+
+mod append;
+mod check;
+mod codec;
+mod disk;
+mod frame;
+mod os;
+mod quarantine;
+mod rebuild;
+mod recover;
+mod remove;
+mod root;
+mod scan;
+mod segment;
+mod side;
+#[cfg(test)]
+pub mod sim;
+mod slots;
+mod state;
+mod txn;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bincode::{Decode, Encode};
+
+pub use check::Finding;
+pub use disk::File as Lock;
+pub use frame::Frames;
+pub use root::Root;
+pub use scan::{Damage, Frame, Item, Scanner, Stored};
+pub use side::SideFile;
+pub use state::{Bookmark, Condition, Flight, Latch, MAX_FLIGHT_SPANS, Note, Pos, Span, State, Totals};
+pub use txn::Txn;
+
+use crate::error::{Error, Kind, Result};
+use crate::event::Lane;
+use disk::{Access, File, Folder};
+use segment::Segment;
+
+const WRITE_LOCK: &str = "write.lock";
+
+/// A job that one process at a time does for a queue, without holding up writers.
+#[derive(Clone, Copy, Debug)]
+pub enum Role {
+    Forwarder,
+    Alerter,
+}
+
+impl Role {
+    fn file_name(self) -> &'static str {
+        match self {
+            Self::Forwarder => "forward.lock",
+            Self::Alerter => "alert.lock",
+        }
+    }
+}
+
+/// Is told of damage that was met and stepped over.
+pub type DamageSink = Arc<dyn Fn(&str) + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Options {
+    pub segment_bytes: u64,
+    pub dlq_segment_bytes: u64,
+    pub lock_timeout: Duration,
+    pub on_damage: DamageSink,
+}
+
+/// A handle on one queue's files. It caches nothing, so any number of threads and processes may have one.
+#[derive(Clone)]
+pub struct Store {
+    root: Root,
+    folder: Folder,
+    options: Options,
+}
+
+impl Store {
+    pub fn with_lock_timeout(mut self, lock_timeout: Duration) -> Self {
+        self.options.lock_timeout = lock_timeout;
+        self
+    }
+
+    fn segment_bytes(&self, lane: Lane) -> u64 {
+        if lane == Lane::Dead { self.options.dlq_segment_bytes } else { self.options.segment_bytes }
+    }
+
+    fn lane_folder(&self, lane: Lane) -> Result<Option<Folder>> {
+        self.folder.folder(segment::folder_name(lane))
+    }
+
+    fn segment(&self, lane: Lane, number: u64, access: Access) -> Result<Option<Segment>> {
+        self.lane_folder(lane)?.map_or(Ok(None), |folder| Segment::open(&folder, number, access))
+    }
+
+    /// The newest commit, read without the lock. `None` if the state is lost.
+    fn read_state(&self) -> Result<Option<State>> {
+        // Two commits in the instant that one read takes can leave it no whole slot, but not time after time.
+        for _ in 0..4 {
+            let Some(file) = self.folder.open(slots::NAME, Access::Read)? else { break };
+            if let Some(commit) = slots::read(&file)? {
+                return Ok(Some(commit.state));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The newest commit and true, or what the segments imply and false.
+    fn state_or_estimate(&self) -> Result<(State, bool)> {
+        self.read_state()?.map_or_else(|| Ok((rebuild::from_segments(self)?, false)), |state| Ok((state, true)))
+    }
+
+    /// The queue as it is now. Takes no lock and writes nothing.
+    pub fn snapshot(&self) -> Result<State> {
+        let (state, is_stored) = self.state_or_estimate()?;
+        if !is_stored {
+            let path = self.folder.path().join(slots::NAME);
+            self.report_damage(&format!("{} is lost or damaged; this is what the segments hold", path.display()));
+        }
+        Ok(state)
+    }
+
+    pub fn report_damage(&self, message: &str) {
+        (self.options.on_damage)(message);
+    }
+
+    fn report_rebuild(&self, state: &State) {
+        if let Some(note) = &state.last_error {
+            self.report_damage(&note.fault.message);
+        }
+    }
+
+    pub fn scan(&self, lane: Lane, state: &State) -> Result<Scanner> {
+        Scanner::new(self, lane, state)
+    }
+
+    fn write_lock(&self) -> Result<File> {
+        let lock: File = self.folder.ensure_file(WRITE_LOCK)?;
+        if lock.lock(self.options.lock_timeout)? {
+            return Ok(lock);
+        }
+        let waited = humantime::format_duration(self.options.lock_timeout);
+        let message: String = format!("{} is still locked by another process after {waited}", lock.path().display());
+        Err(Error::new(Kind::Busy, message).hint("try again, or raise --lock-timeout"))
+    }
+
+    /// Takes the write lock, and recovers if there is need.
+    pub fn begin(&self) -> Result<Txn<'_>> {
+        Txn::begin(self)
+    }
+
+    /// Makes one change that helps to empty the queue. If the disk is full it gives up the reserve and starts again.
+    pub fn change<T>(&self, mut change: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<(T, State)> {
+        self.using_reserve(|| {
+            let mut txn: Txn<'_> = self.begin()?;
+            Ok((change(&mut txn)?, txn.commit()?))
+        })
+    }
+
+    /// Changes the state alone.
+    pub fn update(&self, mut update: impl FnMut(&mut State)) -> Result<State> {
+        let change = |txn: &mut Txn<'_>| {
+            update(&mut txn.state);
+            Ok(())
+        };
+        Ok(self.change(change)?.1)
+    }
+
+    fn using_reserve<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
+        match work() {
+            Err(error) if error.kind == Kind::DiskFull && self.root.release_reserve() => work(),
+            other => other,
+        }
+    }
+
+    /// Must succeed before new events are accepted.
+    pub fn restore_reserve(&self) -> Result<()> {
+        self.root.restore_reserve()
+    }
+
+    /// Takes on a role for as long as the lock is kept. `None` if another process has it.
+    pub fn try_role(&self, role: Role) -> Result<Option<Lock>> {
+        let lock: File = self.folder.ensure_file(role.file_name())?;
+        Ok(lock.lock(Duration::ZERO)?.then_some(lock))
+    }
+
+    /// `None` if the file is there but its content is lost.
+    pub fn read_side<T: Decode<()> + Default>(&self, side: SideFile) -> Result<Option<T>> {
+        let value: Option<T> = side::read(&self.folder, side)?;
+        if value.is_none() {
+            self.report_damage(&format!("{} is damaged", self.folder.path().join(side.name()).display()));
+        }
+        Ok(value)
+    }
+
+    /// The transaction is asked for only because it shows that the write lock is held.
+    pub fn write_side(&self, _locked: &Txn<'_>, side: SideFile, value: &impl Encode) -> Result<()> {
+        side::write(&self.folder, side, value)
+    }
+}

@@ -1,0 +1,74 @@
+//! Working a state out from the segments, when the state file is lost.
+
+use super::disk::{Access, File};
+use super::segment::{self, Segment};
+use super::state::{LaneState, Note, Pos, REST, State};
+use super::{Scanner, Store, quarantine, recover, slots};
+use crate::error::Result;
+use crate::event::{AlertKind, Fault, Lane, Reason, Time};
+
+/// The state that the segments imply. Delivered and half-moved events may be among them, so the queue is paused.
+pub fn from_segments(store: &Store) -> Result<State> {
+    let mut state: State = State::default();
+    for lane in Lane::ALL {
+        let Some(folder) = store.lane_folder(lane)? else { continue };
+        let numbers: Vec<u64> = segment::list(&folder)?;
+        let (Some(&first), Some(&last)) = (numbers.first(), numbers.last()) else { continue };
+        (state.lane_mut(lane).start, state.lane_mut(lane).end) = (Pos::start_of(first), Pos::start_of(last + 1));
+        let mut scanner: Scanner = store.scan(lane, &state)?;
+        let found: &mut LaneState = state.lane_mut(lane);
+        while let Some(item) = scanner.next()? {
+            match item.and_then(|frame| Ok((frame, frame.meta()?))) {
+                Ok((frame, meta)) => {
+                    found.tally.add(frame.span.bytes(), meta.died_of);
+                    found.in_order &= frame.arrival > found.last_arrival;
+                    (found.last_arrival, found.newest) = (found.last_arrival.max(frame.arrival), frame.span.start());
+                }
+                // The last segment has no seal. If nothing follows its last frame, that is where the lane ends.
+                Err(damage) if (damage.span.segment, damage.span.to) == (last, REST) => {
+                    if let Some(open) = Segment::open(&folder, last, Access::Read)?.filter(Segment::is_readable)
+                        && !quarantine::has_content(&open.file, damage.span.from, REST)?
+                    {
+                        found.end = damage.span.start();
+                    }
+                }
+                Err(_) => {}
+            }
+        }
+        // Whoever read this lane under the lost state must not take its positions for live.
+        found.epoch = Time::now().0;
+        state.last_arrival = state.last_arrival.max(state.lane(lane).last_arrival);
+        state.totals.accepted += state.count(lane);
+    }
+    let message: String = format!(
+        "{} was lost or damaged, so it was rebuilt from the segments and the queue is paused; \
+         events already delivered may be duplicated, and the queue's mode and totals were reset",
+        store.folder.path().join(slots::NAME).display()
+    );
+    let note: Note = Note::new(None, &Fault::new(Reason::Unavailable, &message), &[]);
+    state.raise(AlertKind::Damage, || note.clone());
+    (state.paused, state.last_error) = (true, Some(note));
+    Ok(state)
+}
+
+/// Puts a rebuilt state in place of the lost one, which is kept in quarantine.
+pub fn replace_state(store: &Store, lock: &File) -> Result<()> {
+    let state: State = from_segments(store)?;
+    if let Some(lost) = store.folder.open(slots::NAME, Access::Read)? {
+        quarantine::keep(store, &lost, slots::NAME, 0, REST)?;
+    }
+    for lane in Lane::ALL {
+        let Some(folder) = store.lane_folder(lane)? else { continue };
+        // The new state commits whatever was found, even frames whose writer died before syncing them.
+        for number in segment::list(&folder)? {
+            if let Some(file) = folder.open(&segment::file_name(number), Access::Write)? {
+                file.sync()?;
+            }
+        }
+        folder.sync()?;
+    }
+    recover::clear_mark(lock)?;
+    store.folder.replace(slots::NAME, &slots::image(&state)?)?;
+    store.report_rebuild(&state);
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! Finishing what a process that died, or a power cut, left undone.
+//!
+//! After each commit is durable and its removals are applied, `write.lock` is given a mark that says so. The mark is
+//! never synced: if it is stale or lost, the only cost is doing this again.
+//!
+//! | Found under the lock               | Done                                                                   |
+//! |------------------------------------|------------------------------------------------------------------------|
+//! | the mark names the newest commit   | nothing                                                                |
+//! | any other mark, or none            | make that commit durable, discard past its ends, apply its removals    |
+//! | no state that can be relied on     | rebuild one from the segments                                          |
+
+use super::disk::{Access, File};
+use super::segment;
+use super::slots::{self, Commit};
+use super::state::{Pos, Removal, State};
+use super::{Store, rebuild, remove};
+use crate::error::{Error, Result};
+use crate::event::Lane;
+
+const MARK_BYTES: usize = 12;
+
+fn mark_of(commit: &Commit) -> Vec<u8> {
+    [&commit.generation.to_le_bytes()[..], &commit.checksum.to_le_bytes()].concat()
+}
+
+fn read_state(store: &Store) -> Result<Option<(File, Commit)>> {
+    let Some(file) = store.folder.open(slots::NAME, Access::Write)? else { return Ok(None) };
+    Ok(slots::read(&file)?.map(|commit| (file, commit)))
+}
+
+/// The state file and its newest commit, which is durable and has nothing left to do. The caller holds `lock`.
+pub fn open_state(store: &Store, lock: &File) -> Result<(File, Commit)> {
+    let mut mark: [u8; MARK_BYTES] = [0; MARK_BYTES];
+    lock.read_at(&mut mark, 0)?;
+    let (file, commit) = match read_state(store)? {
+        Some((file, commit)) if mark[..] == mark_of(&commit) => return Ok((file, commit)),
+        Some(found) => found,
+        None => {
+            store.using_reserve(|| rebuild::replace_state(store, lock))?;
+            read_state(store)?.ok_or_else(|| Error::failed("the rebuilt state cannot be read back"))?
+        }
+    };
+    // Its writer may have died before the sync, or seen the sync fail and leave the pages clean but unwritten.
+    // The next commit overwrites the other slot and the removals destroy frames, so it must be on the disk first.
+    store.using_reserve(|| slots::write(&file, commit.generation, &commit.state))?;
+    file.sync()?;
+    // Whoever created the queue or the spool, or replaced the state file, may have died before syncing its name.
+    store.folder.sync()?;
+    store.folder.sync_parents()?;
+    for lane in Lane::ALL {
+        discard_past_end(store, lane, &commit.state)?;
+    }
+    finish(store, lock, &commit)?;
+    Ok((file, commit))
+}
+
+/// Applies a durable commit's removals, and marks it finished.
+pub fn finish(store: &Store, lock: &File, commit: &Commit) -> Result<()> {
+    for removals in commit.state.removals.chunk_by(|a: &Removal, b: &Removal| a.span.lane == b.span.lane) {
+        if let Some(folder) = store.lane_folder(removals[0].span.lane)? {
+            store.using_reserve(|| remove::apply(&folder, removals))?;
+        }
+    }
+    let _ = lock.write_at(&mark_of(commit), 0);
+    Ok(())
+}
+
+/// Makes the next transaction begin with a recovery.
+pub fn clear_mark(lock: &File) -> Result<()> {
+    lock.write_at(&[0; MARK_BYTES], 0)
+}
+
+/// Removes whatever lies past the lane's committed end. It may be a copy of an event that is about to be purged.
+pub fn discard_past_end(store: &Store, lane: Lane, state: &State) -> Result<()> {
+    let Some(folder) = store.lane_folder(lane)? else { return Ok(()) };
+    let end: Pos = state.lane(lane).end;
+    for number in segment::list(&folder)?.into_iter().filter(|number| Pos::start_of(*number) >= end) {
+        folder.remove(&segment::file_name(number))?;
+    }
+    // Synced even if there is nothing to see: a process that died may have removed it and not synced.
+    folder.sync()?;
+    if let Some(file) = folder.open(&segment::file_name(end.segment), Access::Write)? {
+        if file.len()? > end.offset {
+            file.set_len(end.offset)?;
+        }
+        file.sync()?;
+    }
+    Ok(())
+}

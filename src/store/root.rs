@@ -1,0 +1,97 @@
+//! The spool directory: its queues, and the space that it keeps in reserve.
+
+use std::path::Path;
+
+use super::disk::{Access, File, Folder};
+use super::state::State;
+use super::{Options, Role, Store, WRITE_LOCK, os, recover, segment, slots};
+use crate::error::{Kind, Result};
+use crate::event::Lane;
+
+const QUEUES: &str = "queues";
+const RESERVE: &str = "reserve";
+/// Enough to move a request's worth of rejected events, and for a filesystem that needs space to free space.
+const RESERVE_BYTES: u64 = 4 << 20;
+
+#[derive(Clone)]
+pub struct Root {
+    pub(super) folder: Folder,
+}
+
+impl Root {
+    pub fn open(path: &Path) -> Result<Option<Self>> {
+        Ok(os::open_root(path)?.map(|folder| Self { folder }))
+    }
+
+    pub fn create(path: &Path) -> Result<Self> {
+        Ok(Self { folder: os::create_root(path)? })
+    }
+
+    /// Everything in the folder of queues, in no order. Not all of it need be a queue.
+    pub fn entries(&self) -> Result<Vec<String>> {
+        let Some(queues) = self.folder.folder(QUEUES)? else { return Ok(Vec::new()) };
+        let mut names: Vec<String> = queues.list()?;
+        // A stray file is not ours. A folder that cannot be opened is left in, to be reported by whoever needs it.
+        names.retain(|name| queues.folder(name).is_ok() || !queues.holds_file(name));
+        Ok(names)
+    }
+
+    pub fn open_queue(&self, name: &str, options: &Options) -> Result<Option<Store>> {
+        let Some(queues) = self.folder.folder(QUEUES)? else { return Ok(None) };
+        Ok(queues.folder(name)?.map(|folder| Store { root: self.clone(), folder, options: options.clone() }))
+    }
+
+    /// Opens a queue, creating it if need be. It is built under another name, so nobody ever sees half of one.
+    pub fn ensure_queue(&self, name: &str, options: &Options) -> Result<Store> {
+        loop {
+            if let Some(store) = self.open_queue(name, options)? {
+                return Ok(store);
+            }
+            let queues: Folder = self.folder.ensure_folder(QUEUES)?;
+            let draft_name: String = format!(".new-{:016x}", fastrand::u64(..));
+            let draft: Folder = queues.ensure_folder(&draft_name)?;
+            // The first transaction finds no mark in the lock file, so it syncs the new name before it commits.
+            if let Err(error) = furnish(&draft).and_then(|()| queues.rename(&draft_name, name)) {
+                let _ = draft.list().map(|names| names.iter().try_for_each(|name| draft.remove(name)));
+                let _ = queues.remove(&draft_name);
+                // Another process may have been quicker.
+                return self.open_queue(name, options)?.ok_or(error);
+            }
+        }
+    }
+
+    pub(super) fn restore_reserve(&self) -> Result<()> {
+        let reserve: File = self.folder.ensure_file(RESERVE)?;
+        if reserve.len()? >= RESERVE_BYTES {
+            return Ok(());
+        }
+        let restored: Result<()> = match reserve.allocate(RESERVE_BYTES) {
+            Err(error) if error.kind != Kind::DiskFull => reserve.write_zeros(0, RESERVE_BYTES),
+            other => other,
+        };
+        if restored.is_err() {
+            // A part of it would only take space from whoever is emptying the spool.
+            let _ = reserve.set_len(0);
+        }
+        restored
+    }
+
+    /// Whether this freed anything.
+    pub(super) fn release_reserve(&self) -> bool {
+        let Ok(Some(reserve)) = self.folder.open(RESERVE, Access::Write) else { return false };
+        // A journalling filesystem hands freed blocks out again only once their release is committed.
+        reserve.len().is_ok_and(|len| len > 0) && reserve.set_len(0).and_then(|()| reserve.sync()).is_ok()
+    }
+}
+
+/// Creates all that a queue needs in order to be emptied, while there is room to.
+fn furnish(queue: &Folder) -> Result<()> {
+    recover::clear_mark(&queue.ensure_file(WRITE_LOCK)?)?;
+    for role in [Role::Forwarder, Role::Alerter] {
+        queue.ensure_file(role.file_name())?;
+    }
+    for lane in Lane::ALL {
+        queue.ensure_folder(segment::folder_name(lane))?;
+    }
+    queue.replace(slots::NAME, &slots::image(&State::default())?)
+}

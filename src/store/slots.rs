@@ -1,0 +1,162 @@
+//! The `state` file: two slots written in turn, each stored twice, in the order A B A B.
+//!
+//! Each sector of a slot has its own checksum. A write that was torn leaves sound sectors of different commits,
+//! which is no cause for alarm; a sector that fails its checksum is damage.
+
+use super::codec::{self, FORMAT_VERSION, field, put};
+use super::disk::File;
+use super::state::State;
+use crate::error::{Error, Result};
+
+pub const NAME: &str = "state";
+const MAGIC: [u8; 4] = *b"SPST";
+const SECTOR_BYTES: usize = 512;
+const DATA_AT: usize = 20;
+const DATA_BYTES: usize = SECTOR_BYTES - DATA_AT - 4;
+const SLOT_SECTORS: usize = 64;
+const SLOT_BYTES: u64 = (SLOT_SECTORS * SECTOR_BYTES) as u64;
+pub const FILE_BYTES: u64 = 4 * SLOT_BYTES;
+pub const MAX_STATE_BYTES: usize = SLOT_SECTORS * DATA_BYTES;
+
+/// A state and the number of the commit that wrote it.
+#[derive(Clone, Debug)]
+pub struct Commit {
+    pub generation: u64,
+    pub state: State,
+    /// The checksum of the encoded state. With the generation, it tells this commit from any other.
+    pub checksum: u32,
+}
+
+/// What every sector of one written slot begins with.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Stamp {
+    generation: u64,
+    state_bytes: u16,
+    checksum: u32,
+}
+
+impl Stamp {
+    fn sector(self, data: &[u8]) -> [u8; SECTOR_BYTES] {
+        let mut sector: [u8; SECTOR_BYTES] = [0; SECTOR_BYTES];
+        put(&mut sector, 0, MAGIC);
+        put(&mut sector, 4, FORMAT_VERSION.to_le_bytes());
+        put(&mut sector, 6, self.state_bytes.to_le_bytes());
+        put(&mut sector, 8, self.generation.to_le_bytes());
+        put(&mut sector, 16, self.checksum.to_le_bytes());
+        sector[DATA_AT..DATA_AT + data.len()].copy_from_slice(data);
+        codec::seal(&mut sector);
+        sector
+    }
+
+    /// `None` if the sector is damaged.
+    fn of(sector: &[u8], file: &File) -> Result<Option<Self>> {
+        if sector.len() != SECTOR_BYTES || !sector.starts_with(&MAGIC) || !codec::is_sealed(sector) {
+            return Ok(None);
+        }
+        codec::check_version(u16::from_le_bytes(field(sector, 4)), file.path())?;
+        Ok(Some(Self {
+            state_bytes: u16::from_le_bytes(field(sector, 6)),
+            generation: u64::from_le_bytes(field(sector, 8)),
+            checksum: u32::from_le_bytes(field(sector, 16)),
+        }))
+    }
+}
+
+enum Copy {
+    Whole(Box<Commit>),
+    Torn,
+    Damaged,
+}
+
+fn read_copy(file: &File, offset: u64, first: &[u8], stamp: Stamp) -> Result<Copy> {
+    let state_bytes: usize = usize::from(stamp.state_bytes).min(MAX_STATE_BYTES);
+    let mut sectors: Vec<u8> = first.to_vec();
+    sectors.resize(state_bytes.div_ceil(DATA_BYTES).max(1) * SECTOR_BYTES, 0);
+    file.read_at(&mut sectors[SECTOR_BYTES..], offset + SECTOR_BYTES as u64)?;
+    let mut data: Vec<u8> = Vec::with_capacity(sectors.len());
+    for sector in sectors.chunks(SECTOR_BYTES) {
+        match Stamp::of(sector, file)? {
+            None => return Ok(Copy::Damaged),
+            Some(other) if other != stamp => return Ok(Copy::Torn),
+            Some(_) => data.extend_from_slice(&sector[DATA_AT..DATA_AT + DATA_BYTES]),
+        }
+    }
+    data.truncate(state_bytes);
+    let Stamp { generation, checksum, .. } = stamp;
+    Ok(match codec::decode::<State>(&data) {
+        Some(state) if crc32fast::hash(&data) == checksum => Copy::Whole(Box::new(Commit { generation, state, checksum })),
+        _ => Copy::Damaged,
+    })
+}
+
+/// The newest commit. `None` if the file cannot be relied on to hold it.
+pub fn read(file: &File) -> Result<Option<Commit>> {
+    let mut firsts: [[u8; SECTOR_BYTES]; 4] = [[0; SECTOR_BYTES]; 4];
+    let mut stamps: [Option<Stamp>; 4] = [None; 4];
+    for copy in 0..4 {
+        file.read_at(&mut firsts[copy], copy as u64 * SLOT_BYTES)?;
+        stamps[copy] = Stamp::of(&firsts[copy], file)?;
+    }
+    if file.len()? != FILE_BYTES {
+        return Ok(None);
+    }
+    let mut damaged: [bool; 4] = stamps.map(|stamp| stamp.is_none());
+    let mut order: [usize; 4] = [0, 1, 2, 3];
+    order.sort_by_key(|copy| std::cmp::Reverse(stamps[*copy].map(|stamp| stamp.generation)));
+    for copy in order {
+        // With both copies of a slot damaged, the other slot may be stale, and trusting it would drop a commit.
+        if damaged[0] && damaged[2] || damaged[1] && damaged[3] {
+            break;
+        }
+        let Some(stamp) = stamps[copy] else { continue };
+        match read_copy(file, copy as u64 * SLOT_BYTES, &firsts[copy], stamp)? {
+            Copy::Whole(commit) => return Ok(Some(*commit)),
+            Copy::Torn => {}
+            Copy::Damaged => damaged[copy] = true,
+        }
+    }
+    Ok(None)
+}
+
+/// The sectors of a slot, and the checksum of the state in them.
+fn encode(generation: u64, state: &State) -> Result<(Vec<u8>, u32)> {
+    let data: Vec<u8> = codec::encode(state);
+    if data.len() > MAX_STATE_BYTES {
+        return Err(Error::failed("the queue's state does not fit in its slot").hint("this is a bug in spool"));
+    }
+    let stamp: Stamp = Stamp { generation, state_bytes: data.len() as u16, checksum: crc32fast::hash(&data) };
+    Ok((data.chunks(DATA_BYTES).flat_map(|part| stamp.sector(part)).collect(), stamp.checksum))
+}
+
+/// Writes both copies of this generation's slot, without syncing. Returns the state's checksum.
+pub fn write(file: &File, generation: u64, state: &State) -> Result<u32> {
+    let (sectors, checksum) = encode(generation, state)?;
+    file.write_at(&sectors, generation % 2 * SLOT_BYTES)?;
+    file.write_at(&sectors, (generation % 2 + 2) * SLOT_BYTES)?;
+    Ok(checksum)
+}
+
+/// A whole file with `state` in both slots. Every block is written now, so that no commit ever needs a new one.
+pub fn image(state: &State) -> Result<Vec<u8>> {
+    let mut image: Vec<u8> = Stamp::default().sector(&[]).repeat(4 * SLOT_SECTORS);
+    for copy in 0..4 {
+        let (sectors, _) = encode(copy % 2, state)?;
+        image[(copy * SLOT_BYTES) as usize..][..sectors.len()].copy_from_slice(&sectors);
+    }
+    Ok(image)
+}
+
+/// The byte ranges of the sectors that fail their checksums, in use or not.
+pub fn damaged_sectors(file: &File) -> Result<Vec<std::ops::Range<u64>>> {
+    let mut damaged: Vec<std::ops::Range<u64>> = Vec::new();
+    for (n, sector) in file.read_start(FILE_BYTES)?.chunks(SECTOR_BYTES).enumerate() {
+        if Stamp::of(sector, file)?.is_none() {
+            let from: u64 = (n * SECTOR_BYTES) as u64;
+            match damaged.last_mut() {
+                Some(last) if last.end == from => last.end += SECTOR_BYTES as u64,
+                _ => damaged.push(from..from + SECTOR_BYTES as u64),
+            }
+        }
+    }
+    Ok(damaged)
+}

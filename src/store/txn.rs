@@ -1,0 +1,179 @@
+//! One change to a queue, made under `write.lock`: append and sync, commit, then apply removals.
+
+use std::ops::Range;
+
+use super::append::Appender;
+use super::disk::{Access, File, Folder};
+use super::frame::{Frames, Header};
+use super::remove::{Planner, Run};
+use super::segment::{self, DATA_START, Segment};
+use super::slots::{self, Commit};
+use super::state::{MAX_REMOVALS, Pos, Span, State};
+use super::{Store, Stored, recover};
+use crate::error::{Error, Kind, Result};
+use crate::event::Lane;
+
+/// Room left in the list of removals for the segments that a commit finds empty and unlinks unasked.
+const SPARE_REMOVALS: usize = 16;
+
+/// Dropping it without [`Txn::commit`] leaves the queue as it was.
+pub struct Txn<'a> {
+    store: &'a Store,
+    lock: File,
+    state_file: File,
+    before: Commit,
+    /// What the commit will record.
+    pub state: State,
+    appenders: [Option<Appender>; Lane::ALL.len()],
+    runs: Vec<Run>,
+    /// Lanes whose start is looked at again even if nothing is removed from them.
+    recounted: [bool; Lane::ALL.len()],
+}
+
+impl<'a> Txn<'a> {
+    pub(super) fn begin(store: &'a Store) -> Result<Self> {
+        let lock: File = store.write_lock()?;
+        let (state_file, mut before) = recover::open_state(store, &lock)?;
+        before.state.removals.clear();
+        let state: State = before.state.clone();
+        let (appenders, recounted) = Default::default();
+        Ok(Self { store, lock, state_file, before, state, appenders, runs: Vec::new(), recounted })
+    }
+
+    pub fn append(&mut self, lane: Lane, frames: &mut Frames, range: Range<usize>) -> Result<()> {
+        if range.is_empty() {
+            return Ok(());
+        }
+        let State { lanes, last_arrival, .. } = &mut self.state;
+        let appender: &mut Appender = match &mut self.appenders[lane as usize] {
+            Some(appender) => appender,
+            unopened => {
+                let folder: Folder = self.store.folder.ensure_folder(segment::folder_name(lane))?;
+                unopened.insert(Appender::new(folder, &mut lanes[lane as usize], self.store.segment_bytes(lane))?)
+            }
+        };
+        appender.append(frames, range, &mut lanes[lane as usize], last_arrival)
+    }
+
+    pub fn append_all(&mut self, lane: Lane, frames: &mut Frames) -> Result<()> {
+        self.append(lane, frames, 0..frames.len())
+    }
+
+    /// Whether one more event can be removed, wherever it lies.
+    pub fn has_room(&self) -> bool {
+        self.runs.len() + SPARE_REMOVALS < MAX_REMOVALS
+    }
+
+    /// Takes out an event that is known to be live. With `erase`, its bytes go even from the start of the lane.
+    pub fn remove(&mut self, stored: &Stored, erase: bool) {
+        let meta = &stored.event.meta;
+        self.state.lane_mut(stored.span.lane).tally.remove(stored.span.bytes(), meta.died_of);
+        self.remove_bytes(stored.span, erase);
+    }
+
+    pub(super) fn remove_bytes(&mut self, span: Span, erase: bool) {
+        match self.runs.last_mut() {
+            Some(last) if last.span.in_segment_of(span) && last.span.to == span.from => {
+                (last.span.to, last.erase) = (span.to, last.erase || erase);
+            }
+            _ => self.runs.push(Run { span, erase }),
+        }
+    }
+
+    pub(super) fn mark_recounted(&mut self, lane: Lane) {
+        self.recounted[lane as usize] = true;
+    }
+
+    /// Keeps those of `events` that nobody has removed since they were read.
+    pub fn retain_live<T>(&self, events: &mut Vec<T>, span_of: impl Fn(&T) -> Span) -> Result<()> {
+        let mut open: Option<(Span, Option<Segment>)> = None;
+        let mut live: Vec<bool> = Vec::with_capacity(events.len());
+        for span in events.iter().map(span_of) {
+            if open.as_ref().is_none_or(|(of, _)| !of.in_segment_of(span)) {
+                open = Some((span, self.store.segment(span.lane, span.segment, Access::Read)?));
+            }
+            live.push(match &open {
+                Some((_, Some(segment))) if span.start() >= self.before.state.lane(span.lane).start => {
+                    matches!(segment.header_at(span.from)?, Some(Header::Event { .. }))
+                }
+                _ => false,
+            });
+        }
+        let mut live = live.into_iter();
+        events.retain(|_| live.next() == Some(true));
+        Ok(())
+    }
+
+    /// Gives back the space of the delivered events before the lane's start, without waiting for the segment to empty.
+    pub fn release_delivered(&mut self, lane: Lane) -> Result<()> {
+        let Pos { segment: number, offset: to } = self.state.lane(lane).start;
+        let Some(segment) = self.store.segment(lane, number, Access::Read)?.filter(Segment::is_readable) else {
+            return Ok(());
+        };
+        let from: u64 = match segment.header_at(DATA_START)? {
+            Some(Header::Gap { bytes }) => DATA_START + bytes,
+            _ => DATA_START,
+        };
+        if from < to {
+            self.remove_bytes(Span { lane, segment: number, from, to }, true);
+        }
+        Ok(())
+    }
+
+    /// Removes what unfinished transactions left past the committed ends. Call it before appending.
+    pub fn discard_uncommitted(&self) -> Result<()> {
+        Lane::ALL.into_iter().try_for_each(|lane| recover::discard_past_end(self.store, lane, &self.before.state))
+    }
+
+    /// Makes the change durable, and returns the state that it leaves. If nothing changed, nothing is written.
+    pub fn commit(mut self) -> Result<State> {
+        self.appenders.iter().flatten().try_for_each(Appender::sync)?;
+        self.plan_removals()?;
+        self.state.close_finished_incidents();
+        if self.state == self.before.state {
+            return Ok(std::mem::take(&mut self.state));
+        }
+        // From here on the commit may be on the disk, so what was appended must stay whatever happens.
+        self.appenders = Default::default();
+        let generation: u64 = self.before.generation + 1;
+        let unknown = |error: Error| {
+            error
+                .with_kind(Kind::UnknownOutcome)
+                .context("the change may or may not have been stored")
+                .hint("check the disk, then see `spool status`")
+        };
+        let checksum: u32 =
+            self.store.using_reserve(|| slots::write(&self.state_file, generation, &self.state)).map_err(unknown)?;
+        // This is the commit. A sync that failed is never tried again: the kernel may have dropped the pages.
+        self.state_file.sync().map_err(unknown)?;
+        let commit: Commit = Commit { generation, state: std::mem::take(&mut self.state), checksum };
+        recover::finish(self.store, &self.lock, &commit).map_err(|error| {
+            error.with_kind(Kind::Failed).context("the change is stored, but the space it freed is not yet wiped")
+        })?;
+        Ok(commit.state)
+    }
+
+    fn plan_removals(&mut self) -> Result<()> {
+        self.runs.sort_unstable();
+        for lane in Lane::ALL {
+            let runs: Vec<Run> = self.runs.iter().filter(|run| run.span.lane == lane).copied().collect();
+            if !runs.is_empty() || self.recounted[lane as usize] {
+                let folder: Folder = self.store.folder.ensure_folder(segment::folder_name(lane))?;
+                let State { lanes, removals, .. } = &mut self.state;
+                Planner { folder: &folder, lane, state: &mut lanes[lane as usize], removals, open: None }.plan(&runs)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Txn<'_> {
+    fn drop(&mut self) {
+        for lane in Lane::ALL {
+            if self.appenders[lane as usize].take().is_some() {
+                // Only to give the space back at once. Nothing reads past a committed end.
+                let _ = recover::discard_past_end(self.store, lane, &self.before.state);
+            }
+        }
+    }
+}
