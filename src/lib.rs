@@ -10,6 +10,8 @@ mod event;
 mod forward;
 mod input;
 mod output;
+#[cfg(test)]
+mod proofs;
 mod queue;
 mod store;
 

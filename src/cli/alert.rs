@@ -25,7 +25,9 @@ pub fn run(Command::Test { all_queues }: &Command, context: &Context) -> Result<
     let mut queues: Vec<Settings> = names.iter().map(|name| spool.config.settings(name)).collect();
     queues.retain(|settings| alert::channels(settings).next().is_some());
     if queues.is_empty() {
-        return Err(Error::usage("no alert is set up").hint("set alert_command, or alert_email and smtp_url, in spool.toml"));
+        return Err(
+            Error::usage("no alert is set up").hint("set alert_command, or alert_email and smtp_url, in spool.toml")
+        );
     }
     queues.iter().try_for_each(alert::check_settings)?;
     for settings in &queues {

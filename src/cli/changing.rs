@@ -63,7 +63,8 @@ impl Watcher for Follower<'_> {
         let Some(path) = self.archive else { return Ok(()) };
         let mut lines: Vec<u8> = Vec::new();
         for Stored { span, event } in events {
-            Record { queue: queue.name().as_str(), lane: span.lane, meta: &event.meta, payload: &event.payload }.write_json(&mut lines);
+            Record { queue: queue.name().as_str(), lane: span.lane, meta: &event.meta, payload: &event.payload }
+                .write_json(&mut lines);
             lines.push(b'\n');
         }
         append_lines(path, &lines, 0o600).map_err(|cause| Error::io("write the archive", path, &cause))
@@ -87,9 +88,12 @@ impl Job<'_> {
             if asks {
                 self.confirm(console, &spool, &names, selection)?;
             }
-            let progress: Progress = console.progress(self.verb, Some(bytes_in(&spool, &names, self.change.sources())?), true);
+            let progress: Progress =
+                console.progress(self.verb, Some(bytes_in(&spool, &names, self.change.sources())?), true);
             let mut follower: Follower<'_> = Follower { console, progress, archive: self.archive, is_silent: false };
-            spool.queues(&names).try_for_each(|queue| queue?.change(&self.change, selection, args.dry_run, &mut follower, &mut changed))
+            spool
+                .queues(&names)
+                .try_for_each(|queue| queue?.change(&self.change, selection, args.dry_run, &mut follower, &mut changed))
         });
         self.report(console, &changed, args.dry_run, outcome)
     }
@@ -98,17 +102,22 @@ impl Job<'_> {
     fn confirm(&self, console: &Console, spool: &Spool, names: &[QueueName], selection: &mut Selection) -> Result<()> {
         let (picked, asked_at): (u64, Time) = (selection.picked, Time::now());
         let (mut counts, mut total): (Vec<String>, u64) = (Vec::new(), 0);
-        let progress: Progress = console.progress("counting", Some(bytes_in(spool, names, self.change.sources())?), true);
+        let progress: Progress =
+            console.progress("counting", Some(bytes_in(spool, names, self.change.sources())?), true);
         let mut follower: Follower<'_> = Follower { console, progress, archive: None, is_silent: true };
         for queue in spool.queues(names) {
             let (queue, mut found): (Queue, Changed) = (queue?, Changed::default());
             queue.change(&self.change, selection, true, &mut follower, &mut found)?;
             let state = queue.store.snapshot()?;
             let held: u64 = self.change.sources().iter().map(|lane| state.count(*lane)).sum();
-            counts.extend((found.events > 0).then(|| format!("{} of the {} in {}", number(found.events), number(held), queue.name())));
+            counts.extend(
+                (found.events > 0)
+                    .then(|| format!("{} of the {} in {}", number(found.events), number(held), queue.name())),
+            );
             total += found.events;
         }
-        let question: String = format!("{} {} ({})?", self.verb, counted(total, noun_for(self.change.sources())), counts.join(", "));
+        let question: String =
+            format!("{} {} ({})?", self.verb, counted(total, noun_for(self.change.sources())), counts.join(", "));
         if total > 0 && !console.confirm(&question) {
             return Err(Error::failed("nothing was changed"));
         }
@@ -138,7 +147,10 @@ impl Job<'_> {
         }
         if changed.invalid > 0 {
             let error: Error = Error::failed(format!("skipped {}", counted(changed.invalid, "invalid letter")));
-            console.error(&error.hint("mend them with `spool dlq edit ID`, or send them as text with --force"), Exit::WithLosses);
+            console.error(
+                &error.hint("mend them with `spool dlq edit ID`, or send them as text with --force"),
+                Exit::WithLosses,
+            );
         }
         outcome
     }

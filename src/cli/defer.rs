@@ -13,7 +13,9 @@ use crate::queue::{Change, Changed, Queue};
 #[command(after_help = "Examples:\n  spool defer inspect\n  spool defer replay --open")]
 pub enum Command {
     /// List deferred events, oldest first
-    #[command(after_help = "Examples:\n  spool defer inspect --count\n  spool defer inspect --label source=erp | jq .payload")]
+    #[command(
+        after_help = "Examples:\n  spool defer inspect --count\n  spool defer inspect --label source=erp | jq .payload"
+    )]
     Inspect(ListArgs),
     /// Move deferred events, all by default, to the end of pending
     #[command(after_help = "Examples:\n  spool defer replay --open\n  spool defer replay --label source=erp")]
@@ -25,11 +27,14 @@ pub enum Command {
         change: ChangeArgs,
     },
     /// Delete deferred events for good
-    #[command(after_help = "Examples:\n  spool defer purge --label source=test\n  spool defer purge --all --archive deferred.jsonl")]
+    #[command(
+        after_help = "Examples:\n  spool defer purge --label source=test\n  spool defer purge --all --archive deferred.jsonl"
+    )]
     Purge(PurgeArgs),
 }
 
-const REPLAY: Job<'_> = Job { change: Change::Release, verb: "replay", done: "replayed", archive: None, is_all_by_default: true };
+const REPLAY: Job<'_> =
+    Job { change: Change::Release, verb: "replay", done: "replayed", archive: None, is_all_by_default: true };
 
 pub fn run(command: &Command, context: &Context) -> Result<()> {
     match command {

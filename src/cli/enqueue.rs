@@ -167,11 +167,16 @@ impl Run<'_> {
             self.stored = chunk.end;
             return Ok(());
         }
-        let offer: Offer<'_> = Offer { frames: &mut chunk.frames, source: self.source, is_indivisible: false, obeys_mode: true };
+        let offer: Offer<'_> =
+            Offer { frames: &mut chunk.frames, source: self.source, is_indivisible: false, obeys_mode: true };
         let Landing { receipt, diverted } = self.inlet.accept(&mut [offer]).remove(0);
         self.console.mute_log(receipt.mode != Mode::Open);
         let kept: usize = if diverted.is_some() { chunk.frames.len() } else { receipt.taken };
-        self.stored = if kept == chunk.frames.len() { chunk.end } else { chunk.marks[..kept].last().copied().unwrap_or(self.stored) };
+        self.stored = if kept == chunk.frames.len() {
+            chunk.end
+        } else {
+            chunk.marks[..kept].last().copied().unwrap_or(self.stored)
+        };
         *match receipt.mode {
             Mode::Defer => &mut self.summary.deferred,
             Mode::Discard => &mut self.summary.discarded,
@@ -194,7 +199,8 @@ impl Run<'_> {
         let Mark { lines, events } = self.stored;
         (self.summary.stored_lines, self.summary.stored_events) = (lines, events);
         let Summary { enqueued, deferred, discarded, dead, .. } = self.summary;
-        let others = [(deferred, "deferred"), (discarded, "discarded"), (dead, "dead")].into_iter().filter(|other| other.0 > 0);
+        let others =
+            [(deferred, "deferred"), (discarded, "discarded"), (dead, "dead")].into_iter().filter(|other| other.0 > 0);
         let first: String = format!("enqueued {} in {}", counted(enqueued, "event"), self.inlet.settings.queue);
         let words: String = others.fold(first, |words, (count, what)| format!("{words}, {} {what}", number(count)));
         self.console.summary(&self.summary, if outcome.is_ok() || lines > 0 { &words } else { "" });

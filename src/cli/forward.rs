@@ -76,9 +76,12 @@ impl Args {
     /// A queue's settings and output, checked. `None` if it has no output.
     fn plan(&self, spool: &Spool, name: &QueueName, context: &Context) -> Result<Option<(Settings, Route)>> {
         let configured: Settings = spool.config.settings(name);
-        if self.settings.to.as_deref() == Some("-") && configured.to.as_ref().is_some_and(|to| to != "-") && !self.force {
-            return Err(Error::usage(format!("--to - would take the events of {name} away from its configured output"))
-                .hint("`spool dump --payload` prints them and leaves them there; --force takes them"));
+        if self.settings.to.as_deref() == Some("-") && configured.to.as_ref().is_some_and(|to| to != "-") && !self.force
+        {
+            return Err(Error::usage(format!(
+                "--to - would take the events of {name} away from its configured output"
+            ))
+            .hint("`spool dump --payload` prints them and leaves them there; --force takes them"));
         }
         let settings: Settings = configured.with_flags(&self.settings)?;
         if settings.to.is_none() {
@@ -105,10 +108,18 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     if waiting.is_empty() {
         return Err(Error::usage("there is nowhere to send to").hint("give --to, or set `to` in spool.toml"));
     }
-    let reporter: Reports<'_> = Reports { context, follows: args.follow, progress: Mutex::new(progress(args, context, &spool, &waiting)?) };
+    let reporter: Reports<'_> =
+        Reports { context, follows: args.follow, progress: Mutex::new(progress(args, context, &spool, &waiting)?) };
     let stop: Arc<AtomicBool> = stop_flag()?;
     let deadline: Option<Instant> = args.max_time.map(|most| Instant::now() + most.0);
-    let orders: Orders<'_> = Orders { follow: args.follow, limit: args.limit, deadline, force: args.force, stop: &stop, listener: &reporter };
+    let orders: Orders<'_> = Orders {
+        follow: args.follow,
+        limit: args.limit,
+        deadline,
+        force: args.force,
+        stop: &stop,
+        listener: &reporter,
+    };
     std::thread::scope(|scope| {
         let mut running: Vec<std::thread::ScopedJoinHandle<'_, ()>> = Vec::new();
         loop {
@@ -130,7 +141,12 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
             std::thread::sleep(NEW_QUEUE_PERIOD);
             for name in spool.queue_names().into_iter().flatten().filter(|_| takes_new_queues) {
                 if !names.contains(&name) {
-                    waiting.extend(args.plan(&spool, &name, context).inspect_err(|error| context.console.warn(&error.message)).ok().flatten());
+                    waiting.extend(
+                        args.plan(&spool, &name, context)
+                            .inspect_err(|error| context.console.warn(&error.message))
+                            .ok()
+                            .flatten(),
+                    );
                     names.push(name);
                 }
             }
@@ -168,8 +184,10 @@ fn forward_queue(queue: Queue, route: Route, orders: &Orders<'_>, context: &Cont
 fn report(queue: &QueueName, summary: &Summary, state: Health, context: &Context) {
     let others = [(summary.dead, "dead"), (summary.retrying, "to be tried again"), (summary.discarded, "discarded")];
     let first: String = format!("{queue}: delivered {}", counted(summary.delivered, "event"));
-    let words: String =
-        others.iter().filter(|other| other.0 > 0).fold(first, |words, (count, what)| format!("{words}, {} {what}", number(*count)));
+    let words: String = others
+        .iter()
+        .filter(|other| other.0 > 0)
+        .fold(first, |words, (count, what)| format!("{words}, {} {what}", number(*count)));
     context.console.summary(&Line { queue: queue.as_str(), summary, state }, &words);
 }
 
@@ -197,21 +215,26 @@ impl Listener for Reports<'_> {
         let why: String = state.last_error.as_ref().map(|note| format!(": {}", note.fault.message)).unwrap_or_default();
         let error: Error = match halt {
             Condition::OtherForwarder => Error::failed("another forwarder is running"),
-            Condition::RetriesWaiting => Error::failed(format!("{} to be tried again later", counted(state.count(Lane::Retry), "event")))
-                .hint(format!("{} shows when each is due", command("dump --json"))),
-            Condition::Paused => Error::failed(format!("paused with {kept} waiting{why}")).hint(format!("{} starts it again", command("resume"))),
+            Condition::RetriesWaiting => {
+                Error::failed(format!("{} to be tried again later", counted(state.count(Lane::Retry), "event")))
+                    .hint(format!("{} shows when each is due", command("dump --json")))
+            }
+            Condition::Paused => Error::failed(format!("paused with {kept} waiting{why}"))
+                .hint(format!("{} starts it again", command("resume"))),
             Condition::Blocked => {
                 let id: String = state.blocked_by.map(|(id, _)| id.to_string()).unwrap_or_default();
                 Error::failed(format!("blocked by the dead letter {id}, with {kept} behind it"))
                     .hint(format!("see it with {}, then replay or purge it", command(&format!("dlq inspect {id}"))))
             }
             Condition::Outage => {
-                let output: &str = state.last_error.as_ref().and_then(|note| note.fault.output.as_deref()).unwrap_or("the output");
+                let output: &str =
+                    state.last_error.as_ref().and_then(|note| note.fault.output.as_deref()).unwrap_or("the output");
                 let next: String = match state.not_before.filter(|time| *time > Time::now()) {
                     Some(time) => format!("it asked to be left until {time}; --force tries sooner"),
                     None => "the next run tries again".to_owned(),
                 };
-                Error::failed(format!("cannot deliver to {output}{why}")).hint(format!("nothing is lost, with {kept} waiting; {next}"))
+                Error::failed(format!("cannot deliver to {output}{why}"))
+                    .hint(format!("nothing is lost, with {kept} waiting; {next}"))
             }
         };
         let error: Error = error.context(queue.name());

@@ -25,7 +25,9 @@ pub fn in_full(record: Record<'_>, screen: Screen) -> String {
     if let Some(fault) = &meta.error {
         facts.extend([("failed", when(fault.at)), ("reason", heading_of(fault)), ("tries", meta.tries.to_string())]);
         facts.extend(fault.output.clone().map(|output| ("output", output)));
-        facts.extend(fault.message.lines().enumerate().map(|(n, line)| (if n == 0 { "message" } else { "" }, line.to_owned())));
+        facts.extend(
+            fault.message.lines().enumerate().map(|(n, line)| (if n == 0 { "message" } else { "" }, line.to_owned())),
+        );
     }
     facts.extend(meta.due_at.map(|due| ("due", due.to_string())));
     for (n, step) in meta.history.iter().enumerate() {

@@ -228,7 +228,8 @@ fn cell(title: &str, record: Record<'_>) -> Cell {
 
 /// A message on one line, less the status that the code beside it already gives.
 pub fn gist(message: &str) -> String {
-    let said: &str = message.split_once(": ").filter(|(status, _)| status.starts_with("HTTP ")).map_or(message, |m| m.1);
+    let said: &str =
+        message.split_once(": ").filter(|(status, _)| status.starts_with("HTTP ")).map_or(message, |m| m.1);
     clip(said, MAX_CELL_BYTES).split_whitespace().collect::<Vec<&str>>().join(" ")
 }
 
@@ -260,7 +261,9 @@ pub fn each_selected(
             let state: State = queue.store.snapshot()?;
             for lane in lanes {
                 let has_read = |bytes: u64| progress.add_bytes(bytes);
-                queue.select(*lane, &state, selection, has_read, |picked| Ok(visit(&queue, picked)?.map(ControlFlow::Continue)))?;
+                queue.select(*lane, &state, selection, has_read, |picked| {
+                    Ok(visit(&queue, picked)?.map(ControlFlow::Continue))
+                })?;
             }
         }
         Ok(())
@@ -271,9 +274,10 @@ pub fn list(args: &ListArgs, context: &Context, lanes: &[Lane]) -> Result<()> {
     let (spool, names) = context.queues_to_read()?;
     let mut lister: Lister<'_> = Lister::new(args, &context.console, lanes == [Lane::Dead], names.len() > 1);
     let progress: Progress = lister.progress(bytes_in(&spool, &names, lanes)?);
-    let outcome: Result<()> = each_selected(&args.selection, &context.console, (&spool, &names, lanes), progress, |queue, picked| {
-        lister.flush_if_full()?;
-        Ok(lister.stored(queue, picked))
-    });
+    let outcome: Result<()> =
+        each_selected(&args.selection, &context.console, (&spool, &names, lanes), progress, |queue, picked| {
+            lister.flush_if_full()?;
+            Ok(lister.stored(queue, picked))
+        });
     lister.finish(noun_for(lanes), outcome)
 }

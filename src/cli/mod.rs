@@ -35,7 +35,11 @@ const COMMON: &str = "Common options";
 
 /// Store events in a directory, and forward them when the endpoint will take them
 #[derive(Parser)]
-#[command(name = "spool", version, max_term_width = 100, after_help = "\
+#[command(
+    name = "spool",
+    version,
+    max_term_width = 100,
+    after_help = "\
 Exit codes:
   0   done                      69  needs a person: rejecting, paused or blocked
   1   failed                    75  try later: outage, full, busy
@@ -45,7 +49,8 @@ Examples:
   spool enqueue -d '{\"order\": 7}'              store an event
   spool forward --to https://example.com/in    send what is waiting
   spool status                                 see what is wrong, and what to run next
-  spool dlq summary                            see what was refused, and why")]
+  spool dlq summary                            see what was refused, and why"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -156,14 +161,17 @@ pub fn run(args: Vec<OsString>, stdin: File, stdout: File, stderr: File) -> u8 {
         Ok(cli) => cli,
         Err(answer) => {
             let mut stream: File = if answer.use_stderr() { stderr } else { stdout };
-            let has_colour: bool = stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-            let text: String = if has_colour { answer.render().ansi().to_string() } else { answer.render().to_string() };
+            let has_colour: bool =
+                stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+            let text: String =
+                if has_colour { answer.render().ansi().to_string() } else { answer.render().to_string() };
             let _ = stream.write_all(text.as_bytes());
             return if answer.use_stderr() { Exit::Usage } else { Exit::Done }.code();
         }
     };
     let Cli { command, dir, queue, config, json, table, quiet, log_file, lock_timeout } = cli;
-    let console: Arc<Console> = Arc::new(Console::new([stdin, stdout, stderr], log_file, (json || table).then_some(json)));
+    let console: Arc<Console> =
+        Arc::new(Console::new([stdin, stdout, stderr], log_file, (json || table).then_some(json)));
     let context: Context = Context { console, dir, queue, config, quiet, lock_timeout };
     let outcome: Result<()> = match &command {
         Command::Enqueue(args) => enqueue::run(args, &context),

@@ -57,14 +57,19 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         context.console.summary(&summary, &format!("the mode of {whose}{name} is {mode}"));
         if mode == Mode::Open && state.count(Lane::Deferred) > 0 {
             let (left, command) = (state.count(Lane::Deferred), context.command_for(name.as_str(), "defer replay"));
-            context.console.warn(&format!("{name} still holds {}; `{command}` sends them on", counted(left, "deferred event")));
+            context
+                .console
+                .warn(&format!("{name} still holds {}; `{command}` sends them on", counted(left, "deferred event")));
         }
     }
     Ok(())
 }
 
 fn show(only_source: Option<&str>, context: &Context) -> Result<()> {
-    context.queue.as_ref().map_or_else(|| context.opener()?.create().map(drop), |name| context.opener()?.create_queue(name).map(drop))?;
+    context
+        .queue
+        .as_ref()
+        .map_or_else(|| context.opener()?.create().map(drop), |name| context.opener()?.create_queue(name).map(drop))?;
     let (spool, names) = context.queues_to_read()?;
     let mut rows: Vec<Vec<Cell>> = Vec::new();
     for name in &names {
@@ -74,7 +79,9 @@ fn show(only_source: Option<&str>, context: &Context) -> Result<()> {
         };
         sources.retain(|source, _| only_source.is_none_or(|only| only == source));
         if !context.console.shows_tables() {
-            context.console.write_json(&serde_json::json!({ "queue": name.as_str(), "mode": mode, "sources": sources }))?;
+            context
+                .console
+                .write_json(&serde_json::json!({ "queue": name.as_str(), "mode": mode, "sources": sources }))?;
         }
         let modes = [("(any)", mode)].into_iter().chain(sources.iter().map(|(source, mode)| (source.as_str(), *mode)));
         rows.extend(modes.map(|(source, mode)| vec![name.as_str().into(), source.into(), mode.name().into()]));

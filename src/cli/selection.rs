@@ -63,7 +63,8 @@ impl SelectionArgs {
     /// Whether anything was selected. `--limit` alone is not enough to act on.
     pub fn is_given(&self) -> bool {
         let has_times: bool = self.older_than.is_some() || self.since.is_some() || self.until.is_some();
-        let lists: usize = self.ids.len() + self.reason.len() + self.code.len() + self.label.len() + self.contains.len();
+        let lists: usize =
+            self.ids.len() + self.reason.len() + self.code.len() + self.label.len() + self.contains.len();
         self.all || has_times || lists > 0 || self.filter.is_some()
     }
 
@@ -75,7 +76,8 @@ impl SelectionArgs {
         if self.filter.as_ref().is_some_and(|filter| filter.trim().is_empty()) {
             return Err(Error::usage("--where is empty"));
         }
-        let cutoff: Option<Time> = self.older_than.map(|age| Time::now().minus(age.0).plus(std::time::Duration::from_millis(1)));
+        let cutoff: Option<Time> =
+            self.older_than.map(|age| Time::now().minus(age.0).plus(std::time::Duration::from_millis(1)));
         Ok(Selection {
             reasons: self.reason.clone(),
             codes: self.code.clone(),

@@ -94,7 +94,10 @@ fn for_people(statuses: &[Status], args: &Args, context: &Context) -> String {
         for (words, commands) in advice(status, args) {
             text += &format!("\n{}", screen.wrap("", &format!("{} {words}", status.queue)));
             for command in commands {
-                text += &format!("  {}\n", screen.paint(&escape(&context.command_for(&status.queue, &command)), Tone::Heading));
+                text += &format!(
+                    "  {}\n",
+                    screen.paint(&escape(&context.command_for(&status.queue, &command)), Tone::Heading)
+                );
             }
         }
     }
@@ -104,43 +107,66 @@ fn for_people(statuses: &[Status], args: &Args, context: &Context) -> String {
 /// Each thing that is amiss, in words that follow the queue's name, and the commands that come next.
 fn advice(status: &Status, args: &Args) -> Vec<(String, Vec<String>)> {
     let mut advice: Vec<(String, Vec<String>)> = Vec::new();
-    let mut add = |words: String, commands: &[&str]| advice.push((words, commands.iter().map(|c| (*c).to_owned()).collect()));
+    let mut add =
+        |words: String, commands: &[&str]| advice.push((words, commands.iter().map(|c| (*c).to_owned()).collect()));
     let last = status.last_error.as_ref();
-    let why: String = last.map(|note| {
-        let code: String = note.fault.code.as_ref().map(|code| format!("{code}, ")).unwrap_or_default();
-        format!(" ({code}{} ago: {})", age(note.fault.at), clip(&gist(&note.fault.message), 240))
-    }).unwrap_or_default();
+    let why: String = last
+        .map(|note| {
+            let code: String = note.fault.code.as_ref().map(|code| format!("{code}, ")).unwrap_or_default();
+            format!(" ({code}{} ago: {})", age(note.fault.at), clip(&gist(&note.fault.message), 240))
+        })
+        .unwrap_or_default();
     let waiting: u64 = status.pending + status.retry;
     if status.state == Health::Paused {
         add(format!("is paused{why}. Nothing is sent until:"), &["resume"]);
     }
     if let Some(id) = status.blocked_by.map(|id| id.short()) {
         let commands: [String; 3] = ["inspect", "replay", "purge"].map(|verb| format!("dlq {verb} {id}"));
-        let words: String = format!("keeps its events in order, and is blocked by one that failed{why}. Look at it, then replay or purge it:");
+        let words: String = format!(
+            "keeps its events in order, and is blocked by one that failed{why}. Look at it, then replay or purge it:"
+        );
         add(words, &commands.each_ref().map(String::as_str));
     }
     if status.state == Health::Storing {
         let output: &str = last.and_then(|note| note.fault.output.as_deref()).unwrap_or("its output");
         let words: String = format!("cannot deliver to {output}{why}. Nothing is lost.");
-        let is_unexplained = |code: &str| code == "http:500" || code.starts_with("exit:") && !["exit:75", "exit:126", "exit:127"].contains(&code);
-        let suspect = last.filter(|note| note.fault.reason == Reason::InDoubt || note.fault.code.as_deref().is_some_and(is_unexplained));
+        let is_unexplained = |code: &str| {
+            code == "http:500" || code.starts_with("exit:") && !["exit:75", "exit:126", "exit:127"].contains(&code)
+        };
+        let suspect = last.filter(|note| {
+            note.fault.reason == Reason::InDoubt || note.fault.code.as_deref().is_some_and(is_unexplained)
+        });
         match (status.not_before, suspect.and_then(|note| note.id)) {
-            (Some(time), _) => add(format!("{words} It asked to be left until {time}. To try sooner:"), &["forward --force"]),
-            (None, Some(id)) => add(format!("{words} Try again or, if this one event is the cause, set it aside:"), &["forward", &format!("hold {}", id.short())]),
+            (Some(time), _) => {
+                add(format!("{words} It asked to be left until {time}. To try sooner:"), &["forward --force"])
+            }
+            (None, Some(id)) => add(
+                format!("{words} Try again or, if this one event is the cause, set it aside:"),
+                &["forward", &format!("hold {}", id.short())],
+            ),
             (None, None) => add(format!("{words} The next run tries again:"), &["forward"]),
         }
     } else if args.is_overdue(status) {
         add("has events that have waited too long. Is anything running this?".to_owned(), &["forward"]);
     } else if waiting > 0 && !status.has_output && status.totals.delivered == 0 {
-        add(format!("has {} waiting, and no output in spool.toml.", counted(waiting, "event")), &["forward --to OUTPUT"]);
+        add(
+            format!("has {} waiting, and no output in spool.toml.", counted(waiting, "event")),
+            &["forward --to OUTPUT"],
+        );
     }
     if status.dead > 0 {
         add(format!("has {}. To see why:", counted(status.dead, "dead letter")), &["dlq summary"]);
     }
     match status.mode {
-        Mode::Defer => add("is deferring new events. To send them on and open it:".to_owned(), &["defer replay --open"]),
-        Mode::Discard | Mode::Reject => add(format!("is set to {} new events. To open it:", status.mode), &["mode open"]),
-        Mode::Open if status.deferred > 0 => add(format!("holds {}.", counted(status.deferred, "deferred event")), &["defer replay"]),
+        Mode::Defer => {
+            add("is deferring new events. To send them on and open it:".to_owned(), &["defer replay --open"])
+        }
+        Mode::Discard | Mode::Reject => {
+            add(format!("is set to {} new events. To open it:", status.mode), &["mode open"])
+        }
+        Mode::Open if status.deferred > 0 => {
+            add(format!("holds {}.", counted(status.deferred, "deferred event")), &["defer replay"])
+        }
         Mode::Open => {}
     }
     if status.incidents.contains(&AlertKind::Damage) {

@@ -93,12 +93,14 @@ pub struct Table {
 
 impl Table {
     pub fn fitting(screen: Screen, columns: &[(&'static str, Fit)], rows: &[Vec<Cell>]) -> Self {
-        let widest = |n: usize, title: &str| rows.iter().map(|row| measure_text_width(&row[n].0)).fold(title.len(), usize::max);
+        let widest =
+            |n: usize, title: &str| rows.iter().map(|row| measure_text_width(&row[n].0)).fold(title.len(), usize::max);
         let mut columns: Vec<(&str, Fit, usize)> =
             columns.iter().enumerate().map(|(n, (title, fit))| (*title, *fit, widest(n, title))).collect();
         let rigid: usize = columns.iter().map(|(_, fit, width)| if *fit == Fit::Elastic { 0 } else { *width }).sum();
         let mut room: usize = screen.width.saturating_sub(rigid + GAP.len() * (columns.len() - 1));
-        let mut elastic: Vec<&mut (&str, Fit, usize)> = columns.iter_mut().filter(|column| column.1 == Fit::Elastic).collect();
+        let mut elastic: Vec<&mut (&str, Fit, usize)> =
+            columns.iter_mut().filter(|column| column.1 == Fit::Elastic).collect();
         // Narrowest first, so that what one does not need goes to the others.
         elastic.sort_by_key(|column| column.2);
         for (column, sharers) in elastic.iter_mut().rev().zip(1..).collect::<Vec<_>>().into_iter().rev() {

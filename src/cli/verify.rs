@@ -59,14 +59,16 @@ pub fn verify(_: &VerifyArgs, context: &Context) -> Result<()> {
 fn verify_queue(queue: &Queue, context: &Context) -> Result<()> {
     let mut summary: Summary = Summary { queue: queue.name().to_string(), ..Summary::default() };
     let mut progress = context.console.progress("verifying", None, true);
-    let (events, lost) = queue.store.verify(&mut |finding| summary.note(finding, context), &mut |bytes| progress.add_bytes(bytes))?;
+    let (events, lost) =
+        queue.store.verify(&mut |finding| summary.note(finding, context), &mut |bytes| progress.add_bytes(bytes))?;
     (summary.events, summary.lost) = (events, lost);
     let sound: String = format!("{}: {}, no damage", summary.queue, counted(events, "event"));
     context.console.summary(&summary, if summary.problems == 0 { &sound } else { "" });
     if summary.problems > 0 {
         let (places, lost) = (counted(summary.problems, "problem"), counted(lost, "event"));
         let command: String = context.command_for(&summary.queue, "repair");
-        let error: Error = Error::failed(format!("{}: found {places}; {lost} cannot be read, and {events} can", summary.queue));
+        let error: Error =
+            Error::failed(format!("{}: found {places}; {lost} cannot be read, and {events} can", summary.queue));
         context.console.error(&error.hint(format!("`{command}` sets the damaged bytes aside")), Exit::WithLosses);
     }
     Ok(())

@@ -6,9 +6,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::values::{
-    BodyShape, InDoubt, OnOutage, OnReject, Ordering, Period, QueueName, Rule, Size, one_or_many,
-};
+use super::values::{BodyShape, InDoubt, OnOutage, OnReject, Ordering, Period, QueueName, Rule, Size, one_or_many};
 
 /// Declares the layer, so that merging two of them cannot leave a setting out.
 macro_rules! layer {

@@ -58,7 +58,10 @@ impl Config {
                 return Err(Error::usage(format!("{} is larger than 1 MiB", path.display())));
             }
             Ok(found) => found,
-            Err(cause) if named.is_none() && matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            Err(cause)
+                if named.is_none()
+                    && matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+            {
                 return Ok(Self::default());
             }
             Err(_) if named.is_none() && path.is_symlink() => {
@@ -157,7 +160,9 @@ pub fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
 /// Rewords serde's message. An unknown key gets the nearest known one in place of the whole list, and a string of
 /// the wrong type is not quoted back.
 fn explain(message: &str) -> (String, Option<String>) {
-    if let (Some(_), Some((_, expected))) = (message.strip_prefix("invalid type: string"), message.rsplit_once(", expected")) {
+    if let (Some(_), Some((_, expected))) =
+        (message.strip_prefix("invalid type: string"), message.rsplit_once(", expected"))
+    {
         return (format!("found text in quotes, expected{expected}"), None);
     }
     let Some(rest) = message.strip_prefix("unknown field ") else { return (message.trim().to_owned(), None) };

@@ -60,7 +60,9 @@ impl FromStr for Id {
     type Err = uuid::Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Uuid::parse_str(text).or_else(|_| Uuid::parse_str(&format!("{SHORT_ID_PREFIX}{text}"))).map(|uuid| Self(uuid.into_bytes()))
+        Uuid::parse_str(text)
+            .or_else(|_| Uuid::parse_str(&format!("{SHORT_ID_PREFIX}{text}")))
+            .map(|uuid| Self(uuid.into_bytes()))
     }
 }
 

@@ -55,7 +55,8 @@ impl FromStr for Time {
 
     /// RFC 3339, or a date or a date and time on this machine's clock, or a duration meaning that long ago.
     fn from_str(text: &str) -> Result<Self, String> {
-        let local = || text.parse::<civil::DateTime>()?.to_zoned_datetime(TimeZone::system()).map(|zoned| zoned.timestamp());
+        let local =
+            || text.parse::<civil::DateTime>()?.to_zoned_datetime(TimeZone::system()).map(|zoned| zoned.timestamp());
         let ago = || humantime::parse_duration(text.trim_end_matches(" ago")).map(|span| Self::now().minus(span));
         text.parse::<Timestamp>()
             .or_else(|_| local())

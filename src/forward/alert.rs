@@ -93,9 +93,12 @@ impl Alert {
             ("Output", fault.output.clone()),
             ("Code", fault.code.clone()),
         ];
-        let mut lines: Vec<String> = facts.iter().filter_map(|(name, fact)| Some(format!("{name:7} {}", fact.as_ref()?))).collect();
+        let mut lines: Vec<String> =
+            facts.iter().filter_map(|(name, fact)| Some(format!("{name:7} {}", fact.as_ref()?))).collect();
         lines.push(String::new());
-        lines.extend(causes.iter().enumerate().map(|(n, cause)| format!("{}{cause}", if n == 0 { "" } else { "  because: " })));
+        lines.extend(
+            causes.iter().enumerate().map(|(n, cause)| format!("{}{cause}", if n == 0 { "" } else { "  because: " })),
+        );
         lines.extend([String::new(), "To look into it and resolve it:".to_owned()]);
         lines.extend(self.resolve.iter().map(|command| format!("  {command}")));
         lines.iter().map(|line| escape(line) + "\n").collect()
@@ -122,10 +125,12 @@ impl Alert {
 /// The alerts that `state` owes.
 fn due<'a>(state: &'a State, settings: &'a Settings) -> impl Iterator<Item = (AlertKind, Channel, &'a Latch)> {
     let open = AlertKind::ALL.into_iter().filter_map(|kind| Some((kind, state.latches[kind as usize].as_ref()?)));
-    open.flat_map(|(kind, latch)| channels(settings).map(move |channel| (kind, channel, latch))).filter(|(_, channel, latch)| {
-        let is_stale = |sent: Time| settings.alert_repeat.is_some_and(|repeat| Time::now().since(sent) >= repeat.0);
-        latch.sent_at[*channel as usize].is_none_or(is_stale)
-    })
+    open.flat_map(|(kind, latch)| channels(settings).map(move |channel| (kind, channel, latch))).filter(
+        |(_, channel, latch)| {
+            let is_stale = |sent: Time| settings.alert_repeat.is_some_and(|repeat| Time::now().since(sent) >= repeat.0);
+            latch.sent_at[*channel as usize].is_none_or(is_stale)
+        },
+    )
 }
 
 /// Sends what `queue` owes. What cannot be sent stays owed.
@@ -136,7 +141,8 @@ fn send_due(queue: &Queue) {
         let Some(_role) = queue.store.try_role(Role::Alerter)? else { return Ok(()) };
         let state: State = queue.store.snapshot()?;
         for (kind, channel, latch) in due(&state, settings) {
-            let alert: Alert = Alert::new(Some(kind), latch.note.clone(), &queue.spool, queue.name().as_str(), state.paused);
+            let alert: Alert =
+                Alert::new(Some(kind), latch.note.clone(), &queue.spool, queue.name().as_str(), state.paused);
             if let Err(why) = alert.send(channel, settings) {
                 queue.warn(&format!("{} failed for the {kind} alert, which will be tried again: {why}", channel.key()));
                 continue;
@@ -173,7 +179,8 @@ impl Alerter {
         if self.thread.as_ref().is_some_and(|thread| !thread.is_finished()) {
             return;
         }
-        let owed: Vec<(Channel, Latch)> = due(state, &self.queue.settings).map(|(_, channel, latch)| (channel, latch.clone())).collect();
+        let owed: Vec<(Channel, Latch)> =
+            due(state, &self.queue.settings).map(|(_, channel, latch)| (channel, latch.clone())).collect();
         let was_tried = |(channel, latch): &(Channel, Latch)| {
             let sent = |latch: &Latch| latch.sent_at[*channel as usize];
             self.tried.iter().any(|(by, old)| by == channel && old.note == latch.note && sent(old) == sent(latch))

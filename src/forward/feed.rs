@@ -105,7 +105,8 @@ impl Feed {
             bytes += next.event.payload.len() + 1;
             spans += usize::from(last.is_none_or(|last| last.span.end() != next.span.start()));
             let is_full: bool = bytes > limits.bytes || spans > limits.spans;
-            if last.is_some_and(|last| is_full || last.span.lane != next.span.lane || is_alone(last) || is_alone(&next)) {
+            if last.is_some_and(|last| is_full || last.span.lane != next.span.lane || is_alone(last) || is_alone(&next))
+            {
                 self.peeked.push(next);
                 break;
             }

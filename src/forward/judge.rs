@@ -30,7 +30,8 @@ impl Pass<'_> {
             Sent::Failed(failure) => {
                 batch.doubts = if failure.class == Class::InDoubt { batch.doubts.saturating_add(1) } else { 0 };
                 // Being turned away at the door says nothing about an earlier request that went unanswered.
-                batch.is_pinned = failure.class == Class::InDoubt || (batch.is_pinned && failure.class != Class::Rejected);
+                batch.is_pinned =
+                    failure.class == Class::InDoubt || (batch.is_pinned && failure.class != Class::Rejected);
                 let evidence: Evidence = self.witnesses.evidence(&batch);
                 self.act(batch, &failure, evidence, again);
             }
@@ -90,7 +91,13 @@ impl Pass<'_> {
             }
             Action::Probe => {
                 let (failure, since) = (failure.clone(), self.tick);
-                self.trial.get_or_insert(Trial { failure, accused: first, since, probes: None, covers_everything: false });
+                self.trial.get_or_insert(Trial {
+                    failure,
+                    accused: first,
+                    since,
+                    probes: None,
+                    covers_everything: false,
+                });
                 again.push(batch);
             }
             Action::Store | Action::Pause => {
@@ -126,7 +133,9 @@ impl Pass<'_> {
         let (mut meta, fault): (Meta, Fault) = (stored.event.meta.clone(), self.fault(reason, failure));
         let said: String = crate::event::clip(&fault.message, 300);
         match reason {
-            Reason::Rejected => self.ledger.news.push(News::Rejection(Note::new(Some(meta.id), &fault, &failure.causes))),
+            Reason::Rejected => {
+                self.ledger.news.push(News::Rejection(Note::new(Some(meta.id), &fault, &failure.causes)))
+            }
             Reason::Soft if self.memory.is_first_soft_error() => self.ledger.news.push(News::SoftError),
             Reason::InDoubt => self.stop_for(Stop::Doubt),
             _ => {}

@@ -23,7 +23,10 @@ pub enum News {
     /// The first soft error of a run, which is announced whether or not an earlier one is unresolved.
     SoftError,
     Doubt(Note),
-    Outage { note: Note, until: Option<Time> },
+    Outage {
+        note: Note,
+        until: Option<Time>,
+    },
     Pause(Note),
 }
 
@@ -76,8 +79,13 @@ fn record(news: &News, queue: &Queue, state: &mut State) {
             state.rejects_running = state.rejects_running.saturating_add(1);
             if queue.settings.pause_after_rejects.is_some_and(|most| most > 0 && state.rejects_running >= most) {
                 let why: String = format!("paused after {} rejections in a row", state.rejects_running);
-                let fault = crate::event::Fault { message: format!("{why}: {}", note.fault.message), ..note.fault.clone() };
-                record(&News::Pause(Note::new(note.id, &fault, &[vec![why], note.causes.clone()].concat())), queue, state);
+                let fault =
+                    crate::event::Fault { message: format!("{why}: {}", note.fault.message), ..note.fault.clone() };
+                record(
+                    &News::Pause(Note::new(note.id, &fault, &[vec![why], note.causes.clone()].concat())),
+                    queue,
+                    state,
+                );
             }
         }
         News::SoftError => state.resolve(AlertKind::Soft),

@@ -29,14 +29,17 @@ impl Mailer {
         let to: Vec<Mailbox> = addresses.iter().map(|text| mailbox("alert_email", text)).collect::<Result<_>>()?;
         let from: Mailbox = match &settings.smtp_from {
             Some(text) => mailbox("smtp_from", text)?,
-            None => mailbox("smtp_from", &format!("spool@{host}")).or_else(|_| mailbox("smtp_from", "spool@localhost"))?,
+            None => {
+                mailbox("smtp_from", &format!("spool@{host}")).or_else(|_| mailbox("smtp_from", "spool@localhost"))?
+            }
         };
         let mut secrets: Secrets = Secrets::default();
         let url: Url = Url::parse(&settings.expand("smtp_url", written, &mut secrets)?)
             .map_err(|why| settings.bad("smtp_url", format!("it is not a URL: {why}")))?;
         let login: Option<(String, String)> = secrets.add_login(&url);
         let server: &str = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let asked: Option<String> = url.query_pairs().find(|(name, _)| name == "tls").map(|(_, value)| value.into_owned());
+        let asked: Option<String> =
+            url.query_pairs().find(|(name, _)| name == "tls").map(|(_, value)| value.into_owned());
         let (tls, port): (Tls, u16) = match (url.scheme(), asked.as_deref()) {
             _ if server.is_empty() => return Err(settings.bad("smtp_url", "it names no server")),
             ("smtps", None) => (Tls::Wrapper(tls_parameters(server, settings)?), 465),
@@ -44,7 +47,11 @@ impl Mailer {
             // A password goes in the clear only if the URL says so in as many words.
             ("smtp", None) if login.is_some() => (Tls::Required(tls_parameters(server, settings)?), 587),
             ("smtp", None | Some("none")) => (Tls::None, 25),
-            _ => return Err(settings.bad("smtp_url", "write it as smtp://HOST, smtp://HOST?tls=required or smtps://HOST")),
+            _ => {
+                return Err(
+                    settings.bad("smtp_url", "write it as smtp://HOST, smtp://HOST?tls=required or smtps://HOST")
+                );
+            }
         };
         let mut builder = SmtpTransport::builder_dangerous(server).port(url.port().unwrap_or(port)).tls(tls);
         if let Some((user, password)) = login {
@@ -64,7 +71,8 @@ impl Mailer {
 fn tls_parameters(server: &str, settings: &Settings) -> Result<TlsParameters> {
     let mut builder = TlsParameters::builder(server.to_owned());
     if let Some(path) = &settings.smtp_ca_file {
-        let root = Certificate::from_pem(&settings.read("smtp_ca_file", path)?).map_err(|why| settings.bad("smtp_ca_file", why))?;
+        let root = Certificate::from_pem(&settings.read("smtp_ca_file", path)?)
+            .map_err(|why| settings.bad("smtp_ca_file", why))?;
         builder = builder.certificate_store(CertificateStore::None).add_root_certificate(root);
     }
     builder.build().map_err(|why| settings.bad("smtp_url", why))

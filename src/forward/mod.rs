@@ -157,7 +157,8 @@ impl Forwarder {
             return Ok(Some(Condition::OtherForwarder));
         };
         self.memory.is_following = orders.follow;
-        let halt: Result<Option<Condition>> = if orders.follow { self.follow(orders, stdout) } else { self.run_once(orders, &state) };
+        let halt: Result<Option<Condition>> =
+            if orders.follow { self.follow(orders, stdout) } else { self.run_once(orders, &state) };
         drop(role);
         self.memory.alerter.finish();
         halt
@@ -231,16 +232,22 @@ impl Forwarder {
     /// Sleeps until there are new events, a retry is due, or a pause or block may have ended.
     fn wait_for_work(&mut self, orders: &Orders<'_>, ending: &Ending, has_progressed: bool) {
         let is_held_up: bool = matches!(ending.halt, Some(Condition::Paused | Condition::Blocked));
-        let watched = |state: &State| (state.paused, state.blocked_by, state.lane(Lane::Retry).end, state.lane(Lane::Retry).epoch);
+        let watched = |state: &State| {
+            (state.paused, state.blocked_by, state.lane(Lane::Retry).end, state.lane(Lane::Retry).epoch)
+        };
         let due: Option<Time> = self.memory.retries_wait.map(|(_, due)| due).filter(|_| !is_held_up);
         let waits_for_retry: bool = due.is_some() && self.queue.settings.is_sequential();
-        let longest: Duration = self.queue.settings.expire_after.map_or(FOLLOW_RUN, |after| FOLLOW_RUN.min(after.0 / 4));
+        let longest: Duration =
+            self.queue.settings.expire_after.map_or(FOLLOW_RUN, |after| FOLLOW_RUN.min(after.0 / 4));
         let began: Instant = Instant::now();
         orders.wait_until(|| {
             let Ok(now) = self.queue.store.snapshot() else { return true };
             self.memory.alerter.nudge(&now);
             watched(&now) != watched(&ending.state)
-                || (now.count(Lane::Pending) > 0 && !is_held_up && !waits_for_retry && (has_progressed || began.elapsed() >= NAP))
+                || (now.count(Lane::Pending) > 0
+                    && !is_held_up
+                    && !waits_for_retry
+                    && (has_progressed || began.elapsed() >= NAP))
                 || (began.elapsed() >= NAP && due.is_some_and(|due| due <= Time::now()))
                 || began.elapsed() >= longest.max(NAP)
         });
@@ -257,7 +264,9 @@ impl Forwarder {
 
     fn give_space_back(&self) -> Result<()> {
         if self.summary.delivered > 0 {
-            self.queue.store.change(|txn| [Lane::Pending, Lane::Retry].into_iter().try_for_each(|lane| txn.release_delivered(lane)))?;
+            self.queue.store.change(|txn| {
+                [Lane::Pending, Lane::Retry].into_iter().try_for_each(|lane| txn.release_delivered(lane))
+            })?;
         }
         Ok(())
     }
@@ -275,7 +284,8 @@ impl Forwarder {
         })?;
         if let Some(cutoff) = cutoff {
             let mut expired: Changed = Changed::default();
-            let outcome: Result<()> = self.queue.change(&Change::Expire(cutoff), &mut Selection::default(), false, &mut (), &mut expired);
+            let outcome: Result<()> =
+                self.queue.change(&Change::Expire(cutoff), &mut Selection::default(), false, &mut (), &mut expired);
             self.summary.dead += expired.events;
             if expired.events > 0 {
                 self.queue.warn(&format!("{} of its events waited past expire_after, and are dead", expired.events));
@@ -293,7 +303,12 @@ impl Forwarder {
         let must_wait: bool = has_work && !force && state.not_before.is_some_and(|time| time > Time::now());
         if let Some(halt) = held_up_by(&state).or(must_wait.then_some(Condition::Outage)) {
             self.memory.alerter.nudge(&state);
-            return Ok(Ending { halt: Some(halt), is_unfinished: false, is_troubled: halt == Condition::Outage, state });
+            return Ok(Ending {
+                halt: Some(halt),
+                is_unfinished: false,
+                is_troubled: halt == Condition::Outage,
+                state,
+            });
         }
         let due_by: Time = Time::now();
         let retries = state.lane(Lane::Retry);

@@ -66,7 +66,8 @@ impl Pass<'_> {
         self.take_up_flights()?;
         loop {
             let count: usize = self.prepare()?;
-            let is_over: bool = self.flying.is_empty() && (self.stop.is_some() || self.ready.is_empty()) && self.trial.is_none();
+            let is_over: bool =
+                self.flying.is_empty() && (self.stop.is_some() || self.ready.is_empty()) && self.trial.is_none();
             if is_over && let Some(Stop::Outage(news)) = &mut self.stop {
                 self.ledger.news.extend(news.take().map(|news| *news));
             }
@@ -91,7 +92,10 @@ impl Pass<'_> {
     }
 
     pub fn stop_for(&mut self, stop: Stop) {
-        if !matches!((&self.stop, &stop), (Some(Stop::Outage(_)), _) | (Some(Stop::Doubt), Stop::Held) | (Some(_), Stop::Asked | Stop::Replayed)) {
+        if !matches!(
+            (&self.stop, &stop),
+            (Some(Stop::Outage(_)), _) | (Some(Stop::Doubt), Stop::Held) | (Some(_), Stop::Asked | Stop::Replayed)
+        ) {
             self.stop = Some(stop);
         }
     }
@@ -133,7 +137,8 @@ impl Pass<'_> {
                 break;
             }
             let cutoff: Option<Time> = self.queue.settings.expire_after.map(|after| Time::now().minus(after.0));
-            let is_expired = |stored: &mut Stored| cutoff.is_some_and(|cutoff| stored.event.meta.waiting_since() < cutoff);
+            let is_expired =
+                |stored: &mut Stored| cutoff.is_some_and(|cutoff| stored.event.meta.waiting_since() < cutoff);
             let expired: Vec<Stored> = events.extract_if(.., is_expired).collect();
             let has_expired: bool = !expired.is_empty();
             for stored in expired {
@@ -153,7 +158,8 @@ impl Pass<'_> {
     /// Lines up the next requests at the front of `ready`, and returns how many may set out.
     fn prepare(&mut self) -> Result<usize> {
         let begun: usize = self.ledger.fates.len() + self.flying.values().map(|(_, events)| events).sum::<usize>();
-        let mut allowed: u64 = self.orders.limit.map_or(u64::MAX, |limit| limit.saturating_sub(self.summary.settled + begun as u64));
+        let mut allowed: u64 =
+            self.orders.limit.map_or(u64::MAX, |limit| limit.saturating_sub(self.summary.settled + begun as u64));
         if self.orders.must_stop() || (allowed == 0 && self.flying.is_empty()) {
             self.stop_for(Stop::Asked);
         }
@@ -168,7 +174,8 @@ impl Pass<'_> {
         while count < free && allowed > 0 && self.memory.next_launch <= Instant::now() {
             let Some(batch) = self.ready.get_mut(count) else { break };
             // A batch that may have arrived keeps its members, unless the output no longer takes batches.
-            let most: usize = if batch.is_pinned && most_events > 1 { usize::MAX } else { most_events.min(allowed as usize) };
+            let most: usize =
+                if batch.is_pinned && most_events > 1 { usize::MAX } else { most_events.min(allowed as usize) };
             let rest: Option<Batch> = (batch.events.len() > most).then(|| batch.split_off(most));
             let events: usize = batch.events.len();
             spans += batch.flight(true).spans.len();
@@ -267,7 +274,11 @@ impl Pass<'_> {
         }
         let count: usize = if self.stop.is_some() { 0 } else { count };
         let mut flights: Vec<Flight> = self.flying.values().map(|(flight, _)| flight.clone()).collect();
-        let listed = self.ready.iter().enumerate().filter(|(n, batch)| (*n < count || batch.is_pinned) && !batch.events.is_empty());
+        let listed = self
+            .ready
+            .iter()
+            .enumerate()
+            .filter(|(n, batch)| (*n < count || batch.is_pinned) && !batch.events.is_empty());
         flights.extend(listed.map(|(n, batch)| batch.flight(n < count)));
         // Only batches that are waiting to go again can be too many. Those left out are resent, but in new company.
         let mut spans: usize = 0;

@@ -85,7 +85,14 @@ fn fits(rule: &Rule, failure: &Failure, message: &str) -> bool {
         && rule.message.as_ref().is_none_or(|pattern| pattern.0.is_match(message))
 }
 
-fn for_event(settings: &Settings, class: Class, then: Option<Then>, attempt: Attempt, meta: &Meta, is_alone: bool) -> Action {
+fn for_event(
+    settings: &Settings,
+    class: Class,
+    then: Option<Then>,
+    attempt: Attempt,
+    meta: &Meta,
+    is_alone: bool,
+) -> Action {
     let outage: Action = if settings.on_outage == Some(OnOutage::Pause) { Action::Pause } else { Action::Store };
     match (then, class) {
         (Some(Then::Soft), _) => Action::Die(Reason::Soft),
@@ -209,7 +216,8 @@ mod tests {
     fn a_missing_label_is_named_only_if_its_rule_fits_the_failure() {
         let settings = settings("rules = [{ labels = { i = 'A', o = 'one' }, codes = ['x:1'], then = 'store' }]");
         let attempt = Attempt { doubts: 0, evidence: Evidence::None };
-        for (code, labels, missing) in [("x:1", "i=A", vec!["o"]), ("x:2", "i=A", vec![]), ("x:1", "i=B,o=two", vec![])] {
+        for (code, labels, missing) in [("x:1", "i=A", vec!["o"]), ("x:2", "i=A", vec![]), ("x:1", "i=B,o=two", vec![])]
+        {
             let decision = decide(&settings, &Failure::new(Rejected, code, ""), attempt, &[&events(labels)[0]]);
             assert_eq!(decision, Decision { action: Die(Reason::Rejected), missing_labels: missing });
         }

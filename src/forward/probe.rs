@@ -43,26 +43,36 @@ impl Witnesses {
 
     /// For a request that has just failed.
     pub fn evidence(&self, batch: &Batch) -> Evidence {
-        let failed_alone: Option<Tick> = batch.events.first().and_then(|first| self.suspects.get(&first.event.meta.id)).copied();
+        let failed_alone: Option<Tick> =
+            batch.events.first().and_then(|first| self.suspects.get(&first.event.meta.id)).copied();
         if self.passed_since(failed_alone) { Evidence::OthersPass } else { Evidence::None }
     }
 
     /// For the accused, when no probe was delivered. If there was nothing else left to try, then the events that
     /// passed since its batch failed are all the witnesses that there can be.
     pub fn verdict(&self, trial: &Trial, accused: &Batch) -> Evidence {
-        if trial.covers_everything && self.passed_since(accused.first_failed) { Evidence::OthersPass } else { Evidence::OthersFail }
+        if trial.covers_everything && self.passed_since(accused.first_failed) {
+            Evidence::OthersPass
+        } else {
+            Evidence::OthersFail
+        }
     }
 
     pub fn choose_probes(&self, queue: &Queue, trial: &mut Trial, due_by: Time) -> Result<()> {
         let state: State = queue.store.snapshot()?;
-        let is_fit = |stored: &Stored| is_due(&stored.event.meta, due_by) && !self.suspects.contains_key(&stored.event.meta.id);
+        let is_fit =
+            |stored: &Stored| is_due(&stored.event.meta, due_by) && !self.suspects.contains_key(&stored.event.meta.id);
         let (mut probes, mut seen, mut last): (Vec<Stored>, usize, Option<Stored>) = (Vec::new(), 0, None);
         for lane in [Lane::Retry, Lane::Pending] {
             let mut scanner: Scanner = queue.store.scan(lane, &state)?;
             while seen <= PLACES[PLACES.len() - 1] {
                 let Some(item) = scanner.next_stored()? else { break };
                 let Some(stored) = item.ok().filter(is_fit) else { continue };
-                if PLACES.contains(&seen) { probes.push(stored) } else { last = Some(stored) }
+                if PLACES.contains(&seen) {
+                    probes.push(stored)
+                } else {
+                    last = Some(stored)
+                }
                 seen += 1;
             }
         }

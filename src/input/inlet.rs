@@ -28,7 +28,8 @@ impl Inlet {
     /// Fails only for a queue that may not be created. Other trouble shows when events are offered.
     pub fn open(opener: &Opener, name: &QueueName) -> Result<Self> {
         let settings: Settings = opener.config.settings(name);
-        let mut inlet: Self = Self { opener: opener.clone(), settings, queue: None, fallback: None, alerters: [None, None] };
+        let mut inlet: Self =
+            Self { opener: opener.clone(), settings, queue: None, fallback: None, alerters: [None, None] };
         match inlet.queue() {
             Err(error) if error.kind == Kind::Usage => Err(error),
             _ => Ok(inlet),
@@ -56,10 +57,15 @@ impl Inlet {
         let receipts: Vec<Receipt> = self.queue().and_then(|queue| queue.accept(offers)).unwrap_or_else(|error| {
             vec![Receipt { mode: Mode::Open, taken: 0, dead: 0, refusal: Some(error) }; offers.len()]
         });
-        let landings: Vec<Landing> = offers.iter().zip(receipts).map(|(offer, receipt)| self.land(offer.frames, receipt)).collect();
-        let have_dead: [bool; 2] =
-            [landings.iter().any(|landing| landing.receipt.dead > 0), landings.iter().any(|landing| landing.diverted.is_some())];
-        for ((queue, alerter), has_dead) in [&self.queue, &self.fallback].into_iter().zip(&mut self.alerters).zip(have_dead) {
+        let landings: Vec<Landing> =
+            offers.iter().zip(receipts).map(|(offer, receipt)| self.land(offer.frames, receipt)).collect();
+        let have_dead: [bool; 2] = [
+            landings.iter().any(|landing| landing.receipt.dead > 0),
+            landings.iter().any(|landing| landing.diverted.is_some()),
+        ];
+        for ((queue, alerter), has_dead) in
+            [&self.queue, &self.fallback].into_iter().zip(&mut self.alerters).zip(have_dead)
+        {
             if let Some(queue) = queue.as_ref().filter(|_| has_dead) {
                 let queue: Queue = Queue { settings: self.settings.clone().into(), ..queue.clone() };
                 alerter.get_or_insert_with(|| Alerter::new(&queue)).look();

@@ -101,7 +101,8 @@ pub fn exactly_one(text: &[u8]) -> Result<Vec<u8>, String> {
 pub fn indented(value: &[u8]) -> Vec<u8> {
     let mut tokens = outside_strings(value).filter(|(byte, is_outside)| !(*is_outside && is_space(*byte))).peekable();
     let (mut text, mut depth): (Vec<u8>, usize) = (Vec::with_capacity(2 * value.len()), 0);
-    let new_line = |text: &mut Vec<u8>, depth: usize| text.extend([b'\n'].into_iter().chain(std::iter::repeat_n(b' ', 2 * depth)));
+    let new_line =
+        |text: &mut Vec<u8>, depth: usize| text.extend([b'\n'].into_iter().chain(std::iter::repeat_n(b' ', 2 * depth)));
     while let Some((byte, is_outside)) = tokens.next() {
         if is_outside && matches!(byte, b'}' | b']') {
             depth = depth.saturating_sub(1);

@@ -185,7 +185,8 @@ impl Reader {
     /// Returns whether the source has ended.
     fn read_more(&mut self, stream: &mut Stream, chunk: &mut Chunk) -> Result<bool> {
         // An unfinished value is parsed from its start each time, so a large one gets half as much again between tries.
-        let enough: usize = (self.filled + self.filled / 2).min(self.recipe.max_event_bytes.max(self.filled) + MAX_READ_BYTES);
+        let enough: usize =
+            (self.filled + self.filled / 2).min(self.recipe.max_event_bytes.max(self.filled) + MAX_READ_BYTES);
         loop {
             self.read_bytes = (self.read_bytes * 2).clamp(FIRST_READ_BYTES, MAX_READ_BYTES);
             if self.buffer.len() < self.filled + self.read_bytes {
@@ -201,7 +202,10 @@ impl Reader {
             self.filled += read;
             chunk.input_bytes += read as u64;
             stream.is_in_line = self.buffer[self.filled - 1] != b'\n';
-            if self.filled >= enough || self.filled < MAX_READ_BYTES || !stream.has_more_within(Duration::from_millis(20)) {
+            if self.filled >= enough
+                || self.filled < MAX_READ_BYTES
+                || !stream.has_more_within(Duration::from_millis(20))
+            {
                 return Ok(false);
             }
         }
@@ -250,7 +254,8 @@ impl Reader {
                 match piece.problem {
                     None => chunk.frames.push(0, template, piece.payload),
                     Some(why) => {
-                        let message: String = format!("{} line {} is not valid JSON: {why}", stream.name, piece.first_line);
+                        let message: String =
+                            format!("{} line {} is not valid JSON: {why}", stream.name, piece.first_line);
                         let mut meta: Meta = Meta { format: Format::Lines, ..template.clone() };
                         meta.die(Fault::new(Reason::Invalid, &message));
                         chunk.frames.push(0, &meta, piece.payload);

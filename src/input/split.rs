@@ -63,7 +63,15 @@ fn next_value_line(bytes: &[u8], is_last: bool) -> Option<usize> {
 
 impl Splitter {
     pub fn new(format: Format, splits_arrays: bool) -> Self {
-        Self { format, splits_arrays, place: Place::TopLevel, lines: 0, is_at_line_start: true, values: Vec::new(), scratch: Vec::new() }
+        Self {
+            format,
+            splits_arrays,
+            place: Place::TopLevel,
+            lines: 0,
+            is_at_line_start: true,
+            values: Vec::new(),
+            scratch: Vec::new(),
+        }
     }
 
     /// Gives `emit` each piece that is complete in `bytes`, and returns how many bytes that used.
@@ -76,7 +84,9 @@ impl Splitter {
             let step: Option<usize> = match (self.format, self.place) {
                 (Format::Raw, _) => None,
                 (Format::Lines, _) => self.text_line(rest, is_last, emit),
-                (Format::Json, Place::TopLevel) => self.top_level(rest, whole_lines.saturating_sub(used), is_last, emit),
+                (Format::Json, Place::TopLevel) => {
+                    self.top_level(rest, whole_lines.saturating_sub(used), is_last, emit)
+                }
                 (Format::Json, _) => self.in_array(rest, is_last, emit),
             };
             let Some(step) = step else { break };
@@ -157,7 +167,13 @@ impl Splitter {
     }
 
     /// Decides how far the damage goes: one line, or a whole value that was spread over several.
-    fn broken_value(&mut self, bytes: &[u8], is_last: bool, why: &str, emit: &mut impl FnMut(Piece<'_>)) -> Option<usize> {
+    fn broken_value(
+        &mut self,
+        bytes: &[u8],
+        is_last: bool,
+        why: &str,
+        emit: &mut impl FnMut(Piece<'_>),
+    ) -> Option<usize> {
         let line: &[u8] = &bytes[..line_len(bytes, is_last)?];
         let last_value: usize = self.values.iter().map(|value| value.end).rfind(|end| *end < line.len()).unwrap_or(0);
         let is_spread: bool = match json::parse(&line[skip_space(line, last_value)..]) {
@@ -180,7 +196,13 @@ impl Splitter {
     fn reject(&mut self, bytes: &[u8], why: &str, emit: &mut impl FnMut(Piece<'_>)) -> usize {
         let kept: usize = bytes.iter().rposition(|byte| !matches!(byte, b'\r' | b'\n')).map_or(0, |last| last + 1);
         let (payload, first_line): (&[u8], u64) = (&bytes[..kept], self.lines + 1);
-        emit(Piece { payload, problem: Some(why), first_line, last_line: first_line + newlines(payload), ends_line: true });
+        emit(Piece {
+            payload,
+            problem: Some(why),
+            first_line,
+            last_line: first_line + newlines(payload),
+            ends_line: !bytes.is_empty(),
+        });
         self.place = Place::TopLevel;
         self.pass(bytes)
     }

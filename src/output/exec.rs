@@ -62,9 +62,11 @@ impl Output for Exec {
                 };
                 Failure::new(class, format!("exit:{code}"), format!("the command exited with {code}"))
             }
-            Some((None, signal)) => {
-                Failure::new(Class::InDoubt, format!("signal:{signal}"), format!("the command was ended by signal {signal}"))
-            }
+            Some((None, signal)) => Failure::new(
+                Class::InDoubt,
+                format!("signal:{signal}"),
+                format!("the command was ended by signal {signal}"),
+            ),
             None => {
                 let waited = humantime::format_duration(self.timeout);
                 Failure::new(Class::InDoubt, "exit:timeout", format!("the command was stopped after {waited}"))

@@ -37,7 +37,9 @@ fn write_durably(file: &mut File, lines: &[u8]) -> io::Result<()> {
 }
 
 fn outcome(result: io::Result<()>) -> Sent {
-    result.map_err(|cause| Failure::new(Class::Unavailable, "io:write", "cannot write").because([cause.to_string()])).into()
+    result
+        .map_err(|cause| Failure::new(Class::Unavailable, "io:write", "cannot write").because([cause.to_string()]))
+        .into()
 }
 
 pub struct ToFile {

@@ -42,7 +42,8 @@ impl Http {
             _ => ("application/x-ndjson", join(batch, b"", b'\n', b'\n', &mut self.body)?),
         };
         let key: String = format!("\"{}\"", idempotency_key(batch, self.shape));
-        let answer: Answer = self.client.post(&self.url, &[("content-type", content_type), ("idempotency-key", &key)], body)?;
+        let answer: Answer =
+            self.client.post(&self.url, &[("content-type", content_type), ("idempotency-key", &key)], body)?;
         if (200..300).contains(&answer.status) { Ok(()) } else { Err(answer.failure()) }
     }
 }

@@ -54,7 +54,8 @@ impl Answer {
             400..=499 => Class::Rejected,
             _ => Class::Unavailable,
         };
-        let name: &str = ureq::http::StatusCode::from_u16(self.status).ok().and_then(|s| s.canonical_reason()).unwrap_or("");
+        let name: &str =
+            ureq::http::StatusCode::from_u16(self.status).ok().and_then(|s| s.canonical_reason()).unwrap_or("");
         let note: &str = if (300..400).contains(&self.status) { " (redirects are not followed)" } else { "" };
         let what: String = format!("HTTP {} {name}{note}", self.status);
         let failure: Failure = Failure::new(class, format!("http:{}", self.status), what.trim_end());
@@ -89,7 +90,9 @@ impl Client {
         // `extend` replaces the headers of the same name, so a flag wins over the file, and both over a token.
         headers.extend(parse_headers(&given, secrets).map_err(|why| settings.bad("token_file", why))?);
         headers.extend(parse_headers(&from_file, secrets).map_err(|why| settings.bad("header", why))?);
-        headers.extend(parse_headers(&from_flags, secrets).map_err(|why| error::Error::usage(format!("--header: {why}")))?);
+        headers.extend(
+            parse_headers(&from_flags, secrets).map_err(|why| error::Error::usage(format!("--header: {why}")))?,
+        );
         let config = Agent::config_builder()
             // Following one would turn the POST into a GET, whose 200 would pass for delivery.
             .max_redirects(0)
@@ -160,7 +163,9 @@ fn network_failure(why: &ureq::Error, was_read: bool, is_empty: bool) -> Failure
         || is_empty
             && match why {
                 Error::Timeout(phase) => !matches!(phase, Timeout::Resolve | Timeout::Connect),
-                Error::Io(cause) => matches!(cause.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset),
+                Error::Io(cause) => {
+                    matches!(cause.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset)
+                }
                 other => matches!(other, Error::Protocol(_)),
             };
     let failure: Failure = match (was_sent, why) {
@@ -185,7 +190,8 @@ fn parse_headers(lines: &[String], secrets: &mut Secrets) -> std::result::Result
             secrets.add(value.trim());
             secrets.add(value.split_whitespace().next_back().unwrap_or_default());
         }
-        let value = HeaderValue::from_str(value.trim()).map_err(|_| "a header's value may not have control characters")?;
+        let value =
+            HeaderValue::from_str(value.trim()).map_err(|_| "a header's value may not have control characters")?;
         headers.append(name, value);
     }
     Ok(headers)
@@ -207,12 +213,16 @@ fn tls_config(settings: &Settings) -> Result<TlsConfig> {
 /// The proxy for this URL's scheme, as curl chooses it. Left alone, ureq takes whichever variable it finds first.
 fn proxy_for(url: &Url, settings: &Settings, secrets: &mut Secrets) -> Result<Option<Proxy>> {
     let variable = |name: &str| {
-        [name.to_owned(), name.to_uppercase()].iter().find_map(|name| std::env::var(name).ok().filter(|v| !v.is_empty()))
+        [name.to_owned(), name.to_uppercase()]
+            .iter()
+            .find_map(|name| std::env::var(name).ok().filter(|v| !v.is_empty()))
     };
     let address: Option<String> = match settings.proxy.as_deref() {
         Some("none") => None,
         Some(written) => Some(settings.expand("proxy", written, secrets)?),
-        None if Proxy::try_from_env().zip(url.as_str().parse().ok()).is_some_and(|(p, uri)| p.is_no_proxy(&uri)) => None,
+        None if Proxy::try_from_env().zip(url.as_str().parse().ok()).is_some_and(|(p, uri)| p.is_no_proxy(&uri)) => {
+            None
+        }
         None => variable(&format!("{}_proxy", url.scheme())).or_else(|| variable("all_proxy")),
     };
     let Some(address) = address else { return Ok(None) };
@@ -220,7 +230,9 @@ fn proxy_for(url: &Url, settings: &Settings, secrets: &mut Secrets) -> Result<Op
         secrets.add_login(&parsed);
     }
     match Proxy::new(&address) {
-        Ok(proxy) if matches!(proxy.protocol(), ureq::ProxyProtocol::Http | ureq::ProxyProtocol::Https) => Ok(Some(proxy)),
+        Ok(proxy) if matches!(proxy.protocol(), ureq::ProxyProtocol::Http | ureq::ProxyProtocol::Https) => {
+            Ok(Some(proxy))
+        }
         _ => Err(settings.bad("proxy", "the proxy must be like http://HOST:PORT, or none")),
     }
 }

@@ -108,7 +108,8 @@ impl Route {
         };
         // A command's variables are left to its shell. Pasted into it, their values would be run.
         let is_command: bool = written.starts_with("exec:");
-        let to: String = if is_command { written.to_owned() } else { settings.expand("to", written, &mut route.secrets)? };
+        let to: String =
+            if is_command { written.to_owned() } else { settings.expand("to", written, &mut route.secrets)? };
         for _ in 0..settings.concurrency() {
             let secrets: &mut Secrets = &mut route.secrets;
             let output: Box<dyn Output> = match to.split_once(':').unwrap_or((&to, "")) {
@@ -161,7 +162,11 @@ fn write_lines(batch: &[&Event], out: &mut Vec<u8>) {
 /// Appends a payload as a JSON value. Arbitrary bytes have no such form that an endpoint would read as they were meant.
 fn write_json(event: &Event, out: &mut Vec<u8>) -> std::result::Result<(), Failure> {
     match event.body() {
-        Body::Binary(_) => Err(Failure::new(Class::Rejected, "payload:binary", "the payload is not UTF-8, so it cannot be sent as JSON")),
+        Body::Binary(_) => Err(Failure::new(
+            Class::Rejected,
+            "payload:binary",
+            "the payload is not UTF-8, so it cannot be sent as JSON",
+        )),
         body => {
             body.write_json(out);
             Ok(())

@@ -37,7 +37,8 @@ impl Queue {
         if offers.iter().any(|offer| !offer.frames.is_empty()) {
             self.store.restore_reserve()?;
         }
-        let receipts: Vec<Receipt> = offers.iter_mut().map(|offer| self.admit(&mut txn, offer)).collect::<Result<_>>()?;
+        let receipts: Vec<Receipt> =
+            offers.iter_mut().map(|offer| self.admit(&mut txn, offer)).collect::<Result<_>>()?;
         txn.commit()?;
         let logged = offers.iter().zip(&receipts).filter(|(_, receipt)| receipt.mode == Mode::Open);
         let events = logged.flat_map(|(offer, receipt)| (0..receipt.taken).map(|n| offer.frames.event(n)));
@@ -69,7 +70,8 @@ impl Queue {
             let room: u64 = max.0.saturating_sub(txn.state.bytes());
             let fitting: usize = (1..=frames.len()).take_while(|n| frames.start_of(*n) as u64 <= room).count();
             if fitting < frames.len() {
-                let message: String = format!("the queue {} is at its max_size of {}", self.name(), bytesize::ByteSize(max.0));
+                let message: String =
+                    format!("the queue {} is at its max_size of {}", self.name(), bytesize::ByteSize(max.0));
                 let hint: &str = "forward or purge what it holds, or raise max_size";
                 receipt.refusal = Some(Error::new(Kind::QueueFull, message).hint(hint));
                 receipt.taken = if offer.is_indivisible { 0 } else { fitting };

@@ -18,13 +18,21 @@ fn by(label: &str, values: impl IntoIterator<Item = (&'static str, u64)>) -> Vec
 
 /// A name that ends in `_total` is a counter, and any other a gauge.
 const METRICS: [(&str, &str, Samples); 11] = [
-    ("events", "Events in each lane.", |s| by("lane", [("pending", s.pending), ("retry", s.retry), ("dead", s.dead), ("deferred", s.deferred)])),
-    ("size_bytes", "Size of the events in all lanes.", |s| one(s.bytes)),
-    ("oldest_pending_age_seconds", "How long the oldest event that is to be sent has waited; 0 if there is none.", |s| {
-        vec![(String::new(), s.oldest_pending_at.map_or(0.0, |oldest| Time::now().since(oldest).as_secs_f64()))]
+    ("events", "Events in each lane.", |s| {
+        by("lane", [("pending", s.pending), ("retry", s.retry), ("dead", s.dead), ("deferred", s.deferred)])
     }),
-    ("state", "1 for the state that the queue is in.", |s| by("state", Health::ALL.map(|state| (state.name(), u64::from(state == s.state))))),
-    ("mode", "1 for the mode that the queue is in.", |s| by("mode", Mode::ALL.map(|mode| (mode.name(), u64::from(mode == s.mode))))),
+    ("size_bytes", "Size of the events in all lanes.", |s| one(s.bytes)),
+    (
+        "oldest_pending_age_seconds",
+        "How long the oldest event that is to be sent has waited; 0 if there is none.",
+        |s| vec![(String::new(), s.oldest_pending_at.map_or(0.0, |oldest| Time::now().since(oldest).as_secs_f64()))],
+    ),
+    ("state", "1 for the state that the queue is in.", |s| {
+        by("state", Health::ALL.map(|state| (state.name(), u64::from(state == s.state))))
+    }),
+    ("mode", "1 for the mode that the queue is in.", |s| {
+        by("mode", Mode::ALL.map(|mode| (mode.name(), u64::from(mode == s.mode))))
+    }),
     ("accepted_total", "Events accepted.", |s| one(s.totals.accepted)),
     ("delivered_total", "Events delivered.", |s| one(s.totals.delivered)),
     ("purged_total", "Events purged.", |s| one(s.totals.purged)),

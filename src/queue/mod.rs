@@ -16,8 +16,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use intake::{Offer, Receipt};
-pub use jq::Jq;
 pub use journal::Entry;
+pub use jq::Jq;
 pub use moves::{Change, Changed, Watcher};
 pub use select::{IdSet, Picked, Selection};
 pub use status::{Health, Status};

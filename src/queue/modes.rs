@@ -41,7 +41,7 @@ impl Queue {
                 Some(mode) => modes.insert(source.to_owned(), mode),
                 None => modes.remove(source),
             };
-            self.store.write_side(txn, SideFile::SourceModes, &modes)
+            txn.write_side(SideFile::SourceModes, &modes)
         };
         Ok(self.store.change(change)?.1)
     }

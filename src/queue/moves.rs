@@ -16,10 +16,15 @@ pub enum Change<'a> {
     /// Makes dead the events that have waited since before this.
     Expire(Time),
     Purge(Lane),
-    Replay { takes_invalid: bool },
+    Replay {
+        takes_invalid: bool,
+    },
     /// From the deferred lane to the end of pending.
     Release,
-    Edit { payloads: &'a HashMap<Id, (Format, Vec<u8>)>, by: &'a str },
+    Edit {
+        payloads: &'a HashMap<Id, (Format, Vec<u8>)>,
+        by: &'a str,
+    },
 }
 
 impl Change<'_> {
@@ -129,7 +134,8 @@ impl Queue {
             let progress = |bytes: u64| watcher.borrow_mut().has_read(bytes);
             self.select(*lane, &state, selection, progress, |mut picked| match picked.meta() {
                 Ok(meta) => {
-                    let event: Event = Event { arrival: picked.frame.arrival, meta, payload: picked.frame.payload.to_vec() };
+                    let event: Event =
+                        Event { arrival: picked.frame.arrival, meta, payload: picked.frame.payload.to_vec() };
                     mover.take(Stored { span: picked.frame.span, event }, *watcher.borrow_mut()).map(Ok)
                 }
                 Err(damage) => Ok(Err(damage)),
@@ -234,7 +240,8 @@ impl Mover<'_> {
             txn.retain_live(&mut self.chunk, |stored| stored.span)?;
         }
         let sending = txn.state.flights.iter().filter(|flight| flight.sending);
-        let sending: Vec<Span> = sending.flat_map(|flight| &flight.spans).filter(|span| span.lane == lane).copied().collect();
+        let sending: Vec<Span> =
+            sending.flat_map(|flight| &flight.spans).filter(|span| span.lane == lane).copied().collect();
         // A forwarder takes its role under the write lock, so this look cannot turn one away.
         if !sending.is_empty() && self.queue.store.try_role(Role::Forwarder)?.is_none() {
             in_flight.extend(self.chunk.extract_if(.., |stored| sending.iter().any(|span| span.contains(stored.span))));

@@ -115,7 +115,8 @@ impl Selection {
 
     /// Tests an event that is not in a spool, and counts it if it is picked.
     pub fn picks(&mut self, record: Record<'_>) -> bool {
-        let is_picked: bool = self.admits_bytes(|| Ok(record.meta.id), record.payload) == Ok(true) && self.admits_meta(record);
+        let is_picked: bool =
+            self.admits_bytes(|| Ok(record.meta.id), record.payload) == Ok(true) && self.admits_meta(record);
         self.picked += u64::from(is_picked);
         is_picked
     }

@@ -50,15 +50,21 @@ struct Survey {
 }
 
 impl Store {
-    fn survey(&self, lane: Lane, state: &State, report: &mut dyn FnMut(Finding), progress: &mut dyn FnMut(u64)) -> Result<Survey> {
+    fn survey(
+        &self,
+        lane: Lane,
+        state: &State,
+        report: &mut dyn FnMut(Finding),
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Survey> {
         let mut survey: Survey = Survey::default();
         let mut scanner: Scanner = self.scan(lane, state)?.checking_gaps();
         while let Some(item) = scanner.next()? {
             match item.and_then(|frame| Ok((frame.span, frame.meta()?))) {
                 Ok((span, meta)) => {
-survey.found.add(span.bytes(), meta.died_of);
-progress(span.bytes());
-}
+                    survey.found.add(span.bytes(), meta.died_of);
+                    progress(span.bytes());
+                }
                 Err(damage) => {
                     report(Finding::from(&damage));
                     if survey.damage.len() < MAX_MENDED {
@@ -89,7 +95,8 @@ progress(span.bytes());
         } else if let Some(file) = self.folder.open(slots::NAME, Access::Read)? {
             // A sector that is being written just now is sound on a second look.
             let first_look: Vec<Finding> = state_findings(&file)?;
-            state_findings(&file)?.into_iter().filter(|finding| first_look.contains(finding)).for_each(&mut *report);
+            let second_look: Vec<Finding> = if first_look.is_empty() { Vec::new() } else { state_findings(&file)? };
+            second_look.into_iter().filter(|finding| first_look.contains(finding)).for_each(&mut *report);
         }
         for side in SideFile::ALL {
             self.side_finding(side)?.map(&mut *report);

@@ -82,7 +82,7 @@ impl Folder {
         Ok(found.map(|disk| Self::new(disk, self.path.join(name))))
     }
 
-    /// Opens a folder, or creates it durably.
+    /// Opens a folder, or creates it. Its name may not be durable either way: its creator may have died before a sync.
     pub fn ensure_folder(&self, name: &str) -> Result<Self> {
         loop {
             if let Some(found) = self.folder(name)? {
@@ -91,7 +91,6 @@ impl Folder {
             if let Some(disk) =
                 self.check("create", name, unless(io::ErrorKind::AlreadyExists, self.disk.create_dir(name)))?
             {
-                self.sync()?;
                 return Ok(Self::new(disk, self.path.join(name)));
             }
         }

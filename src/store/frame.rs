@@ -16,11 +16,20 @@ const NUMBER_AT: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Header {
-    Event { meta_bytes: u32, payload_bytes: u32, arrival: u64, body_crc: u32 },
+    Event {
+        meta_bytes: u32,
+        payload_bytes: u32,
+        arrival: u64,
+        body_crc: u32,
+    },
     /// The first bytes of `bytes` that hold nothing.
-    Gap { bytes: u64 },
+    Gap {
+        bytes: u64,
+    },
     /// The last bytes of a gap. It lets a removal find the gap before it, and tells a reader that it is inside one.
-    GapEnd { bytes: u64 },
+    GapEnd {
+        bytes: u64,
+    },
     /// The end of a full segment.
     Seal,
 }

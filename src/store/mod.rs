@@ -23,7 +23,7 @@ mod txn;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bincode::{Decode, Encode};
+use bincode::Decode;
 
 pub use check::Finding;
 pub use disk::File as Lock;
@@ -192,10 +192,5 @@ impl Store {
             self.report_damage(&format!("{} is damaged", self.folder.path().join(side.name()).display()));
         }
         Ok(value)
-    }
-
-    /// The transaction is asked for only because it shows that the write lock is held.
-    pub fn write_side(&self, _locked: &Txn<'_>, side: SideFile, value: &impl Encode) -> Result<()> {
-        side::write(&self.folder, side, value)
     }
 }

@@ -42,5 +42,6 @@ pub fn keep(store: &Store, file: &File, label: &str, from: u64, to: u64) -> Resu
         return Err(error);
     }
     copy.sync()?;
-    folder.sync()
+    folder.sync()?;
+    store.folder.sync()
 }

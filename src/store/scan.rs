@@ -73,7 +73,11 @@ impl fmt::Display for Damage {
 pub type Item<T> = std::result::Result<T, Damage>;
 
 enum Step {
-    Event { meta_bytes: usize, frame_bytes: usize, arrival: u64 },
+    Event {
+        meta_bytes: usize,
+        frame_bytes: usize,
+        arrival: u64,
+    },
     /// The position moved, and there is nothing to report.
     Moved,
     /// Bytes up to this offset do not check out.

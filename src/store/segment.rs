@@ -11,7 +11,6 @@ pub const COPY_BYTES: u64 = 32;
 /// Where the first frame is: after both copies of the header.
 pub const DATA_START: u64 = 2 * COPY_BYTES;
 
-
 pub fn folder_name(lane: Lane) -> &'static str {
     if lane == Lane::Dead { "dlq" } else { lane.name() }
 }

@@ -84,7 +84,9 @@ fn read_copy(file: &File, offset: u64, first: &[u8], stamp: Stamp) -> Result<Cop
     data.truncate(state_bytes);
     let Stamp { generation, checksum, .. } = stamp;
     Ok(match codec::decode::<State>(&data) {
-        Some(state) if crc32fast::hash(&data) == checksum => Copy::Whole(Box::new(Commit { generation, state, checksum })),
+        Some(state) if crc32fast::hash(&data) == checksum => {
+            Copy::Whole(Box::new(Commit { generation, state, checksum }))
+        }
         _ => Copy::Damaged,
     })
 }

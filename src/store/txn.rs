@@ -7,6 +7,7 @@ use super::disk::{Access, File, Folder};
 use super::frame::{Frames, Header};
 use super::remove::{Planner, Run};
 use super::segment::{self, DATA_START, Segment};
+use super::side::{self, SideFile};
 use super::slots::{self, Commit};
 use super::state::{MAX_REMOVALS, Pos, Span, State};
 use super::{Store, Stored, recover};
@@ -48,7 +49,7 @@ impl<'a> Txn<'a> {
         let appender: &mut Appender = match &mut self.appenders[lane as usize] {
             Some(appender) => appender,
             unopened => {
-                let folder: Folder = self.store.folder.ensure_folder(segment::folder_name(lane))?;
+                let folder: Folder = lane_folder(self.store, &self.lock, lane)?;
                 unopened.insert(Appender::new(folder, &mut lanes[lane as usize], self.store.segment_bytes(lane))?)
             }
         };
@@ -120,6 +121,13 @@ impl<'a> Txn<'a> {
         Ok(())
     }
 
+    /// Replaces a side file, at once and whether or not the transaction commits.
+    pub fn write_side(&self, side: SideFile, value: &impl bincode::Encode) -> Result<()> {
+        // If we die between the rename and its sync, nobody may act on the new content until a recovery has synced it.
+        recover::clear_mark(&self.lock)?;
+        side::write(&self.store.folder, side, value)
+    }
+
     /// Removes what unfinished transactions left past the committed ends. Call it before appending.
     pub fn discard_uncommitted(&self) -> Result<()> {
         Lane::ALL.into_iter().try_for_each(|lane| recover::discard_past_end(self.store, lane, &self.before.state))
@@ -158,13 +166,26 @@ impl<'a> Txn<'a> {
         for lane in Lane::ALL {
             let runs: Vec<Run> = self.runs.iter().filter(|run| run.span.lane == lane).copied().collect();
             if !runs.is_empty() || self.recounted[lane as usize] {
-                let folder: Folder = self.store.folder.ensure_folder(segment::folder_name(lane))?;
+                let folder: Folder = lane_folder(self.store, &self.lock, lane)?;
                 let State { lanes, removals, .. } = &mut self.state;
-                Planner { folder: &folder, lane, state: &mut lanes[lane as usize], removals, open: None }.plan(&runs)?;
+                Planner { folder: &folder, lane, state: &mut lanes[lane as usize], removals, open: None }
+                    .plan(&runs)?;
             }
         }
         Ok(())
     }
+}
+
+/// The lane's folder, made again if somebody has removed it.
+fn lane_folder(store: &Store, lock: &File, lane: Lane) -> Result<Folder> {
+    if let Some(folder) = store.lane_folder(lane)? {
+        return Ok(folder);
+    }
+    // If we die before the sync, the next transaction's recovery does it.
+    recover::clear_mark(lock)?;
+    let folder: Folder = store.folder.ensure_folder(segment::folder_name(lane))?;
+    store.folder.sync()?;
+    Ok(folder)
 }
 
 impl Drop for Txn<'_> {

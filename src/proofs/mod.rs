@@ -1,0 +1,13 @@
+//! Evidence for the promises in `docs/promises.md`, on the simulated disk.
+
+mod crash;
+mod damage;
+mod format;
+mod fuzz;
+mod model;
+mod sharing;
+
+/// How many times more work than usual the seeded tests do. `SPOOL_TEST_EFFORT=100` is a long run.
+pub fn effort() -> u64 {
+    std::env::var("SPOOL_TEST_EFFORT").map_or(1, |effort| effort.parse().expect("SPOOL_TEST_EFFORT is a number"))
+}

@@ -1,0 +1,123 @@
+//! Other processes at the worst moments: between a reader's snapshot and its reads, and in the middle of a request.
+
+use std::sync::{Arc, Mutex};
+
+use fastrand::Rng;
+
+use super::effort;
+use super::model::{Op, View, forward, id, open, open_with, spool_after};
+use crate::event::{Event, Id, Lane};
+use crate::output::{Class, Failure, Output, Sent};
+use crate::store::sim::Sim;
+
+#[test]
+fn a_reader_sees_no_damage_and_misses_nothing_whatever_is_removed_under_it() {
+    for seed in 0..300 * effort() {
+        let mut rng = Rng::with_seed(seed);
+        let sim = spool_after(&[Op::Enqueue((1..=30).collect()), Op::Hold((1..=20).collect())]);
+        let queue = open(&sim).unwrap();
+        let mut scanner = queue.store.scan(Lane::Dead, &queue.store.snapshot().unwrap()).unwrap();
+        let (mut listed, mut purged) = (Vec::new(), Vec::new());
+        loop {
+            if rng.u8(..3) == 0 {
+                // Gaps grow backwards under the reader, and forwards past the end that it knows of.
+                let from = rng.u32(1..=24);
+                let chosen: Vec<u32> = (from..from + rng.u32(1..6)).collect();
+                Op::Hold(vec![rng.u32(21..=24)]).run(&sim).0.unwrap();
+                Op::Purge(chosen.clone()).run(&sim).0.unwrap();
+                purged.extend(chosen);
+            }
+            let Some(item) = scanner.next_stored().unwrap() else { break };
+            listed.push(item.unwrap_or_else(|damage| panic!("seed {seed}: {damage}")).event.meta.id);
+        }
+        assert!(listed.is_sorted_by(|a, b| a < b), "seed {seed}");
+        assert!((1..=20).all(|n| purged.contains(&n) || listed.contains(&id(n))), "seed {seed}");
+    }
+}
+
+/// An endpoint that answers as `answer` says, and keeps what it takes.
+struct Scripted<F>(F, Arc<Mutex<Vec<Id>>>);
+
+impl<F: FnMut(&[Id]) -> Option<Class> + Send> Output for Scripted<F> {
+    fn send(&mut self, batch: &[&Event]) -> Sent {
+        let ids: Vec<Id> = batch.iter().map(|event| event.meta.id).collect();
+        let Some(class) = self.0(&ids) else {
+            self.1.lock().unwrap().extend(ids);
+            return Sent::Delivered;
+        };
+        Sent::Failed(Failure::new(class, "test:no", "no"))
+    }
+}
+
+fn forward_to(sim: &Sim, settings: &str, answer: impl FnMut(&[Id]) -> Option<Class> + Send + 'static) -> Vec<Id> {
+    let taken = Arc::default();
+    forward(open_with(sim, settings, Arc::default()).unwrap(), Scripted(answer, Arc::clone(&taken)), None).unwrap();
+    std::mem::take(&mut taken.lock().unwrap())
+}
+
+#[test]
+fn each_event_is_delivered_once_or_held_whatever_others_do_during_a_request() {
+    for seed in 0..150 * effort() {
+        let sim = spool_after(&[Op::Enqueue((1..=30).collect())]);
+        let (meddled, mut rng) = (sim.clone(), Rng::with_seed(seed));
+        let taken = forward_to(&sim, "", move |ids| {
+            let some = (1..=30).filter(|_| rng.u8(..8) == 0).collect();
+            let op = if rng.u8(..3) > 0 { Op::Hold(some) } else { Op::Replay(some) };
+            // Busy, if the forwarder is committing just now.
+            let _ = op.run(&meddled);
+            [(7, Class::Rejected), (12, Class::Failed)]
+                .into_iter()
+                .find(|bad| ids.contains(&id(bad.0)))
+                .map(|bad| bad.1)
+        });
+        let view = View::of(&sim).unwrap();
+        view.is_sound().unwrap();
+        for n in 1..=30 {
+            let times =
+                taken.iter().filter(|taken| **taken == id(n)).count() + usize::from(view.places.contains_key(&n));
+            assert_eq!(times, 1, "seed {seed}, event {n}");
+        }
+    }
+}
+
+#[test]
+fn replayed_events_go_in_order_of_arrival_however_they_were_replayed() {
+    let mut order: Vec<u32> = (1..=19).collect();
+    Rng::with_seed(3).shuffle(&mut order);
+    let replays = order.iter().map(|n| Op::Replay(vec![*n]));
+    let sim = spool_after(
+        &[Op::Enqueue((1..=22).collect()), Op::Hold(order.clone())].into_iter().chain(replays).collect::<Vec<_>>(),
+    );
+    assert_eq!(forward_to(&sim, "", |_| None), (1..=22).map(id).collect::<Vec<_>>());
+}
+
+#[test]
+fn only_events_that_always_fail_are_blamed_wherever_they_lie() {
+    for seed in 0..150 * effort() {
+        let mut rng = Rng::with_seed(seed);
+        let (head, share) = (rng.u32(..12), rng.f64() / 2.0);
+        let bad: Vec<Id> = (1..=36).filter(|n| *n <= head || rng.f64() < share).map(id).collect();
+        let (sim, fails) = (spool_after(&[Op::Enqueue((1..=40).collect())]), bad.clone());
+        let mut taken =
+            forward_to(&sim, "", move |ids| ids.iter().any(|id| fails.contains(id)).then_some(Class::Failed));
+        taken.sort_unstable();
+        assert_eq!(taken, (1..=40).map(id).filter(|id| !bad.contains(id)).collect::<Vec<_>>(), "seed {seed}");
+        let view = View::of(&sim).unwrap();
+        assert!(view.state.count(Lane::Dead) >= bad.len().min(9) as u64, "seed {seed}: {:?}", view.places);
+    }
+}
+
+#[test]
+fn an_endpoint_that_starts_failing_everything_kills_nothing() {
+    for good_requests in 0..6 {
+        let (sim, requests) = (spool_after(&[Op::Enqueue((1..=60).collect())]), Arc::new(Mutex::new(0)));
+        let counter = requests.clone();
+        forward_to(&sim, "", move |_| {
+            *counter.lock().unwrap() += 1;
+            (*counter.lock().unwrap() > good_requests).then_some(Class::Failed)
+        });
+        let state = View::of(&sim).unwrap().state;
+        assert_eq!((state.count(Lane::Dead), state.storing), (0, true));
+        assert!(*requests.lock().unwrap() <= good_requests + 12);
+    }
+}
