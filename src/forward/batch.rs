@@ -29,6 +29,12 @@ impl Batch {
         Self { events: self.events.split_off(count), ..*self }
     }
 
+    /// How many events, from the first on, lie within this many spans.
+    pub fn events_within(&self, spans: usize) -> usize {
+        let is_break = |n: &usize| self.events[n - 1].span.end() != self.events[*n].span.start();
+        (1..self.events.len()).filter(is_break).nth(spans - 1).unwrap_or(self.events.len())
+    }
+
     pub fn flight(&self, sending: bool) -> Flight {
         let mut spans: Vec<Span> = Vec::new();
         for stored in &self.events {

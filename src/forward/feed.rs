@@ -86,7 +86,13 @@ impl Feed {
     }
 
     /// Forgets what was read before somebody else removed events.
-    pub fn refresh(&mut self, txn: &Txn<'_>) -> Result<()> {
+    pub fn refresh(&mut self, txn: &Txn<'_>, has_lost_retries: bool) -> Result<()> {
+        if has_lost_retries {
+            // Each place that is now inside a gap would otherwise cost a search to the gap's end.
+            let span =
+                |(_, at): &(u64, Pos)| Span { lane: Lane::Retry, segment: at.segment, from: at.offset, to: at.offset };
+            txn.retain_live(&mut self.window, span)?;
+        }
         self.retry.refresh(&txn.state);
         self.pending.refresh(&txn.state);
         txn.retain_live(&mut self.peeked, |stored| stored.span)

@@ -159,9 +159,11 @@ impl Forwarder {
         self.memory.is_following = orders.follow;
         let halt: Result<Option<Condition>> =
             if orders.follow { self.follow(orders, stdout) } else { self.run_once(orders, &state) };
+        // Also after a failure, since a full disk is one.
+        let freed: Result<()> = self.queue.give_space_back();
         drop(role);
         self.memory.alerter.finish();
-        halt
+        halt.and_then(|halt| freed.map(|()| halt))
     }
 
     pub fn health(&self) -> Result<Health> {
@@ -177,7 +179,6 @@ impl Forwarder {
                 && self.memory.retries_wait.is_some_and(|(_, due)| due <= Time::now());
             if !ending.is_unfinished && !has_due_retries {
                 ending.halt.map(|halt| self.announce(halt, &ending.state, orders)).transpose()?;
-                self.give_space_back()?;
                 return Ok(ending.halt);
             }
         }
@@ -225,7 +226,6 @@ impl Forwarder {
                 }
             }
         }
-        self.give_space_back()?;
         Ok(None)
     }
 
@@ -262,15 +262,6 @@ impl Forwarder {
         Ok(())
     }
 
-    fn give_space_back(&self) -> Result<()> {
-        if self.summary.delivered > 0 {
-            self.queue.store.change(|txn| {
-                [Lane::Pending, Lane::Retry].into_iter().try_for_each(|lane| txn.release_delivered(lane))
-            })?;
-        }
-        Ok(())
-    }
-
     /// Brings the state up to date with the settings and the clock: what has expired, and what blocks.
     fn take_stock(&mut self) -> Result<State> {
         let settings = &self.queue.settings;
@@ -301,7 +292,9 @@ impl Forwarder {
         let state: State = self.take_stock()?;
         let has_work: bool = state.count(Lane::Pending) + state.count(Lane::Retry) > 0;
         let must_wait: bool = has_work && !force && state.not_before.is_some_and(|time| time > Time::now());
-        if let Some(halt) = held_up_by(&state).or(must_wait.then_some(Condition::Outage)) {
+        let halt: Option<Condition> = held_up_by(&state).or(must_wait.then_some(Condition::Outage));
+        // What a killed forwarder left in flight is settled even so, or `hold` would take it for our request.
+        if let Some(halt) = halt.filter(|_| !state.flights.iter().any(|flight| flight.sending)) {
             self.memory.alerter.nudge(&state);
             return Ok(Ending {
                 halt: Some(halt),
@@ -330,10 +323,11 @@ impl Forwarder {
             witnesses: Default::default(),
             trial: None,
             tick: 0,
-            stop: None,
+            stop: halt.map(|halt| if halt == Condition::Outage { Stop::Outage(None) } else { Stop::Held }),
             state,
             postponed_until: None,
             no_room: None,
+            unheld: Default::default(),
         };
         let outcome: Result<()> = pass.run();
         let Pass { stop, state, no_room, postponed_until, feed, .. } = pass;

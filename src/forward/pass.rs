@@ -59,6 +59,8 @@ pub struct Pass<'a> {
     pub postponed_until: Option<Time>,
     /// Why some rejected event had to stay where it was.
     pub no_room: Option<Error>,
+    /// Events in doubt that there was no room to hold. They stay recorded as in flight, or the next run would send them.
+    pub unheld: Batch,
 }
 
 impl Pass<'_> {
@@ -176,6 +178,8 @@ impl Pass<'_> {
             // A batch that may have arrived keeps its members, unless the output no longer takes batches.
             let most: usize =
                 if batch.is_pinned && most_events > 1 { usize::MAX } else { most_events.min(allowed as usize) };
+            // Whoever held some of its events may have left it in more pieces than can be recorded as in flight.
+            let most: usize = most.min(batch.events_within(MAX_FLIGHT_SPANS));
             let rest: Option<Batch> = (batch.events.len() > most).then(|| batch.split_off(most));
             let events: usize = batch.events.len();
             spans += batch.flight(true).spans.len();
@@ -218,9 +222,22 @@ impl Pass<'_> {
 
     /// Records the ledger, and then sends the first `count` batches.
     fn commit(&mut self, count: usize) -> Result<()> {
+        let (mut has_freed_space, mut has_waited): (bool, bool) = (false, false);
         loop {
             let queue: &Queue = self.queue;
             let ((written, count), state) = match queue.store.change(|txn| self.write(txn, count)) {
+                // Giving up would forget the answers, and the next run would send those events again.
+                Err(error) if error.kind == Kind::Busy && !self.ledger.fates.is_empty() && !self.orders.must_stop() => {
+                    if !std::mem::replace(&mut has_waited, true) {
+                        queue.warn(&format!("{error}; waiting on, to record what was sent"));
+                    }
+                    continue;
+                }
+                Err(error) if error.kind == Kind::DiskFull && !std::mem::replace(&mut has_freed_space, true) => {
+                    // If this fails too, the next try says why.
+                    let _ = queue.give_space_back();
+                    continue;
+                }
                 Err(error) if error.kind == Kind::DiskFull && self.leave_in_place() => {
                     self.no_room = Some(error.context("a rejected event cannot be moved, so it stays where it is"));
                     continue;
@@ -248,7 +265,15 @@ impl Pass<'_> {
     /// Gives up on the moves in the ledger, so that deliveries, which free space, can still be recorded.
     fn leave_in_place(&mut self) -> bool {
         let before: usize = self.ledger.fates.len();
-        self.ledger.fates.retain(|(_, fate)| !matches!(fate, Fate::Moved(..)));
+        for (stored, fate) in std::mem::take(&mut self.ledger.fates) {
+            match fate {
+                Fate::Moved(Lane::Dead, after) if after.0.died_of == Some(Reason::InDoubt) => {
+                    self.unheld.events.push(stored)
+                }
+                Fate::Moved(..) => {}
+                _ => self.ledger.fates.push_back((stored, fate)),
+            }
+        }
         if self.queue.settings.is_sequential() {
             self.stop_for(Stop::Held);
         }
@@ -272,8 +297,15 @@ impl Pass<'_> {
         if txn.state.paused || txn.state.blocked_by.is_some() {
             self.stop_for(Stop::Held);
         }
-        let count: usize = if self.stop.is_some() { 0 } else { count };
         let mut flights: Vec<Flight> = self.flying.values().map(|(flight, _)| flight.clone()).collect();
+        flights.extend((!self.unheld.events.is_empty()).then(|| self.unheld.flight(true)));
+        // Nothing sets out unrecorded, and what others took since `prepare` may have broken a batch into pieces.
+        let mut spans: usize = flights.iter().map(|flight| flight.spans.len()).sum();
+        let fits = |batch: &&Batch| {
+            spans += batch.flight(true).spans.len();
+            spans <= MAX_FLIGHT_SPANS
+        };
+        let count: usize = self.ready.iter().take(if self.stop.is_some() { 0 } else { count }).take_while(fits).count();
         let listed = self
             .ready
             .iter()
@@ -291,7 +323,7 @@ impl Pass<'_> {
     }
 
     fn drop_what_others_took(&mut self, txn: &Txn<'_>) -> Result<()> {
-        self.feed.refresh(txn)?;
+        self.feed.refresh(txn, txn.state.lane(Lane::Retry).epoch != self.state.lane(Lane::Retry).epoch)?;
         let probes = self.trial.iter_mut().flat_map(|trial| &mut trial.probes);
         for events in self.ready.iter_mut().map(|batch| &mut batch.events).chain(probes) {
             txn.retain_live(events, |stored| stored.span)?;

@@ -90,7 +90,7 @@ fn the_largest_state_fits_in_its_slot() {
     let state = open(&sim).unwrap().store.update(|state| {
         state.flights = vec![Flight { spans: vec![span], sending: true, doubts: 255 }; MAX_FLIGHT_SPANS];
         (state.last_error, state.bookmark) =
-            (Some(note.clone()), Some(Bookmark { source: Id::new(), position: u64::MAX }));
+            (Some(note.clone()), Some(Bookmark { source: Id::new(), position: u64::MAX, check: u32::MAX }));
     });
     let mut state = state.unwrap();
     AlertKind::ALL.into_iter().for_each(|kind| state.raise(kind, || note.clone()));

@@ -92,10 +92,14 @@ impl Output for Endpoint {
 }
 
 pub fn forward(queue: Queue, output: impl Output + 'static, limit: Option<u64>) -> Result<()> {
+    run_forwarder(queue, output, BATCH, limit)
+}
+
+pub fn run_forwarder(queue: Queue, output: impl Output + 'static, batch: usize, limit: Option<u64>) -> Result<()> {
     let route = Route {
         name: "test".into(),
         secrets: Default::default(),
-        batch: BATCH,
+        batch,
         isolates_raw: false,
         outputs: vec![Box::new(output)],
     };

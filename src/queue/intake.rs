@@ -3,7 +3,7 @@
 use super::{Entry, Queue};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Event, Lane, Mode};
-use crate::store::{Frames, Note, Txn};
+use crate::store::{Frames, Note, State, Txn};
 
 /// Events that arrive together from one source. Those that already have a cause of death go to the dead lane.
 pub struct Offer<'a> {
@@ -29,16 +29,19 @@ pub struct Receipt {
 impl Queue {
     /// Commits the offers together. On `Ok`, what the receipts count is durable.
     pub fn accept(&self, offers: &mut [Offer<'_>]) -> Result<Vec<Receipt>> {
-        self.accept_in(self.store.begin()?, offers)
+        self.accept_in(self.store.begin()?, offers, |_, _| ())
     }
 
-    /// The same, in a transaction that the caller has something of its own to record in.
-    pub fn accept_in(&self, mut txn: Txn<'_>, offers: &mut [Offer<'_>]) -> Result<Vec<Receipt>> {
-        if offers.iter().any(|offer| !offer.frames.is_empty()) {
-            self.store.restore_reserve()?;
-        }
+    /// The same, in the caller's transaction. `record` notes in that same commit how much was taken.
+    pub fn accept_in(
+        &self,
+        mut txn: Txn<'_>,
+        offers: &mut [Offer<'_>],
+        record: impl FnOnce(&mut State, &[Receipt]),
+    ) -> Result<Vec<Receipt>> {
         let receipts: Vec<Receipt> =
             offers.iter_mut().map(|offer| self.admit(&mut txn, offer)).collect::<Result<_>>()?;
+        record(&mut txn.state, &receipts);
         txn.commit()?;
         let logged = offers.iter().zip(&receipts).filter(|(_, receipt)| receipt.mode == Mode::Open);
         let events = logged.flat_map(|(offer, receipt)| (0..receipt.taken).map(|n| offer.frames.event(n)));
@@ -66,6 +69,9 @@ impl Queue {
                 return Ok(receipt);
             }
         };
+        if !frames.is_empty() {
+            txn.restore_reserve()?;
+        }
         if let Some(max) = self.settings.max_size {
             let room: u64 = max.0.saturating_sub(txn.state.bytes());
             let fitting: usize = (1..=frames.len()).take_while(|n| frames.start_of(*n) as u64 <= room).count();

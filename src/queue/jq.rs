@@ -5,12 +5,15 @@ use jaq_core::load::{Arena, File, Loader};
 use jaq_core::{Compiler, Ctx, Filter, ValT, Vars};
 use jaq_json::Val;
 
+use super::projection::Projection;
 use crate::error::{Error, Result};
 use crate::event::{Id, Record};
 
 pub struct Jq {
     filter: Filter<JustLut<Val>>,
-    buffer: Vec<u8>,
+    projection: Projection,
+    record: Vec<u8>,
+    input: Vec<u8>,
     /// How many records the filter failed on, and the first of them with its error. None of them is selected.
     pub failures: Option<(u64, Id, String)>,
 }
@@ -31,7 +34,7 @@ impl Jq {
                 let first = errors.iter().flat_map(|(_, undefined)| undefined).next();
                 refuse(first.map(|(name, kind)| format!("there is no {} {name}", kind.as_str())).unwrap_or_default())
             })?;
-        Ok(Self { filter, buffer: Vec::new(), failures: None })
+        Ok(Self { filter, projection: Projection::of(code), record: Vec::new(), input: Vec::new(), failures: None })
     }
 
     /// As jq's `select` would: whether any output is neither false nor null.
@@ -43,9 +46,18 @@ impl Jq {
     }
 
     fn run(&mut self, record: Record<'_>) -> std::result::Result<bool, String> {
-        self.buffer.clear();
-        record.write_json(&mut self.buffer);
-        let input: Val = jaq_json::read::parse_single(&self.buffer).map_err(|why| why.to_string())?;
+        self.record.clear();
+        self.input.clear();
+        if let Some(of_payload) = self.projection.only("payload") {
+            record.body().write_json(&mut self.record);
+            self.input.extend_from_slice(b"{\"payload\":");
+            of_payload.write(str::from_utf8(&self.record).map_err(|why| why.to_string())?, &mut self.input);
+            self.input.push(b'}');
+        } else {
+            record.write_json(&mut self.record);
+            self.projection.write(str::from_utf8(&self.record).map_err(|why| why.to_string())?, &mut self.input);
+        }
+        let input: Val = jaq_json::read::parse_single(&self.input).map_err(|why| why.to_string())?;
         for output in self.filter.id.run((Ctx::<JustLut<Val>>::new(&self.filter.lut, Vars::new([])), input)) {
             // Not jaq's `unwrap_valr`, which ends the process on `halt`.
             let value: Val =
@@ -69,4 +81,55 @@ fn describe(error: &jaq_core::load::Error<&str>) -> String {
         jaq_core::load::Error::Parse(errors) => errors.first().map(|(what, found)| expected(what.as_str(), found)),
     }
     .unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::{Format, Lane, Meta};
+
+    #[test]
+    fn leaving_out_what_a_filter_cannot_see_never_changes_its_answer() {
+        let narrow = [
+            ".payload.a == 1",
+            ".payload.a.b > 1 and .tries == 0",
+            ".payload.a | length == 2",
+            ".payload[.labels.key] == 1",
+            ".payload.l[.payload.a:] == [2]",
+            r#""\(.payload.a)-\(.lane)" == "1-dead""#,
+            r#".payload."a"?.b // false"#,
+            "[.payload.a, .payload.l[]?] | add == 4",
+            "(.payload | keys | length) == 2 or .payload.a == null",
+        ];
+        let whole = [
+            ".payload.a as $a | .payload.l[0] == $a",
+            "select(.payload.a) | .tries == 0",
+            "[..] | length > 17",
+            "length > 3",
+        ];
+        let payloads = [
+            r#"{"a":1,"l":[1,2]}"#,
+            r#"{ "a" : {"b":2,"c":3} }"#,
+            r#"{"a":2,"a":1}"#,
+            r#"{"\u0061":1,"\ud800":2}"#,
+            r#"{"a":"ab"}"#,
+            "[1]",
+            "\"text\"",
+            "null",
+        ];
+        let meta = Meta::new(Format::Json, [("key".into(), "a".into())].into());
+        for code in narrow.into_iter().chain(whole) {
+            let mut projected = Jq::compile(code).unwrap();
+            assert_eq!(projected.projection == Projection::Whole, whole.contains(&code), "{code}");
+            let mut plain = Jq { projection: Projection::Whole, ..Jq::compile(code).unwrap() };
+            let records = payloads.map(|payload| Record {
+                queue: "q",
+                lane: Lane::Dead,
+                meta: &meta,
+                payload: payload.as_bytes(),
+            });
+            assert_eq!(records.map(|record| projected.run(record)), records.map(|record| plain.run(record)), "{code}");
+            assert!(records.iter().any(|record| plain.accepts(*record)), "{code}");
+        }
+    }
 }

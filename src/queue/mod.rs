@@ -7,6 +7,7 @@ mod jq;
 mod metrics;
 mod modes;
 mod moves;
+mod projection;
 mod select;
 mod status;
 
@@ -169,6 +170,12 @@ impl Queue {
             }
             state.paused = paused;
         })
+    }
+
+    /// Frees the space of delivered events that are still in a segment with others.
+    pub fn give_space_back(&self) -> Result<()> {
+        let lanes: [Lane; 2] = [Lane::Pending, Lane::Retry];
+        self.store.change(|txn| lanes.into_iter().try_for_each(|lane| txn.release_delivered(lane))).map(drop)
     }
 
     /// Sets a lane's damage aside so that the rest can flow, and says what was found.

@@ -104,7 +104,6 @@ struct Mover<'a> {
     chunk_bytes: u64,
     /// The source lane's epoch if nobody but us has removed anything from it since the scan began.
     own_epoch: Option<u64>,
-    has_discarded_uncommitted: bool,
 }
 
 impl Queue {
@@ -119,16 +118,8 @@ impl Queue {
     ) -> Result<()> {
         let state: State = if is_dry_run { self.store.snapshot()? } else { self.store.update(|_| ())? };
         let watcher = std::cell::RefCell::new(watcher);
-        let mut mover: Mover<'_> = Mover {
-            queue: self,
-            change,
-            changed,
-            is_dry_run,
-            chunk: Vec::new(),
-            chunk_bytes: 0,
-            own_epoch: None,
-            has_discarded_uncommitted: false,
-        };
+        let mut mover: Mover<'_> =
+            Mover { queue: self, change, changed, is_dry_run, chunk: Vec::new(), chunk_bytes: 0, own_epoch: None };
         for lane in change.sources() {
             mover.own_epoch = Some(state.lane(*lane).epoch);
             let progress = |bytes: u64| watcher.borrow_mut().has_read(bytes);
@@ -230,10 +221,9 @@ impl Mover<'_> {
 
     /// Moves as many from the front of the chunk as one commit has room for. Returns their new metadata.
     fn move_some(&mut self, txn: &mut Txn<'_>, lane: Lane, in_flight: &mut Vec<Stored>) -> Result<Vec<Meta>> {
-        if matches!(self.change, Change::Purge(_)) && !self.has_discarded_uncommitted {
+        if matches!(self.change, Change::Purge(_)) {
             // A move that was cut short may have left a copy of these events past the end of another lane.
             txn.discard_uncommitted()?;
-            self.has_discarded_uncommitted = true;
         }
         self.own_epoch.take_if(|epoch| *epoch != txn.state.lane(lane).epoch);
         if self.own_epoch.is_none() {

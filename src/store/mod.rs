@@ -174,11 +174,6 @@ impl Store {
         }
     }
 
-    /// Must succeed before new events are accepted.
-    pub fn restore_reserve(&self) -> Result<()> {
-        self.root.restore_reserve()
-    }
-
     /// Takes on a role for as long as the lock is kept. `None` if another process has it.
     pub fn try_role(&self, role: Role) -> Result<Option<Lock>> {
         let lock: File = self.folder.ensure_file(role.file_name())?;

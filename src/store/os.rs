@@ -2,7 +2,7 @@
 
 use std::fs::{self, Metadata, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -40,6 +40,34 @@ pub fn create_root(path: &Path) -> Result<Folder> {
         .create(path)
         .map_err(|cause| Error::io("create the spool", path, &cause))?;
     open_root(path)?.ok_or_else(|| Error::failed(format!("{} was removed as it was created", path.display())))
+}
+
+/// Opens the spool to a group, all but the file of settings, which nobody else may write if it is to be obeyed.
+pub fn share(path: &Path, gid: u32) -> Result<()> {
+    let share = || -> io::Result<()> {
+        let dir: fs::File = fs::File::open(path)?;
+        let mode: u32 = dir.metadata()?.mode() | 0o2070;
+        fchown(&dir, None, Some(gid))?;
+        dir.set_permissions(Permissions::from_mode(mode))?;
+        OsDir { owner: Owner { uid: dir.metadata()?.uid(), gid, mode }, dir }.adopt_all(&["queues", "reserve"])
+    };
+    share().map_err(|cause| {
+        Error::io("share", path, &cause).hint("run this as root, or as its owner and a member of the group")
+    })
+}
+
+/// Everyone who can enter the spool may read the file, and only its owner write it. Returns false if the name is taken.
+pub fn add_settings(path: &Path, text: &str) -> Result<bool> {
+    let add = || -> io::Result<()> {
+        let mut file: fs::File = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
+        let root: Metadata = path.parent().unwrap_or(path).metadata()?;
+        Owner { uid: root.uid(), gid: root.gid(), mode: root.mode() }.adopt(&file, 0o644)?;
+        io::Write::write_all(&mut file, text.as_bytes())
+    };
+    match add() {
+        Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        other => other.map(|()| true).map_err(|cause| Error::io("write", path, &cause)),
+    }
 }
 
 /// The spool directory's owner, group and permissions, which everything created inside it takes.
@@ -86,6 +114,26 @@ impl OsDir {
             }
             Err(errno) => Err(errno.into()),
         }
+    }
+
+    /// Gives those of `names` that exist, and all under them, the spool's owner and permissions.
+    fn adopt_all(&self, names: &[impl AsRef<str>]) -> io::Result<()> {
+        for name in names {
+            let found: fs::File = match self.open_at(name.as_ref(), OFlags::RDONLY) {
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
+                other => other?,
+            };
+            let about: Metadata = found.metadata()?;
+            if about.is_dir() {
+                self.owner.adopt(&found, 0o2777)?;
+                let child: Self = Self { dir: found, owner: self.owner };
+                child.adopt_all(&child.list()?)?;
+            // A file with a second name may be somebody else's, linked in to be given away.
+            } else if about.is_file() && about.nlink() == 1 {
+                self.owner.adopt(&found, 0o666)?;
+            }
+        }
+        Ok(())
     }
 
     fn child(&self, name: &str) -> io::Result<Self> {

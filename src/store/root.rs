@@ -27,6 +27,17 @@ impl Root {
         Ok(Self { folder: os::create_root(path)? })
     }
 
+    /// Gives the spool and all that is in it to a group. What is created later takes after the spool's directory.
+    pub fn share_with(self, gid: u32) -> Result<Self> {
+        os::share(self.folder.path(), gid)?;
+        Self::create(self.folder.path())
+    }
+
+    /// Writes a file of settings, unless there is one. Returns whether it did.
+    pub fn add_settings(&self, name: &str, text: &str) -> Result<bool> {
+        os::add_settings(&self.folder.path().join(name), text)
+    }
+
     /// Everything in the folder of queues, in no order. Not all of it need be a queue.
     pub fn entries(&self) -> Result<Vec<String>> {
         let Some(queues) = self.folder.folder(QUEUES)? else { return Ok(Vec::new()) };

@@ -280,7 +280,8 @@ impl Scanner {
             }
             _ => {}
         }
-        self.resynchronise(next_removal.filter(|span| span.segment == self.at.segment).map(|span| span.from))
+        let is_ahead = |span: &Span| span.segment == self.at.segment && span.start() < self.end;
+        self.resynchronise(next_removal.filter(is_ahead).map(|span| span.from))
     }
 
     fn open_segment(&mut self) -> Result<Step> {

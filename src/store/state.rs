@@ -210,6 +210,8 @@ pub enum Condition {
 pub struct Bookmark {
     pub source: Id,
     pub position: u64,
+    /// A checksum of the last entry read, which tells this source from another that has taken its place.
+    pub check: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]

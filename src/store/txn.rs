@@ -29,6 +29,7 @@ pub struct Txn<'a> {
     runs: Vec<Run>,
     /// Lanes whose start is looked at again even if nothing is removed from them.
     recounted: [bool; Lane::ALL.len()],
+    has_reserve: bool,
 }
 
 impl<'a> Txn<'a> {
@@ -38,7 +39,16 @@ impl<'a> Txn<'a> {
         before.state.removals.clear();
         let state: State = before.state.clone();
         let (appenders, recounted) = Default::default();
-        Ok(Self { store, lock, state_file, before, state, appenders, runs: Vec::new(), recounted })
+        Ok(Self { store, lock, state_file, before, state, appenders, runs: Vec::new(), recounted, has_reserve: false })
+    }
+
+    /// Must succeed before new events are appended.
+    pub fn restore_reserve(&mut self) -> Result<()> {
+        if !self.has_reserve {
+            self.store.root.restore_reserve()?;
+            self.has_reserve = true;
+        }
+        Ok(())
     }
 
     pub fn append(&mut self, lane: Lane, frames: &mut Frames, range: Range<usize>) -> Result<()> {
@@ -159,6 +169,12 @@ impl<'a> Txn<'a> {
             error.with_kind(Kind::Failed).context("the change is stored, but the space it freed is not yet wiped")
         })?;
         Ok(commit.state)
+    }
+
+    /// Lets go as a killed process would, leaving whatever was appended.
+    #[cfg(test)]
+    pub fn die(mut self) {
+        self.appenders = Default::default();
     }
 
     fn plan_removals(&mut self) -> Result<()> {
