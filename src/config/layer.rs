@@ -6,7 +6,9 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::values::{BodyShape, InDoubt, OnOutage, OnReject, Ordering, Period, QueueName, Rule, Size, one_or_many};
+use super::values::{
+    BodyShape, InDoubt, OnOutage, OnReject, Ordering, Period, QueueName, Rule, Scalar, Size, one_or_many,
+};
 
 /// Declares the layer, so that merging two of them cannot leave a setting out.
 macro_rules! layer {
@@ -32,6 +34,7 @@ macro_rules! layer {
 }
 
 const OUTPUT: &str = "Output";
+const ENDPOINT: &str = "Databases, Splunk and Kafka";
 const POLICY: &str = "When delivery fails";
 
 layer! {
@@ -85,6 +88,40 @@ layer! {
     /// Most events a second [default: unlimited]
     #[arg(long, value_name = "N", help_heading = OUTPUT)]
     rate: f64,
+
+    /// The table to insert into [default: events]
+    #[arg(long, value_name = "NAME", help_heading = ENDPOINT)]
+    db_table: String,
+    /// Create that table if it is missing
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
+    #[arg(help_heading = ENDPOINT)]
+    create_table: bool,
+    #[arg(skip)]
+    columns: BTreeMap<String, String>,
+    /// Splunk's index [default: the token's]
+    #[arg(long, value_name = "NAME", help_heading = ENDPOINT)]
+    splunk_index: String,
+    /// Splunk's source field
+    #[arg(long, value_name = "NAME", help_heading = ENDPOINT)]
+    splunk_source: String,
+    /// Splunk's sourcetype field
+    #[arg(long, value_name = "NAME", help_heading = ENDPOINT)]
+    splunk_sourcetype: String,
+    /// Splunk's host field
+    #[arg(long, value_name = "NAME", help_heading = ENDPOINT)]
+    splunk_host: String,
+    /// Count an event as delivered only once Splunk says that it is indexed
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
+    #[arg(help_heading = ENDPOINT)]
+    splunk_ack: bool,
+    /// How long to wait for that [default: 2m]
+    #[arg(long, value_name = "DURATION", help_heading = ENDPOINT)]
+    splunk_ack_timeout: Period,
+    /// Use this label's value as the Kafka message's key
+    #[arg(long, value_name = "LABEL", help_heading = ENDPOINT)]
+    kafka_key: String,
+    #[arg(skip)]
+    kafka_properties: BTreeMap<String, Scalar>,
 
     /// Whether later events may pass a rejected one [default: continuous]
     #[arg(long, value_name = "ORDER", help_heading = POLICY)]

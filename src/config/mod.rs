@@ -18,12 +18,14 @@ use toml::de::{DeTable, DeValue};
 pub use layer::Layer;
 pub use secrets::Secrets;
 pub use settings::Settings;
-pub use values::{BodyShape, Code, InDoubt, OnOutage, OnReject, Period, QueueName, Rule, Then};
+pub use values::{BodyShape, Code, InDoubt, OnOutage, OnReject, Period, QueueName, Rule, Size, Then};
 
 use crate::error::{Error, Result};
 use layer::Lines;
 
 pub const FILE_NAME: &str = "spool.toml";
+/// What `spool init` writes.
+pub const TEMPLATE: &str = include_str!("template.toml");
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Default, Deserialize)]

@@ -119,6 +119,21 @@ impl FromStr for Code {
     }
 }
 
+/// Text, a number or a boolean, as the text that another program's setting takes.
+#[derive(Clone)]
+pub struct Scalar(#[cfg_attr(not(feature = "kafka"), expect(dead_code))] pub String);
+
+impl<'de> Deserialize<'de> for Scalar {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match toml::Value::deserialize(deserializer)? {
+            toml::Value::String(text) => Ok(Self(text)),
+            toml::Value::Table(_) => Err(de::Error::custom("put a name that has dots in quotes, like \"linger.ms\"")),
+            toml::Value::Array(_) => Err(de::Error::custom("expected text, a number, true or false")),
+            other => Ok(Self(other.to_string())),
+        }
+    }
+}
+
 /// Reads a list of strings, or one string as a list of one.
 pub fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
     let items: Vec<toml::Value> = match toml::Value::deserialize(deserializer)? {

@@ -1,10 +1,16 @@
 //! Outputs. Each sends one batch and says how it went: no retrying, no splitting, no storage.
 
+mod columns;
 mod exec;
 mod file;
 mod http;
 mod http_client;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod postgres;
 pub mod shell;
+mod splunk;
+mod sqlite;
 mod tls;
 
 use std::fs::File;
@@ -125,6 +131,24 @@ impl Route {
                     route.batch = output.most_events(route.batch, settings)?;
                     Box::new(output)
                 }
+                ("splunk+http" | "splunk+https", _) => {
+                    Box::new(splunk::Splunk::new(parse_url(&to["splunk+".len()..], settings)?, settings, secrets)?)
+                }
+                ("postgres" | "postgresql", _) => Box::new(postgres::Postgres::new(&to, settings, secrets)?),
+                ("sqlite", path) => Box::new(sqlite::Sqlite::new(&settings.path("to", path.as_ref()), settings)?),
+                #[cfg(feature = "kafka")]
+                ("kafka", address) => {
+                    // Messages succeed or fail one by one, so in a batch a later one could pass an earlier one.
+                    route.batch = if settings.is_sequential() { 1 } else { route.batch };
+                    Box::new(kafka::Kafka::new(address, settings, secrets)?)
+                }
+                #[cfg(not(feature = "kafka"))]
+                ("kafka", _) => {
+                    return Err(settings.bad("to", "this spool was built without Kafka").hint(
+                        "build it with `cargo install --locked --path . --features kafka`, which needs make, \
+                         a C++ compiler, and the headers of OpenSSL and zlib",
+                    ));
+                }
                 _ => return Err(settings.bad("to", "this is not a kind of output").hint(format!("use {KINDS}"))),
             };
             route.outputs.push(output);
@@ -144,6 +168,12 @@ fn name_of(written: &str) -> String {
         return format!("exec:{program}{}", if program == command.trim() { "" } else { " …" });
     }
     let Some((scheme, rest)) = written.split_once("://") else { return written.to_owned() };
+    // A database's password is often pasted in as it is, with any `/` or `?` that it has.
+    let is_raw_login = |(login, _): &(&str, &str)| {
+        let after_colon: &str = login.split_once(':').map_or("0", |(_, after)| after);
+        after_colon.split(['/', '?', '#']).next().is_some_and(|port| port.parse::<u16>().is_err())
+    };
+    let rest: &str = rest.rsplit_once('@').filter(is_raw_login).map_or(rest, |(_, host)| host);
     let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     let host: &str = authority.rsplit('@').next().unwrap_or_default();
     format!("{scheme}://{host}{}", path.split(['?', '#']).next().unwrap_or_default())
@@ -170,6 +200,22 @@ fn write_json(event: &Event, out: &mut Vec<u8>) -> std::result::Result<(), Failu
         body => {
             body.write_json(out);
             Ok(())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_has_no_secret_in_it() {
+        for (written, name) in [
+            ("https://me:pw@host:8/in?key=k#f", "https://host:8/in"),
+            ("https://host:8/to/a@b", "https://host:8/to/a@b"),
+            ("postgres://me:p/w?x@host/db?sslmode=require", "postgres://host/db"),
+            ("exec:TOKEN=t curl -u me:pw", "exec:curl …"),
+            ("sqlite:events.db", "sqlite:events.db"),
+        ] {
+            assert_eq!(super::name_of(written), name);
         }
     }
 }
