@@ -9,10 +9,12 @@ mod error;
 mod event;
 mod forward;
 mod input;
+mod logstash;
 mod output;
 #[cfg(test)]
 mod proofs;
 mod queue;
+mod serve;
 mod store;
 
 pub use cli::run;

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use super::Context;
 use super::changing::{ChangeArgs, Job};
 use super::listing::{self, ListArgs};
+use super::selection::SelectionArgs;
+use super::{edit, summary};
 use crate::error::Result;
 use crate::event::Lane;
 use crate::queue::Change;
@@ -18,6 +20,14 @@ Examples:
   spool dlq replay --code http:400      send them again at the next forward
   spool dlq purge --older-than 30d      delete old ones")]
 pub enum Command {
+    /// Count dead letters by reason and code, and show when they died
+    #[command(after_help = "\
+Examples:
+  spool dlq summary
+  spool dlq summary --since 2h
+  spool dlq summary | jq -r '[.count, .code] | @tsv'")]
+    Summary(SelectionArgs),
+
     /// List dead letters, oldest first, or show some in full by id
     #[command(after_help = "\
 Examples:
@@ -26,6 +36,15 @@ Examples:
   spool dlq inspect --where '.payload.total < 0' --count
   spool dlq inspect | jq -r .error.message")]
     Inspect(ListArgs),
+    /// Replace a dead letter's payload, in an editor or from a pipe
+    ///
+    /// The new payload is checked before it is stored, and the letter's history notes who changed it and when. It keeps
+    /// its id, and stays dead until it is replayed.
+    #[command(after_help = "\
+Examples:
+  spool dlq edit 9b1c03d7e2f4
+  spool dlq inspect --code http:422 | jq '.payload.currency = \"EUR\"' | spool dlq edit -")]
+    Edit(edit::Args),
     /// Send dead letters again, with fresh tries
     ///
     /// They move to the retry lane, which the next `spool forward` serves first.
@@ -68,6 +87,8 @@ impl PurgeArgs {
 pub fn run(command: &Command, context: &Context) -> Result<()> {
     match command {
         Command::Inspect(args) => listing::list(args, context, &[Lane::Dead]),
+        Command::Summary(selection) => summary::run(selection, context),
+        Command::Edit(args) => edit::run(args, context),
         Command::Purge(args) => args.run(Lane::Dead, context),
         Command::Replay { force, change: args } => {
             let change: Change<'_> = Change::Replay { takes_invalid: *force };

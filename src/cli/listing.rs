@@ -19,7 +19,7 @@ const SAMPLE_ROWS: usize = 1000;
 /// No terminal is wide enough for more of one cell.
 const MAX_CELL_BYTES: usize = 1024;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub struct ListArgs {
     /// Print only the payloads, as they were stored; with --json, text is quoted
     #[arg(long, group = "part")]

@@ -6,15 +6,21 @@ mod console;
 mod defer;
 mod dlq;
 mod dump;
+mod edit;
 mod enqueue;
 mod forward;
 mod hold;
+mod init;
 mod letter;
 mod listing;
+mod logstash;
+mod manual;
 mod mode;
 mod pause;
 mod selection;
+mod serve;
 mod status;
+mod summary;
 mod table;
 mod verify;
 
@@ -94,10 +100,16 @@ enum Command {
     Defer(defer::Command),
     Pause(pause::PauseArgs),
     Resume(pause::ResumeArgs),
+    Serve(serve::Args),
+    #[command(subcommand)]
+    Logstash(logstash::Command),
     Verify(verify::VerifyArgs),
     Repair(verify::RepairArgs),
     #[command(subcommand)]
     Alert(alert::Command),
+    Init(init::Args),
+    Completions(manual::CompletionsArgs),
+    Man(manual::ManArgs),
 }
 
 /// What every subcommand is given.
@@ -187,6 +199,11 @@ pub fn run(args: Vec<OsString>, stdin: File, stdout: File, stderr: File) -> u8 {
         Command::Verify(args) => verify::verify(args, &context),
         Command::Repair(args) => verify::repair(args, &context),
         Command::Alert(command) => alert::run(command, &context),
+        Command::Serve(args) => serve::run(args, &context),
+        Command::Logstash(command) => logstash::run(command, &context),
+        Command::Init(args) => init::run(args, &context),
+        Command::Completions(args) => manual::completions(args, &context),
+        Command::Man(args) => manual::man(args, &context),
     };
     context.console.end_progress();
     if let Err(error) = outcome {

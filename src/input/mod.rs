@@ -12,4 +12,4 @@ mod tests;
 pub use ids::Values;
 pub use inlet::{Inlet, Landing};
 pub use pump::pump;
-pub use reader::{Chunk, Mark, Reader, Recipe, Source};
+pub use reader::{Chunk, Mark, Reader, Recipe, Source, text_of};
