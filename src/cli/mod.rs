@@ -30,7 +30,7 @@ use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use self::console::{Console, Exit};
 use crate::config::{Config, Period, QueueName};
@@ -86,7 +86,9 @@ struct Cli {
     lock_timeout: Period,
 }
 
+// Only the options of the subcommand that is run are built, which is a third of the time of enqueueing one event.
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 enum Command {
     Enqueue(enqueue::Args),
     Forward(Box<forward::Args>),
@@ -169,9 +171,13 @@ impl Context {
 
 /// Runs one `spool` command line on the given streams, and returns its exit code. `args` begins with the program's name.
 pub fn run(args: Vec<OsString>, stdin: File, stdout: File, stderr: File) -> u8 {
-    let cli: Cli = match Cli::try_parse_from(args) {
+    let cli: Cli = match Cli::try_parse_from(&args) {
         Ok(cli) => cli,
         Err(answer) => {
+            // Help needs the descriptions of the subcommands that were not built.
+            let mut whole: clap::Command = Cli::command();
+            whole.build();
+            let answer: clap::Error = whole.try_get_matches_from(args).err().unwrap_or(answer);
             let mut stream: File = if answer.use_stderr() { stderr } else { stdout };
             let has_colour: bool =
                 stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());

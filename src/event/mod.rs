@@ -33,7 +33,16 @@ pub struct Id(pub [u8; 16]);
 
 impl Id {
     pub fn new() -> Self {
-        Self(Uuid::now_v7().into_bytes())
+        Self::at(Time::now())
+    }
+
+    /// A new version 7 UUID. It begins with the time, so that a database's index of them grows at one end.
+    pub fn at(time: Time) -> Self {
+        // Bytes 6 and 8 are the only ones of a version 4 that are not wholly random.
+        let [a, b, c, d, e, f, _, _, _, _, g, h, i, j, ..] = Uuid::new_v4().into_bytes();
+        Self(
+            uuid::Builder::from_unix_timestamp_millis(time.0, &[a, b, c, d, e, f, g, h, i, j]).into_uuid().into_bytes(),
+        )
     }
 
     /// Its last twelve digits, which are random. Tables show this form, and every command takes it.

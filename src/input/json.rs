@@ -67,8 +67,10 @@ fn depths(bytes: &[u8]) -> impl Iterator<Item = usize> {
 
 #[inline]
 fn is_too_deep(bytes: &[u8]) -> bool {
-    // Counting brackets is much quicker than following strings, and nearly always settles it.
-    memchr::memchr2_iter(b'{', b'[', bytes).nth(MAX_DEPTH).is_some() && depths(bytes).any(|depth| depth > MAX_DEPTH)
+    // Counting brackets is much quicker than following strings, and nearly always settles it. `[` is `{` less a bit.
+    let openings =
+        |part: &[u8]| usize::from(part.iter().fold(0_u8, |count, byte| count + u8::from(byte | 0x20 == b'{')));
+    bytes.chunks(128).map(openings).sum::<usize>() > MAX_DEPTH && depths(bytes).any(|depth| depth > MAX_DEPTH)
 }
 
 pub fn leaves_brackets_open(bytes: &[u8]) -> bool {

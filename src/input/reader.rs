@@ -250,7 +250,7 @@ impl Reader {
                     refusal = Some(too_large(&stream.name, piece.first_line, recipe));
                     return;
                 }
-                template.id = Id::new();
+                template.id = Id::at(template.enqueued_at);
                 match piece.problem {
                     None => chunk.frames.push(0, template, piece.payload),
                     Some(why) => {

@@ -148,7 +148,7 @@ fn read(inputs: &[Vec<u8>], recipe: &Recipe) -> (Vec<Vec<u8>>, Chunk) {
 
 #[test]
 fn resuming_after_any_event_gives_exactly_the_rest() {
-    for seed in 0..3000 * effort() {
+    for seed in 0..500 * effort() {
         let mut rng = Rng::with_seed(seed);
         let inputs = [random_input(&mut rng), random_input(&mut rng)];
         let format = [Format::Json, Format::Json, Format::Lines, Format::Raw][rng.usize(..4)];

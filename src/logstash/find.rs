@@ -58,7 +58,7 @@ pub fn find(paths: &[PathBuf], reporter: &dyn Reporter) -> Result<Vec<Found>> {
         let root: PathBuf = given.canonicalize().map_err(|cause| unreadable(given, &cause))?;
         let (before, mut is_logstash): (usize, bool) = (all.len(), false);
         for entry in WalkDir::new(&root) {
-            let entry = entry.map_err(|why| unreadable(&why.path().unwrap_or(given).to_owned(), &why.into()))?;
+            let entry = entry.map_err(|why| Error::usage(why.to_string()))?;
             let (path, name): (&Path, &str) = (entry.path(), entry.file_name().to_str().unwrap_or_default());
             let folder: PathBuf = path.parent().unwrap_or(path).to_owned();
             is_logstash |= SIGNS.contains(&name) && root.is_dir();

@@ -10,6 +10,8 @@ mod segment;
 #[cfg(test)]
 mod tests;
 mod window;
+#[cfg(test)]
+mod writer;
 
 pub use cbor::Decimals;
 pub use find::{Found, find};

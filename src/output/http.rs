@@ -69,12 +69,12 @@ fn idempotency_key(batch: &[&Event], shape: BodyShape) -> String {
     if let (BodyShape::Single, [event]) = (shape, batch) {
         return event.idempotency_key();
     }
-    let mut members: Vec<u8> = Vec::with_capacity(batch.len() * 20);
-    for event in batch {
-        members.extend_from_slice(&event.meta.id.0);
-        members.extend_from_slice(&event.meta.edits.to_le_bytes());
-    }
-    Id::derived_from(&members).to_string()
+    // Ids are random, so mixing them is as good as a digest of them all, which would be a twentieth of a drain's time.
+    let mix = |mixed: u128, part: u128| {
+        (mixed.rotate_left(61) ^ part).wrapping_mul(0x2360_ed05_1fc6_5da4_4385_df64_9fcc_f645)
+    };
+    let parts = batch.iter().flat_map(|event| [u128::from_be_bytes(event.meta.id.0), event.meta.edits.into()]);
+    Id::derived_from(&parts.fold(0, mix).to_be_bytes()).to_string()
 }
 
 impl Output for Http {

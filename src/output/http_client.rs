@@ -28,6 +28,15 @@ const ADDRESS_LIFETIME: Duration = Duration::from_secs(5);
 const PLAIN_HEADERS: [HeaderName; 5] =
     [header::ACCEPT, header::CONTENT_TYPE, header::CONTENT_ENCODING, header::HOST, header::USER_AGENT];
 
+/// What nginx, Apache and Go's server say under 400 when the connection is at fault, whatever the event.
+const TLS_COMPLAINTS: [&str; 5] = [
+    "<title>400 No required SSL certificate was sent",
+    "<title>400 The SSL certificate error",
+    "<title>400 The plain HTTP request was sent to HTTPS port",
+    "speaking plain HTTP to an SSL-enabled server port",
+    "Client sent an HTTP request to an HTTPS server",
+];
+
 pub struct Answer {
     pub status: u16,
     pub headers: HeaderMap,
@@ -47,6 +56,9 @@ impl Answer {
         let retry_after: Option<Duration> = self.retry_after();
         let class: Class = match self.status {
             500 => Class::Failed,
+            400 if TLS_COMPLAINTS.iter().any(|words| memchr::memmem::find(&self.body, words.as_bytes()).is_some()) => {
+                Class::Unavailable
+            }
             504 => Class::InDoubt,
             413 if retry_after.is_some() => Class::Unavailable,
             // 409 answers an Idempotency-Key whose first request is still running.

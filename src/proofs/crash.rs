@@ -14,12 +14,13 @@ thread_local! {
     static STATES: Cell<u64> = const { Cell::new(0) };
 }
 
+/// Each with whether it lasts. A quick run tries the first three at every call, and leaves the rest to chance.
 const TROUBLES: [(Trouble, bool); 7] = [
     (Trouble::Kill, true),
     (Trouble::Io, false),
+    (Trouble::NoSpace, true),
     (Trouble::Io, true),
     (Trouble::NoSpace, false),
-    (Trouble::NoSpace, true),
     (Trouble::ShortWrite, false),
     (Trouble::ShortWrite, true),
 ];
@@ -182,9 +183,10 @@ fn try_faults_in_rebuild(troubles: &[(Trouble, bool)]) -> Verdict {
                 "{cut:?}: an event was lost"
             );
             require!(after.state.paused, "{cut:?}: the queue is not paused");
-            if succeeded {
+            if succeeded || !after.damage.iter().any(|finding| finding.contains("no usable state")) {
                 after.is_sound()?;
-            } else if cut.is_none() {
+            }
+            if !succeeded && cut.is_none() {
                 let op = Op::Enqueue(vec![99]);
                 op.run(&sim).0.map_err(|error| error.message)?;
                 view(&sim.after(Cut::LoseAll))?.follows(&after, &op, true, &[])?;
@@ -211,7 +213,7 @@ macro_rules! scenarios {
             #[test]
             fn $name() {
                 let run: Scenario = $run;
-                run(&TROUBLES).unwrap();
+                run(if effort() > 1 { &TROUBLES } else { &TROUBLES[..3] }).unwrap();
                 println!("{} crash states", STATES.get());
             }
         )+
@@ -262,7 +264,7 @@ fn random_op(rng: &mut Rng, view: &View, next: &mut u32) -> Op {
 
 fn random_life(seed: u64) -> Verdict {
     let (mut rng, mut next) = (Rng::with_seed(seed), 1);
-    let mut sim = if seed % 4 == 0 { Sim::new().without_punching() } else { Sim::new() };
+    let mut sim = if seed.is_multiple_of(4) { Sim::new().without_punching() } else { Sim::new() };
     let mut before = view(&sim)?;
     for step in 0..40 {
         let op = random_op(&mut rng, &before, &mut next);

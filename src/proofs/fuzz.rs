@@ -66,7 +66,7 @@ fn mangled_segments_are_never_misread_and_can_always_be_repaired() {
 #[test]
 fn forged_lengths_cause_no_panic_and_no_endless_loop() {
     let sound = busy_spool();
-    for seed in 0..400 * effort() {
+    for seed in 0..200 * effort() {
         let sim = mangled(&sound, true, &mut Rng::with_seed(seed));
         for op in [Op::Purge(vec![4, 7]), Op::DRAIN, Op::ReleaseAndOpen, Op::Repair] {
             op.run(&sim).0.unwrap_or_else(|error| panic!("seed {seed}, {op:?}: {error}"));

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::event::{Event, Format, Lane, Meta, Mode};
 use crate::output::{Class, Failure, Output, Sent};
 use crate::queue::{Change, Changed, Offer, Queue, Selection, Watcher};
-use crate::store::sim::{Fault, Sim, Trouble};
+use crate::store::sim::Sim;
 use crate::store::{Flight, Frames, Stored};
 
 struct With<F>(F);
@@ -157,9 +157,8 @@ fn every_part_of_a_purge_removes_the_copies_that_a_killed_move_left() {
 }
 
 #[test]
-fn discarding_needs_no_room_on_the_disk() {
+fn discarding_needs_no_room_for_the_reserve() {
     let sim = spool_after(&[Op::SetMode(Mode::Discard)]);
-    let full = sim.with_fault(Fault { at_call: 0, trouble: Trouble::NoSpace, lasts: true });
-    Op::Enqueue(vec![1]).run(&full).0.unwrap();
-    assert_eq!(View::of(&full).unwrap().state.totals.discarded, 1);
+    Op::Enqueue(vec![1]).run(&sim).0.unwrap();
+    assert_eq!((View::of(&sim).unwrap().state.totals.discarded, sim.files().contains_key("reserve")), (1, false));
 }

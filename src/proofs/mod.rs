@@ -5,7 +5,7 @@ mod damage;
 mod format;
 mod fuzz;
 mod interference;
-mod model;
+pub mod model;
 mod sharing;
 
 /// How many times more work than usual the seeded tests do. `SPOOL_TEST_EFFORT=100` is a long run.

@@ -91,7 +91,11 @@ impl Projection {
     }
 
     /// Appends these parts of `json`, which is valid.
-    pub fn write(&self, json: &str, out: &mut Vec<u8>) {
+    pub fn write(&self, json: &[u8], out: &mut Vec<u8>) {
+        self.write_text(str::from_utf8(json).unwrap_or_default(), out);
+    }
+
+    fn write_text(&self, json: &str, out: &mut Vec<u8>) {
         let start: usize = out.len();
         match self {
             Self::Keys(keys)
@@ -126,7 +130,7 @@ impl<'de> Visitor<'de> for Sieve<'_> {
             };
             out.extend((out.len() > first).then_some(b','));
             [b"\"", key.as_bytes(), b"\":"].iter().for_each(|piece| out.extend_from_slice(piece));
-            inner.write(map.next_value::<&RawValue>()?.get(), out);
+            inner.write_text(map.next_value::<&RawValue>()?.get(), out);
         }
         out.push(b'}');
         Ok(())

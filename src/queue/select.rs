@@ -7,7 +7,7 @@ use memchr::memmem::Finder;
 use super::{Jq, Queue};
 use crate::config::Code;
 use crate::error::Result;
-use crate::event::{Id, Lane, Meta, Reason, Record, Time};
+use crate::event::{Body, Id, Lane, Meta, Reason, Record, Time};
 use crate::store::{Frame, Item, Scanner, State};
 
 /// Ids to look for, in full or as [`Id::short`], and which of them have turned up.
@@ -99,7 +99,9 @@ impl Selection {
 
     fn needs_meta(&self) -> bool {
         !(self.reasons.is_empty() && self.codes.is_empty() && self.labels.is_empty())
-            || (self.since.is_some() || self.until.is_some() || self.filter.is_some())
+            || (self.since.is_some()
+                || self.until.is_some()
+                || self.filter.as_ref().is_some_and(|filter| !filter.sees_only_payload()))
     }
 
     fn admits_meta(&mut self, record: Record<'_>) -> bool {
@@ -131,6 +133,12 @@ impl Selection {
             && !self.admits_meta(Record { queue, lane: frame.span.lane, meta, payload: frame.payload })
         {
             return Ok(None);
+        }
+        if let Some(filter) = self.filter.as_mut().filter(|_| decoded.is_none()) {
+            let (id, format) = frame.id_and_format()?;
+            if !filter.accepts_payload(id, Body::of(format, frame.payload)) {
+                return Ok(None);
+            }
         }
         self.picked += 1;
         Ok(Some(Picked { frame, decoded }))

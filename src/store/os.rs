@@ -176,10 +176,21 @@ impl Disk for OsDir {
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
+        // A large file is slow to free, and is freed by whoever closes it last. Unless the space may be wanted at once,
+        // that is left to a thread which holds no lock.
+        let is_large = |file: &fs::File| file.metadata().is_ok_and(|about| about.len() > 16 << 20);
+        let has_room =
+            || rustix::fs::fstatvfs(&self.dir).is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) > 4 << 30);
+        let last_handle: Option<fs::File> =
+            self.open_at(name, OFlags::RDONLY).ok().filter(|file| is_large(file) && has_room());
         match rustix::fs::unlinkat(&self.dir, name, AtFlags::empty()) {
-            Err(Errno::ISDIR) => Ok(rustix::fs::unlinkat(&self.dir, name, AtFlags::REMOVEDIR)?),
-            other => Ok(other?),
+            Err(Errno::ISDIR) => rustix::fs::unlinkat(&self.dir, name, AtFlags::REMOVEDIR)?,
+            other => other?,
         }
+        if let Some(file) = last_handle {
+            let _ = std::thread::Builder::new().spawn(move || drop(file));
+        }
+        Ok(())
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {

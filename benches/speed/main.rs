@@ -1,0 +1,223 @@
+//! `cargo bench [-- GROUP…]`: the release binary beside its peers. It works under `$TMPDIR`, and prints Markdown.
+
+mod race;
+#[allow(dead_code)]
+#[path = "../../tests/cli/support/mod.rs"]
+mod support;
+#[allow(dead_code)]
+#[path = "../../src/logstash/writer.rs"]
+mod writer;
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use race::{Entrant, race, show, show_memory};
+use support::Rig;
+use support::endpoint::{Endpoint, closed_port};
+use support::servers::{Cluster, start_listening, start_nginx};
+
+const EVENTS: usize = 1_000_000;
+const SQLITE_IMPORT: &str = r#"sqlite3 db 'PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE q(body)' '.mode ascii' '.separator "\037" "\n"' '.import events q'"#;
+const FILL: &str = "rm -rf s; spool enqueue events";
+
+/// Orders of about 300 bytes, one in twenty of them failed.
+fn events() -> String {
+    let (mut rng, mut text): (fastrand::Rng, String) = (fastrand::Rng::with_seed(1), String::new());
+    for n in 0..EVENTS {
+        let state: &str = if rng.u8(..20) == 0 { "failed" } else { "paid" };
+        let note: String = (0..rng.usize(10..26))
+            .map(|_| ["left ", "at ", "the ", "side ", "door ", "please "][rng.usize(..6)])
+            .collect();
+        let (trace, customer, cents, sku) = (rng.u128(..), rng.u32(..100_000), rng.u32(..100_000), rng.u16(..));
+        let _ = writeln!(
+            text,
+            r#"{{"order":{n},"at":"2026-01-01T00:00:00.000Z","state":"{state}","trace":"{trace:032x}","customer":{{"id":{customer},"country":"NL"}},"lines":[{{"sku":"A-{sku}","count":2,"cents":{cents}}}],"gift":false,"note":"{note}"}}"#
+        );
+    }
+    text
+}
+
+fn bulk(rig: &Rig) {
+    let entrants: [Entrant<'_>; 3] = [
+        ("rm -rf s", "spool enqueue events"),
+        ("rm -f copy", "dd if=events of=copy bs=1M conv=fdatasync"),
+        ("rm -f db*", SQLITE_IMPORT),
+    ];
+    let [ours, dd, sqlite] = race(rig, entrants);
+    show("Enqueue a million", ours, "dd conv=fdatasync", dd);
+    show("Enqueue a million", ours, "sqlite3 .import", sqlite);
+    show_memory(rig, "Enqueue a million", "enqueue events");
+}
+
+fn repeated(command: &str, times: usize) -> String {
+    format!("for n in $(seq {times}); do {command}; done")
+}
+
+fn single(rig: &Rig) {
+    rig.sh(&format!("{FILL}; rm -rf empty db*; spool enqueue --dir empty one; sqlite3 db 'CREATE TABLE q(body)'"))
+        .exits(0);
+    let insert: &str =
+        r#"sqlite3 db '.timeout 60000' "PRAGMA synchronous=FULL; INSERT INTO q VALUES (readfile('one'))""#;
+    let append: &str = "dd if=one of=appended oflag=append conv=notrunc,fdatasync status=none";
+    let loops: [String; 4] =
+        ["spool enqueue one", "spool enqueue --dir empty one", append, insert].map(|command| repeated(command, 400));
+    let [ours, empty, dd, sqlite] = race(rig, loops.each_ref().map(|script| ("", script.as_str())));
+    show("400 processes, one event each", ours, "dd conv=fdatasync", dd);
+    show("400 processes, one event each", ours, "sqlite3 INSERT", sqlite);
+    show("The same, with a million waiting", ours, "an empty spool", empty);
+    let eight: [String; 2] = ["spool enqueue one", insert]
+        .map(|command| repeated(&format!("({}) & :", repeated(command, 50)), 8) + "; wait");
+    let [ours, sqlite] = race(rig, eight.each_ref().map(|script| ("", script.as_str())));
+    show("The same, eight at a time", ours, "sqlite3 INSERT", sqlite);
+}
+
+fn drain(rig: &Rig) {
+    let (_held, port) = closed_port();
+    let (_nginx, url) = (start_nginx(rig, port, "", ""), format!("http://127.0.0.1:{port}/unlogged"));
+    rig.sh("rm -rf parts; mkdir parts; split -l 1000 -a 3 -d events parts/").exits(0);
+    let forward: String = format!("forward --to {url} --body ndjson");
+    let curl: String = format!("curl -fsS -H Expect: -X POST -T 'parts/[000-999]' {url}");
+    let [ours, curl] = race(rig, [(FILL, &format!("spool {forward}")), ("cat parts/* > /dev/null", &curl)]);
+    show("Drain a million to nginx, 1000 a request", ours, "curl", curl);
+    rig.sh(FILL).exits(0);
+    show_memory(rig, "Drain a million", &forward);
+}
+
+fn concurrency(rig: &Rig) {
+    let endpoint: Endpoint = Endpoint::new(|_| {
+        std::thread::sleep(Duration::from_millis(50));
+        200
+    });
+    let fill: &str = "rm -rf s; head -n 320 events | spool enqueue";
+    let [many, one] =
+        [32, 1].map(|requests| format!("spool forward --to http://{} --concurrency {requests}", endpoint.address));
+    let [many, one] = race(rig, [(fill, &many), (fill, &one)]);
+    show("320 requests of 50 ms, 32 at once", many, "one at a time", one);
+}
+
+fn letters(rig: &Rig) {
+    rig.sh(&format!("{FILL}; spool hold --all; rm -f db*; {SQLITE_IMPORT}")).exits(0);
+    let scripts: [&str; 6] = [
+        "spool dlq inspect --payload > /dev/null",
+        "sqlite3 db 'SELECT body FROM q' > /dev/null",
+        "spool dlq inspect --payload --contains failed > contains",
+        "grep -F failed events > grep",
+        "spool dlq inspect --payload --where '.payload.state == \"failed\"' > where",
+        "jq -c 'select(.state == \"failed\")' events > jq",
+    ];
+    let [list, sqlite, contains, grep, filter, jq] = race(rig, scripts.map(|script| ("", script)));
+    rig.sh("cmp contains grep; cmp where jq").exits(0);
+    show("List a million dead letters' payloads", list, "sqlite3 SELECT", sqlite);
+    show("`--contains`", contains, "grep -F", grep);
+    show("`--where`", filter, "jq", jq);
+    show_memory(rig, "List a million dead letters", "dlq inspect");
+    show_memory(rig, "Purge 50,000 scattered letters", "dlq purge --contains failed");
+}
+
+fn scale(rig: &Rig) {
+    let ten: String = "events ".repeat(10);
+    let (big, small) = (format!("spool enqueue --dir big {ten}"), repeated("spool enqueue --dir small/$n events", 10));
+    let [big_fill, small_fill] = race(rig, [("rm -rf big", &big), ("rm -rf small", &small)]);
+    show("Enqueue ten million", big_fill, "a million, ten times", small_fill);
+    for (what, command) in
+        [("400 `status`, on ten million", "status"), ("400 single `enqueue`, on ten million", "enqueue one")]
+    {
+        let [big, small] = ["big", "small/1"].map(|dir| repeated(&format!("spool --dir {dir} {command}"), 400));
+        let [big, small] = race(rig, [("", &big), ("", &small)]);
+        show(what, big, "on a million", small);
+    }
+    let drain: &str = "forward --to file:/dev/null --dir";
+    let (big_refill, small_refill) = (format!("rm -rf big; {big}"), format!("rm -rf small; {small}"));
+    let drains: [String; 2] = [format!("spool {drain} big"), repeated(&format!("spool {drain} small/$n"), 10)];
+    let [big, small] = race(rig, [(&big_refill, &drains[0]), (&small_refill, &drains[1])]);
+    show("Drain ten million", big, "a million, ten times", small);
+    show_memory(rig, "Enqueue ten million", &format!("enqueue --dir big {ten}"));
+    show_memory(rig, "Drain ten million", &format!("{drain} big"));
+    // The first file of dead letters is full, and the letter lies near its end.
+    rig.sh("rm -rf s; spool enqueue events events events; spool hold --all").exits(0);
+    let pick: &str = "spool dlq inspect --ids --limit 2400000 | tail -n 1 > id";
+    let [purge, find] = race(rig, [(pick, "spool dlq purge - < id"), (pick, "spool dlq inspect - < id")]);
+    show("Purge one letter from a 1 GiB file", purge, "finding it", find);
+}
+
+fn postgres(rig: &Rig) {
+    let cluster: Cluster = Cluster::new();
+    let (psql, forward) =
+        (format!("psql -q {} -c", cluster.url()), format!("spool forward --create-table --to {}", cluster.url()));
+    let tabulate: &str =
+        r#"spool dump | sed -E 's/^\{"id":"([^"]*)".*"enqueued_at":"([^"]*)".*"payload":(.*)\}$/\1\t\2\t\3/' > rows"#;
+    rig.sh(&format!("{FILL}; {tabulate}; {forward} --limit 1")).exits(0);
+    let empty: String = format!("{psql} 'TRUNCATE events' -c CHECKPOINT");
+    let [ours, copy] =
+        race(rig, [(&format!("{FILL}; {empty}"), &forward), (&empty, &format!("{psql} '\\copy events from rows'"))]);
+    show("Load a million into PostgreSQL", ours, "psql \\copy", copy);
+}
+
+fn logstash(rig: &Rig) {
+    let field = |n: u64| {
+        (
+            ["a", "b", "c", "d", "e", "f", "g", "h"][n as usize],
+            writer::wrapped("org.jruby.RubyString", &writer::text(&"x".repeat(30))),
+        )
+    };
+    let entry: Vec<u8> = writer::entry(&writer::typed(&(0..8).map(field).collect::<Vec<_>>()), &"why ".repeat(90));
+    rig.write("main/1.log", writer::segment(std::iter::repeat_n(entry, EVENTS)));
+    let entrants: [Entrant<'_>; 3] = [
+        ("", "spool logstash inspect main > /dev/null"),
+        ("rm -rf s", "spool logstash import main"),
+        ("rm -f copy", "dd if=main/1.log of=copy bs=1M conv=fdatasync"),
+    ];
+    let [inspect, import, dd] = race(rig, entrants);
+    show("List a million Logstash letters (1 GB)", inspect, "dd conv=fdatasync", dd);
+    show("Import them", import, "dd conv=fdatasync", dd);
+    show_memory(rig, "Import them", "logstash import main -q other");
+}
+
+fn serve(rig: &Rig) {
+    let (_held, port) = closed_port();
+    rig.sh("rm -rf s").exits(0);
+    let _server = start_listening(rig.command(&format!("serve --listen 127.0.0.1:{port}")), port);
+    rig.write(
+        "post.lua",
+        "wrk.method, wrk.body, wrk.headers['Content-Type'] = 'POST', io.open('one'):read('*a'), 'application/json'",
+    );
+    for connections in [1, 64] {
+        let report: String = rig
+            .sh(&format!("wrk -t1 -c{connections} -d5s -s post.lua http://127.0.0.1:{port}/queues/default"))
+            .exits(0)
+            .out;
+        let rate: &str = report
+            .lines()
+            .find_map(|line| line.strip_prefix("Requests/sec:"))
+            .filter(|_| !report.contains("Non-2xx"))
+            .expect("wrk reports");
+        println!(
+            "| `serve`, one event a request, wrk -c{connections} | {}/s | | | |",
+            rate.trim().split('.').next().unwrap_or_default()
+        );
+    }
+}
+
+type Group = (&'static str, fn(&Rig));
+
+fn main() {
+    let groups: [Group; 9] = [
+        ("bulk", bulk),
+        ("single", single),
+        ("drain", drain),
+        ("letters", letters),
+        ("concurrency", concurrency),
+        ("serve", serve),
+        ("logstash", logstash),
+        ("scale", scale),
+        ("postgres", postgres),
+    ];
+    let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let (rig, events): (Rig, String) = (Rig::new(), events());
+    rig.write("one", events.split_inclusive('\n').next().unwrap_or_default());
+    rig.write("events", events);
+    println!("| Work | spool | Beside | Its time | Ratio |\n|---|--:|---|--:|--:|");
+    // PostgreSQL needs root, so it runs only when it is named.
+    let is_wanted = |name: &str| chosen.iter().any(|word| word == name) || (chosen.is_empty() && name != "postgres");
+    groups.into_iter().filter(|(name, _)| is_wanted(name)).for_each(|(_, run)| run(&rig));
+}

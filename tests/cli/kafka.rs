@@ -1,0 +1,81 @@
+//! Kafka, as librdkafka's mock cluster.
+
+use std::time::Duration;
+
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::DefaultProducerContext;
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
+use crate::support::{Rig, events};
+
+type Cluster = MockCluster<'static, DefaultProducerContext>;
+
+fn cluster_and_rig(count: u64, settings: &str) -> (Cluster, Rig) {
+    let cluster = MockCluster::new(1).unwrap();
+    cluster.create_topic("events", 1, 1).unwrap();
+    let rig = Rig::holding(count, &format!("to = 'kafka://{}/events'\n{settings}", cluster.bootstrap_servers()));
+    (cluster, rig)
+}
+
+#[test]
+#[ignore = "needs kcat"]
+fn kcat_reads_back_every_event_in_order_with_its_key_and_id() {
+    let (cluster, rig) = cluster_and_rig(
+        0,
+        "kafka_key = 'customer'\nkafka_properties = { 'compression.type' = 'gzip', 'linger.ms' = 2 }",
+    );
+    let ids = rig.feed("enqueue --label customer=c7 --print-ids", events(1..=2500)).exits(0).out;
+    rig.run("forward").exits(0);
+    let read =
+        rig.sh(&format!("kcat -b {} -C -t events -e -q -f '%k %h %s\\n'", cluster.bootstrap_servers())).exits(0).out;
+    assert_eq!(
+        read,
+        ids.lines()
+            .zip(events(1..=2500).lines())
+            .map(|(id, event)| format!("c7 spool_id={id} {event}\n"))
+            .collect::<String>()
+    );
+}
+
+#[test]
+fn a_broker_that_is_down_or_denies_the_topic_kills_nothing() {
+    let (cluster, rig) = cluster_and_rig(5, "");
+    cluster.broker_down(1).unwrap();
+    rig.run("forward --timeout 1s --in-doubt hold").exits(75);
+    cluster.broker_up(1).unwrap();
+    cluster.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED]);
+    rig.run("forward").exits(75).says("uthorization");
+    assert_eq!(rig.lanes()[2], 0);
+    rig.run("forward").exits(0);
+}
+
+#[test]
+fn a_message_that_is_too_large_dies_alone() {
+    let (cluster, rig) = cluster_and_rig(2, "kafka_properties = { 'message.max.bytes' = 1000 }");
+    rig.feed("enqueue", format!("{{\"n\":3,\"x\":\"{}\"}}\n{}", "x".repeat(2000), events(4..=5))).exits(0);
+    rig.run("forward").exits(65);
+    rig.feed("enqueue", events(6..=7)).exits(0);
+    cluster.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE]);
+    rig.run("forward --batch 1").exits(65);
+    assert_eq!((rig.numbers("dlq inspect --code kafka:MessageSizeTooLarge"), rig.lanes()), (vec![3, 6], [0, 0, 2, 0]));
+}
+
+#[test]
+fn a_lost_acknowledgement_is_doubt() {
+    let (cluster, rig) = cluster_and_rig(1, "in_doubt = 'hold'\ntimeout = '3s'");
+    let _follower = rig.start("forward --follow");
+    crate::support::wait_for(|| rig.status()["pending"] == 0);
+    cluster.broker_round_trip_time(1, Duration::from_secs(60)).unwrap();
+    rig.feed("enqueue", events(2..=2)).exits(0);
+    crate::support::wait_for(|| rig.status()["pending"] == 0);
+    assert_eq!(rig.numbers("dlq inspect --reason in-doubt"), [2]);
+}
+
+#[test]
+fn properties_are_checked_first_and_never_quoted() {
+    for properties in ["acks = 0", "'no.such' = 'hush'", "sasl.password = 'hush'", "'sasl.password' = '${UNSET}'"] {
+        let (_cluster, rig) = cluster_and_rig(0, "");
+        rig.configure(&format!("to = 'kafka://localhost:9092/events'\nkafka_properties = {{ {properties} }}"));
+        assert!(!rig.run("forward").exits(2).says("line 3").err.contains("hush"));
+    }
+}

@@ -1,0 +1,22 @@
+//! The binary, used as people use it. Tests that need root, a real server or other programs are ignored by default.
+
+mod alerts;
+mod databases;
+mod dead_letters;
+mod delivery;
+mod docs;
+mod durability;
+mod enqueue;
+mod fixtures;
+mod https;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod logstash;
+mod modes;
+mod operator;
+mod policy;
+mod postgres;
+mod serve;
+mod sharing;
+mod splunk;
+mod support;
