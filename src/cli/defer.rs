@@ -10,7 +10,6 @@ use crate::queue::{Change, Changed, Queue};
 
 /// Look at, release or delete the events kept by `spool mode defer`
 #[derive(clap::Subcommand)]
-#[command(defer = true)]
 #[command(after_help = "Examples:\n  spool defer inspect\n  spool defer replay --open")]
 pub enum Command {
     /// List deferred events, oldest first

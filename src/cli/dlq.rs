@@ -13,7 +13,6 @@ use crate::queue::Change;
 
 /// Look at, fix, replay or delete dead letters
 #[derive(clap::Subcommand)]
-#[command(defer = true)]
 #[command(after_help = "\
 Examples:
   spool dlq summary                     what failed, why and when

@@ -107,8 +107,9 @@ struct Editor<'a> {
 pub fn run(args: &Args, context: &Context) -> Result<()> {
     let (spool, names) = context.queues_to_read()?;
     let uid: u32 = uzers::get_current_uid();
+    let listed: Option<String> = uzers::get_current_username().map(|name| name.to_string_lossy().into_owned());
     let user: String =
-        uzers::get_current_username().map_or(format!("uid {uid}"), |name| name.to_string_lossy().into_owned());
+        listed.unwrap_or_else(|| format!("{} (uid {uid})", clip(&std::env::var("USER").unwrap_or_default(), 64)));
     let by: String =
         std::env::var("SUDO_USER").map_or(user.clone(), |caller| format!("{} as {user}", clip(&caller, 64)));
     let mut editor: Editor<'_> =

@@ -21,7 +21,10 @@ pub struct Args {
 pub fn run(args: &Args, context: &Context) -> Result<()> {
     let gid = |name: &String| {
         let found: Option<u32> = uzers::get_group_by_name(name).map(|group| group.gid()).or_else(|| name.parse().ok());
-        found.ok_or_else(|| Error::usage(format!("there is no group named {name}")))
+        found.ok_or_else(|| {
+            Error::usage(format!("there is no group named {name}"))
+                .hint("for a group that is not in /etc/group, give its number")
+        })
     };
     let (gid, opener): (Option<u32>, _) = (args.group.as_ref().map(gid).transpose()?, context.opener()?);
     if let Some(name) = &context.queue {
@@ -29,7 +32,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     }
     let mut root: Root = Root::create(&opener.dir)?;
     if let Some(gid) = gid {
-        root = root.share_with(gid)?;
+        root = root.share_with(gid, config::FILE_NAME)?;
     }
     let is_new: bool = root.add_settings(config::FILE_NAME, config::TEMPLATE)?;
     let spool: Spool = opener.on(root);

@@ -19,13 +19,33 @@ const NOUN: &str = "Logstash event";
 ///
 /// A PATH is a file, a pipeline's folder, or Logstash's whole data folder. The files are never changed.
 #[derive(clap::Subcommand)]
-#[command(defer = true)]
 #[command(
     after_help = "Examples:\n  spool logstash inspect /var/lib/logstash\n  spool logstash import /var/lib/logstash -q rescued"
 )]
 pub enum Command {
     /// List the events that Logstash still owes; it needs no spool
-    Inspect(Box<InspectArgs>),
+    #[command(
+        mut_arg("ids", |ids| ids.required(true).value_name("PATH").help_heading("Arguments")
+            .help("Files or folders to read; then any ids to select, or - to read those from stdin")),
+        after_help = "\
+Examples:
+  spool logstash inspect /var/lib/logstash
+  spool logstash inspect dead_letter_queue/main --contains order-7 | jq .error.message
+  spool logstash inspect queue/main --payload > owed.jsonl"
+    )]
+    Inspect {
+        /// Also list the queued events that had been acknowledged
+        #[arg(long)]
+        acked: bool,
+        /// Report and pass over an event larger than this
+        #[arg(long, value_name = "SIZE", default_value = "16MiB")]
+        max_event_size: Size,
+        /// How to read the exponents of decimals
+        #[arg(long, value_name = "HOW", default_value = "auto")]
+        decimals: Decimals,
+        #[command(flatten)]
+        list: Box<ListArgs>,
+    },
     /// Bring those events in as dead letters; run again, it adds only what is new
     #[command(after_help = "\
 Examples:
@@ -44,37 +64,12 @@ Examples:
     },
 }
 
-#[derive(clap::Args)]
-#[command(
-        mut_arg("ids", |ids| ids.required(true).value_name("PATH").help_heading("Arguments")
-            .help("Files or folders to read; then any ids to select, or - to read those from stdin")),
-        after_help = "\
-Examples:
-  spool logstash inspect /var/lib/logstash
-  spool logstash inspect dead_letter_queue/main --contains order-7 | jq .error.message
-  spool logstash inspect queue/main --payload > owed.jsonl"
-    )]
-pub struct InspectArgs {
-    /// Also list the queued events that had been acknowledged
-    #[arg(long)]
-    acked: bool,
-    /// Report and pass over an event larger than this
-    #[arg(long, value_name = "SIZE", default_value = "16MiB")]
-    max_event_size: Size,
-    /// How to read the exponents of decimals
-    #[arg(long, value_name = "HOW", default_value = "auto")]
-    decimals: Decimals,
-    #[command(flatten)]
-    list: ListArgs,
-}
-
 pub fn run(command: &Command, context: &Context) -> Result<()> {
     match command {
-        Command::Inspect(args) => {
-            let InspectArgs { acked, max_event_size, decimals, list } = &**args;
+        Command::Inspect { acked, max_event_size, decimals, list } => {
             let max_event_bytes: usize = max_event_size.0.min(1 << 30) as usize;
             inspect(
-                list.clone(),
+                (**list).clone(),
                 Options { max_event_bytes, decimals: *decimals, includes_acked: *acked },
                 &context.console,
             )

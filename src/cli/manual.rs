@@ -35,12 +35,12 @@ pub struct ManArgs {
 
 pub fn completions(args: &CompletionsArgs, context: &Context) -> Result<()> {
     let mut script: Vec<u8> = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "spool", &mut script);
+    clap_complete::generate(args.shell, &mut <Cli>::command(), "spool", &mut script);
     unless_pipe_closed(context.console.write(&script))
 }
 
 pub fn man(args: &ManArgs, context: &Context) -> Result<()> {
-    let mut spool: clap::Command = Cli::command().disable_help_subcommand(true);
+    let mut spool: clap::Command = <Cli>::command().disable_help_subcommand(true);
     if let Some(folder) = &args.out {
         let written = std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(spool, folder));
         return written.map_err(|cause| Error::io("write manual pages to", folder, &cause));

@@ -30,7 +30,7 @@ use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use clap::{CommandFactory, Parser};
+use clap::Parser;
 
 use self::console::{Console, Exit};
 use crate::config::{Config, Period, QueueName};
@@ -57,9 +57,9 @@ Examples:
   spool status                                 see what is wrong, and what to run next
   spool dlq summary                            see what was refused, and why"
 )]
-struct Cli {
+struct Cli<C: clap::Subcommand = Command> {
     #[command(subcommand)]
-    command: Command,
+    command: C,
     /// The spool [default: $XDG_STATE_HOME/spool, or ~/.local/state/spool]
     #[arg(long, global = true, env = "SPOOL_DIR", hide_env_values = true, help_heading = COMMON)]
     dir: Option<PathBuf>,
@@ -86,9 +86,7 @@ struct Cli {
     lock_timeout: Period,
 }
 
-// Only the options of the subcommand that is run are built, which is a third of the time of enqueueing one event.
 #[derive(clap::Subcommand)]
-#[command(defer = true)]
 enum Command {
     Enqueue(enqueue::Args),
     Forward(Box<forward::Args>),
@@ -112,6 +110,19 @@ enum Command {
     Init(init::Args),
     Completions(manual::CompletionsArgs),
     Man(manual::ManArgs),
+}
+
+/// Building the options of every subcommand would be a fifth of the time that storing one event takes.
+#[derive(clap::Subcommand)]
+enum OnlyEnqueue {
+    Enqueue(enqueue::Args),
+}
+
+fn parse(args: &[OsString]) -> std::result::Result<Cli, clap::Error> {
+    let Ok(quick) = Cli::<OnlyEnqueue>::try_parse_from(args) else { return Cli::try_parse_from(args) };
+    let Cli { command: OnlyEnqueue::Enqueue(args), dir, queue, config, json, table, quiet, log_file, lock_timeout } =
+        quick;
+    Ok(Cli { command: Command::Enqueue(args), dir, queue, config, json, table, quiet, log_file, lock_timeout })
 }
 
 /// What every subcommand is given.
@@ -171,13 +182,9 @@ impl Context {
 
 /// Runs one `spool` command line on the given streams, and returns its exit code. `args` begins with the program's name.
 pub fn run(args: Vec<OsString>, stdin: File, stdout: File, stderr: File) -> u8 {
-    let cli: Cli = match Cli::try_parse_from(&args) {
+    let cli: Cli = match parse(&args) {
         Ok(cli) => cli,
         Err(answer) => {
-            // Help needs the descriptions of the subcommands that were not built.
-            let mut whole: clap::Command = Cli::command();
-            whole.build();
-            let answer: clap::Error = whole.try_get_matches_from(args).err().unwrap_or(answer);
             let mut stream: File = if answer.use_stderr() { stderr } else { stdout };
             let has_colour: bool =
                 stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());

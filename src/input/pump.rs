@@ -36,7 +36,10 @@ pub fn pump(mut reader: Reader, mut store: impl FnMut(&mut Chunk) -> ControlFlow
             }
         }
     });
-    let _ = empty_sender.send(Chunk::default());
+    // Three in all, so that a slow sync does not stop the reader at once.
+    for _ in 0..2 {
+        let _ = empty_sender.send(Chunk::default());
+    }
     loop {
         let is_last: bool = chunk.ending.is_some();
         if store(&mut chunk).is_break() || is_last {

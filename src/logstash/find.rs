@@ -57,7 +57,14 @@ pub fn find(paths: &[PathBuf], reporter: &dyn Reporter) -> Result<Vec<Found>> {
         let unreadable = |path: &Path, cause: &std::io::Error| Error::io("read", path, cause).with_kind(Kind::Usage);
         let root: PathBuf = given.canonicalize().map_err(|cause| unreadable(given, &cause))?;
         let (before, mut is_logstash): (usize, bool) = (all.len(), false);
-        for entry in WalkDir::new(&root) {
+        for entry in WalkDir::new(&root).follow_links(true) {
+            // A link that leads nowhere or in a circle hides nothing, and a running Logstash deletes files.
+            if entry
+                .as_ref()
+                .is_err_and(|why| why.io_error().is_none_or(|cause| cause.kind() == std::io::ErrorKind::NotFound))
+            {
+                continue;
+            }
             let entry = entry.map_err(|why| Error::usage(why.to_string()))?;
             let (path, name): (&Path, &str) = (entry.path(), entry.file_name().to_str().unwrap_or_default());
             let folder: PathBuf = path.parent().unwrap_or(path).to_owned();

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::letters::Letters;
+use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Id, Mode, Time};
 use crate::queue::{Offer, Queue, Receipt};
@@ -56,6 +57,11 @@ impl Importer<'_> {
             while frames.byte_len() < CHUNK_BYTES
                 && let Some(mut event) = letters.next()?
             {
+                // A selection by id covers every queue, so one file in two queues must not give both the same ids.
+                if *self.queue.name() != QueueName::default() {
+                    event.meta.id =
+                        Id::derived_from(&[&event.meta.id.0, self.queue.name().as_str().as_bytes()].concat());
+                }
                 if self.is_pending {
                     (event.meta.died_of, event.meta.replayed_at) = (None, Some(Time::now()));
                 }

@@ -204,17 +204,39 @@ impl<'a> Letters<'a> {
 
     /// Goes on after `bookmark`. False, and back at the start, if the file has some other entry in that place.
     pub fn resume(&mut self, bookmark: Bookmark) -> Result<bool> {
-        self.seek(bookmark.position.max(1));
-        match self.step().map_err(|cause| Error::io("read", &self.found.path, &cause))? {
-            Next::Entry { .. } if crc32fast::hash(&self.entry) != bookmark.check => {
-                self.seek(1);
-                return Ok(false);
-            }
-            Next::Entry { offset, number } => (self.offset, self.number) = (offset, number.unwrap_or_default()),
-            Next::Damage { offset, problem } => self.report(offset, problem),
-            // An older copy of the file.
-            Next::End => self.checkpoint = None,
+        let is_same: bool = self.find_again(bookmark).map_err(|cause| Error::io("read", &self.found.path, &cause))?;
+        if !is_same {
+            self.seek(1);
         }
+        Ok(is_same)
+    }
+
+    fn find_again(&mut self, Bookmark { position, check, .. }: Bookmark) -> io::Result<bool> {
+        self.seek(position.max(1));
+        if let Next::Entry { offset, number } = self.step()? {
+            (self.offset, self.number) = (offset, number.unwrap_or_default());
+            return Ok(crc32fast::hash(&self.entry) == check);
+        }
+        // Either that entry is damaged now, or Logstash lost it in a power cut and has written others over it.
+        self.seek(1);
+        loop {
+            let next: Next = self.step()?;
+            let (File::Segment(Segment { at: end, .. }) | File::Page(Page { at: end, .. })) = self.file;
+            match next {
+                Next::Entry { offset, .. } if offset < position && end > position => return Ok(false),
+                Next::Entry { .. } | Next::Damage { .. } if end <= position => {}
+                Next::End => {
+                    self.checkpoint = None;
+                    self.report(
+                        position,
+                        "the file ends before this, where the last import ended; nothing is taken from it",
+                    );
+                    return Ok(true);
+                }
+                _ => break,
+            }
+        }
+        self.seek(position.max(1));
         Ok(true)
     }
 

@@ -13,7 +13,7 @@ const MAX_NUMBER: u64 = 1 << 48;
 
 pub struct Page {
     pub window: Window,
-    at: u64,
+    pub at: u64,
     max_entry_bytes: usize,
     /// The number that the next element should have, if that is known.
     pub expected: Option<u64>,

@@ -87,6 +87,17 @@ impl Table {
         self.columns.iter().any(|known| known.name.eq_ignore_ascii_case(column))
     }
 
+    /// Whether this parameter of an INSERT, counting from 1, is an id or a time, which all events have in the same form.
+    pub fn is_our_own(&self, parameter: usize) -> bool {
+        matches!(self.columns[parameter.saturating_sub(1) % self.width()].path[0].as_str(), "id" | "enqueued_at")
+    }
+
+    /// Whether a column that events fill is named in this piece of SQL.
+    pub fn fills_any_in(&self, sql: &str) -> bool {
+        self.columns.iter().any(|column| sql.contains(&quoted(&column.name)))
+            || sql.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| self.fills(word))
+    }
+
     /// An INSERT of this many rows, whose parameters are `sigil` and a number. A row that is there already is passed over.
     pub fn insert(&self, rows: usize, sigil: char) -> String {
         let names: Vec<String> = self.columns.iter().map(|column| quoted(&column.name)).collect();

@@ -164,6 +164,8 @@ impl Output for Kafka {
             Some(Sent::Failed(failure)) if failure.class != Class::Rejected => {
                 (run.len(), Some(Sent::Failed(failure.because(trouble.clone()))))
             }
+            // A broker refuses a partition's messages together, so one is blamed only when it has been sent alone.
+            Some(Sent::Failed(_)) if run.len() == 1 && batch.len() > 1 => (1, None),
             other => (run.len(), other),
         };
         Sent::Parts(outcomes.chunk_by(|a, b| a == b).map(part).collect())

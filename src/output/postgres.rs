@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Write;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use tokio::runtime::Runtime;
@@ -21,6 +21,7 @@ use crate::event::Event;
 
 const MAX_PARAMETERS: usize = i16::MAX as usize;
 const MAX_ROWS: usize = 1024;
+const STATEMENT_LIFETIME: Duration = Duration::from_secs(1);
 
 /// Sent as text, so that the server converts each value to its column's type, and refuses what it cannot.
 impl ToSql for Value<'_> {
@@ -70,6 +71,7 @@ struct Session {
     client: Client,
     /// By their number of rows, which is a power of two, so that there are only a few.
     inserts: HashMap<usize, Statement>,
+    prepared_at: Instant,
 }
 
 struct Database {
@@ -146,7 +148,7 @@ impl Database {
     async fn connect(&mut self) -> std::result::Result<Session, tokio_postgres::Error> {
         let (client, connection) = self.config.connect(self.tls.clone()).await?;
         tokio::spawn(connection);
-        let mut session: Session = Session { client, inserts: HashMap::new() };
+        let mut session: Session = Session { client, inserts: HashMap::new(), prepared_at: Instant::now() };
         self.stage = Stage::Preparing;
         // CREATE TABLE IF NOT EXISTS needs the right to create even where the table exists.
         match session.client.prepare(&self.table.insert(1, '$')).await {
@@ -185,6 +187,10 @@ impl Database {
             }
         };
         let width: usize = self.table.width();
+        // A statement keeps the types that its columns had. A lone event is about to be judged, so it never gets an old one.
+        if values.len() == width || session.prepared_at.elapsed() > STATEMENT_LIFETIME {
+            (session.inserts, session.prepared_at) = (HashMap::new(), Instant::now());
+        }
         while !values.is_empty() {
             let rows: usize = 1 << (values.len().min(MAX_PARAMETERS) / width).clamp(1, MAX_ROWS).ilog2();
             if !session.inserts.contains_key(&rows) {
@@ -204,18 +210,31 @@ impl Database {
         if self.stage == Stage::Committing { Class::InDoubt } else { Class::Unavailable }
     }
 
+    /// Errors that look like the row's, and that any row would meet.
+    fn is_tables_fault(&self, said: &DbError) -> bool {
+        let parameter =
+            said.where_().and_then(|place| place.split_once(" $")?.1.split(' ').next()?.parse::<usize>().ok());
+        let key: Option<&str> = said.detail().and_then(|detail| Some(detail.split_once(")=(")?.0.split_once('(')?.1));
+        match said.code().code() {
+            "23502" => said.column().is_some_and(|column| !self.table.fills(column)),
+            // A sequence that has fallen behind its rows, and one that is used up.
+            "23505" => key.is_some_and(|key| !self.table.fills_any_in(key)),
+            "2200H" => true,
+            _ => said.routine() == Some("ExecFindPartition") || parameter.is_some_and(|n| self.table.is_our_own(n)),
+        }
+    }
+
     fn class_of(&self, said: &DbError) -> Class {
         let code: &str = said.code().code();
-        // These two look like the row's fault, and every row would meet them.
-        let is_unfilled: bool = code == "23502" && said.column().is_some_and(|column| !self.table.fills(column));
-        let lacks_partition: bool = said.routine() == Some("ExecFindPartition");
         match (code, code.get(..2).unwrap_or_default()) {
-            _ if matches!(self.stage, Stage::Connecting | Stage::Preparing) || is_unfilled || lacks_partition => {
+            _ if matches!(self.stage, Stage::Connecting | Stage::Preparing) || self.is_tables_fault(said) => {
                 Class::Unavailable
             }
             _ if said.parsed_severity() != Some(Severity::Error) => self.unanswered(),
             ("08007" | "40003", _) => Class::InDoubt,
-            ("54000" | "54001" | "P0001", _) | (_, "22" | "23" | "44") => Class::Rejected,
+            // An index entry that is too large, but also a server that has run out of transaction ids.
+            ("54000", _) => Class::Failed,
+            ("54001" | "P0001", _) | (_, "22" | "23" | "44") => Class::Rejected,
             _ => Class::Unavailable,
         }
     }

@@ -85,7 +85,10 @@ impl Sqlite {
         let null_column = message.strip_prefix("NOT NULL constraint failed: ").and_then(|name| name.rsplit('.').next());
         match why.sqlite_error_code() {
             _ if null_column.is_some_and(|column| !self.table.fills(column)) => Class::Unavailable,
-            Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig | ErrorCode::TypeMismatch) => Class::Rejected,
+            // A column's type may not suit this event's value, or may suit no event's, as an integer `id` does not.
+            Some(ErrorCode::TypeMismatch) => Class::Failed,
+            Some(ErrorCode::ConstraintViolation) if message.starts_with("cannot store ") => Class::Failed,
+            Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig) => Class::Rejected,
             // Such as "malformed JSON" from a function in a constraint or a trigger.
             Some(ErrorCode::Unknown) => Class::Failed,
             _ => Class::Unavailable,

@@ -72,7 +72,8 @@ fn each_offset(check: impl Fn(&Sim, &View, &str, &[u8], usize) -> Verdict) {
     let (sound, mut tried) = (View::of(&sim).unwrap(), 0);
     for (path, bytes) in sim.files() {
         // Nearly all of the state file is unused sectors, which are all alike. A long run tries those too.
-        let is_wanted = |at: &usize| effort() > 1 || !path.ends_with("state") || at % 32768 < 200 || at.is_multiple_of(499);
+        let is_wanted =
+            |at: &usize| effort() > 1 || !path.ends_with("state") || at % 32768 < 200 || at.is_multiple_of(499);
         for at in (0..bytes.len()).filter(is_wanted) {
             check(&sim, &sound, &path, &bytes, at).unwrap_or_else(|why| panic!("{path} at {at}: {why}"));
             tried += 1;

@@ -196,6 +196,10 @@ impl Routes {
         if self.options.only_queue.as_ref().is_some_and(|only| *only != name) {
             return Err(Error::usage(format!("the queue {name} is not served here")).into());
         }
+        // HTTP takes such a request to have no body, so whatever the client sends next would be dropped under a 200.
+        if ![header::CONTENT_LENGTH, header::TRANSFER_ENCODING].iter().any(|name| head.headers.contains_key(name)) {
+            return Err(Refusal(StatusCode::LENGTH_REQUIRED, "LengthRequired", "send Content-Length".into()));
+        }
         let source: Option<String> = source_of(head)?;
         let committer: Committer = self.committers.get(&self.opener, &name)?;
         let mut held: SemaphorePermit<'_> = self.reserve(0)?;

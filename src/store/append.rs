@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::disk::{Access, Folder};
+use super::disk::{Access, BLOCK_BYTES, Folder};
 use super::frame::{self, Frames, HEADER};
 use super::segment::{DATA_START, Segment};
 use super::state::{LaneState, Pos};
@@ -63,6 +63,12 @@ impl Appender {
                 lane.newest = lane.end;
                 lane.end.offset = to;
                 next += 1;
+            }
+            // Under a journal, a sync after a change of length is four times dearer. So the length goes up a block at a
+            // time, once the file is past a size where it matters. If this fails, the write says whether that is serious.
+            if lane.end.offset > first_offset.next_multiple_of(BLOCK_BYTES).max(2 * BLOCK_BYTES) {
+                let padded: u64 = lane.end.offset.next_multiple_of(BLOCK_BYTES).min(self.segment_bytes);
+                let _ = segment.file.allocate(first_offset, padded.max(lane.end.offset));
             }
             segment.file.write_at(&frames.bytes[first_byte..frames.start_of(next)], first_offset)?;
             if next < range.end {

@@ -7,6 +7,9 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 
+/// Filesystems allocate and free whole blocks only.
+pub const BLOCK_BYTES: u64 = 4096;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Read,
@@ -37,8 +40,8 @@ pub trait DiskFile: Send + Sync {
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     fn len(&self) -> io::Result<u64>;
     fn set_len(&self, len: u64) -> io::Result<()>;
-    /// Sets blocks aside for the first `len` bytes.
-    fn allocate(&self, len: u64) -> io::Result<()>;
+    /// Sets blocks aside for these bytes, making the file longer if need be.
+    fn allocate(&self, offset: u64, len: u64) -> io::Result<()>;
     /// Gives blocks back, so that they read as zeros.
     fn punch(&self, offset: u64, len: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
@@ -208,8 +211,8 @@ impl File {
         self.check("resize", self.file.set_len(len))
     }
 
-    pub fn allocate(&self, len: u64) -> Result<()> {
-        self.check("set space aside in", self.file.allocate(len))
+    pub fn allocate(&self, from: u64, to: u64) -> Result<()> {
+        self.check("set space aside in", self.file.allocate(from, to - from))
     }
 
     pub fn punch(&self, from: u64, to: u64) -> Result<()> {

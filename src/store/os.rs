@@ -2,6 +2,7 @@
 
 use std::fs::{self, Metadata, Permissions};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -42,14 +43,21 @@ pub fn create_root(path: &Path) -> Result<Folder> {
     open_root(path)?.ok_or_else(|| Error::failed(format!("{} was removed as it was created", path.display())))
 }
 
-/// Opens the spool to a group, all but the file of settings, which nobody else may write if it is to be obeyed.
-pub fn share(path: &Path, gid: u32) -> Result<()> {
+/// Opens the spool to a group. It may only read the file of settings, which is not obeyed if others can write it.
+pub fn share(path: &Path, gid: u32, settings: &str) -> Result<()> {
     let share = || -> io::Result<()> {
         let dir: fs::File = fs::File::open(path)?;
         let mode: u32 = dir.metadata()?.mode() | 0o2070;
         fchown(&dir, None, Some(gid))?;
         dir.set_permissions(Permissions::from_mode(mode))?;
-        OsDir { owner: Owner { uid: dir.metadata()?.uid(), gid, mode }, dir }.adopt_all(&["queues", "reserve"])
+        let root: OsDir = OsDir { owner: Owner { uid: dir.metadata()?.uid(), gid, mode }, dir };
+        if let Ok(file) = root.open_at(settings, OFlags::RDONLY)
+            && file.metadata()?.nlink() == 1
+        {
+            fchown(&file, None, Some(gid))?;
+            file.set_permissions(Permissions::from_mode(file.metadata()?.mode() | 0o040))?;
+        }
+        root.adopt_all(&["queues", "reserve"])
     };
     share().map_err(|cause| {
         Error::io("share", path, &cause).hint("run this as root, or as its owner and a member of the group")
@@ -251,7 +259,18 @@ impl DiskFile for OsFile {
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        self.file.write_all_at(bytes, offset)
+        const PIECE_BYTES: usize = 1 << 20;
+        for (piece, at) in bytes.chunks(PIECE_BYTES).zip((offset..).step_by(PIECE_BYTES)) {
+            self.file.write_all_at(piece, at)?;
+            if piece.len() == PIECE_BYTES {
+                // Sets the disk to work while the next piece is copied. It promises nothing, and a failure shows at the sync.
+                // SAFETY: the call takes only numbers, and the descriptor is open.
+                unsafe {
+                    libc::sync_file_range(self.file.as_raw_fd(), at as _, PIECE_BYTES as _, libc::SYNC_FILE_RANGE_WRITE)
+                };
+            }
+        }
+        Ok(())
     }
 
     fn len(&self) -> io::Result<u64> {
@@ -262,9 +281,9 @@ impl DiskFile for OsFile {
         self.file.set_len(len)
     }
 
-    fn allocate(&self, len: u64) -> io::Result<()> {
+    fn allocate(&self, offset: u64, len: u64) -> io::Result<()> {
         // Not fs2's `allocate`: it reports a stale errno, and a full disk must be known for what it is.
-        Ok(rustix::fs::fallocate(&self.file, FallocateFlags::empty(), 0, len)?)
+        Ok(rustix::fs::fallocate(&self.file, FallocateFlags::empty(), offset, len)?)
     }
 
     fn punch(&self, offset: u64, len: u64) -> io::Result<()> {

@@ -7,15 +7,12 @@
 //! | anywhere else, or to be erased  | it becomes a gap, merged with the gaps on either side  |
 //! | damage that runs to a file's end| the segment is sealed where the damage begins          |
 
-use super::disk::{Access, Folder};
+use super::disk::{Access, BLOCK_BYTES, Folder};
 use super::frame::{HEADER, Header};
 use super::segment::{self, DATA_START, Segment};
 use super::state::{LaneState, Pos, REST, Removal, Span};
 use crate::error::Result;
 use crate::event::Lane;
-
-/// Filesystems free whole blocks only.
-const BLOCK_BYTES: u64 = 4096;
 
 /// Adjacent frames that a transaction takes out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -28,8 +28,8 @@ impl Root {
     }
 
     /// Gives the spool and all that is in it to a group. What is created later takes after the spool's directory.
-    pub fn share_with(self, gid: u32) -> Result<Self> {
-        os::share(self.folder.path(), gid)?;
+    pub fn share_with(self, gid: u32, settings: &str) -> Result<Self> {
+        os::share(self.folder.path(), gid, settings)?;
         Self::create(self.folder.path())
     }
 
@@ -76,7 +76,7 @@ impl Root {
         if reserve.len()? >= RESERVE_BYTES {
             return Ok(());
         }
-        let restored: Result<()> = match reserve.allocate(RESERVE_BYTES) {
+        let restored: Result<()> = match reserve.allocate(0, RESERVE_BYTES) {
             Err(error) if error.kind != Kind::DiskFull => reserve.write_zeros(0, RESERVE_BYTES),
             other => other,
         };

@@ -412,8 +412,8 @@ impl DiskFile for Handle {
         self.change(false, |_| Edit::Resize(len as usize))
     }
 
-    fn allocate(&self, len: u64) -> io::Result<()> {
-        self.change(true, |now| Edit::Resize(now.max(len as usize)))
+    fn allocate(&self, offset: u64, len: u64) -> io::Result<()> {
+        self.change(true, |now| Edit::Resize(now.max((offset + len) as usize)))
     }
 
     fn punch(&self, offset: u64, len: u64) -> io::Result<()> {

@@ -22,6 +22,13 @@ fn a_missing_file_or_table_or_a_busy_database_kills_nothing() {
     let connection = database(&rig, "CREATE TABLE other (id TEXT PRIMARY KEY, enqueued_at, payload, more NOT NULL)");
     rig.run("forward").exits(75).says("no such table");
     rig.run("forward --db-table other").exits(75).says("other.more");
+    for (table, strict) in [("plain", ""), ("typed", "STRICT")] {
+        let id = if strict.is_empty() { "INTEGER PRIMARY KEY" } else { "INT UNIQUE" };
+        connection
+            .execute_batch(&format!("CREATE TABLE {table} (id {id}, enqueued_at TEXT, payload TEXT) {strict}"))
+            .unwrap();
+        rig.run(&format!("forward --db-table {table}")).exits(75);
+    }
     connection.execute_batch("BEGIN EXCLUSIVE").unwrap();
     rig.run("forward --create-table --timeout 100ms").exits(75).says("locked");
     connection.execute_batch("COMMIT").unwrap();

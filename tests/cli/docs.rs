@@ -43,7 +43,7 @@ fn every_configuration_is_accepted() {
 #[test]
 fn every_crontab_line_runs() {
     let rig = Rig::holding(1, "to = 'file:out'");
- rig.sh(&format!("mkdir -p .cargo/bin; ln -s '{BINARY}' .cargo/bin")).exits(0);
+    rig.sh(&format!("mkdir -p .cargo/bin; ln -s '{BINARY}' .cargo/bin")).exits(0);
     for crontab in pages().iter().flat_map(|page| blocks(page, "crontab")) {
         for line in crontab.lines().filter(|line| line.contains('*')) {
             rig.sh(line.splitn(6, ' ').last().unwrap()).exits(0);

@@ -74,6 +74,34 @@ fn two_files_that_begin_alike_are_each_imported_once() {
 }
 
 #[test]
+fn one_file_in_two_queues_gives_each_its_own_ids() {
+    let rig = data_folder();
+    rig.sh("spool logstash import data -q keep; spool logstash import data -q trial; spool dlq inspect -q trial | spool dlq purge -").exits(0);
+    assert_eq!(["keep", "trial"].map(|queue| rig.numbers(&format!("dlq inspect -q {queue}")).len()), [6, 0]);
+}
+
+#[test]
+fn a_folder_on_another_disk_is_found_through_its_link() {
+    let rig = data_folder();
+    rig.sh("mv data/queue elsewhere; ln -s ../elsewhere data/queue; ln -s gone data/dangling; ln -s . data/circle")
+        .exits(0);
+    assert_eq!(rig.numbers("logstash inspect data"), [1, 2, 3, 4, 6, 7]);
+}
+
+#[test]
+fn events_written_over_a_lost_tail_are_not_passed_over() {
+    let rig = Rig::new();
+    let rewritten = |last: u64| page(1, [numbered(1, 0)].into_iter().chain((11..=last).map(|n| numbered(n, 7))));
+    rig.write("main/page.0", page(1, (1..=4).map(|n| numbered(n, 0))));
+    rig.sh("spool logstash import main; spool dlq purge --all").exits(0);
+    rig.write("main/page.0", rewritten(11));
+    rig.run("logstash import main").exits(65).says("the file ends before");
+    rig.write("main/page.0", rewritten(14));
+    rig.sh("spool logstash import main; spool logstash import main").exits(0);
+    assert_eq!(rig.numbers("dlq inspect"), [1, 11, 12, 13, 14]);
+}
+
+#[test]
 fn a_half_written_file_gives_what_it_has_and_the_rest_later() {
     let (rig, whole) = (Rig::new(), letters(1..=3));
     rig.write("main/1.log.tmp", &whole[..whole.len() - 9]);
@@ -113,7 +141,7 @@ fn a_file_is_known_by_its_content_and_a_stranger_is_called_one() {
 #[ignore = "writes 2 GB"]
 fn a_gibibyte_is_read_and_imported_in_64_mebibytes() {
     let rig = Rig::new();
-    rig.write("main/1.log", segment((1..=110_000).map(|n| entry(&numbered(n, 10_000), ""))));
+    rig.write("main/1.log", segment(std::iter::repeat_n(entry(&numbered(1, 10_000), ""), 110_000)));
     let peak = "/usr/bin/time -a -o peaks -f %M spool logstash";
     assert_eq!(rig.sh(&format!("{peak} inspect main | wc -l; {peak} import main")).exits(0).out, "110000\n");
     assert!(rig.read("peaks").lines().all(|kib| kib.parse::<u64>().unwrap() < 64 << 10), "{}", rig.read("peaks"));

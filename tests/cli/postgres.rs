@@ -12,6 +12,10 @@ fn the_servers_faults_kill_nothing_and_a_rows_fault_kills_only_that_row() {
     rig.run("enqueue --format lines -d \"it's text\"").exits(0);
     cluster.query(
         "CREATE TABLE unfilled (id uuid UNIQUE, enqueued_at timestamptz, payload jsonb, more int NOT NULL);
+         CREATE TABLE numbered (id bigserial UNIQUE, enqueued_at timestamptz, payload jsonb);
+         CREATE TABLE spent (id uuid UNIQUE, enqueued_at timestamptz, payload jsonb, n smallserial);
+         CREATE TABLE behind (id uuid UNIQUE, enqueued_at timestamptz, payload jsonb, row_id serial UNIQUE);
+         INSERT INTO behind (row_id) SELECT generate_series(1, 9999); SELECT setval('spent_n_seq', 32767);
          CREATE TABLE unkeyed (id uuid, enqueued_at timestamptz, payload jsonb);
          CREATE TABLE parted (id uuid UNIQUE, enqueued_at timestamptz, payload jsonb) PARTITION BY HASH (id);",
     );
@@ -21,6 +25,9 @@ fn the_servers_faults_kill_nothing_and_a_rows_fault_kills_only_that_row() {
         (&wrong_password, "28P01"),
         ("--db-table unfilled", "23502"),
         ("--db-table unkeyed", "42P10"),
+        ("--db-table numbered", "22P02"),
+        ("--db-table spent", "2200H"),
+        ("--db-table behind", "23505"),
         ("--db-table parted", "23514"),
     ] {
         assert!(!rig.run(&format!("forward {flags}")).exits(75).err.contains("hush"));
@@ -107,5 +114,22 @@ fn a_server_that_crashes_and_a_forwarder_that_is_killed_in_mid_drain_leave_one_r
     assert_eq!(
         (cluster.query("SELECT count(*), count(DISTINCT payload) FROM events").as_str(), rig.lanes()),
         ("100000|100000", [0; 4])
+    );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and root"]
+fn a_follower_sees_a_column_change_its_type() {
+    let cluster = Cluster::new();
+    cluster.query("CREATE TABLE events (id uuid UNIQUE, n int UNIQUE)");
+    let rig = Rig::holding(1, &format!("to = '{}'\ncolumns = {{ id = '/id', n = '/payload/n' }}", cluster.url()));
+    let _follower = rig.start("forward --follow");
+    wait_for(|| rig.status()["pending"] == 0);
+    cluster.query("ALTER TABLE events ALTER n TYPE bigint");
+    rig.feed("enqueue", events(5_000_000_000..=5_000_000_000) + &events(1..=1)).exits(0);
+    wait_for(|| rig.status()["pending"] == 0);
+    assert_eq!(
+        (cluster.query("SELECT sum(n) FROM events").as_str(), rig.numbers("dlq inspect --code sql:23505")),
+        ("5000000001", vec![1])
     );
 }

@@ -72,6 +72,7 @@ fn a_request_is_stored_whole_or_not_at_all_and_answered_by_the_mode() {
     ] {
         assert_eq!(server.ask(target, JSON, "1").0, status, "{target}");
     }
+    assert_eq!(answer_on(server.send(b"POST /queues/default HTTP/1.0\r\n\r\n")).0, 411);
     assert_eq!(rig.lanes(), [2, 0, 0, 0]);
     let answers =
         ["defer", "discard", "reject"].map(|mode| (rig.run(&format!("mode {mode}")).exits(0), server.post("1")).1);

@@ -74,8 +74,10 @@ fn as_user(rig: &Rig, uid: u32, groups: &str, script: &str) -> Ran {
 #[ignore = "needs root"]
 fn two_users_and_root_share_a_spool_under_any_umask() {
     let rig = Rig::new();
-    rig.sh("umask 077; spool enqueue -d 0; spool init --group 5000; echo 'segment_size = 100' >> s/spool.toml")
-        .exits(0);
+    rig.sh(
+        "umask 077; spool enqueue -d 0; spool init; spool init --group 5000; echo 'segment_size = 100' >> s/spool.toml",
+    )
+    .exits(0);
     as_user(
         &rig,
         5001,
