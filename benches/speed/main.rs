@@ -1,4 +1,6 @@
-//! `cargo bench [-- GROUP…]`: the release binary beside its peers. It works under `$TMPDIR`, and prints Markdown.
+//! `cargo bench --profile dev [-- GROUP…]`: the release binary beside its peers, under `$TMPDIR`, as a Markdown table.
+//!
+//! The profile is only this harness's. It builds the release binary itself, so that it times just what gets installed.
 
 mod race;
 #[allow(dead_code)]
@@ -9,6 +11,8 @@ mod support;
 mod writer;
 
 use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use race::{Entrant, race, show, show_memory};
@@ -97,19 +101,21 @@ fn concurrency(rig: &Rig) {
 
 fn letters(rig: &Rig) {
     rig.sh(&format!("{FILL}; spool hold --all; rm -f db*; {SQLITE_IMPORT}")).exits(0);
-    let scripts: [&str; 6] = [
+    let scripts: [&str; 7] = [
         "spool dlq inspect --payload > /dev/null",
         "sqlite3 db 'SELECT body FROM q' > /dev/null",
         "spool dlq inspect --payload --contains failed > contains",
         "grep -F failed events > grep",
         "spool dlq inspect --payload --where '.payload.state == \"failed\"' > where",
         "jq -c 'select(.state == \"failed\")' events > jq",
+        "spool dlq inspect --payload --where '.payload.order % 20 == 0' > /dev/null",
     ];
-    let [list, sqlite, contains, grep, filter, jq] = race(rig, scripts.map(|script| ("", script)));
+    let [list, sqlite, contains, grep, filter, jq, unique] = race(rig, scripts.map(|script| ("", script)));
     rig.sh("cmp contains grep; cmp where jq").exits(0);
     show("List a million dead letters' payloads", list, "sqlite3 SELECT", sqlite);
     show("`--contains`", contains, "grep -F", grep);
-    show("`--where`", filter, "jq", jq);
+    show("`--where`, on a field with few values", filter, "jq", jq);
+    show("`--where`, on a field that never repeats", unique, "jq", jq);
     show_memory(rig, "List a million dead letters", "dlq inspect");
     show_memory(rig, "Purge 50,000 scattered letters", "dlq purge --contains failed");
 }
@@ -198,6 +204,12 @@ fn serve(rig: &Rig) {
     }
 }
 
+fn release_binary() -> PathBuf {
+    let built = Command::new(env!("CARGO")).args(["build", "--release", "--locked"]).status();
+    assert!(built.is_ok_and(|status| status.success()), "the release binary did not build");
+    Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("release/spool")
+}
+
 type Group = (&'static str, fn(&Rig));
 
 fn main() {
@@ -213,7 +225,7 @@ fn main() {
         ("postgres", postgres),
     ];
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let (rig, events): (Rig, String) = (Rig::new(), events());
+    let (rig, events): (Rig, String) = (Rig::using(release_binary()), events());
     rig.write("one", events.split_inclusive('\n').next().unwrap_or_default());
     rig.write("events", events);
     println!("| Work | spool | Beside | Its time | Ratio |\n|---|--:|---|--:|--:|");

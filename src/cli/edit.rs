@@ -33,6 +33,9 @@ pub struct Args {
     /// Check the records and count those that differ, and change nothing
     #[arg(long, short = 'n')]
     dry_run: bool,
+    /// Ask nothing, not even whether to edit a payload again that is not valid
+    #[arg(long, short = 'y')]
+    yes: bool,
 }
 
 /// All that is used of a record.
@@ -114,7 +117,11 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         std::env::var("SUDO_USER").map_or(user.clone(), |caller| format!("{} as {user}", clip(&caller, 64)));
     let mut editor: Editor<'_> =
         Editor { console: &context.console, spool, names, by, is_dry_run: args.dry_run, changed: Changed::default() };
-    let outcome: Result<()> = if args.id == "-" { editor.apply_stdin() } else { editor.open_in_editor(&args.id) };
+    let outcome: Result<()> = if args.id == "-" {
+        editor.apply_stdin()
+    } else {
+        editor.open_in_editor(&args.id, !args.yes && context.console.stdin.is_terminal())
+    };
     // Exit code 2 says that nothing has changed.
     let outcome = outcome.map_err(|error| {
         if error.kind == Kind::Usage && editor.changed.events > 0 { error.with_kind(Kind::Failed) } else { error }
@@ -140,7 +147,7 @@ impl Editor<'_> {
         for queue in self.spool.queues(&self.names) {
             let queue: Queue = queue?;
             queue.select(Lane::Dead, &queue.store.snapshot()?, &mut selection, drop, |picked| {
-                Ok(picked.frame.to_stored().map(|stored| visit(&queue, stored.event)).map(ControlFlow::Continue))
+                Ok(picked.frame.to_stored().map(|stored| visit(&queue, *stored.event)).map(ControlFlow::Continue))
             })?;
         }
         self.name_missing(&selection);
@@ -204,7 +211,7 @@ impl Editor<'_> {
         }
     }
 
-    fn open_in_editor(&mut self, id: &str) -> Result<()> {
+    fn open_in_editor(&mut self, id: &str, may_ask: bool) -> Result<()> {
         let mut found: Option<(Queue, Event)> = None;
         match id.parse::<Id>() {
             Ok(id) => self.each_letter(vec![id], |queue, letter| found = Some((queue.clone(), letter)))?,
@@ -237,8 +244,7 @@ impl Editor<'_> {
             }
             match checked(format, &edited, &queue) {
                 Ok(payload) => break self.store(&HashMap::from([(letter.meta.id, payload)])),
-                Err(why)
-                    if self.console.stdin.is_terminal() && self.console.confirm(&format!("{why}. Edit it again?")) => {}
+                Err(why) if may_ask && self.console.confirm(&format!("{why}. Edit it again?")) => {}
                 Err(why) => break Err(Error::failed(format!("the letter is unchanged, because {why}"))),
             }
         };

@@ -226,11 +226,13 @@ fn cell(title: &str, record: Record<'_>) -> Cell {
     }
 }
 
-/// A message on one line, less the status that the code beside it already gives.
+/// A message on one line, less the status that the code beside it already gives. Of an HTML page, that is its title.
 pub fn gist(message: &str) -> String {
-    let said: &str =
-        message.split_once(": ").filter(|(status, _)| status.starts_with("HTTP ")).map_or(message, |m| m.1);
-    clip(said, MAX_CELL_BYTES).split_whitespace().collect::<Vec<&str>>().join(" ")
+    let is_status =
+        |(status, _): &(&str, &str)| status.starts_with("HTTP ") || status.starts_with("the command exited");
+    let said: &str = message.split_once(": ").filter(is_status).map_or(message, |(_, said)| said);
+    let title = || Some(said.strip_prefix('<')?.split_once("<title>")?.1.split_once("</title>")?.0);
+    clip(title().unwrap_or(said), MAX_CELL_BYTES).split_whitespace().collect::<Vec<&str>>().join(" ")
 }
 
 pub fn noun_for(lanes: &[Lane]) -> &'static str {

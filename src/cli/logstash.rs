@@ -25,7 +25,7 @@ const NOUN: &str = "Logstash event";
 pub enum Command {
     /// List the events that Logstash still owes; it needs no spool
     #[command(
-        mut_arg("ids", |ids| ids.required(true).value_name("PATH").help_heading("Arguments")
+        mut_arg("ids", |ids| ids.required(true).value_name("PATH").help_heading(None::<&str>)
             .help("Files or folders to read; then any ids to select, or - to read those from stdin")),
         after_help = "\
 Examples:

@@ -126,12 +126,18 @@ pub fn run(selection: &SelectionArgs, context: &Context) -> Result<()> {
     let mut groups: Vec<Group> = groups.into_values().collect();
     groups.sort_by_key(|group| std::cmp::Reverse(group.count));
     unless_pipe_closed(match console.shows_tables() {
-        true => console.write(for_people(&groups, &histogram, names.len() > 1, context).as_bytes()),
+        true => console.write(for_people(&groups, &histogram, names.len() > 1, selection, context).as_bytes()),
         false => groups.iter().try_for_each(|group| console.write_json(group)),
     })
 }
 
-fn for_people(groups: &[Group], histogram: &Histogram, shows_queue: bool, context: &Context) -> String {
+fn for_people(
+    groups: &[Group],
+    histogram: &Histogram,
+    shows_queue: bool,
+    selection: &SelectionArgs,
+    context: &Context,
+) -> String {
     const COLUMNS: [(&str, Fit); 7] = [
         ("QUEUE", Fit::Left),
         ("COUNT", Fit::Right),
@@ -156,6 +162,11 @@ fn for_people(groups: &[Group], histogram: &Histogram, shows_queue: bool, contex
         cells[from..].to_vec()
     };
     let table: String = Table::whole(screen, &COLUMNS[from..], &groups.iter().map(row).collect::<Vec<Vec<Cell>>>());
+    let shown: String = format!("{table}\n{}", histogram.draw(screen));
+    // The commands below would reach letters that the selection left out.
+    if selection.is_given() || selection.limit.is_some() {
+        return shown;
+    }
     let same_code: usize =
         groups.iter().filter(|group| (&group.queue, &group.code) == (&largest.queue, &largest.code)).count();
     let code = largest.code.as_ref().map(|code| format!("--code {}", shlex::try_quote(code).unwrap_or_default()));
@@ -173,7 +184,7 @@ fn for_people(groups: &[Group], histogram: &Histogram, shows_queue: bool, contex
     });
     let advice: String =
         screen.wrap("", "For the first row: look at one, mend the cause and send them again, or delete them:");
-    format!("{table}\n{}\n{advice}{}", histogram.draw(screen), commands.concat())
+    format!("{shown}\n{advice}{}", commands.concat())
 }
 
 #[cfg(test)]

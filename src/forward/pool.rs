@@ -58,7 +58,7 @@ impl Pool {
 fn work(mut output: Box<dyn Output>, jobs: &Mutex<Receiver<Batch>>, answers: &Sender<(Batch, Sent)>) {
     loop {
         let Ok(batch) = jobs.lock().unwrap_or_else(PoisonError::into_inner).recv() else { return };
-        let events: Vec<&Event> = batch.events.iter().map(|stored| &stored.event).collect();
+        let events: Vec<&Event> = batch.events.iter().map(|stored| &*stored.event).collect();
         let sent: Sent = output.send(&events);
         if answers.send((batch, sent)).is_err() {
             return;

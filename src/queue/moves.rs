@@ -127,7 +127,9 @@ impl Queue {
                 Ok(meta) => {
                     let event: Event =
                         Event { arrival: picked.frame.arrival, meta, payload: picked.frame.payload.to_vec() };
-                    mover.take(Stored { span: picked.frame.span, event }, *watcher.borrow_mut()).map(Ok)
+                    mover
+                        .take(Stored { span: picked.frame.span, event: Box::new(event) }, *watcher.borrow_mut())
+                        .map(Ok)
                 }
                 Err(damage) => Ok(Err(damage)),
             })?;

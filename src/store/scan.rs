@@ -22,7 +22,8 @@ const MAX_READ_BYTES: usize = 256 << 10;
 #[derive(Clone, Debug)]
 pub struct Stored {
     pub span: Span,
-    pub event: Event,
+    /// Boxed, because the forwarder moves each of these many times.
+    pub event: Box<Event>,
 }
 
 /// An event that has passed its checksums, still in the scanner's buffer.
@@ -53,7 +54,7 @@ impl Frame<'_> {
 
     pub fn to_stored(self) -> std::result::Result<Stored, Damage> {
         let event: Event = Event { arrival: self.arrival, meta: self.meta()?, payload: self.payload.to_vec() };
-        Ok(Stored { span: self.span, event })
+        Ok(Stored { span: self.span, event: Box::new(event) })
     }
 }
 

@@ -91,6 +91,14 @@ fn the_commands_that_status_suggests_can_be_pasted() {
 }
 
 #[test]
+fn a_summary_suggests_only_commands_that_reach_what_it_shows() {
+    let rig = troubled();
+    assert!(!rig.run("dlq summary --table --since 1h").exits(0).out.contains("dlq purge"));
+    rig.sh("spool hold --limit 1 --all; spool hold --all; spool dlq summary --table | tail -n 1 | sh").exits(0);
+    assert_eq!(rig.numbers("dlq inspect"), [1]);
+}
+
+#[test]
 fn check_gives_the_exit_code_of_the_worst_trouble() {
     let rig = Rig::holding(2, "");
     for (script, flags, code) in [

@@ -96,11 +96,15 @@ impl Drop for Running {
 }
 
 /// The working directory of every command. The spool is `s` in it.
-pub struct Rig(tempfile::TempDir);
+pub struct Rig(tempfile::TempDir, PathBuf);
 
 impl Rig {
     pub fn new() -> Self {
-        Self(tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir().unwrap())
+        Self::using(BINARY.into())
+    }
+
+    pub fn using(binary: PathBuf) -> Self {
+        Self(tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir().unwrap(), binary)
     }
 
     /// With the events 1 to `count` pending, under these `[defaults]`.
@@ -136,11 +140,7 @@ impl Rig {
     }
 
     pub fn program(&self, program: impl AsRef<Path>) -> Command {
-        let path = format!(
-            "{}:{}:/usr/sbin:/sbin",
-            Path::new(BINARY).parent().unwrap().display(),
-            std::env::var("PATH").unwrap()
-        );
+        let path = format!("{}:{}:/usr/sbin:/sbin", self.1.parent().unwrap().display(), std::env::var("PATH").unwrap());
         let mut command = Command::new(program.as_ref());
         command.env_clear().env("PATH", path).env("HOME", self.0.path()).env("TMPDIR", self.0.path());
         command.env("SPOOL_DIR", self.path("s")).current_dir(self.0.path());
@@ -148,7 +148,7 @@ impl Rig {
     }
 
     pub fn command(&self, line: &str) -> Command {
-        let mut command = self.program(BINARY);
+        let mut command = self.program(&self.1);
         command.args(shlex::split(line).unwrap());
         command
     }
