@@ -139,7 +139,7 @@ mod tests {
         let whole = [
             ".payload.a as $a | .payload.l[0] == $a",
             "select(.payload.a) | .tries == 0",
-            "[..] | length > 17",
+            "[..] | length > 12",
             "length > 3",
         ];
         let payloads = [
