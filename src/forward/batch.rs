@@ -1,5 +1,6 @@
 //! The events of one request.
 
+use crate::event::Id;
 use crate::store::{Flight, Span, Stored};
 
 /// The order in which things happened in one pass.
@@ -22,6 +23,10 @@ pub struct Batch {
 impl Batch {
     pub fn of(events: Vec<Stored>) -> Self {
         Self { events, ..Self::default() }
+    }
+
+    pub fn first_id(&self) -> Option<Id> {
+        self.events.first().map(|stored| stored.event.meta.id)
     }
 
     /// Keeps the first `count` events, and returns the rest as a batch with the same past.

@@ -5,7 +5,7 @@ use super::ledger::{Fate, News};
 use super::pass::{Pass, Stop};
 use super::policy::{self, Action, Attempt, Decision, Evidence};
 use super::probe::Trial;
-use crate::event::{Fault, Lane, Meta, Reason, Time};
+use crate::event::{Fault, Id, Lane, Meta, Reason, Time};
 use crate::output::{Class, Failure, Sent};
 use crate::store::{Note, Stored};
 
@@ -62,8 +62,19 @@ impl Pass<'_> {
         }
     }
 
+    /// A probe that gets no answer is no witness. It must not end the run, or a hung endpoint would never be judged.
+    fn pass_over_unanswered_probe(&mut self, mut probe: Batch) {
+        // Where events go one by one, it is the same request when its turn comes.
+        if self.pool.route.batch > 1 {
+            self.claim_probe(&mut probe);
+            let accused: Option<Id> = self.trial.as_ref().map(|trial| trial.accused);
+            let goes_before = |batch: &Batch| batch.is_pinned || batch.first_id() == accused;
+            self.ready.insert(self.ready.iter().rposition(goes_before).map_or(0, |last| last + 1), probe);
+        }
+    }
+
     pub(super) fn act(&mut self, mut batch: Batch, failure: &Failure, evidence: Evidence, again: &mut Vec<Batch>) {
-        let Some(first) = batch.events.first().map(|stored| stored.event.meta.id) else { return };
+        let Some(first) = batch.first_id() else { return };
         let metas: Vec<&Meta> = batch.events.iter().map(|stored| &stored.event.meta).collect();
         let Decision { action, missing_labels } =
             policy::decide(&self.queue.settings, failure, Attempt { doubts: batch.doubts, evidence }, &metas);
@@ -78,6 +89,9 @@ impl Pass<'_> {
             if batch.is_probe {
                 return;
             }
+        }
+        if action == Action::Resend && batch.is_probe {
+            return self.pass_over_unanswered_probe(batch);
         }
         self.claim_probe(&mut batch);
         let note = |fault: &Fault| Note::new(Some(first), fault, &failure.causes);
@@ -179,7 +193,7 @@ impl Pass<'_> {
 
     /// Ends a trial that has run out of probes.
     pub(super) fn close_trial(&mut self, trial: &Trial) {
-        let is_accused = |batch: &Batch| batch.events.first().is_some_and(|first| first.event.meta.id == trial.accused);
+        let is_accused = |batch: &Batch| batch.first_id() == Some(trial.accused);
         let Some(accused) = self.ready.iter().position(is_accused).and_then(|place| self.ready.remove(place)) else {
             return;
         };

@@ -43,8 +43,7 @@ impl Witnesses {
 
     /// For a request that has just failed.
     pub fn evidence(&self, batch: &Batch) -> Evidence {
-        let failed_alone: Option<Tick> =
-            batch.events.first().and_then(|first| self.suspects.get(&first.event.meta.id)).copied();
+        let failed_alone: Option<Tick> = batch.first_id().and_then(|first| self.suspects.get(&first)).copied();
         if self.passed_since(failed_alone) { Evidence::OthersPass } else { Evidence::None }
     }
 

@@ -1,6 +1,6 @@
 //! Ordering, tries, doubt and rules.
 
-use crate::support::endpoint::{Endpoint, Reply};
+use crate::support::endpoint::{Endpoint, Reply, Request};
 use crate::support::{Rig, events, rows, upto, wait_for};
 
 const ALERTS: &str = "alert_command = 'cat >> alerts'\n";
@@ -130,6 +130,44 @@ fn only_the_request_in_flight_is_resent_and_with_the_same_key() {
         let requests = endpoint.requests();
         assert_eq!((requests.len(), endpoint.taken(), requests[2].numbers()), (4, upto(7), vec![5, 6]));
         assert_eq!(requests[1].headers["idempotency-key"], requests[2].headers["idempotency-key"]);
+    }
+}
+
+const SHAPES: [&str; 4] = ["", "concurrency = 2", "body = 'ndjson'", "body = 'ndjson'\nbatch = 2\nconcurrency = 2"];
+
+#[test]
+fn an_endpoint_that_answers_nothing_is_an_outage_from_the_third_run_and_kills_nothing() {
+    for shape in SHAPES {
+        let endpoint = Endpoint::new(|_| 504);
+        let rig = Rig::holding(12, &(endpoint.to() + ALERTS + shape));
+        for run in 1..=6 {
+            rig.run("forward").exits(75);
+            assert_eq!(alerts(&rig), ["outage"][..usize::from(run >= 3)], "{shape}, run {run}");
+        }
+        endpoint.answer(|_| 200);
+        rig.run("forward").exits(0);
+        let mut taken = endpoint.taken();
+        if !shape.is_empty() {
+            taken.sort();
+        }
+        assert_eq!(taken, upto(12), "{shape}");
+    }
+}
+
+#[test]
+fn several_events_that_hang_the_endpoint_die_and_the_rest_flow() {
+    for (shape, first) in SHAPES.into_iter().flat_map(|shape| [(shape, 504), (shape, 500)]) {
+        let answer = move |request: &Request| match (request.has_any(&[1]), request.has_any(&[2])) {
+            (true, _) => first,
+            (_, true) => 504,
+            _ => 200,
+        };
+        let rig = Rig::holding(40, &(Endpoint::new(answer).to() + shape));
+        // A bad event that is left alone is blamed only once a new one has passed.
+        let said: String = (0..8).map(|_| rig.sh("spool enqueue -d '{\"n\":50}'; spool forward").err).collect();
+        let mut dead = rig.numbers("dlq inspect");
+        dead.sort();
+        assert_eq!((dead, rig.lanes()), (vec![1, 2], [0, 0, 2, 0]), "{shape}, {first}: {said}");
     }
 }
 
