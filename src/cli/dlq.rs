@@ -28,7 +28,9 @@ Examples:
   spool dlq summary | jq -r '[.count, .code] | @tsv'")]
     Summary(SelectionArgs),
 
-    /// List dead letters, oldest first, or show some in full by id
+    /// List dead letters, or show some in full by id
+    ///
+    /// Each queue's letters come oldest first, counting an edited letter from its edit.
     #[command(after_help = "\
 Examples:
   spool dlq inspect --since 2h
@@ -39,11 +41,13 @@ Examples:
     /// Replace a dead letter's payload, in an editor or from a pipe
     ///
     /// The new payload is checked before it is stored, and the letter's history notes who changed it and when. It keeps
-    /// its id, and stays dead until it is replayed.
+    /// its id, and stays dead until it is replayed. The old payload is not kept.
+    ///
+    /// From a record, only id, format and payload are read. jq before 1.7 rounds long numbers, and the editor does not.
     #[command(after_help = "\
 Examples:
   spool dlq edit 9b1c03d7e2f4
-  spool dlq inspect --code http:422 | jq '.payload.currency = \"EUR\"' | spool dlq edit -")]
+  spool dlq inspect | jq '.payload.currency = \"EUR\"' | spool dlq edit -")]
     Edit(edit::Args),
     /// Send dead letters again, with fresh tries
     ///

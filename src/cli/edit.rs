@@ -78,6 +78,10 @@ impl Given {
     /// `None` if the record still has the payload that the letter has.
     fn payload_for(&self, letter: &Event, queue: &Queue) -> Option<Checked> {
         let (json, stored): (&str, Body<'_>) = (self.payload.get(), letter.body());
+        // It is what jq makes of a misspelt field, and an edit cannot be undone.
+        if json == "null" && (letter.meta.format, &letter.payload[..]) != (Format::Json, b"null") {
+            return Some(Err("its new payload is null; if that is meant, edit it by its id".to_owned()));
+        }
         let bytes: Vec<u8> = match (
             self.format.as_deref().unwrap_or(stored.format_name()),
             serde_json::from_str::<String>(json),

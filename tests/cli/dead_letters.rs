@@ -111,6 +111,17 @@ fn an_edit_from_a_pipe_counts_only_what_differs_and_changes_the_key() {
 }
 
 #[test]
+fn a_misspelt_field_in_a_filter_wipes_no_payload() {
+    let rig = Rig::new();
+    rig.sh("printf '1\\nnull\\n' | spool enqueue; echo null | spool enqueue --format lines; spool hold --all").exits(0);
+    let before = rig.letters();
+    let wiped: String =
+        before.iter().map(|letter| format!("{}\n", json!({"id": letter["id"], "payload": null}))).collect();
+    assert_eq!(rig.feed("dlq edit -", wiped).exits(65).err.matches("new payload is null").count(), 2);
+    assert_eq!(rig.letters(), before);
+}
+
+#[test]
 fn invalid_input_must_be_mended_into_json() {
     let rig = Rig::new();
     let id = rig.run("enqueue --print-ids -d \"{'n':1}\"").exits(65).out;
