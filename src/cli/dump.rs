@@ -7,7 +7,7 @@ use crate::event::Lane;
 
 /// List the events that are waiting to be sent
 ///
-/// Retries come first, then pending events. Nothing is changed.
+/// Retries come first, as they joined their lane, and then pending events. `forward` sends retries in order of arrival.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

@@ -29,7 +29,7 @@ const NEW_QUEUE_PERIOD: Duration = Duration::from_millis(250);
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  spool forward --quiet                        from cron, with the outputs in spool.toml
+  spool forward --quiet    from cron, with the outputs in spool.toml
   spool forward --to https://example.com/in --body ndjson --token-file token
   spool forward --to 'exec:./import.sh' --max-tries 3
   spool forward --follow")]

@@ -30,7 +30,7 @@ pub enum Command {
         after_help = "\
 Examples:
   spool logstash inspect /var/lib/logstash
-  spool logstash inspect dead_letter_queue/main --contains order-7 | jq .error.message
+  spool logstash inspect dlq/main --contains order-7 | jq .error.message
   spool logstash inspect queue/main --payload > owed.jsonl"
     )]
     Inspect {

@@ -47,14 +47,17 @@ const COMMON: &str = "Common options";
     max_term_width = 100,
     after_help = "\
 Exit codes:
-  0   done                      69  needs a person: rejecting, paused or blocked
-  1   failed                    75  try later: outage, full, busy
-  2   bad usage or settings     65  done, but with dead letters, damage or unknown ids
+  0   done
+  1   failed
+  2   bad usage or settings
+  65  done, but with dead letters, damage or unknown ids
+  69  needs a person: rejecting, paused or blocked
+  75  try later: outage, full, busy
 
 Examples:
   spool enqueue -d '{\"order\": 7}'              store an event
   spool forward --to https://example.com/in    send what is waiting
-  spool status                                 see what is wrong, and what to run next
+  spool status                                 see what to run next
   spool dlq summary                            see what was refused, and why"
 )]
 struct Cli<C: clap::Subcommand = Command> {

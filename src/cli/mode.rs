@@ -18,7 +18,7 @@ use crate::store::State;
 #[command(after_help = "\
 Examples:
   spool mode                            show the modes
-  spool mode defer                      before maintenance; `spool defer replay --open` after it
+  spool mode defer                      keep new events until `defer replay`
   spool mode discard --source test
   spool mode --source test --clear")]
 pub struct Args {

@@ -7,7 +7,7 @@ use super::table::{Cell, Fit, Screen, Table, Tone, age, counted, number};
 use crate::config::Period;
 use crate::error::Result;
 use crate::event::{AlertKind, Mode, Reason, Time, clip, escape};
-use crate::queue::{Health, Status};
+use crate::queue::{Health, Spool, Status};
 
 /// Show each queue's state, and what to do about it
 #[derive(clap::Args)]
@@ -21,7 +21,7 @@ pub struct Args {
     /// Print metrics in Prometheus's text format
     #[arg(long)]
     prometheus: bool,
-    /// Exit with 69 if a queue is blocked or paused, 75 if one is storing, 65 if there are dead letters
+    /// Exit with 69 if a queue is blocked or paused, 75 if one is storing, 65 for dead letters or damage
     #[arg(long)]
     check: bool,
     /// With --check, also exit with 69 if an event has waited longer than this
@@ -46,20 +46,20 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
             _ if args.is_overdue(status) => Exit::NeedsPerson,
             Health::Paused | Health::Blocked => Exit::NeedsPerson,
             Health::Storing => Exit::TryLater,
-            Health::Ready if status.dead > 0 => Exit::WithLosses,
+            Health::Ready if status.dead > 0 || status.incidents.contains(&AlertKind::Damage) => Exit::WithLosses,
             Health::Ready => Exit::Done,
         });
     }
     unless_pipe_closed(if args.prometheus {
         console.write(Status::prometheus(&statuses).as_bytes())
     } else if console.shows_tables() {
-        console.write(for_people(&statuses, args, context).as_bytes())
+        console.write(for_people(&statuses, &spool, args, context).as_bytes())
     } else {
         statuses.iter().try_for_each(|status| console.write_json(status))
     })
 }
 
-fn for_people(statuses: &[Status], args: &Args, context: &Context) -> String {
+fn for_people(statuses: &[Status], spool: &Spool, args: &Args, context: &Context) -> String {
     const COLUMNS: [(&str, Fit); 9] = [
         ("QUEUE", Fit::Elastic),
         ("STATE", Fit::Left),
@@ -91,7 +91,7 @@ fn for_people(statuses: &[Status], args: &Args, context: &Context) -> String {
     };
     let mut text: String = Table::whole(screen, &COLUMNS, &statuses.iter().map(row).collect::<Vec<_>>());
     for status in statuses {
-        for (words, commands) in advice(status, args) {
+        for (words, commands) in advice(status, spool, args) {
             text += &format!("\n{}", screen.wrap("", &format!("{} {words}", status.queue)));
             for command in commands {
                 text += &format!(
@@ -105,7 +105,7 @@ fn for_people(statuses: &[Status], args: &Args, context: &Context) -> String {
 }
 
 /// Each thing that is amiss, in words that follow the queue's name, and the commands that come next.
-fn advice(status: &Status, args: &Args) -> Vec<(String, Vec<String>)> {
+fn advice(status: &Status, spool: &Spool, args: &Args) -> Vec<(String, Vec<String>)> {
     let mut advice: Vec<(String, Vec<String>)> = Vec::new();
     let mut add =
         |words: String, commands: &[&str]| advice.push((words, commands.iter().map(|c| (*c).to_owned()).collect()));
@@ -117,13 +117,24 @@ fn advice(status: &Status, args: &Args) -> Vec<(String, Vec<String>)> {
         })
         .unwrap_or_default();
     let waiting: u64 = status.pending + status.retry;
-    if status.state == Health::Paused {
+    if let Ok(name) = status.queue.parse()
+        && let Err(refusal) = spool.config.settings(&name).require_trust(|key| key != "fallback_dir")
+    {
+        add(format!("cannot be forwarded by you: {}; {}.", refusal.message, refusal.hint.unwrap_or_default()), &[]);
+    }
+    if status.state == Health::Paused
+        && status.dead > 0
+        && last.is_some_and(|note| note.fault.reason == Reason::Unavailable)
+    {
+        let words: String = format!("is paused by an outage{why}. The event that met it is dead. When it is over:");
+        add(words, &["dlq replay --reason unavailable", "resume"]);
+    } else if status.state == Health::Paused {
         add(format!("is paused{why}. Nothing is sent until:"), &["resume"]);
     }
     if let Some(id) = status.blocked_by.map(|id| id.short()) {
-        let commands: [String; 3] = ["inspect", "replay", "purge"].map(|verb| format!("dlq {verb} {id}"));
+        let commands: [String; 4] = ["inspect", "edit", "replay", "purge"].map(|verb| format!("dlq {verb} {id}"));
         let words: String = format!(
-            "keeps its events in order, and is blocked by one that failed{why}. Look at it, then replay or purge it:"
+            "keeps its events in order, and is blocked by one that failed{why}. Look at it, mend and replay it, or purge it:"
         );
         add(words, &commands.each_ref().map(String::as_str));
     }

@@ -45,6 +45,7 @@ struct Group {
     /// Of the latest.
     message: String,
     sample_id: Id,
+    messages_differ: bool,
 }
 
 /// How many letters died in each of a few equal periods, in constant memory.
@@ -114,7 +115,9 @@ pub fn run(selection: &SelectionArgs, context: &Context) -> Result<()> {
                 last_at: at,
                 message: String::new(),
                 sample_id: meta.id,
+                messages_differ: false,
             });
+            group.messages_differ |= group.count > 0 && group.message != message;
             (group.count, group.first_at) = (group.count + 1, group.first_at.min(at));
             if at >= group.last_at {
                 (group.last_at, group.message, group.sample_id) = (at, message, meta.id);
@@ -145,7 +148,7 @@ fn for_people(
         ("CODE", Fit::Left),
         ("FIRST", Fit::Right),
         ("LAST", Fit::Right),
-        ("MESSAGE", Fit::Elastic),
+        ("LAST MESSAGE", Fit::Elastic),
     ];
     let Some(largest) = groups.first() else { return "no dead letters\n".to_owned() };
     let (screen, from): (Screen, usize) = (Screen::of(&context.console), usize::from(!shows_queue));
@@ -176,14 +179,17 @@ fn for_people(
         Reason::Invalid => format!("edit {}", largest.sample_id.short()),
         _ => format!("replay {these}"),
     };
-    let commands = [format!("inspect {}", largest.sample_id.short()), mend, format!("purge {these}")].map(|rest| {
+    let (words, look_at): (&str, String) = match largest.messages_differ {
+        true => ("The first row's messages differ, so it may have several causes. Look at them", these.clone()),
+        false => ("For the first row: look at one", largest.sample_id.short().to_string()),
+    };
+    let commands = [format!("inspect {look_at}"), mend, format!("purge {these}")].map(|rest| {
         format!(
             "  {}\n",
             screen.paint(&escape(&context.command_for(&largest.queue, &format!("dlq {rest}"))), Tone::Heading)
         )
     });
-    let advice: String =
-        screen.wrap("", "For the first row: look at one, mend the cause and send them again, or delete them:");
+    let advice: String = screen.wrap("", &format!("{words}, mend the cause and send them again, or delete them:"));
     format!("{shown}\n{advice}{}", commands.concat())
 }
 

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use crate::support::endpoint::{Endpoint, Reply};
-use crate::support::{Rig, wait_for};
+use crate::support::{Rig, events, wait_for};
 
 /// The help of this command and of all under it.
 fn helps(rig: &Rig, command: &str) -> Vec<String> {
@@ -86,8 +86,47 @@ fn the_commands_that_status_suggests_can_be_pasted() {
     let advice = rig.run("status --table").out;
     let commands: Vec<&str> = advice.lines().filter(|line| line.starts_with("  spool ")).collect();
     assert_eq!(rig.sh(commands[0]).exits(0).row()["payload"]["n"], 1);
-    rig.sh(commands[2]).exits(0);
+    rig.sh(commands[3]).exits(0);
     assert_eq!((rig.lanes(), &rig.status()["state"]), ([2, 0, 0, 0], &"ready".into()));
+}
+
+#[test]
+fn the_advice_for_a_pause_by_outage_leaves_no_event_behind() {
+    let rig = Rig::holding(3, "on_outage = 'pause'");
+    rig.run("forward --to 'exec:exit 75'").exits(69);
+    rig.sh("spool status --table | grep '^  spool' | sh").exits(0);
+    assert_eq!(rig.run("forward --to -").exits(0).out, events(1..=3));
+}
+
+#[test]
+fn status_says_when_the_settings_would_not_be_obeyed() {
+    let rig = Rig::holding(1, "to = 'file:out'");
+    let is_said = || rig.sh("COLUMNS=500 spool status --table").exits(0).out.contains("not obeyed");
+    assert!(!is_said());
+    rig.chmod("s/spool.toml", 0o660);
+    assert!(is_said());
+}
+
+#[test]
+fn a_summary_says_when_one_row_has_several_messages() {
+    for (complaint, differ) in [("echo no", false), ("cat", true)] {
+        let rig = Rig::holding(2, &format!("to = 'exec:{complaint} >&2; exit 65'"));
+        rig.run("forward").exits(65);
+        assert_eq!(rig.run("dlq summary").row()["messages_differ"], differ);
+        assert_eq!(rig.run("dlq summary --table").out.contains("messages differ"), differ);
+    }
+}
+
+#[test]
+fn check_fails_from_damage_until_repair() {
+    let rig = Rig::holding(3, "");
+    let (path, mut bytes) = rig.files("s/queues/default/pending").remove(0);
+    bytes[100] ^= 1;
+    std::fs::write(path, bytes).unwrap();
+    rig.run("forward --to -").exits(65);
+    rig.run("status --check").exits(65);
+    rig.run("repair");
+    rig.run("status --check").exits(0);
 }
 
 #[test]
