@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use crate::support::Rig;
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 
 /// What prepares a run, and what is timed.
 pub type Entrant<'a> = (&'a str, &'a str);
