@@ -87,7 +87,7 @@ impl Args {
         if settings.to.is_none() {
             return Ok(None);
         }
-        settings.require_trust(|key| key != "fallback_dir")?;
+        settings.require_trust_to_forward()?;
         alert::check_settings(&settings)?;
         let route: Route = Route::open(&settings, &context.console.stdout)?;
         Ok(Some((settings, route)))

@@ -118,7 +118,7 @@ fn advice(status: &Status, spool: &Spool, args: &Args) -> Vec<(String, Vec<Strin
         .unwrap_or_default();
     let waiting: u64 = status.pending + status.retry;
     if let Ok(name) = status.queue.parse()
-        && let Err(refusal) = spool.config.settings(&name).require_trust(|key| key != "fallback_dir")
+        && let Err(refusal) = spool.config.settings(&name).require_trust_to_forward()
     {
         add(format!("cannot be forwarded by you: {}; {}.", refusal.message, refusal.hint.unwrap_or_default()), &[]);
     }

@@ -109,6 +109,11 @@ impl Settings {
         }
     }
 
+    /// Forwarding may use every setting but `fallback_dir`, which only new events reach.
+    pub fn require_trust_to_forward(&self) -> Result<()> {
+        self.require_trust(|key| key != "fallback_dir")
+    }
+
     /// A path from the file is relative to the file, so that it means the same from cron.
     pub fn path(&self, key: &str, path: &Path) -> PathBuf {
         self.file.parent().filter(|_| self.lines.contains_key(key)).map_or_else(|| path.to_owned(), |at| at.join(path))
