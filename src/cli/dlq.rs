@@ -47,7 +47,8 @@ Examples:
     #[command(after_help = "\
 Examples:
   spool dlq edit 9b1c03d7e2f4
-  spool dlq inspect | jq '.payload.currency = \"EUR\"' | spool dlq edit -")]
+  spool dlq inspect --code http:422 |
+    jq '.payload.currency = \"EUR\"' | spool dlq edit -")]
     Edit(edit::Args),
     /// Send dead letters again, with fresh tries
     ///
