@@ -8,17 +8,19 @@ use std::process::Command;
 use std::{env, fs};
 
 /// From 2.34, glibc has the hosts file and DNS built in, rather than in libraries that it loads.
-const PROBE: &str =
-    "#include <math.h>\n#if !__GLIBC_PREREQ(2, 34)\n#error\n#endif\nint main(int n, char **_) { return log(n); }\n";
+const PROBE: &str = "#include <math.h>\n#if !__GLIBC_PREREQ(2, 34)\n#error\n#endif\nint main(int n, char **_) { return log(n); }\n";
 
 fn main() -> std::io::Result<()> {
     println!("cargo::rerun-if-changed=src/build.rs");
     println!("cargo::rerun-if-env-changed=SPOOL_DYNAMIC");
     println!("cargo::rustc-check-cfg=cfg(static_glibc)");
     let variable = |name: &str| env::var(name).unwrap_or_default();
-    let is_native_glibc: bool = variable("TARGET") == variable("HOST") && variable("TARGET").ends_with("-linux-gnu");
+    let is_native_glibc: bool =
+        variable("TARGET") == variable("HOST") && variable("TARGET").ends_with("-linux-gnu");
     // Kafka's client uses the system's OpenSSL.
-    let is_declined: bool = ["SPOOL_DYNAMIC", "CARGO_FEATURE_KAFKA"].iter().any(|name| !variable(name).is_empty());
+    let is_declined: bool = ["SPOOL_DYNAMIC", "CARGO_FEATURE_KAFKA"]
+        .iter()
+        .any(|name| !variable(name).is_empty());
     if variable("PROFILE") != "release"
         || !is_native_glibc
         || is_declined
@@ -38,7 +40,10 @@ fn main() -> std::io::Result<()> {
     }
     // rustc asks for the shared libraries by name. These scripts are found first, and stand for the archives.
     for name in ["gcc_s", "c", "m", "util", "rt", "pthread", "dl"] {
-        fs::write(out.join(format!("lib{name}.so")), "GROUP(libm.a libc.a libgcc_eh.a libgcc.a)\n")?;
+        fs::write(
+            out.join(format!("lib{name}.so")),
+            "GROUP(libm.a libc.a libgcc_eh.a libgcc.a)\n",
+        )?;
     }
     for argument in [&format!("-L{}", out.display()), "-static", "-no-pie"] {
         println!("cargo::rustc-link-arg-bins={argument}");

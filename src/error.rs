@@ -37,7 +37,11 @@ pub struct Error {
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hint: None }
+        Self {
+            kind,
+            message: message.into(),
+            hint: None,
+        }
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
@@ -62,7 +66,10 @@ impl Error {
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: Some(hint.into()), ..self }
+        Self {
+            hint: Some(hint.into()),
+            ..self
+        }
     }
 
     pub fn with_kind(self, kind: Kind) -> Self {
@@ -71,7 +78,10 @@ impl Error {
 
     /// Puts what was being attempted in front of the message.
     pub fn context(self, context: impl fmt::Display) -> Self {
-        Self { message: format!("{context}: {}", self.message), ..self }
+        Self {
+            message: format!("{context}: {}", self.message),
+            ..self
+        }
     }
 }
 
@@ -85,7 +95,9 @@ impl std::error::Error for Error {}
 
 /// An error and each of its causes, outermost first, leaving out those that the one before already quotes.
 pub fn causes(error: &(dyn std::error::Error + 'static)) -> Vec<String> {
-    let mut chain: Vec<String> = std::iter::successors(Some(error), |e| e.source()).map(ToString::to_string).collect();
+    let mut chain: Vec<String> = std::iter::successors(Some(error), |e| e.source())
+        .map(ToString::to_string)
+        .collect();
     chain.dedup_by(|inner, outer| outer.contains(inner.as_str()));
     chain
 }

@@ -12,9 +12,12 @@ fn use_built_in_name_services() {
     unsafe extern "C" {
         fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
     }
-    for (database, services) in
-        [(c"hosts", c"files dns"), (c"passwd", c"files"), (c"group", c"files"), (c"services", c"files")]
-    {
+    for (database, services) in [
+        (c"hosts", c"files dns"),
+        (c"passwd", c"files"),
+        (c"group", c"files"),
+        (c"services", c"files"),
+    ] {
         // SAFETY: both are strings that end in NUL and last for ever, and no other thread has started.
         unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
     }
@@ -24,6 +27,15 @@ fn main() -> io::Result<ExitCode> {
     #[cfg(static_glibc)]
     use_built_in_name_services();
     let unbuffered = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(File::from);
-    let (stdin, stdout, stderr) = (unbuffered(&io::stdin())?, unbuffered(&io::stdout())?, unbuffered(&io::stderr())?);
-    Ok(ExitCode::from(spool::run(std::env::args_os().collect(), stdin, stdout, stderr)))
+    let (stdin, stdout, stderr) = (
+        unbuffered(&io::stdin())?,
+        unbuffered(&io::stdout())?,
+        unbuffered(&io::stderr())?,
+    );
+    Ok(ExitCode::from(spool::run(
+        std::env::args_os().collect(),
+        stdin,
+        stdout,
+        stderr,
+    )))
 }

@@ -32,7 +32,12 @@ fn events() -> String {
         let note: String = (0..rng.usize(10..26))
             .map(|_| ["left ", "at ", "the ", "side ", "door ", "please "][rng.usize(..6)])
             .collect();
-        let (trace, customer, cents, sku) = (rng.u128(..), rng.u32(..100_000), rng.u32(..100_000), rng.u16(..));
+        let (trace, customer, cents, sku) = (
+            rng.u128(..),
+            rng.u32(..100_000),
+            rng.u32(..100_000),
+            rng.u16(..),
+        );
         let _ = writeln!(
             text,
             r#"{{"order":{n},"at":"2026-01-01T00:00:00.000Z","state":"{state}","trace":"{trace:032x}","customer":{{"id":{customer},"country":"NL"}},"lines":[{{"sku":"A-{sku}","count":2,"cents":{cents}}}],"gift":false,"note":"{note}"}}"#
@@ -58,17 +63,38 @@ fn repeated(command: &str, times: usize) -> String {
 }
 
 fn single(rig: &Rig) {
-    rig.sh(&format!("{FILL}; rm -rf empty db*; spool enqueue --dir empty one; sqlite3 db 'CREATE TABLE q(body)'"))
-        .exits(0);
-    let insert: &str =
-        r#"sqlite3 db '.timeout 60000' "PRAGMA synchronous=FULL; INSERT INTO q VALUES (readfile('one'))""#;
+    rig.sh(&format!(
+        "{FILL}; rm -rf empty db*; spool enqueue --dir empty one; sqlite3 db 'CREATE TABLE q(body)'"
+    ))
+    .exits(0);
+    let insert: &str = r#"sqlite3 db '.timeout 60000' "PRAGMA synchronous=FULL; INSERT INTO q VALUES (readfile('one'))""#;
     let append: &str = "dd if=one of=appended oflag=append conv=notrunc,fdatasync status=none";
-    let loops: [String; 4] =
-        ["spool enqueue one", "spool enqueue --dir empty one", append, insert].map(|command| repeated(command, 400));
+    let loops: [String; 4] = [
+        "spool enqueue one",
+        "spool enqueue --dir empty one",
+        append,
+        insert,
+    ]
+    .map(|command| repeated(command, 400));
     let [ours, empty, dd, sqlite] = race(rig, loops.each_ref().map(|script| ("", script.as_str())));
-    show("400 processes, one event each", ours, "dd conv=fdatasync", dd);
-    show("400 processes, one event each", ours, "sqlite3 INSERT", sqlite);
-    show("The same, with a million waiting", ours, "an empty spool", empty);
+    show(
+        "400 processes, one event each",
+        ours,
+        "dd conv=fdatasync",
+        dd,
+    );
+    show(
+        "400 processes, one event each",
+        ours,
+        "sqlite3 INSERT",
+        sqlite,
+    );
+    show(
+        "The same, with a million waiting",
+        ours,
+        "an empty spool",
+        empty,
+    );
     let eight: [String; 2] = ["spool enqueue one", insert]
         .map(|command| repeated(&format!("({}) & :", repeated(command, 50)), 8) + "; wait");
     let [ours, sqlite] = race(rig, eight.each_ref().map(|script| ("", script.as_str())));
@@ -77,12 +103,27 @@ fn single(rig: &Rig) {
 
 fn drain(rig: &Rig) {
     let (_held, port) = closed_port();
-    let (_nginx, url) = (start_nginx(rig, port, "", ""), format!("http://127.0.0.1:{port}/unlogged"));
-    rig.sh("rm -rf parts; mkdir parts; split -l 1000 -a 3 -d events parts/").exits(0);
+    let (_nginx, url) = (
+        start_nginx(rig, port, "", ""),
+        format!("http://127.0.0.1:{port}/unlogged"),
+    );
+    rig.sh("rm -rf parts; mkdir parts; split -l 1000 -a 3 -d events parts/")
+        .exits(0);
     let forward: String = format!("forward --to {url} --body ndjson");
     let curl: String = format!("curl -fsS -H Expect: -X POST -T 'parts/[000-999]' {url}");
-    let [ours, curl] = race(rig, [(FILL, &format!("spool {forward}")), ("cat parts/* > /dev/null", &curl)]);
-    show("Drain a million to nginx, 1000 a request", ours, "curl", curl);
+    let [ours, curl] = race(
+        rig,
+        [
+            (FILL, &format!("spool {forward}")),
+            ("cat parts/* > /dev/null", &curl),
+        ],
+    );
+    show(
+        "Drain a million to nginx, 1000 a request",
+        ours,
+        "curl",
+        curl,
+    );
     rig.sh(FILL).exits(0);
     show_memory(rig, "Drain a million", &forward);
 }
@@ -93,14 +134,26 @@ fn concurrency(rig: &Rig) {
         200
     });
     let fill: &str = "rm -rf s; head -n 320 events | spool enqueue";
-    let [many, one] =
-        [32, 1].map(|requests| format!("spool forward --to http://{} --concurrency {requests}", endpoint.address));
+    let [many, one] = [32, 1].map(|requests| {
+        format!(
+            "spool forward --to http://{} --concurrency {requests}",
+            endpoint.address
+        )
+    });
     let [many, one] = race(rig, [(fill, &many), (fill, &one)]);
-    show("320 requests of 50 ms, 32 at once", many, "one at a time", one);
+    show(
+        "320 requests of 50 ms, 32 at once",
+        many,
+        "one at a time",
+        one,
+    );
 }
 
 fn letters(rig: &Rig) {
-    rig.sh(&format!("{FILL}; spool hold --all; rm -f db*; {SQLITE_IMPORT}")).exits(0);
+    rig.sh(&format!(
+        "{FILL}; spool hold --all; rm -f db*; {SQLITE_IMPORT}"
+    ))
+    .exits(0);
     let scripts: [&str; 7] = [
         "spool dlq inspect --payload > /dev/null",
         "sqlite3 db 'SELECT body FROM q' > /dev/null",
@@ -110,52 +163,104 @@ fn letters(rig: &Rig) {
         "jq -c 'select(.state == \"failed\")' events > jq",
         "spool dlq inspect --payload --where '.payload.order % 20 == 0' > /dev/null",
     ];
-    let [list, sqlite, contains, grep, filter, jq, unique] = race(rig, scripts.map(|script| ("", script)));
+    let [list, sqlite, contains, grep, filter, jq, unique] =
+        race(rig, scripts.map(|script| ("", script)));
     rig.sh("cmp contains grep; cmp where jq").exits(0);
-    show("List a million dead letters' payloads", list, "sqlite3 SELECT", sqlite);
+    show(
+        "List a million dead letters' payloads",
+        list,
+        "sqlite3 SELECT",
+        sqlite,
+    );
     show("`--contains`", contains, "grep -F", grep);
     show("`--where`, on a field with few values", filter, "jq", jq);
     show("`--where`, on a field that never repeats", unique, "jq", jq);
     show_memory(rig, "List a million dead letters", "dlq inspect");
-    show_memory(rig, "Purge 50,000 scattered letters", "dlq purge --contains failed");
+    show_memory(
+        rig,
+        "Purge 50,000 scattered letters",
+        "dlq purge --contains failed",
+    );
 }
 
 fn scale(rig: &Rig) {
     let ten: String = "events ".repeat(10);
-    let (big, small) = (format!("spool enqueue --dir big {ten}"), repeated("spool enqueue --dir small/$n events", 10));
+    let (big, small) = (
+        format!("spool enqueue --dir big {ten}"),
+        repeated("spool enqueue --dir small/$n events", 10),
+    );
     let [big_fill, small_fill] = race(rig, [("rm -rf big", &big), ("rm -rf small", &small)]);
-    show("Enqueue ten million", big_fill, "a million, ten times", small_fill);
-    for (what, command) in
-        [("400 `status`, on ten million", "status"), ("400 single `enqueue`, on ten million", "enqueue one")]
-    {
-        let [big, small] = ["big", "small/1"].map(|dir| repeated(&format!("spool --dir {dir} {command}"), 400));
+    show(
+        "Enqueue ten million",
+        big_fill,
+        "a million, ten times",
+        small_fill,
+    );
+    for (what, command) in [
+        ("400 `status`, on ten million", "status"),
+        ("400 single `enqueue`, on ten million", "enqueue one"),
+    ] {
+        let [big, small] =
+            ["big", "small/1"].map(|dir| repeated(&format!("spool --dir {dir} {command}"), 400));
         let [big, small] = race(rig, [("", &big), ("", &small)]);
         show(what, big, "on a million", small);
     }
     let drain: &str = "forward --to file:/dev/null --dir";
-    let (big_refill, small_refill) = (format!("rm -rf big; {big}"), format!("rm -rf small; {small}"));
-    let drains: [String; 2] = [format!("spool {drain} big"), repeated(&format!("spool {drain} small/$n"), 10)];
-    let [big, small] = race(rig, [(&big_refill, &drains[0]), (&small_refill, &drains[1])]);
+    let (big_refill, small_refill) = (
+        format!("rm -rf big; {big}"),
+        format!("rm -rf small; {small}"),
+    );
+    let drains: [String; 2] = [
+        format!("spool {drain} big"),
+        repeated(&format!("spool {drain} small/$n"), 10),
+    ];
+    let [big, small] = race(
+        rig,
+        [(&big_refill, &drains[0]), (&small_refill, &drains[1])],
+    );
     show("Drain ten million", big, "a million, ten times", small);
-    show_memory(rig, "Enqueue ten million", &format!("enqueue --dir big {ten}"));
+    show_memory(
+        rig,
+        "Enqueue ten million",
+        &format!("enqueue --dir big {ten}"),
+    );
     show_memory(rig, "Drain ten million", &format!("{drain} big"));
     // The first file of dead letters is full, and the letter lies near its end.
-    rig.sh("rm -rf s; spool enqueue events events events; spool hold --all").exits(0);
+    rig.sh("rm -rf s; spool enqueue events events events; spool hold --all")
+        .exits(0);
     let pick: &str = "spool dlq inspect --ids --limit 2400000 | tail -n 1 > id";
-    let [purge, find] = race(rig, [(pick, "spool dlq purge - < id"), (pick, "spool dlq inspect - < id")]);
-    show("Purge one letter from a 1 GiB file", purge, "finding it", find);
+    let [purge, find] = race(
+        rig,
+        [
+            (pick, "spool dlq purge - < id"),
+            (pick, "spool dlq inspect - < id"),
+        ],
+    );
+    show(
+        "Purge one letter from a 1 GiB file",
+        purge,
+        "finding it",
+        find,
+    );
 }
 
 fn postgres(rig: &Rig) {
     let cluster: Cluster = Cluster::new();
-    let (psql, forward) =
-        (format!("psql -q {} -c", cluster.url()), format!("spool forward --create-table --to {}", cluster.url()));
-    let tabulate: &str =
-        r#"spool dump | sed -E 's/^\{"id":"([^"]*)".*"enqueued_at":"([^"]*)".*"payload":(.*)\}$/\1\t\2\t\3/' > rows"#;
-    rig.sh(&format!("{FILL}; {tabulate}; {forward} --limit 1")).exits(0);
+    let (psql, forward) = (
+        format!("psql -q {} -c", cluster.url()),
+        format!("spool forward --create-table --to {}", cluster.url()),
+    );
+    let tabulate: &str = r#"spool dump | sed -E 's/^\{"id":"([^"]*)".*"enqueued_at":"([^"]*)".*"payload":(.*)\}$/\1\t\2\t\3/' > rows"#;
+    rig.sh(&format!("{FILL}; {tabulate}; {forward} --limit 1"))
+        .exits(0);
     let empty: String = format!("{psql} 'TRUNCATE events' -c CHECKPOINT");
-    let [ours, copy] =
-        race(rig, [(&format!("{FILL}; {empty}"), &forward), (&empty, &format!("{psql} '\\copy events from rows'"))]);
+    let [ours, copy] = race(
+        rig,
+        [
+            (&format!("{FILL}; {empty}"), &forward),
+            (&empty, &format!("{psql} '\\copy events from rows'")),
+        ],
+    );
     show("Load a million into PostgreSQL", ours, "psql \\copy", copy);
 }
 
@@ -166,15 +271,29 @@ fn logstash(rig: &Rig) {
             writer::wrapped("org.jruby.RubyString", &writer::text(&"x".repeat(30))),
         )
     };
-    let entry: Vec<u8> = writer::entry(&writer::typed(&(0..8).map(field).collect::<Vec<_>>()), &"why ".repeat(90));
-    rig.write("main/1.log", writer::segment(std::iter::repeat_n(entry, EVENTS)));
+    let entry: Vec<u8> = writer::entry(
+        &writer::typed(&(0..8).map(field).collect::<Vec<_>>()),
+        &"why ".repeat(90),
+    );
+    rig.write(
+        "main/1.log",
+        writer::segment(std::iter::repeat_n(entry, EVENTS)),
+    );
     let entrants: [Entrant<'_>; 3] = [
         ("", "spool logstash inspect main > /dev/null"),
         ("rm -rf s", "spool logstash import main"),
-        ("rm -f copy", "dd if=main/1.log of=copy bs=1M conv=fdatasync"),
+        (
+            "rm -f copy",
+            "dd if=main/1.log of=copy bs=1M conv=fdatasync",
+        ),
     ];
     let [inspect, import, dd] = race(rig, entrants);
-    show("List a million Logstash letters (1 GB)", inspect, "dd conv=fdatasync", dd);
+    show(
+        "List a million Logstash letters (1 GB)",
+        inspect,
+        "dd conv=fdatasync",
+        dd,
+    );
     show("Import them", import, "dd conv=fdatasync", dd);
     show_memory(rig, "Import them", "logstash import main -q other");
 }
@@ -182,14 +301,19 @@ fn logstash(rig: &Rig) {
 fn serve(rig: &Rig) {
     let (_held, port) = closed_port();
     rig.sh("rm -rf s").exits(0);
-    let _server = start_listening(rig.command(&format!("serve --listen 127.0.0.1:{port}")), port);
+    let _server = start_listening(
+        rig.command(&format!("serve --listen 127.0.0.1:{port}")),
+        port,
+    );
     rig.write(
         "post.lua",
         "wrk.method, wrk.body, wrk.headers['Content-Type'] = 'POST', io.open('one'):read('*a'), 'application/json'",
     );
     for connections in [1, 64] {
         let report: String = rig
-            .sh(&format!("wrk -t1 -c{connections} -d5s -s post.lua http://127.0.0.1:{port}/queues/default"))
+            .sh(&format!(
+                "wrk -t1 -c{connections} -d5s -s post.lua http://127.0.0.1:{port}/queues/default"
+            ))
             .exits(0)
             .out;
         let rate: &str = report
@@ -205,8 +329,13 @@ fn serve(rig: &Rig) {
 }
 
 fn release_binary() -> PathBuf {
-    let built = Command::new(env!("CARGO")).args(["build", "--release", "--locked"]).status();
-    assert!(built.is_ok_and(|status| status.success()), "the release binary did not build");
+    let built = Command::new(env!("CARGO"))
+        .args(["build", "--release", "--locked"])
+        .status();
+    assert!(
+        built.is_ok_and(|status| status.success()),
+        "the release binary did not build"
+    );
     Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("release/spool")
 }
 
@@ -224,12 +353,23 @@ fn main() {
         ("scale", scale),
         ("postgres", postgres),
     ];
-    let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let chosen: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
     let (rig, events): (Rig, String) = (Rig::using(release_binary()), events());
-    rig.write("one", events.split_inclusive('\n').next().unwrap_or_default());
+    rig.write(
+        "one",
+        events.split_inclusive('\n').next().unwrap_or_default(),
+    );
     rig.write("events", events);
     println!("| Work | spool | Beside | Its time | Ratio |\n|---|--:|---|--:|--:|");
     // PostgreSQL needs root, so it runs only when it is named.
-    let is_wanted = |name: &str| chosen.iter().any(|word| word == name) || (chosen.is_empty() && name != "postgres");
-    groups.into_iter().filter(|(name, _)| is_wanted(name)).for_each(|(_, run)| run(&rig));
+    let is_wanted = |name: &str| {
+        chosen.iter().any(|word| word == name) || (chosen.is_empty() && name != "postgres")
+    };
+    groups
+        .into_iter()
+        .filter(|(name, _)| is_wanted(name))
+        .for_each(|(_, run)| run(&rig));
 }

@@ -26,11 +26,24 @@ pub fn race<const N: usize>(rig: &Rig, entrants: [Entrant<'_>; N]) -> [f64; N] {
 }
 
 pub fn show(work: &str, ours: f64, peer: &str, theirs: f64) {
-    println!("| {work} | {ours:.2} s | {peer} | {theirs:.2} s | {:.2} |", ours / theirs);
+    println!(
+        "| {work} | {ours:.2} s | {peer} | {theirs:.2} s | {:.2} |",
+        ours / theirs
+    );
 }
 
 pub fn show_memory(rig: &Rig, work: &str, command: &str) {
-    rig.sh(&format!("/usr/bin/time -o peak -f %M spool {command} > /dev/null")).exits(0);
-    let kibibytes: u64 = rig.read("peak").trim().parse().expect("time writes a number");
-    println!("| {work}, peak memory | {} MiB | | | |", kibibytes.div_ceil(1024));
+    rig.sh(&format!(
+        "/usr/bin/time -o peak -f %M spool {command} > /dev/null"
+    ))
+    .exits(0);
+    let kibibytes: u64 = rig
+        .read("peak")
+        .trim()
+        .parse()
+        .expect("time writes a number");
+    println!(
+        "| {work}, peak memory | {} MiB | | | |",
+        kibibytes.div_ceil(1024)
+    );
 }

@@ -60,14 +60,22 @@ impl Watcher for Follower<'_> {
     }
 
     fn before(&mut self, queue: &Queue, events: &[Stored]) -> Result<()> {
-        let Some(path) = self.archive else { return Ok(()) };
+        let Some(path) = self.archive else {
+            return Ok(());
+        };
         let mut lines: Vec<u8> = Vec::new();
         for Stored { span, event } in events {
-            Record { queue: queue.name().as_str(), lane: span.lane, meta: &event.meta, payload: &event.payload }
-                .write_json(&mut lines);
+            Record {
+                queue: queue.name().as_str(),
+                lane: span.lane,
+                meta: &event.meta,
+                payload: &event.payload,
+            }
+            .write_json(&mut lines);
             lines.push(b'\n');
         }
-        append_lines(path, &lines, 0o600).map_err(|cause| Error::io("write the archive", path, &cause))
+        append_lines(path, &lines, 0o600)
+            .map_err(|cause| Error::io("write the archive", path, &cause))
     }
 }
 
@@ -88,67 +96,138 @@ impl Job<'_> {
             if asks {
                 self.confirm(console, &spool, &names, selection)?;
             }
-            let progress: Progress =
-                console.progress(self.verb, Some(bytes_in(&spool, &names, self.change.sources())?), true);
-            let mut follower: Follower<'_> = Follower { console, progress, archive: self.archive, is_silent: false };
-            spool
-                .queues(&names)
-                .try_for_each(|queue| queue?.change(&self.change, selection, args.dry_run, &mut follower, &mut changed))
+            let progress: Progress = console.progress(
+                self.verb,
+                Some(bytes_in(&spool, &names, self.change.sources())?),
+                true,
+            );
+            let mut follower: Follower<'_> = Follower {
+                console,
+                progress,
+                archive: self.archive,
+                is_silent: false,
+            };
+            spool.queues(&names).try_for_each(|queue| {
+                queue?.change(
+                    &self.change,
+                    selection,
+                    args.dry_run,
+                    &mut follower,
+                    &mut changed,
+                )
+            })
         });
         self.report(console, &changed, args.dry_run, outcome)
     }
 
     /// Counts, asks, and narrows the selection to what was counted.
-    fn confirm(&self, console: &Console, spool: &Spool, names: &[QueueName], selection: &mut Selection) -> Result<()> {
+    fn confirm(
+        &self,
+        console: &Console,
+        spool: &Spool,
+        names: &[QueueName],
+        selection: &mut Selection,
+    ) -> Result<()> {
         let (picked, asked_at): (u64, Time) = (selection.picked, Time::now());
         let (mut counts, mut total): (Vec<String>, u64) = (Vec::new(), 0);
-        let progress: Progress =
-            console.progress("counting", Some(bytes_in(spool, names, self.change.sources())?), true);
-        let mut follower: Follower<'_> = Follower { console, progress, archive: None, is_silent: true };
+        let progress: Progress = console.progress(
+            "counting",
+            Some(bytes_in(spool, names, self.change.sources())?),
+            true,
+        );
+        let mut follower: Follower<'_> = Follower {
+            console,
+            progress,
+            archive: None,
+            is_silent: true,
+        };
         for queue in spool.queues(names) {
             let (queue, mut found): (Queue, Changed) = (queue?, Changed::default());
             queue.change(&self.change, selection, true, &mut follower, &mut found)?;
             let state = queue.store.snapshot()?;
-            let held: u64 = self.change.sources().iter().map(|lane| state.count(*lane)).sum();
-            counts.extend(
-                (found.events > 0)
-                    .then(|| format!("{} of the {} in {}", number(found.events), number(held), queue.name())),
-            );
+            let held: u64 = self
+                .change
+                .sources()
+                .iter()
+                .map(|lane| state.count(*lane))
+                .sum();
+            counts.extend((found.events > 0).then(|| {
+                format!(
+                    "{} of the {} in {}",
+                    number(found.events),
+                    number(held),
+                    queue.name()
+                )
+            }));
             total += found.events;
         }
-        let question: String =
-            format!("{} {} ({})?", self.verb, counted(total, noun_for(self.change.sources())), counts.join(", "));
+        let question: String = format!(
+            "{} {} ({})?",
+            self.verb,
+            counted(total, noun_for(self.change.sources())),
+            counts.join(", ")
+        );
         if total > 0 && !console.confirm(&question) {
             return Err(Error::failed("nothing was changed"));
         }
         // What arrives while a person is thinking is not what they agreed to.
         selection.limit = Some(selection.picked);
-        selection.until = selection.until.into_iter().chain([asked_at.plus(std::time::Duration::from_millis(1))]).min();
+        selection.until = selection
+            .until
+            .into_iter()
+            .chain([asked_at.plus(std::time::Duration::from_millis(1))])
+            .min();
         selection.rewind_to(picked);
         Ok(())
     }
 
-    pub fn report(&self, console: &Console, changed: &Changed, is_dry_run: bool, outcome: Result<()>) -> Result<()> {
+    pub fn report(
+        &self,
+        console: &Console,
+        changed: &Changed,
+        is_dry_run: bool,
+        outcome: Result<()>,
+    ) -> Result<()> {
         let events: String = counted(changed.events, noun_for(self.change.sources()));
         let mut summary = serde_json::json!({ self.done: changed.events });
         if is_dry_run {
             summary["dry_run"] = true.into();
             console.summary(&summary, "");
             if !console.is_json_forced() && outcome.is_ok() {
-                console.say(&format!("would {} {events}; nothing was changed", self.verb));
+                console.say(&format!(
+                    "would {} {events}; nothing was changed",
+                    self.verb
+                ));
             }
         } else {
             let is_worth_saying: bool = outcome.is_ok() || changed.events > 0;
-            console.summary(&summary, &if is_worth_saying { format!("{} {events}", self.done) } else { String::new() });
+            console.summary(
+                &summary,
+                &if is_worth_saying {
+                    format!("{} {events}", self.done)
+                } else {
+                    String::new()
+                },
+            );
         }
         if changed.in_flight > 0 {
-            let error: Error = Error::failed(format!("skipped {} in flight", counted(changed.in_flight, "event")));
-            console.error(&error.hint("try again, or `spool pause` first"), Exit::TryLater);
+            let error: Error = Error::failed(format!(
+                "skipped {} in flight",
+                counted(changed.in_flight, "event")
+            ));
+            console.error(
+                &error.hint("try again, or `spool pause` first"),
+                Exit::TryLater,
+            );
         }
         if changed.invalid > 0 {
-            let error: Error = Error::failed(format!("skipped {}", counted(changed.invalid, "invalid letter")));
+            let error: Error = Error::failed(format!(
+                "skipped {}",
+                counted(changed.invalid, "invalid letter")
+            ));
             console.error(
-                &error.hint("mend them with `spool dlq edit ID`, or send them as text with --force"),
+                &error
+                    .hint("mend them with `spool dlq edit ID`, or send them as text with --force"),
                 Exit::WithLosses,
             );
         }

@@ -68,8 +68,19 @@ pub struct Console {
 }
 
 impl Console {
-    pub fn new([stdin, stdout, stderr]: [File; 3], log_file: Option<PathBuf>, forced_json: Option<bool>) -> Self {
-        Self { stdin, stdout: Arc::new(Mutex::new(stdout)), stderr, log_file, forced_json, tab: Mutex::default() }
+    pub fn new(
+        [stdin, stdout, stderr]: [File; 3],
+        log_file: Option<PathBuf>,
+        forced_json: Option<bool>,
+    ) -> Self {
+        Self {
+            stdin,
+            stdout: Arc::new(Mutex::new(stdout)),
+            stderr,
+            log_file,
+            forced_json,
+            tab: Mutex::default(),
+        }
     }
 
     fn tab(&self) -> MutexGuard<'_, Tab> {
@@ -93,18 +104,26 @@ impl Console {
     }
 
     pub fn shows_tables(&self) -> bool {
-        self.forced_json.map_or_else(|| self.is_stdout_terminal(), |json| !json)
+        self.forced_json
+            .map_or_else(|| self.is_stdout_terminal(), |json| !json)
     }
 
     pub fn has_colour(&self) -> bool {
         let is_set = |name: &str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-        self.is_stdout_terminal() && !is_set("NO_COLOR") && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+        self.is_stdout_terminal()
+            && !is_set("NO_COLOR")
+            && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
     }
 
     pub fn width(&self) -> usize {
-        let measured: Option<usize> = rustix::termios::tcgetwinsize(&*self.out()).ok().map(|size| size.ws_col.into());
+        let measured: Option<usize> = rustix::termios::tcgetwinsize(&*self.out())
+            .ok()
+            .map(|size| size.ws_col.into());
         let given = || std::env::var("COLUMNS").ok()?.parse().ok();
-        measured.filter(|columns| *columns > 0).or_else(given).unwrap_or(120)
+        measured
+            .filter(|columns| *columns > 0)
+            .or_else(given)
+            .unwrap_or(120)
     }
 
     pub fn raise(&self, exit: Exit) {
@@ -118,12 +137,22 @@ impl Console {
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
-        self.out().write_all(bytes).map_err(|cause| Error::io("write to", Path::new("stdout"), &cause))
+        self.out()
+            .write_all(bytes)
+            .map_err(|cause| Error::io("write to", Path::new("stdout"), &cause))
     }
 
     pub fn write_json(&self, value: &impl Serialize) -> Result<()> {
-        let line: String = serde_json::to_string(value).map_err(|why| Error::failed(why.to_string()))?;
-        self.write((if self.is_stdout_terminal() { escape(&line) } else { line } + "\n").as_bytes())
+        let line: String =
+            serde_json::to_string(value).map_err(|why| Error::failed(why.to_string()))?;
+        self.write(
+            (if self.is_stdout_terminal() {
+                escape(&line)
+            } else {
+                line
+            } + "\n")
+                .as_bytes(),
+        )
     }
 
     /// Writes to stderr as it is. There is nowhere to report a failure to.
@@ -150,15 +179,28 @@ impl Console {
 
     /// Whether the log file took it. The file is opened each time, so that it can be rotated.
     fn log(&self, level: &str, message: &str) -> bool {
-        let Some(path) = self.log_file.as_ref().filter(|_| !self.tab().is_log_muted) else { return false };
+        let Some(path) = self.log_file.as_ref().filter(|_| !self.tab().is_log_muted) else {
+            return false;
+        };
         let line: String = format!("{} {level}: {}\n", Time::now(), escape(message));
-        let file = OpenOptions::new().append(true).create(true).mode(0o640).open(path);
+        let file = OpenOptions::new()
+            .append(true)
+            .create(true)
+            .mode(0o640)
+            .open(path);
         let written = file.and_then(|mut file| file.write_all(line.as_bytes()));
-        written.inspect_err(|cause| self.show_warning(&Error::io("write", path, cause).message)).is_ok()
+        written
+            .inspect_err(|cause| self.show_warning(&Error::io("write", path, cause).message))
+            .is_ok()
     }
 
     fn show_warning(&self, message: &str) {
-        if self.tab().warnings.take_if(|(since, _)| since.elapsed() > WARNING_PERIOD).is_some() {
+        if self
+            .tab()
+            .warnings
+            .take_if(|(since, _)| since.elapsed() > WARNING_PERIOD)
+            .is_some()
+        {
             self.count_unshown();
         }
         let mut tab = self.tab();
@@ -175,7 +217,9 @@ impl Console {
     fn count_unshown(&self) {
         let unshown: u64 = std::mem::take(&mut self.tab().unshown);
         if unshown > 0 {
-            self.say(&format!("spool: warning: {unshown} more warnings were not shown; --log-file keeps them all"));
+            self.say(&format!(
+                "spool: warning: {unshown} more warnings were not shown; --log-file keeps them all"
+            ));
         }
     }
 
@@ -185,7 +229,11 @@ impl Console {
         if error.kind != Kind::Closed {
             self.log("error", &error.message);
         }
-        let hint: String = error.hint.as_ref().map(|hint| format!("hint: {}\n", escape(hint))).unwrap_or_default();
+        let hint: String = error
+            .hint
+            .as_ref()
+            .map(|hint| format!("hint: {}\n", escape(hint)))
+            .unwrap_or_default();
         self.write_stderr(&format!("spool: {}\n{hint}", escape(&error.message)));
     }
 
@@ -200,20 +248,36 @@ impl Console {
 
     /// A bar for work of this size, in bytes or in events. It is drawn only on a terminal, and only if the work lasts.
     pub fn progress(&self, verb: &'static str, total: Option<u64>, is_in_bytes: bool) -> Progress {
-        let streams = self.stderr.is_terminal().then(|| self.stdin.try_clone().ok().zip(self.stderr.try_clone().ok()));
-        let Some((input, output)) = streams.flatten() else { return Progress::default() };
+        let streams = self.stderr.is_terminal().then(|| {
+            self.stdin
+                .try_clone()
+                .ok()
+                .zip(self.stderr.try_clone().ok())
+        });
+        let Some((input, output)) = streams.flatten() else {
+            return Progress::default();
+        };
         let template: &str = match (total, is_in_bytes) {
             (Some(_), true) => "{msg} [{wide_bar}] {bytes}/{total_bytes}, {eta} left",
             (Some(_), false) => "{msg} [{wide_bar}] {human_pos}/{human_len} events, {eta} left",
             (None, true) => "{msg} {bytes}",
             (None, false) => "{msg} {human_pos} events",
         };
-        let style: ProgressStyle = ProgressStyle::with_template(template).expect("it is valid").progress_chars("=> ");
+        let style: ProgressStyle = ProgressStyle::with_template(template)
+            .expect("it is valid")
+            .progress_chars("=> ");
         let bar: ProgressBar = ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden());
-        let bar: ProgressBar = bar.with_style(style).with_message(verb).with_finish(ProgressFinish::AndClear);
+        let bar: ProgressBar = bar
+            .with_style(style)
+            .with_message(verb)
+            .with_finish(ProgressFinish::AndClear);
         self.end_progress();
         self.tab().bar = Some(bar.clone());
-        Progress { bar: Some(bar), unused_terminal: Some(console::Term::read_write_pair(input, output)), unshown: 0 }
+        Progress {
+            bar: Some(bar),
+            unused_terminal: Some(console::Term::read_write_pair(input, output)),
+            unshown: 0,
+        }
     }
 
     pub fn end_progress(&self) {
@@ -247,7 +311,10 @@ impl Progress {
 
     pub fn add(&mut self, amount: u64) {
         let Some(bar) = &self.bar else { return };
-        if let Some(terminal) = self.unused_terminal.take_if(|_| bar.elapsed() > Duration::from_millis(400)) {
+        if let Some(terminal) = self
+            .unused_terminal
+            .take_if(|_| bar.elapsed() > Duration::from_millis(400))
+        {
             bar.set_draw_target(ProgressDrawTarget::term(terminal, 10));
         }
         bar.inc(amount);

@@ -85,7 +85,14 @@ pub struct PurgeArgs {
 impl PurgeArgs {
     pub fn run(&self, lane: Lane, context: &Context) -> Result<()> {
         let (change, archive) = (Change::Purge(lane), self.archive.as_deref());
-        Job { change, verb: "purge", done: "purged", archive, is_all_by_default: false }.run(&self.change, context)
+        Job {
+            change,
+            verb: "purge",
+            done: "purged",
+            archive,
+            is_all_by_default: false,
+        }
+        .run(&self.change, context)
     }
 }
 
@@ -95,9 +102,21 @@ pub fn run(command: &Command, context: &Context) -> Result<()> {
         Command::Summary(selection) => summary::run(selection, context),
         Command::Edit(args) => edit::run(args, context),
         Command::Purge(args) => args.run(Lane::Dead, context),
-        Command::Replay { force, change: args } => {
-            let change: Change<'_> = Change::Replay { takes_invalid: *force };
-            Job { change, verb: "replay", done: "replayed", archive: None, is_all_by_default: false }.run(args, context)
+        Command::Replay {
+            force,
+            change: args,
+        } => {
+            let change: Change<'_> = Change::Replay {
+                takes_invalid: *force,
+            };
+            Job {
+                change,
+                verb: "replay",
+                done: "replayed",
+                archive: None,
+                is_all_by_default: false,
+            }
+            .run(args, context)
         }
     }
 }

@@ -61,7 +61,9 @@ fn format_after_edit(letter: &Event) -> Format {
 
 fn checked(format: Format, bytes: &[u8], queue: &Queue) -> Checked {
     let payload: Vec<u8> = match format {
-        Format::Json => json::exactly_one(bytes).map_err(|why| format!("it is not valid JSON: {why}"))?,
+        Format::Json => {
+            json::exactly_one(bytes).map_err(|why| format!("it is not valid JSON: {why}"))?
+        }
         Format::Lines if bytes.contains(&b'\n') || bytes.trim_ascii().is_empty() => {
             return Err("it must be one line of text".to_owned());
         }
@@ -80,7 +82,9 @@ impl Given {
         let (json, stored): (&str, Body<'_>) = (self.payload.get(), letter.body());
         // It is what jq makes of a misspelt field, and an edit cannot be undone.
         if json == "null" && (letter.meta.format, &letter.payload[..]) != (Format::Json, b"null") {
-            return Some(Err("its new payload is null; if that is meant, edit it by its id".to_owned()));
+            return Some(Err(
+                "its new payload is null; if that is meant, edit it by its id".to_owned(),
+            ));
         }
         let bytes: Vec<u8> = match (
             self.format.as_deref().unwrap_or(stored.format_name()),
@@ -89,7 +93,11 @@ impl Given {
             ("text", Ok(text)) => text.into_bytes(),
             ("base64", Ok(text)) => match STANDARD.decode(text) {
                 Ok(bytes) => bytes,
-                Err(why) => return Some(Err(format!("its format is base64, and its payload is not: {why}"))),
+                Err(why) => {
+                    return Some(Err(format!(
+                        "its format is base64, and its payload is not: {why}"
+                    )));
+                }
             },
             _ => {
                 let is_same = |(_, payload): &Payload| matches!(stored, Body::Json(old) if json::indented(old) == json::indented(payload));
@@ -97,7 +105,11 @@ impl Given {
                     .filter(|new| !new.as_ref().is_ok_and(is_same));
             }
         };
-        let format: Format = if letter.meta.format == Format::Json { Format::Raw } else { format_after_edit(letter) };
+        let format: Format = if letter.meta.format == Format::Json {
+            Format::Raw
+        } else {
+            format_after_edit(letter)
+        };
         (bytes != letter.payload).then(|| checked(format, &bytes, queue))
     }
 }
@@ -114,13 +126,25 @@ struct Editor<'a> {
 pub fn run(args: &Args, context: &Context) -> Result<()> {
     let (spool, names) = context.queues_to_read()?;
     let uid: u32 = uzers::get_current_uid();
-    let listed: Option<String> = uzers::get_current_username().map(|name| name.to_string_lossy().into_owned());
-    let user: String =
-        listed.unwrap_or_else(|| format!("{} (uid {uid})", clip(&std::env::var("USER").unwrap_or_default(), 64)));
-    let by: String =
-        std::env::var("SUDO_USER").map_or(user.clone(), |caller| format!("{} as {user}", clip(&caller, 64)));
-    let mut editor: Editor<'_> =
-        Editor { console: &context.console, spool, names, by, is_dry_run: args.dry_run, changed: Changed::default() };
+    let listed: Option<String> =
+        uzers::get_current_username().map(|name| name.to_string_lossy().into_owned());
+    let user: String = listed.unwrap_or_else(|| {
+        format!(
+            "{} (uid {uid})",
+            clip(&std::env::var("USER").unwrap_or_default(), 64)
+        )
+    });
+    let by: String = std::env::var("SUDO_USER").map_or(user.clone(), |caller| {
+        format!("{} as {user}", clip(&caller, 64))
+    });
+    let mut editor: Editor<'_> = Editor {
+        console: &context.console,
+        spool,
+        names,
+        by,
+        is_dry_run: args.dry_run,
+        changed: Changed::default(),
+    };
     let outcome: Result<()> = if args.id == "-" {
         editor.apply_stdin()
     } else {
@@ -128,31 +152,54 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     };
     // Exit code 2 says that nothing has changed.
     let outcome = outcome.map_err(|error| {
-        if error.kind == Kind::Usage && editor.changed.events > 0 { error.with_kind(Kind::Failed) } else { error }
+        if error.kind == Kind::Usage && editor.changed.events > 0 {
+            error.with_kind(Kind::Failed)
+        } else {
+            error
+        }
     });
-    let change: Change<'_> = Change::Edit { payloads: &HashMap::new(), by: "" };
-    Job { change, verb: "edit", done: "edited", archive: None, is_all_by_default: false }.report(
-        &context.console,
-        &editor.changed,
-        args.dry_run,
-        outcome,
-    )
+    let change: Change<'_> = Change::Edit {
+        payloads: &HashMap::new(),
+        by: "",
+    };
+    Job {
+        change,
+        verb: "edit",
+        done: "edited",
+        archive: None,
+        is_all_by_default: false,
+    }
+    .report(&context.console, &editor.changed, args.dry_run, outcome)
 }
 
 impl Editor<'_> {
     fn skip(&self, id: &str, why: &str) {
         self.console.raise(Exit::WithLosses);
-        self.console.warn(&format!("{} is not edited: {why}", clip(id, 80)));
+        self.console
+            .warn(&format!("{} is not edited: {why}", clip(id, 80)));
     }
 
     /// Visits the letters with these ids, and names those that there are none of.
     fn each_letter(&self, ids: Vec<Id>, mut visit: impl FnMut(&Queue, Event)) -> Result<()> {
-        let mut selection: Selection = Selection { ids: Some(IdSet::new(ids)), ..Selection::default() };
+        let mut selection: Selection = Selection {
+            ids: Some(IdSet::new(ids)),
+            ..Selection::default()
+        };
         for queue in self.spool.queues(&self.names) {
             let queue: Queue = queue?;
-            queue.select(Lane::Dead, &queue.store.snapshot()?, &mut selection, drop, |picked| {
-                Ok(picked.frame.to_stored().map(|stored| visit(&queue, *stored.event)).map(ControlFlow::Continue))
-            })?;
+            queue.select(
+                Lane::Dead,
+                &queue.store.snapshot()?,
+                &mut selection,
+                drop,
+                |picked| {
+                    Ok(picked
+                        .frame
+                        .to_stored()
+                        .map(|stored| visit(&queue, *stored.event))
+                        .map(ControlFlow::Continue))
+                },
+            )?;
         }
         self.name_missing(&selection);
         Ok(())
@@ -167,11 +214,16 @@ impl Editor<'_> {
     }
 
     fn store(&mut self, payloads: &HashMap<Id, Payload>) -> Result<()> {
-        let mut selection: Selection =
-            Selection { ids: Some(IdSet::new(payloads.keys().copied().collect())), ..Selection::default() };
+        let mut selection: Selection = Selection {
+            ids: Some(IdSet::new(payloads.keys().copied().collect())),
+            ..Selection::default()
+        };
         for queue in self.spool.queues(&self.names) {
             queue?.change(
-                &Change::Edit { payloads, by: &self.by },
+                &Change::Edit {
+                    payloads,
+                    by: &self.by,
+                },
                 &mut selection,
                 self.is_dry_run,
                 &mut (),
@@ -218,18 +270,31 @@ impl Editor<'_> {
     fn open_in_editor(&mut self, id: &str, may_ask: bool) -> Result<()> {
         let mut found: Option<(Queue, Event)> = None;
         match id.parse::<Id>() {
-            Ok(id) => self.each_letter(vec![id], |queue, letter| found = Some((queue.clone(), letter)))?,
+            Ok(id) => self.each_letter(vec![id], |queue, letter| {
+                found = Some((queue.clone(), letter))
+            })?,
             Err(_) => self.skip(id, "that is not an id"),
         }
-        let Some((queue, letter)) = found else { return Ok(()) };
+        let Some((queue, letter)) = found else {
+            return Ok(());
+        };
         let format: Format = format_after_edit(&letter);
-        let mut shown: Vec<u8> =
-            if letter.meta.format == Format::Json { json::indented(&letter.payload) } else { letter.payload };
+        let mut shown: Vec<u8> = if letter.meta.format == Format::Json {
+            json::indented(&letter.payload)
+        } else {
+            letter.payload
+        };
         shown.extend((format != Format::Raw).then_some(b'\n'));
-        let unusable = |cause: std::io::Error| Error::io("use a temporary file in", &std::env::temp_dir(), &cause);
+        let unusable = |cause: std::io::Error| {
+            Error::io("use a temporary file in", &std::env::temp_dir(), &cause)
+        };
         let file = tempfile::Builder::new()
             .prefix("spool-")
-            .suffix(if format == Format::Json { ".json" } else { ".txt" })
+            .suffix(if format == Format::Json {
+                ".json"
+            } else {
+                ".txt"
+            })
             .tempfile();
         let path: tempfile::TempPath = file.map_err(unusable)?.into_temp_path();
         std::fs::write(&path, &shown).map_err(unusable)?;
@@ -243,13 +308,20 @@ impl Editor<'_> {
                 let saved: Vec<u8> = std::mem::take(&mut edited);
                 std::io::copy(&mut text_of(&saved[..]), &mut edited).map_err(unusable)?;
                 edited.truncate(
-                    edited.iter().rposition(|byte| !matches!(byte, b'\r' | b'\n')).map_or(0, |last| last + 1),
+                    edited
+                        .iter()
+                        .rposition(|byte| !matches!(byte, b'\r' | b'\n'))
+                        .map_or(0, |last| last + 1),
                 );
             }
             match checked(format, &edited, &queue) {
                 Ok(payload) => break self.store(&HashMap::from([(letter.meta.id, payload)])),
                 Err(why) if may_ask && self.console.confirm(&format!("{why}. Edit it again?")) => {}
-                Err(why) => break Err(Error::failed(format!("the letter is unchanged, because {why}"))),
+                Err(why) => {
+                    break Err(Error::failed(format!(
+                        "the letter is unchanged, because {why}"
+                    )));
+                }
             }
         };
         outcome.map_err(|error| match path.keep() {
@@ -259,15 +331,18 @@ impl Editor<'_> {
     }
 
     fn run_editor(&self, path: &Path) -> Result<()> {
-        let named =
-            ["VISUAL", "EDITOR"].iter().find_map(|name| std::env::var(name).ok().filter(|editor| !editor.is_empty()));
+        let named = ["VISUAL", "EDITOR"]
+            .iter()
+            .find_map(|name| std::env::var(name).ok().filter(|editor| !editor.is_empty()));
         let editor: String = named.unwrap_or_else(|| "vi".to_owned());
         // The variable may have arguments in it. The path is passed apart, so the shell never reads it.
         let mut command: Command = crate::output::shell::command(&format!("{editor} \"$1\""));
         match command.arg("sh").arg(path).status() {
             Ok(status) if status.success() => Ok(()),
-            Ok(status) => Err(Error::failed(format!("the letter is unchanged, because {editor} ended with {status}"))
-                .hint("set EDITOR to the editor that you want")),
+            Ok(status) => Err(Error::failed(format!(
+                "the letter is unchanged, because {editor} ended with {status}"
+            ))
+            .hint("set EDITOR to the editor that you want")),
             Err(cause) => Err(Error::failed(format!("cannot run {editor}: {cause}"))),
         }
     }

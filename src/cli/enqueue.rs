@@ -83,35 +83,54 @@ fn is_zero(count: &u64) -> bool {
 
 impl Args {
     fn labels(&self) -> Result<Labels> {
-        let source = self.source.clone().map(|source| (SOURCE_LABEL.to_owned(), source));
+        let source = self
+            .source
+            .clone()
+            .map(|source| (SOURCE_LABEL.to_owned(), source));
         let labels: Labels = self.label.iter().cloned().chain(source).collect();
-        if labels.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MAX_LABEL_BYTES {
-            return Err(Error::usage("the labels come to more than 16 KiB").hint("put long values in the payload"));
+        if labels
+            .iter()
+            .map(|(name, value)| name.len() + value.len())
+            .sum::<usize>()
+            > MAX_LABEL_BYTES
+        {
+            return Err(Error::usage("the labels come to more than 16 KiB")
+                .hint("put long values in the payload"));
         }
         Ok(labels)
     }
 
     /// The inputs, and their total size if it is known. A wrong name is found before anything is stored.
     fn sources(&self, console: &Console) -> Result<(Vec<Source>, Option<u64>)> {
-        let only_stdin: Option<PathBuf> = (self.files.is_empty() && self.data.is_empty()).then(|| "-".into());
+        let only_stdin: Option<PathBuf> =
+            (self.files.is_empty() && self.data.is_empty()).then(|| "-".into());
         let (mut sources, mut total): (Vec<Source>, Option<u64>) = (Vec::new(), Some(0));
         for path in self.files.iter().chain(&only_stdin) {
-            let unreadable = |cause: std::io::Error| Error::io("read", path, &cause).with_kind(Kind::Usage);
+            let unreadable =
+                |cause: std::io::Error| Error::io("read", path, &cause).with_kind(Kind::Usage);
             let (source, about) = match path == Path::new("-") {
-                true => (Source::Stdin(console.stdin.try_clone().map_err(unreadable)?), console.stdin.metadata()),
+                true => (
+                    Source::Stdin(console.stdin.try_clone().map_err(unreadable)?),
+                    console.stdin.metadata(),
+                ),
                 false => (Source::File(path.clone()), path.metadata()),
             };
             let about: std::fs::Metadata = about.map_err(unreadable)?;
             if about.is_dir() {
                 return Err(unreadable(std::io::ErrorKind::IsADirectory.into()));
             }
-            total = total.filter(|_| about.is_file()).map(|total| total + about.len());
+            total = total
+                .filter(|_| about.is_file())
+                .map(|total| total + about.len());
             sources.push(source);
         }
         if only_stdin.is_some() && console.stdin.is_terminal() {
             console.say("reading events from the terminal; Ctrl-D ends them");
         }
-        sources.extend(self.data.iter().map(|text| Source::Bytes { name: "-d", bytes: text.clone().into_vec() }));
+        sources.extend(self.data.iter().map(|text| Source::Bytes {
+            name: "-d",
+            bytes: text.clone().into_vec(),
+        }));
         Ok((sources, total))
     }
 }
@@ -122,21 +141,29 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     }
     let console: &Console = &context.console;
     let (labels, (sources, total_bytes)) = (args.labels()?, args.sources(console)?);
-    let inlet: Inlet = Inlet::open(&context.opener()?, &context.queue.clone().unwrap_or_default())?;
+    let inlet: Inlet = Inlet::open(
+        &context.opener()?,
+        &context.queue.clone().unwrap_or_default(),
+    )?;
     let recipe: Recipe = Recipe {
         format: args.format,
         splits_arrays: args.split_arrays,
         labels: labels.clone(),
         periodic: args.periodic,
         max_event_bytes: inlet.settings.max_event_size(),
-        skip: Mark { lines: args.skip_lines, events: args.skip_events },
+        skip: Mark {
+            lines: args.skip_lines,
+            events: args.skip_events,
+        },
     };
     let mut run: Run<'_> = Run {
         console,
         inlet,
         source: labels.get(SOURCE_LABEL).map(String::as_str),
         prints_ids: args.print_ids,
-        progress: total_bytes.map(|total| console.progress("storing", Some(total), true)).unwrap_or_default(),
+        progress: total_bytes
+            .map(|total| console.progress("storing", Some(total), true))
+            .unwrap_or_default(),
         stored: recipe.skip,
         summary: Summary::default(),
     };
@@ -144,7 +171,11 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     if outcome.is_ok() {
         input::pump(Reader::new(sources, recipe), |chunk| {
             outcome = run.store(chunk).and(chunk.ending.take().unwrap_or(Ok(())));
-            if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            if outcome.is_ok() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
         });
     }
     run.finish(outcome, args.format)
@@ -167,11 +198,19 @@ impl Run<'_> {
             self.stored = chunk.end;
             return Ok(());
         }
-        let offer: Offer<'_> =
-            Offer { frames: &mut chunk.frames, source: self.source, is_indivisible: false, obeys_mode: true };
+        let offer: Offer<'_> = Offer {
+            frames: &mut chunk.frames,
+            source: self.source,
+            is_indivisible: false,
+            obeys_mode: true,
+        };
         let Landing { receipt, diverted } = self.inlet.accept(&mut [offer]).remove(0);
         self.console.mute_log(receipt.mode != Mode::Open);
-        let kept: usize = if diverted.is_some() { chunk.frames.len() } else { receipt.taken };
+        let kept: usize = if diverted.is_some() {
+            chunk.frames.len()
+        } else {
+            receipt.taken
+        };
         self.stored = if kept == chunk.frames.len() {
             chunk.end
         } else {
@@ -183,14 +222,24 @@ impl Run<'_> {
             Mode::Open | Mode::Reject => &mut self.summary.enqueued,
         } += (receipt.taken - receipt.dead) as u64;
         self.summary.dead += (receipt.dead + kept - receipt.taken) as u64;
-        chunk.problems.iter().take(receipt.dead).for_each(|problem| self.console.warn(problem));
+        chunk
+            .problems
+            .iter()
+            .take(receipt.dead)
+            .for_each(|problem| self.console.warn(problem));
         if let Some(cause) = diverted.filter(|_| self.summary.not_committed == 0) {
-            self.console.warn(&format!("{cause}; what cannot be committed goes to fallback_dir, as dead letters"));
+            self.console.warn(&format!(
+                "{cause}; what cannot be committed goes to fallback_dir, as dead letters"
+            ));
         }
         self.summary.not_committed += (kept - receipt.taken) as u64;
         if self.prints_ids && receipt.mode != Mode::Discard {
-            let ids: String = (0..kept).map(|n| format!("{}\n", chunk.frames.id(n))).collect();
-            self.console.write(ids.as_bytes()).map_err(|error| error.with_kind(Kind::Failed))?;
+            let ids: String = (0..kept)
+                .map(|n| format!("{}\n", chunk.frames.id(n)))
+                .collect();
+            self.console
+                .write(ids.as_bytes())
+                .map_err(|error| error.with_kind(Kind::Failed))?;
         }
         receipt.refusal.map_or(Ok(()), Err)
     }
@@ -198,12 +247,36 @@ impl Run<'_> {
     fn finish(mut self, outcome: Result<()>, format: Format) -> Result<()> {
         let Mark { lines, events } = self.stored;
         (self.summary.stored_lines, self.summary.stored_events) = (lines, events);
-        let Summary { enqueued, deferred, discarded, dead, .. } = self.summary;
-        let others =
-            [(deferred, "deferred"), (discarded, "discarded"), (dead, "dead")].into_iter().filter(|other| other.0 > 0);
-        let first: String = format!("enqueued {} in {}", counted(enqueued, "event"), self.inlet.settings.queue);
-        let words: String = others.fold(first, |words, (count, what)| format!("{words}, {} {what}", number(count)));
-        self.console.summary(&self.summary, if outcome.is_ok() || lines > 0 { &words } else { "" });
+        let Summary {
+            enqueued,
+            deferred,
+            discarded,
+            dead,
+            ..
+        } = self.summary;
+        let others = [
+            (deferred, "deferred"),
+            (discarded, "discarded"),
+            (dead, "dead"),
+        ]
+        .into_iter()
+        .filter(|other| other.0 > 0);
+        let first: String = format!(
+            "enqueued {} in {}",
+            counted(enqueued, "event"),
+            self.inlet.settings.queue
+        );
+        let words: String = others.fold(first, |words, (count, what)| {
+            format!("{words}, {} {what}", number(count))
+        });
+        self.console.summary(
+            &self.summary,
+            if outcome.is_ok() || lines > 0 {
+                &words
+            } else {
+                ""
+            },
+        );
         if dead > 0 {
             self.console.raise(Exit::WithLosses);
         }

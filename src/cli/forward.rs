@@ -74,9 +74,16 @@ pub fn stop_flag() -> Result<Arc<AtomicBool>> {
 
 impl Args {
     /// A queue's settings and output, checked. `None` if it has no output.
-    fn plan(&self, spool: &Spool, name: &QueueName, context: &Context) -> Result<Option<(Settings, Route)>> {
+    fn plan(
+        &self,
+        spool: &Spool,
+        name: &QueueName,
+        context: &Context,
+    ) -> Result<Option<(Settings, Route)>> {
         let configured: Settings = spool.config.settings(name);
-        if self.settings.to.as_deref() == Some("-") && configured.to.as_ref().is_some_and(|to| to != "-") && !self.force
+        if self.settings.to.as_deref() == Some("-")
+            && configured.to.as_ref().is_some_and(|to| to != "-")
+            && !self.force
         {
             return Err(Error::usage(format!(
                 "--to - would take the events of {name} away from its configured output"
@@ -99,17 +106,24 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         true => context.queues_to_change(args.all_queues)?,
         false => context.queues_to_read()?,
     };
-    let takes_new_queues: bool = args.all_queues || (context.queue.is_none() && args.settings.to.is_none());
+    let takes_new_queues: bool =
+        args.all_queues || (context.queue.is_none() && args.settings.to.is_none());
     // A spool with no queue yet will get this one from a plain `enqueue`.
     names.extend(names.is_empty().then(QueueName::default));
     // Every queue is checked before any is sent.
-    let plans = names.iter().filter_map(|name| args.plan(&spool, name, context).transpose());
+    let plans = names
+        .iter()
+        .filter_map(|name| args.plan(&spool, name, context).transpose());
     let mut waiting: Vec<(Settings, Route)> = plans.collect::<Result<_>>()?;
     if waiting.is_empty() {
-        return Err(Error::usage("there is nowhere to send to").hint("give --to, or set `to` in spool.toml"));
+        return Err(Error::usage("there is nowhere to send to")
+            .hint("give --to, or set `to` in spool.toml"));
     }
-    let reporter: Reports<'_> =
-        Reports { context, follows: args.follow, progress: Mutex::new(progress(args, context, &spool, &waiting)?) };
+    let reporter: Reports<'_> = Reports {
+        context,
+        follows: args.follow,
+        progress: Mutex::new(progress(args, context, &spool, &waiting)?),
+    };
     let stop: Arc<AtomicBool> = stop_flag()?;
     let deadline: Option<Instant> = args.max_time.map(|most| Instant::now() + most.0);
     let orders: Orders<'_> = Orders {
@@ -126,20 +140,41 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
             for (settings, route) in std::mem::take(&mut waiting) {
                 match spool.queue(&settings.queue) {
                     Ok(Some(queue)) => {
-                        let (queue, orders) = (Queue { settings: Arc::new(settings), ..queue }, &orders);
-                        running.push(scope.spawn(move || forward_queue(queue, route, orders, context)));
+                        let (queue, orders) = (
+                            Queue {
+                                settings: Arc::new(settings),
+                                ..queue
+                            },
+                            &orders,
+                        );
+                        running.push(
+                            scope.spawn(move || forward_queue(queue, route, orders, context)),
+                        );
                     }
-                    Ok(None) if args.follow && !orders.must_stop() => waiting.push((settings, route)),
-                    Ok(None) => report(&settings.queue, &Summary::default(), Health::Ready, context),
+                    Ok(None) if args.follow && !orders.must_stop() => {
+                        waiting.push((settings, route))
+                    }
+                    Ok(None) => {
+                        report(&settings.queue, &Summary::default(), Health::Ready, context)
+                    }
                     Err(error) => context.console.error(&error, Exit::of(&error)),
                 }
             }
-            let have_all_ended: bool = waiting.is_empty() && running.iter().all(|thread| thread.is_finished());
-            if !args.follow || have_all_ended || (waiting.is_empty() && (orders.must_stop() || !takes_new_queues)) {
+            let have_all_ended: bool =
+                waiting.is_empty() && running.iter().all(|thread| thread.is_finished());
+            if !args.follow
+                || have_all_ended
+                || (waiting.is_empty() && (orders.must_stop() || !takes_new_queues))
+            {
                 return;
             }
             std::thread::sleep(NEW_QUEUE_PERIOD);
-            for name in spool.queue_names().into_iter().flatten().filter(|_| takes_new_queues) {
+            for name in spool
+                .queue_names()
+                .into_iter()
+                .flatten()
+                .filter(|_| takes_new_queues)
+            {
                 if !names.contains(&name) {
                     waiting.extend(
                         args.plan(&spool, &name, context)
@@ -155,17 +190,28 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     Ok(())
 }
 
-fn progress(args: &Args, context: &Context, spool: &Spool, plans: &[(Settings, Route)]) -> Result<Progress> {
+fn progress(
+    args: &Args,
+    context: &Context,
+    spool: &Spool,
+    plans: &[(Settings, Route)],
+) -> Result<Progress> {
     // These print, and the bar would be drawn over what they print.
-    let prints = |(_, route): &(Settings, Route)| route.name == "-" || route.name.starts_with("exec:");
+    let prints =
+        |(_, route): &(Settings, Route)| route.name == "-" || route.name.starts_with("exec:");
     if args.follow || (context.console.is_stdout_terminal() && plans.iter().any(prints)) {
         return Ok(Progress::default());
     }
     let count = |(settings, _): &(Settings, Route)| {
         let state: State = spool.queue(&settings.queue).ok()??.store.snapshot().ok()?;
-        Some((state.count(Lane::Retry) + state.count(Lane::Pending)).min(args.limit.unwrap_or(u64::MAX)))
+        Some(
+            (state.count(Lane::Retry) + state.count(Lane::Pending))
+                .min(args.limit.unwrap_or(u64::MAX)),
+        )
     };
-    Ok(context.console.progress("sending", Some(plans.iter().filter_map(count).sum()), false))
+    Ok(context
+        .console
+        .progress("sending", Some(plans.iter().filter_map(count).sum()), false))
 }
 
 fn forward_queue(queue: Queue, route: Route, orders: &Orders<'_>, context: &Context) {
@@ -173,26 +219,50 @@ fn forward_queue(queue: Queue, route: Route, orders: &Orders<'_>, context: &Cont
     let mut forwarder: Forwarder = Forwarder::new(queue, route);
     match forwarder.run(orders, &context.console.stdout) {
         Ok(halt) => context.console.raise(halt.map_or(Exit::Done, exit_for)),
-        Err(error) => context.console.error(&error.clone().context(&name), Exit::of(&error)),
+        Err(error) => context
+            .console
+            .error(&error.clone().context(&name), Exit::of(&error)),
     }
     if forwarder.summary.dead > 0 {
         context.console.raise(Exit::WithLosses);
     }
-    report(&name, &forwarder.summary, forwarder.health().unwrap_or(Health::Storing), context);
+    report(
+        &name,
+        &forwarder.summary,
+        forwarder.health().unwrap_or(Health::Storing),
+        context,
+    );
 }
 
 fn report(queue: &QueueName, summary: &Summary, state: Health, context: &Context) {
-    let others = [(summary.dead, "dead"), (summary.retrying, "to be tried again"), (summary.discarded, "discarded")];
+    let others = [
+        (summary.dead, "dead"),
+        (summary.retrying, "to be tried again"),
+        (summary.discarded, "discarded"),
+    ];
     let first: String = format!("{queue}: delivered {}", counted(summary.delivered, "event"));
     let words: String = others
         .iter()
         .filter(|other| other.0 > 0)
-        .fold(first, |words, (count, what)| format!("{words}, {} {what}", number(*count)));
-    context.console.summary(&Line { queue: queue.as_str(), summary, state }, &words);
+        .fold(first, |words, (count, what)| {
+            format!("{words}, {} {what}", number(*count))
+        });
+    context.console.summary(
+        &Line {
+            queue: queue.as_str(),
+            summary,
+            state,
+        },
+        &words,
+    );
 }
 
 fn exit_for(halt: Condition) -> Exit {
-    if matches!(halt, Condition::Paused | Condition::Blocked) { Exit::NeedsPerson } else { Exit::TryLater }
+    if matches!(halt, Condition::Paused | Condition::Blocked) {
+        Exit::NeedsPerson
+    } else {
+        Exit::TryLater
+    }
 }
 
 struct Reports<'a> {
@@ -203,32 +273,59 @@ struct Reports<'a> {
 
 impl Listener for Reports<'_> {
     fn advanced(&self, events: u64) {
-        self.progress.lock().unwrap_or_else(PoisonError::into_inner).add(events);
+        self.progress
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .add(events);
     }
 
     fn halted(&self, queue: &Queue, halt: Condition, state: &State, is_news: bool) {
         if self.context.quiet && !is_news {
             return;
         }
-        let command = |rest: &str| format!("`{}`", self.context.command_for(queue.name().as_str(), rest));
-        let kept: String = counted(state.count(Lane::Pending) + state.count(Lane::Retry), "event");
-        let why: String = state.last_error.as_ref().map(|note| format!(": {}", note.fault.message)).unwrap_or_default();
+        let command = |rest: &str| {
+            format!(
+                "`{}`",
+                self.context.command_for(queue.name().as_str(), rest)
+            )
+        };
+        let kept: String = counted(
+            state.count(Lane::Pending) + state.count(Lane::Retry),
+            "event",
+        );
+        let why: String = state
+            .last_error
+            .as_ref()
+            .map(|note| format!(": {}", note.fault.message))
+            .unwrap_or_default();
         let error: Error = match halt {
             Condition::OtherForwarder => Error::failed("another forwarder is running"),
-            Condition::RetriesWaiting => {
-                Error::failed(format!("{} to be tried again later", counted(state.count(Lane::Retry), "event")))
-                    .hint(format!("{} shows when each is due", command("dump --json")))
-            }
+            Condition::RetriesWaiting => Error::failed(format!(
+                "{} to be tried again later",
+                counted(state.count(Lane::Retry), "event")
+            ))
+            .hint(format!("{} shows when each is due", command("dump --json"))),
             Condition::Paused => Error::failed(format!("paused with {kept} waiting{why}"))
                 .hint(format!("{} starts it again", command("resume"))),
             Condition::Blocked => {
-                let id: String = state.blocked_by.map(|(id, _)| id.to_string()).unwrap_or_default();
-                Error::failed(format!("blocked by the dead letter {id}, with {kept} behind it"))
-                    .hint(format!("see it with {}, then replay or purge it", command(&format!("dlq inspect {id}"))))
+                let id: String = state
+                    .blocked_by
+                    .map(|(id, _)| id.to_string())
+                    .unwrap_or_default();
+                Error::failed(format!(
+                    "blocked by the dead letter {id}, with {kept} behind it"
+                ))
+                .hint(format!(
+                    "see it with {}, then replay or purge it",
+                    command(&format!("dlq inspect {id}"))
+                ))
             }
             Condition::Outage => {
-                let output: &str =
-                    state.last_error.as_ref().and_then(|note| note.fault.output.as_deref()).unwrap_or("the output");
+                let output: &str = state
+                    .last_error
+                    .as_ref()
+                    .and_then(|note| note.fault.output.as_deref())
+                    .unwrap_or("the output");
                 let next: String = match state.not_before.filter(|time| *time > Time::now()) {
                     Some(time) => format!("it asked to be left until {time}; --force tries sooner"),
                     None => "the next run tries again".to_owned(),

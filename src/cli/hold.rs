@@ -19,6 +19,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
-    Job { change: Change::Hold, verb: "hold", done: "held", archive: None, is_all_by_default: false }
-        .run(&args.change, context)
+    Job {
+        change: Change::Hold,
+        verb: "hold",
+        done: "held",
+        archive: None,
+        is_all_by_default: false,
+    }
+    .run(&args.change, context)
 }

@@ -61,7 +61,12 @@ pub struct Lister<'a> {
 }
 
 impl<'a> Lister<'a> {
-    pub fn new(args: &ListArgs, console: &'a Console, shows_errors: bool, shows_queue: bool) -> Self {
+    pub fn new(
+        args: &ListArgs,
+        console: &'a Console,
+        shows_errors: bool,
+        shows_queue: bool,
+    ) -> Self {
         let form: Form = match args {
             ListArgs { payload: true, .. } => Form::Payloads,
             ListArgs { ids_only: true, .. } => Form::Ids,
@@ -88,7 +93,11 @@ impl<'a> Lister<'a> {
             is_terminal: console.is_stdout_terminal(),
             quotes_text: console.is_json_forced(),
             screen,
-            columns: columns.into_iter().filter(|column| column.2).map(|(title, fit, _)| (title, fit)).collect(),
+            columns: columns
+                .into_iter()
+                .filter(|column| column.2)
+                .map(|(title, fit, _)| (title, fit))
+                .collect(),
             table: None,
             sample: Vec::new(),
             out: Vec::with_capacity(2 * BUFFER_BYTES),
@@ -116,7 +125,12 @@ impl<'a> Lister<'a> {
             }
             _ => {
                 let (queue, lane, meta) = (queue.name().as_str(), frame.span.lane, &picked.meta()?);
-                self.record(Record { queue, lane, meta, payload: frame.payload });
+                self.record(Record {
+                    queue,
+                    lane,
+                    meta,
+                    payload: frame.payload,
+                });
             }
         }
         Ok(())
@@ -154,7 +168,9 @@ impl<'a> Lister<'a> {
         self.count += 1;
         match self.form {
             Form::Count => {}
-            Form::Ids | Form::Payloads => self.part(record.meta.id, record.meta.format, record.payload),
+            Form::Ids | Form::Payloads => {
+                self.part(record.meta.id, record.meta.format, record.payload)
+            }
             Form::Records => {
                 let start: usize = self.out.len();
                 record.write_json(&mut self.out);
@@ -162,10 +178,16 @@ impl<'a> Lister<'a> {
             }
             Form::InFull => {
                 self.out.extend((self.count > 1).then_some(b'\n'));
-                self.out.extend_from_slice(letter::in_full(record, self.screen).as_bytes());
+                self.out
+                    .extend_from_slice(letter::in_full(record, self.screen).as_bytes());
             }
             Form::Table => {
-                self.sample.push(self.columns.iter().map(|(title, _)| cell(title, record)).collect());
+                self.sample.push(
+                    self.columns
+                        .iter()
+                        .map(|(title, _)| cell(title, record))
+                        .collect(),
+                );
                 if self.table.is_some() || self.sample.len() == SAMPLE_ROWS {
                     self.draw_rows();
                 }
@@ -179,7 +201,9 @@ impl<'a> Lister<'a> {
             self.out.extend_from_slice(table.heading().as_bytes());
             table
         });
-        self.sample.drain(..).for_each(|row| self.out.extend_from_slice(table.row(&row).as_bytes()));
+        self.sample
+            .drain(..)
+            .for_each(|row| self.out.extend_from_slice(table.row(&row).as_bytes()));
     }
 
     #[inline]
@@ -195,9 +219,13 @@ impl<'a> Lister<'a> {
     pub fn finish(mut self, noun: &str, outcome: Result<()>) -> Result<()> {
         self.console.end_progress();
         match self.form {
-            Form::Count if outcome.is_ok() => self.out.extend_from_slice(format!("{}\n", self.count).as_bytes()),
+            Form::Count if outcome.is_ok() => self
+                .out
+                .extend_from_slice(format!("{}\n", self.count).as_bytes()),
             Form::Table if self.count > 0 => self.draw_rows(),
-            Form::Table if outcome.is_ok() => self.out.extend_from_slice(format!("no {noun}s\n").as_bytes()),
+            Form::Table if outcome.is_ok() => self
+                .out
+                .extend_from_slice(format!("no {noun}s\n").as_bytes()),
             _ => {}
         }
         unless_pipe_closed(outcome.and(self.console.write(&self.out)))
@@ -205,7 +233,13 @@ impl<'a> Lister<'a> {
 }
 
 pub fn unless_pipe_closed(outcome: Result<()>) -> Result<()> {
-    outcome.or_else(|error| if error.kind == Kind::PipeClosed { Ok(()) } else { Err(error) })
+    outcome.or_else(|error| {
+        if error.kind == Kind::PipeClosed {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 fn cell(title: &str, record: Record<'_>) -> Cell {
@@ -217,22 +251,46 @@ fn cell(title: &str, record: Record<'_>) -> Cell {
         "AGE" => age(record.meta.time_in(record.lane)).into(),
         "TRIES" => record.meta.tries.to_string().into(),
         "REASON" => Cell::new(error.map_or("", |fault| fault.reason.name()), Tone::Wary),
-        "CODE" => error.and_then(|fault| fault.code.as_deref()).unwrap_or("-").into(),
-        "MESSAGE" => error.map(|fault| gist(&fault.message)).unwrap_or_default().into(),
+        "CODE" => error
+            .and_then(|fault| fault.code.as_deref())
+            .unwrap_or("-")
+            .into(),
+        "MESSAGE" => error
+            .map(|fault| gist(&fault.message))
+            .unwrap_or_default()
+            .into(),
         _ => match record.body() {
             Body::Binary(bytes) => format!("({} bytes, not UTF-8)", bytes.len()).into(),
-            _ => String::from_utf8_lossy(&record.payload[..record.payload.len().min(MAX_CELL_BYTES)]).into(),
+            _ => {
+                String::from_utf8_lossy(&record.payload[..record.payload.len().min(MAX_CELL_BYTES)])
+                    .into()
+            }
         },
     }
 }
 
 /// A message on one line, less the status that the code beside it already gives. Of an HTML page, that is its title.
 pub fn gist(message: &str) -> String {
-    let is_status =
-        |(status, _): &(&str, &str)| status.starts_with("HTTP ") || status.starts_with("the command exited");
-    let said: &str = message.split_once(": ").filter(is_status).map_or(message, |(_, said)| said);
-    let title = || Some(said.strip_prefix('<')?.split_once("<title>")?.1.split_once("</title>")?.0);
-    clip(title().unwrap_or(said), MAX_CELL_BYTES).split_whitespace().collect::<Vec<&str>>().join(" ")
+    let is_status = |(status, _): &(&str, &str)| {
+        status.starts_with("HTTP ") || status.starts_with("the command exited")
+    };
+    let said: &str = message
+        .split_once(": ")
+        .filter(is_status)
+        .map_or(message, |(_, said)| said);
+    let title = || {
+        Some(
+            said.strip_prefix('<')?
+                .split_once("<title>")?
+                .1
+                .split_once("</title>")?
+                .0,
+        )
+    };
+    clip(title().unwrap_or(said), MAX_CELL_BYTES)
+        .split_whitespace()
+        .collect::<Vec<&str>>()
+        .join(" ")
 }
 
 pub fn noun_for(lanes: &[Lane]) -> &'static str {
@@ -245,8 +303,16 @@ pub fn noun_for(lanes: &[Lane]) -> &'static str {
 
 /// The size of these lanes in all these queues, for a progress bar.
 pub fn bytes_in(spool: &Spool, names: &[QueueName], lanes: &[Lane]) -> Result<u64> {
-    let of_state = |state: State| lanes.iter().map(|lane| state.lane(*lane).tally.bytes).sum::<u64>();
-    spool.queues(names).map(|queue| Ok(of_state(queue?.store.snapshot()?))).sum()
+    let of_state = |state: State| {
+        lanes
+            .iter()
+            .map(|lane| state.lane(*lane).tally.bytes)
+            .sum::<u64>()
+    };
+    spool
+        .queues(names)
+        .map(|queue| Ok(of_state(queue?.store.snapshot()?)))
+        .sum()
 }
 
 /// Visits the selected events of `lanes` in each of the queues.
@@ -274,12 +340,22 @@ pub fn each_selected(
 
 pub fn list(args: &ListArgs, context: &Context, lanes: &[Lane]) -> Result<()> {
     let (spool, names) = context.queues_to_read()?;
-    let mut lister: Lister<'_> = Lister::new(args, &context.console, lanes == [Lane::Dead], names.len() > 1);
+    let mut lister: Lister<'_> = Lister::new(
+        args,
+        &context.console,
+        lanes == [Lane::Dead],
+        names.len() > 1,
+    );
     let progress: Progress = lister.progress(bytes_in(&spool, &names, lanes)?);
-    let outcome: Result<()> =
-        each_selected(&args.selection, &context.console, (&spool, &names, lanes), progress, |queue, picked| {
+    let outcome: Result<()> = each_selected(
+        &args.selection,
+        &context.console,
+        (&spool, &names, lanes),
+        progress,
+        |queue, picked| {
             lister.flush_if_full()?;
             Ok(lister.stored(queue, picked))
-        });
+        },
+    );
     lister.finish(noun_for(lanes), outcome)
 }

@@ -66,23 +66,45 @@ Examples:
 
 pub fn run(command: &Command, context: &Context) -> Result<()> {
     match command {
-        Command::Inspect { acked, max_event_size, decimals, list } => {
+        Command::Inspect {
+            acked,
+            max_event_size,
+            decimals,
+            list,
+        } => {
             let max_event_bytes: usize = max_event_size.0.min(1 << 30) as usize;
             inspect(
                 (**list).clone(),
-                Options { max_event_bytes, decimals: *decimals, includes_acked: *acked },
+                Options {
+                    max_event_bytes,
+                    decimals: *decimals,
+                    includes_acked: *acked,
+                },
                 &context.console,
             )
         }
-        Command::Import { paths, pending, decimals } => import(paths, *pending, *decimals, context),
+        Command::Import {
+            paths,
+            pending,
+            decimals,
+        } => import(paths, *pending, *decimals, context),
     }
 }
 
 fn inspect(mut args: ListArgs, options: Options, console: &Console) -> Result<()> {
-    let is_id = |word: &String| word == "-" || (word.parse::<Id>().is_ok() && !PathBuf::from(word).exists());
-    let paths: Vec<PathBuf> = args.selection.ids.extract_if(.., |word| !is_id(word)).map(PathBuf::from).collect();
+    let is_id = |word: &String| {
+        word == "-" || (word.parse::<Id>().is_ok() && !PathBuf::from(word).exists())
+    };
+    let paths: Vec<PathBuf> = args
+        .selection
+        .ids
+        .extract_if(.., |word| !is_id(word))
+        .map(PathBuf::from)
+        .collect();
     if paths.is_empty() {
-        return Err(crate::error::Error::usage("name a file or a folder to read"));
+        return Err(crate::error::Error::usage(
+            "name a file or a folder to read",
+        ));
     }
     let files: Vec<Found> = logstash::find(&paths, console)?;
     let pipelines: BTreeSet<String> = files.iter().map(Found::pipeline).collect();
@@ -90,18 +112,26 @@ fn inspect(mut args: ListArgs, options: Options, console: &Console) -> Result<()
     let mut progress: Progress = lister.progress(files.iter().map(|found| found.bytes).sum());
     let outcome: Result<()> = args.selection.each_pass(console, NOUN, |selection| {
         for found in &files {
-            let Some(mut letters) = Letters::open(found, options, console)? else { continue };
+            let Some(mut letters) = Letters::open(found, options, console)? else {
+                continue;
+            };
             let (pipeline, mut shown): (String, u64) = (found.pipeline(), 0);
             while !selection.is_finished()
                 && let Some(event) = letters.next()?
             {
-                let record: Record<'_> =
-                    Record { queue: &pipeline, lane: Lane::Dead, meta: &event.meta, payload: &event.payload };
+                let record: Record<'_> = Record {
+                    queue: &pipeline,
+                    lane: Lane::Dead,
+                    meta: &event.meta,
+                    payload: &event.payload,
+                };
                 if selection.picks(record) {
                     lister.record(record);
                     lister.flush_if_full()?;
                 }
-                progress.add_bytes(letters.position() - std::mem::replace(&mut shown, letters.position()));
+                progress.add_bytes(
+                    letters.position() - std::mem::replace(&mut shown, letters.position()),
+                );
             }
             progress.add_bytes(found.bytes.saturating_sub(shown));
             if selection.is_finished() {
@@ -113,22 +143,54 @@ fn inspect(mut args: ListArgs, options: Options, console: &Console) -> Result<()
     lister.finish(NOUN, outcome)
 }
 
-fn import(paths: &[PathBuf], is_pending: bool, decimals: Decimals, context: &Context) -> Result<()> {
+fn import(
+    paths: &[PathBuf],
+    is_pending: bool,
+    decimals: Decimals,
+    context: &Context,
+) -> Result<()> {
     let console: &Console = &context.console;
     let files: Vec<Found> = logstash::find(paths, console)?;
-    let queue: Queue = context.opener()?.create_queue(&context.queue.clone().unwrap_or_default())?;
-    let options: Options =
-        Options { max_event_bytes: queue.settings.max_event_size(), decimals, includes_acked: false };
-    let mut progress: Progress = console.progress("importing", Some(files.iter().map(|found| found.bytes).sum()), true);
-    let mut importer: Importer<'_> = Importer { queue: &queue, is_pending, imported: 0 };
+    let queue: Queue = context
+        .opener()?
+        .create_queue(&context.queue.clone().unwrap_or_default())?;
+    let options: Options = Options {
+        max_event_bytes: queue.settings.max_event_size(),
+        decimals,
+        includes_acked: false,
+    };
+    let mut progress: Progress = console.progress(
+        "importing",
+        Some(files.iter().map(|found| found.bytes).sum()),
+        true,
+    );
+    let mut importer: Importer<'_> = Importer {
+        queue: &queue,
+        is_pending,
+        imported: 0,
+    };
     let outcome: Result<()> = files.iter().try_for_each(|found| {
-        let (Some(mut letters), mut shown) = (Letters::open(found, options, console)?, 0) else { return Ok(()) };
-        importer.import(&mut letters, |position| progress.add(position - std::mem::replace(&mut shown, position)))?;
+        let (Some(mut letters), mut shown) = (Letters::open(found, options, console)?, 0) else {
+            return Ok(());
+        };
+        importer.import(&mut letters, |position| {
+            progress.add(position - std::mem::replace(&mut shown, position))
+        })?;
         progress.add(found.bytes.saturating_sub(shown));
         Ok(())
     });
-    let events: String = counted(importer.imported, if is_pending { "event" } else { "dead letter" });
-    let words: String = format!("imported {events} into {} from {}", queue.name(), counted(files.len() as u64, "file"));
-    console.summary(&serde_json::json!({ "imported": importer.imported }), &words);
+    let events: String = counted(
+        importer.imported,
+        if is_pending { "event" } else { "dead letter" },
+    );
+    let words: String = format!(
+        "imported {events} into {} from {}",
+        queue.name(),
+        counted(files.len() as u64, "file")
+    );
+    console.summary(
+        &serde_json::json!({ "imported": importer.imported }),
+        &words,
+    );
     outcome
 }

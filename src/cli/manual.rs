@@ -42,14 +42,22 @@ pub fn completions(args: &CompletionsArgs, context: &Context) -> Result<()> {
 pub fn man(args: &ManArgs, context: &Context) -> Result<()> {
     let mut spool: clap::Command = <Cli>::command().disable_help_subcommand(true);
     if let Some(folder) = &args.out {
-        let written = std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(spool, folder));
+        let written =
+            std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(spool, folder));
         return written.map_err(|cause| Error::io("write manual pages to", folder, &cause));
     }
     spool.build();
     let command: &clap::Command = (args.command.iter())
         .try_fold(&spool, |command, name| command.find_subcommand(name))
-        .ok_or_else(|| Error::usage(format!("there is no command `spool {}`", args.command.join(" "))))?;
+        .ok_or_else(|| {
+            Error::usage(format!(
+                "there is no command `spool {}`",
+                args.command.join(" ")
+            ))
+        })?;
     let mut page: Vec<u8> = Vec::new();
-    clap_mangen::Man::new(command.clone()).render(&mut page).map_err(|why| Error::failed(why.to_string()))?;
+    clap_mangen::Man::new(command.clone())
+        .render(&mut page)
+        .map_err(|why| Error::failed(why.to_string()))?;
     unless_pipe_closed(context.console.write(&page))
 }

@@ -122,10 +122,31 @@ enum OnlyEnqueue {
 }
 
 fn parse(args: &[OsString]) -> std::result::Result<Cli, clap::Error> {
-    let Ok(quick) = Cli::<OnlyEnqueue>::try_parse_from(args) else { return Cli::try_parse_from(args) };
-    let Cli { command: OnlyEnqueue::Enqueue(args), dir, queue, config, json, table, quiet, log_file, lock_timeout } =
-        quick;
-    Ok(Cli { command: Command::Enqueue(args), dir, queue, config, json, table, quiet, log_file, lock_timeout })
+    let Ok(quick) = Cli::<OnlyEnqueue>::try_parse_from(args) else {
+        return Cli::try_parse_from(args);
+    };
+    let Cli {
+        command: OnlyEnqueue::Enqueue(args),
+        dir,
+        queue,
+        config,
+        json,
+        table,
+        quiet,
+        log_file,
+        lock_timeout,
+    } = quick;
+    Ok(Cli {
+        command: Command::Enqueue(args),
+        dir,
+        queue,
+        config,
+        json,
+        table,
+        quiet,
+        log_file,
+        lock_timeout,
+    })
 }
 
 /// What every subcommand is given.
@@ -140,17 +161,29 @@ struct Context {
 
 impl Context {
     fn dir(&self) -> Result<PathBuf> {
-        let variable = |name: &str| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let variable = |name: &str| {
+            std::env::var_os(name)
+                .map(PathBuf::from)
+                .filter(|path| path.is_absolute())
+        };
         (self.dir.clone())
             .or_else(|| variable("XDG_STATE_HOME").map(|state| state.join("spool")))
             .or_else(|| variable("HOME").map(|home| home.join(".local/state/spool")))
-            .ok_or_else(|| Error::usage("no spool was named, and HOME is not set").hint("use --dir or SPOOL_DIR"))
+            .ok_or_else(|| {
+                Error::usage("no spool was named, and HOME is not set")
+                    .hint("use --dir or SPOOL_DIR")
+            })
     }
 
     fn opener(&self) -> Result<Opener> {
         let dir: PathBuf = self.dir()?;
         let config: Arc<Config> = Arc::new(Config::load(&dir, self.config.as_deref())?);
-        Ok(Opener { dir, config, reporter: self.console.clone(), lock_timeout: self.lock_timeout.0 })
+        Ok(Opener {
+            dir,
+            config,
+            reporter: self.console.clone(),
+            lock_timeout: self.lock_timeout.0,
+        })
     }
 
     /// The queue that `-q` names, or all of them.
@@ -163,23 +196,37 @@ impl Context {
     /// The queue that `-q` names, or the only one there is, or with `--all-queues` all of them.
     fn queues_to_change(&self, all_queues: bool) -> Result<(Spool, Vec<QueueName>)> {
         let spool: Spool = self.opener()?.open()?;
-        let names: Vec<QueueName> = spool.chosen_or_all(self.queue.as_ref().filter(|_| !all_queues))?;
+        let names: Vec<QueueName> =
+            spool.chosen_or_all(self.queue.as_ref().filter(|_| !all_queues))?;
         if names.len() > 1 && !all_queues {
             let names: Vec<&str> = names.iter().map(QueueName::as_str).collect();
-            return Err(Error::usage(format!("this spool has several queues: {}", names.join(", ")))
-                .hint("choose one with -q NAME, or all with --all-queues"));
+            return Err(Error::usage(format!(
+                "this spool has several queues: {}",
+                names.join(", ")
+            ))
+            .hint("choose one with -q NAME, or all with --all-queues"));
         }
         Ok((spool, names))
     }
 
     /// A command that acts on this spool and queue when it is pasted into the same shell.
     fn command_for(&self, queue: &str, rest: &str) -> String {
-        let is_from_environment: bool = self.dir == std::env::var_os("SPOOL_DIR").map(PathBuf::from);
+        let is_from_environment: bool =
+            self.dir == std::env::var_os("SPOOL_DIR").map(PathBuf::from);
         let option = |name: &str, path: Option<&PathBuf>| {
-            path.map(|path| format!(" {name} {}", shlex::try_quote(&path.to_string_lossy()).unwrap_or_default()))
+            path.map(|path| {
+                format!(
+                    " {name} {}",
+                    shlex::try_quote(&path.to_string_lossy()).unwrap_or_default()
+                )
+            })
         };
-        let dir: String = option("--dir", self.dir.as_ref().filter(|_| !is_from_environment)).unwrap_or_default();
-        format!("spool{dir}{} -q {queue} {rest}", option("--config", self.config.as_ref()).unwrap_or_default())
+        let dir: String =
+            option("--dir", self.dir.as_ref().filter(|_| !is_from_environment)).unwrap_or_default();
+        format!(
+            "spool{dir}{} -q {queue} {rest}",
+            option("--config", self.config.as_ref()).unwrap_or_default()
+        )
     }
 }
 
@@ -189,18 +236,46 @@ pub fn run(args: Vec<OsString>, stdin: File, stdout: File, stderr: File) -> u8 {
         Ok(cli) => cli,
         Err(answer) => {
             let mut stream: File = if answer.use_stderr() { stderr } else { stdout };
-            let has_colour: bool =
-                stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-            let text: String =
-                if has_colour { answer.render().ansi().to_string() } else { answer.render().to_string() };
+            let has_colour: bool = stream.is_terminal()
+                && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+            let text: String = if has_colour {
+                answer.render().ansi().to_string()
+            } else {
+                answer.render().to_string()
+            };
             let _ = stream.write_all(text.as_bytes());
-            return if answer.use_stderr() { Exit::Usage } else { Exit::Done }.code();
+            return if answer.use_stderr() {
+                Exit::Usage
+            } else {
+                Exit::Done
+            }
+            .code();
         }
     };
-    let Cli { command, dir, queue, config, json, table, quiet, log_file, lock_timeout } = cli;
-    let console: Arc<Console> =
-        Arc::new(Console::new([stdin, stdout, stderr], log_file, (json || table).then_some(json)));
-    let context: Context = Context { console, dir, queue, config, quiet, lock_timeout };
+    let Cli {
+        command,
+        dir,
+        queue,
+        config,
+        json,
+        table,
+        quiet,
+        log_file,
+        lock_timeout,
+    } = cli;
+    let console: Arc<Console> = Arc::new(Console::new(
+        [stdin, stdout, stderr],
+        log_file,
+        (json || table).then_some(json),
+    ));
+    let context: Context = Context {
+        console,
+        dir,
+        queue,
+        config,
+        quiet,
+        lock_timeout,
+    };
     let outcome: Result<()> = match &command {
         Command::Enqueue(args) => enqueue::run(args, &context),
         Command::Forward(args) => forward::run(args, &context),

@@ -39,7 +39,12 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         return unless_pipe_closed(show(args.source.as_deref(), context));
     }
     let opener = context.opener()?;
-    let mut names: Vec<QueueName> = context.queue.iter().filter(|_| !args.all_queues).cloned().collect();
+    let mut names: Vec<QueueName> = context
+        .queue
+        .iter()
+        .filter(|_| !args.all_queues)
+        .cloned()
+        .collect();
     if names.is_empty() {
         opener.create()?;
         names = context.queues_to_change(args.all_queues)?.1;
@@ -52,24 +57,35 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
             None => queue.set_mode(args.mode.unwrap_or(Mode::Open))?,
         };
         let mode: Mode = args.mode.unwrap_or(state.mode);
-        let whose: String = args.source.as_ref().map(|source| format!("the source {source} in ")).unwrap_or_default();
-        let summary = serde_json::json!({ "queue": name.as_str(), "source": args.source, "mode": mode });
-        context.console.summary(&summary, &format!("the mode of {whose}{name} is {mode}"));
+        let whose: String = args
+            .source
+            .as_ref()
+            .map(|source| format!("the source {source} in "))
+            .unwrap_or_default();
+        let summary =
+            serde_json::json!({ "queue": name.as_str(), "source": args.source, "mode": mode });
+        context
+            .console
+            .summary(&summary, &format!("the mode of {whose}{name} is {mode}"));
         if mode == Mode::Open && state.count(Lane::Deferred) > 0 {
-            let (left, command) = (state.count(Lane::Deferred), context.command_for(name.as_str(), "defer replay"));
-            context
-                .console
-                .warn(&format!("{name} still holds {}; `{command}` sends them on", counted(left, "deferred event")));
+            let (left, command) = (
+                state.count(Lane::Deferred),
+                context.command_for(name.as_str(), "defer replay"),
+            );
+            context.console.warn(&format!(
+                "{name} still holds {}; `{command}` sends them on",
+                counted(left, "deferred event")
+            ));
         }
     }
     Ok(())
 }
 
 fn show(only_source: Option<&str>, context: &Context) -> Result<()> {
-    context
-        .queue
-        .as_ref()
-        .map_or_else(|| context.opener()?.create().map(drop), |name| context.opener()?.create_queue(name).map(drop))?;
+    context.queue.as_ref().map_or_else(
+        || context.opener()?.create().map(drop),
+        |name| context.opener()?.create_queue(name).map(drop),
+    )?;
     let (spool, names) = context.queues_to_read()?;
     let mut rows: Vec<Vec<Cell>> = Vec::new();
     for name in &names {
@@ -79,16 +95,30 @@ fn show(only_source: Option<&str>, context: &Context) -> Result<()> {
         };
         sources.retain(|source, _| only_source.is_none_or(|only| only == source));
         if !context.console.shows_tables() {
-            context
-                .console
-                .write_json(&serde_json::json!({ "queue": name.as_str(), "mode": mode, "sources": sources }))?;
+            context.console.write_json(
+                &serde_json::json!({ "queue": name.as_str(), "mode": mode, "sources": sources }),
+            )?;
         }
-        let modes = [("(any)", mode)].into_iter().chain(sources.iter().map(|(source, mode)| (source.as_str(), *mode)));
-        rows.extend(modes.map(|(source, mode)| vec![name.as_str().into(), source.into(), mode.name().into()]));
+        let modes = [("(any)", mode)].into_iter().chain(
+            sources
+                .iter()
+                .map(|(source, mode)| (source.as_str(), *mode)),
+        );
+        rows.extend(
+            modes.map(|(source, mode)| {
+                vec![name.as_str().into(), source.into(), mode.name().into()]
+            }),
+        );
     }
     if context.console.shows_tables() {
-        let columns = [("QUEUE", Fit::Left), ("SOURCE", Fit::Elastic), ("MODE", Fit::Left)];
-        context.console.write(Table::whole(Screen::of(&context.console), &columns, &rows).as_bytes())?;
+        let columns = [
+            ("QUEUE", Fit::Left),
+            ("SOURCE", Fit::Elastic),
+            ("MODE", Fit::Left),
+        ];
+        context
+            .console
+            .write(Table::whole(Screen::of(&context.console), &columns, &rows).as_bytes())?;
     }
     Ok(())
 }

@@ -36,10 +36,18 @@ fn set_paused(paused: bool, all_queues: bool, context: &Context) -> Result<()> {
     let (spool, names) = context.queues_to_change(all_queues)?;
     for name in &names {
         let state = spool.ensure_queue(name)?.set_paused(paused)?;
-        let words: String = format!("{name} is {}", if paused { "paused" } else { "no longer paused" });
-        context.console.summary(&serde_json::json!({ "queue": name.as_str(), "paused": paused }), &words);
+        let words: String = format!(
+            "{name} is {}",
+            if paused { "paused" } else { "no longer paused" }
+        );
+        context.console.summary(
+            &serde_json::json!({ "queue": name.as_str(), "paused": paused }),
+            &words,
+        );
         if let (false, Some((id, _))) = (paused, state.blocked_by) {
-            context.console.warn(&format!("{name} is still blocked by the dead letter {id}: replay or purge it"));
+            context.console.warn(&format!(
+                "{name} is still blocked by the dead letter {id}: replay or purge it"
+            ));
         }
     }
     Ok(())

@@ -16,7 +16,9 @@ const IDS_PER_PASS: usize = 1 << 20;
 
 pub fn parse_label(text: &str) -> std::result::Result<(String, String), String> {
     match text.split_once('=') {
-        Some((name, value)) if !name.is_empty() && !value.is_empty() => Ok((name.to_owned(), value.to_owned())),
+        Some((name, value)) if !name.is_empty() && !value.is_empty() => {
+            Ok((name.to_owned(), value.to_owned()))
+        }
         _ => Err("write a label as NAME=VALUE, with neither of them empty".to_owned()),
     }
 }
@@ -62,9 +64,13 @@ pub struct SelectionArgs {
 impl SelectionArgs {
     /// Whether anything was selected. `--limit` alone is not enough to act on.
     pub fn is_given(&self) -> bool {
-        let has_times: bool = self.older_than.is_some() || self.since.is_some() || self.until.is_some();
-        let lists: usize =
-            self.ids.len() + self.reason.len() + self.code.len() + self.label.len() + self.contains.len();
+        let has_times: bool =
+            self.older_than.is_some() || self.since.is_some() || self.until.is_some();
+        let lists: usize = self.ids.len()
+            + self.reason.len()
+            + self.code.len()
+            + self.label.len()
+            + self.contains.len();
         self.all || has_times || lists > 0 || self.filter.is_some()
     }
 
@@ -73,18 +79,29 @@ impl SelectionArgs {
     }
 
     pub fn compile(&self) -> Result<Selection> {
-        if self.filter.as_ref().is_some_and(|filter| filter.trim().is_empty()) {
+        if self
+            .filter
+            .as_ref()
+            .is_some_and(|filter| filter.trim().is_empty())
+        {
             return Err(Error::usage("--where is empty"));
         }
-        let cutoff: Option<Time> =
-            self.older_than.map(|age| Time::now().minus(age.0).plus(std::time::Duration::from_millis(1)));
+        let cutoff: Option<Time> = self.older_than.map(|age| {
+            Time::now()
+                .minus(age.0)
+                .plus(std::time::Duration::from_millis(1))
+        });
         Ok(Selection {
             reasons: self.reason.clone(),
             codes: self.code.clone(),
             labels: self.label.clone(),
             since: self.since,
             until: self.until.into_iter().chain(cutoff).min(),
-            contains: self.contains.iter().map(|text| Finder::new(text).into_owned()).collect(),
+            contains: self
+                .contains
+                .iter()
+                .map(|text| Finder::new(text).into_owned())
+                .collect(),
             filter: self.filter.as_deref().map(Jq::compile).transpose()?,
             limit: self.limit,
             ..Selection::default()
@@ -105,7 +122,15 @@ impl SelectionArgs {
         };
         let mut stdin: Option<Values<'_>> = self.reads_stdin().then(|| Values::new(&console.stdin));
         let piped = std::iter::from_fn(|| stdin.as_mut()?.next_id().transpose());
-        let mut words = self.ids.iter().filter(|id| *id != "-").cloned().map(Ok).chain(piped).fuse().peekable();
+        let mut words = self
+            .ids
+            .iter()
+            .filter(|id| *id != "-")
+            .cloned()
+            .map(Ok)
+            .chain(piped)
+            .fuse()
+            .peekable();
         if self.ids.is_empty() {
             pass(&mut selection)?;
         }
@@ -113,16 +138,22 @@ impl SelectionArgs {
             let mut ids: Vec<Id> = Vec::new();
             for word in words.by_ref().take(IDS_PER_PASS) {
                 let word: String = word?;
-                word.parse().map_or_else(|_| not_found(&word), |id| ids.push(id));
+                word.parse()
+                    .map_or_else(|_| not_found(&word), |id| ids.push(id));
             }
             selection.ids = Some(IdSet::new(ids));
             pass(&mut selection)?;
             let missing = selection.ids.take().filter(|_| !selection.is_at_limit());
-            missing.iter().flat_map(IdSet::missing).for_each(|id| not_found(&id.to_string()));
+            missing
+                .iter()
+                .flat_map(IdSet::missing)
+                .for_each(|id| not_found(&id.to_string()));
         }
         if let Some((count, id, why)) = selection.filter.and_then(|filter| filter.failures) {
             let (count, why): (String, String) = (counted(count, "record"), clip(&why, 200));
-            console.warn(&format!("--where failed on {count}, which it did not select; the first was {id}: {why}"));
+            console.warn(&format!(
+                "--where failed on {count}, which it did not select; the first was {id}: {why}"
+            ));
         }
         Ok(())
     }

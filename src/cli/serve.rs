@@ -40,16 +40,24 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
-    let flags: Layer = Layer { token_file: args.token_file.clone(), timeout: Some(args.timeout), ..Layer::default() };
-    let token: Option<String> = Settings::default().with_flags(&flags)?.token(&mut Secrets::default())?;
-    let addresses = args
-        .listen
-        .to_socket_addrs()
-        .map_err(|why| Error::usage(format!("--listen: {why}")).hint("write it like 127.0.0.1:8787"))?;
+    let flags: Layer = Layer {
+        token_file: args.token_file.clone(),
+        timeout: Some(args.timeout),
+        ..Layer::default()
+    };
+    let token: Option<String> = Settings::default()
+        .with_flags(&flags)?
+        .token(&mut Secrets::default())?;
+    let addresses = args.listen.to_socket_addrs().map_err(|why| {
+        Error::usage(format!("--listen: {why}")).hint("write it like 127.0.0.1:8787")
+    })?;
     let addresses: Vec<SocketAddr> = addresses.collect();
     if token.is_none() && !addresses.iter().all(|address| address.ip().is_loopback()) {
-        return Err(Error::usage(format!("{} is not loopback, so anybody could send events", args.listen))
-            .hint("give --token-file"));
+        return Err(Error::usage(format!(
+            "{} is not loopback, so anybody could send events",
+            args.listen
+        ))
+        .hint("give --token-file"));
     }
     if args.max_body.0 > 1 << 30 {
         return Err(Error::usage("--max-body: it can be at most 1GiB"));
@@ -60,10 +68,14 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         None => drop(opener.create()?),
     }
     let stop = stop_flag()?;
-    let cannot_listen = |why: std::io::Error| Error::failed(format!("cannot listen on {}: {why}", args.listen));
+    let cannot_listen =
+        |why: std::io::Error| Error::failed(format!("cannot listen on {}: {why}", args.listen));
     let listener: TcpListener = TcpListener::bind(&addresses[..]).map_err(cannot_listen)?;
     let address: SocketAddr = listener.local_addr().map_err(cannot_listen)?;
-    context.console.summary(&serde_json::json!({ "listening": address }), &format!("listening on http://{address}"));
+    context.console.summary(
+        &serde_json::json!({ "listening": address }),
+        &format!("listening on http://{address}"),
+    );
     let options: Options = Options {
         token,
         only_queue: context.queue.clone(),

@@ -57,8 +57,14 @@ struct Histogram {
 
 impl Histogram {
     fn add(&mut self, at: Time) {
-        *self.counts.entry(at.0 / 1000 / BAR_WIDTHS[self.width]).or_default() += 1;
-        while self.periods().is_some_and(|(first, last)| last - first >= MAX_BARS) && self.width + 1 < BAR_WIDTHS.len()
+        *self
+            .counts
+            .entry(at.0 / 1000 / BAR_WIDTHS[self.width])
+            .or_default() += 1;
+        while self
+            .periods()
+            .is_some_and(|(first, last)| last - first >= MAX_BARS)
+            && self.width + 1 < BAR_WIDTHS.len()
         {
             let factor: u64 = BAR_WIDTHS[self.width + 1] / BAR_WIDTHS[self.width];
             self.width += 1;
@@ -69,11 +75,17 @@ impl Histogram {
     }
 
     fn periods(&self) -> Option<(u64, u64)> {
-        Some((*self.counts.first_key_value()?.0, *self.counts.last_key_value()?.0))
+        Some((
+            *self.counts.first_key_value()?.0,
+            *self.counts.last_key_value()?.0,
+        ))
     }
 
     fn draw(&self, screen: Screen) -> String {
-        let (seconds, most): (u64, u64) = (BAR_WIDTHS[self.width], self.counts.values().copied().max().unwrap_or(1));
+        let (seconds, most): (u64, u64) = (
+            BAR_WIDTHS[self.width],
+            self.counts.values().copied().max().unwrap_or(1),
+        );
         let (first, last): (u64, u64) = self.periods().unwrap_or_default();
         let shown: usize = match seconds {
             ..60 => "2026-01-01 00:00:00".len(),
@@ -86,11 +98,17 @@ impl Histogram {
             let count: u64 = self.counts.get(&period).copied().unwrap_or(0);
             let from: String = Time(period * seconds * 1000).to_string().replace('T', " ");
             let bar: String = "█".repeat((count * room).div_ceil(most) as usize);
-            format!("{}  {:>digits$}  {bar}", &from[..shown], number(count)).trim_end().to_owned() + "\n"
+            format!("{}  {:>digits$}  {bar}", &from[..shown], number(count))
+                .trim_end()
+                .to_owned()
+                + "\n"
         };
         screen.paint("WHEN (UTC)", Tone::Heading)
             + "\n"
-            + &(first..=last).take(MAX_BARS as usize).map(bar).collect::<String>()
+            + &(first..=last)
+                .take(MAX_BARS as usize)
+                .map(bar)
+                .collect::<String>()
     }
 }
 
@@ -98,39 +116,64 @@ pub fn run(selection: &SelectionArgs, context: &Context) -> Result<()> {
     let ((spool, names), console) = (context.queues_to_read()?, &context.console);
     let mut groups: BTreeMap<(String, Reason, Option<String>), Group> = BTreeMap::new();
     let mut histogram: Histogram = Histogram::default();
-    let progress = console.progress("reading", Some(bytes_in(&spool, &names, &[Lane::Dead])?), true);
-    each_selected(selection, console, (&spool, &names, &[Lane::Dead]), progress, |queue, mut picked| {
-        Ok(picked.meta().map(|meta| {
-            let Some(Fault { reason, code, message, at, .. }) = meta.error else { return };
-            let mut key = (queue.name().to_string(), reason, code);
-            if groups.len() >= MAX_GROUPS && !groups.contains_key(&key) {
-                key.2 = None;
-            }
-            let group: &mut Group = groups.entry(key).or_insert_with_key(|(queue, _, code)| Group {
-                queue: queue.clone(),
-                reason,
-                code: code.clone(),
-                count: 0,
-                first_at: at,
-                last_at: at,
-                message: String::new(),
-                sample_id: meta.id,
-                messages_differ: false,
-            });
-            group.messages_differ |= group.count > 0 && group.message != message;
-            (group.count, group.first_at) = (group.count + 1, group.first_at.min(at));
-            if at >= group.last_at {
-                (group.last_at, group.message, group.sample_id) = (at, message, meta.id);
-            }
-            histogram.add(at);
-        }))
-    })?;
+    let progress = console.progress(
+        "reading",
+        Some(bytes_in(&spool, &names, &[Lane::Dead])?),
+        true,
+    );
+    each_selected(
+        selection,
+        console,
+        (&spool, &names, &[Lane::Dead]),
+        progress,
+        |queue, mut picked| {
+            Ok(picked.meta().map(|meta| {
+                let Some(Fault {
+                    reason,
+                    code,
+                    message,
+                    at,
+                    ..
+                }) = meta.error
+                else {
+                    return;
+                };
+                let mut key = (queue.name().to_string(), reason, code);
+                if groups.len() >= MAX_GROUPS && !groups.contains_key(&key) {
+                    key.2 = None;
+                }
+                let group: &mut Group =
+                    groups
+                        .entry(key)
+                        .or_insert_with_key(|(queue, _, code)| Group {
+                            queue: queue.clone(),
+                            reason,
+                            code: code.clone(),
+                            count: 0,
+                            first_at: at,
+                            last_at: at,
+                            message: String::new(),
+                            sample_id: meta.id,
+                            messages_differ: false,
+                        });
+                group.messages_differ |= group.count > 0 && group.message != message;
+                (group.count, group.first_at) = (group.count + 1, group.first_at.min(at));
+                if at >= group.last_at {
+                    (group.last_at, group.message, group.sample_id) = (at, message, meta.id);
+                }
+                histogram.add(at);
+            }))
+        },
+    )?;
     console.end_progress();
     let mut groups: Vec<Group> = groups.into_values().collect();
     groups.sort_by_key(|group| std::cmp::Reverse(group.count));
     unless_pipe_closed(match console.shows_tables() {
-        true => console.write(for_people(&groups, &histogram, names.len() > 1, selection, context).as_bytes()),
-        false => groups.iter().try_for_each(|group| console.write_json(group)),
+        true => console
+            .write(for_people(&groups, &histogram, names.len() > 1, selection, context).as_bytes()),
+        false => groups
+            .iter()
+            .try_for_each(|group| console.write_json(group)),
     })
 }
 
@@ -150,7 +193,9 @@ fn for_people(
         ("LAST", Fit::Right),
         ("LAST MESSAGE", Fit::Elastic),
     ];
-    let Some(largest) = groups.first() else { return "no dead letters\n".to_owned() };
+    let Some(largest) = groups.first() else {
+        return "no dead letters\n".to_owned();
+    };
     let (screen, from): (Screen, usize) = (Screen::of(&context.console), usize::from(!shows_queue));
     let row = |group: &Group| {
         let cells: [Cell; 7] = [
@@ -164,32 +209,58 @@ fn for_people(
         ];
         cells[from..].to_vec()
     };
-    let table: String = Table::whole(screen, &COLUMNS[from..], &groups.iter().map(row).collect::<Vec<Vec<Cell>>>());
+    let table: String = Table::whole(
+        screen,
+        &COLUMNS[from..],
+        &groups.iter().map(row).collect::<Vec<Vec<Cell>>>(),
+    );
     let shown: String = format!("{table}\n{}", histogram.draw(screen));
     // The commands below would reach letters that the selection left out.
     if selection.is_given() || selection.limit.is_some() {
         return shown;
     }
-    let same_code: usize =
-        groups.iter().filter(|group| (&group.queue, &group.code) == (&largest.queue, &largest.code)).count();
-    let code = largest.code.as_ref().map(|code| format!("--code {}", shlex::try_quote(code).unwrap_or_default()));
-    let reason: Option<String> = (code.is_none() || same_code > 1).then(|| format!("--reason {}", largest.reason));
-    let these: String = reason.into_iter().chain(code).collect::<Vec<String>>().join(" ");
+    let same_code: usize = groups
+        .iter()
+        .filter(|group| (&group.queue, &group.code) == (&largest.queue, &largest.code))
+        .count();
+    let code = largest
+        .code
+        .as_ref()
+        .map(|code| format!("--code {}", shlex::try_quote(code).unwrap_or_default()));
+    let reason: Option<String> =
+        (code.is_none() || same_code > 1).then(|| format!("--reason {}", largest.reason));
+    let these: String = reason
+        .into_iter()
+        .chain(code)
+        .collect::<Vec<String>>()
+        .join(" ");
     let mend: String = match largest.reason {
         Reason::Invalid => format!("edit {}", largest.sample_id.short()),
         _ => format!("replay {these}"),
     };
     let (words, look_at): (&str, String) = match largest.messages_differ {
-        true => ("The first row's messages differ, so it may have several causes. Look at them", these.clone()),
-        false => ("For the first row: look at one", largest.sample_id.short().to_string()),
+        true => (
+            "The first row's messages differ, so it may have several causes. Look at them",
+            these.clone(),
+        ),
+        false => (
+            "For the first row: look at one",
+            largest.sample_id.short().to_string(),
+        ),
     };
     let commands = [format!("inspect {look_at}"), mend, format!("purge {these}")].map(|rest| {
         format!(
             "  {}\n",
-            screen.paint(&escape(&context.command_for(&largest.queue, &format!("dlq {rest}"))), Tone::Heading)
+            screen.paint(
+                &escape(&context.command_for(&largest.queue, &format!("dlq {rest}"))),
+                Tone::Heading
+            )
         )
     });
-    let advice: String = screen.wrap("", &format!("{words}, mend the cause and send them again, or delete them:"));
+    let advice: String = screen.wrap(
+        "",
+        &format!("{words}, mend the cause and send them again, or delete them:"),
+    );
     format!("{shown}\n{advice}{}", commands.concat())
 }
 

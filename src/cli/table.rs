@@ -51,7 +51,10 @@ pub struct Screen {
 
 impl Screen {
     pub fn of(console: &Console) -> Self {
-        Self { width: console.width(), has_colour: console.has_colour() }
+        Self {
+            width: console.width(),
+            has_colour: console.has_colour(),
+        }
     }
 
     pub fn paint(self, text: &str, tone: Tone) -> String {
@@ -62,7 +65,10 @@ impl Screen {
             Tone::Wary => Style::new().yellow(),
             Tone::Bad => Style::new().red(),
         };
-        style.force_styling(self.has_colour).apply_to(text).to_string()
+        style
+            .force_styling(self.has_colour)
+            .apply_to(text)
+            .to_string()
     }
 
     /// `text` broken between words, after `lead` on the first line and as many spaces on the rest.
@@ -93,17 +99,37 @@ pub struct Table {
 
 impl Table {
     pub fn fitting(screen: Screen, columns: &[(&'static str, Fit)], rows: &[Vec<Cell>]) -> Self {
-        let widest =
-            |n: usize, title: &str| rows.iter().map(|row| measure_text_width(&row[n].0)).fold(title.len(), usize::max);
-        let mut columns: Vec<(&str, Fit, usize)> =
-            columns.iter().enumerate().map(|(n, (title, fit))| (*title, *fit, widest(n, title))).collect();
-        let rigid: usize = columns.iter().map(|(_, fit, width)| if *fit == Fit::Elastic { 0 } else { *width }).sum();
-        let mut room: usize = screen.width.saturating_sub(rigid + GAP.len() * (columns.len() - 1));
-        let mut elastic: Vec<&mut (&str, Fit, usize)> =
-            columns.iter_mut().filter(|column| column.1 == Fit::Elastic).collect();
+        let widest = |n: usize, title: &str| {
+            rows.iter()
+                .map(|row| measure_text_width(&row[n].0))
+                .fold(title.len(), usize::max)
+        };
+        let mut columns: Vec<(&str, Fit, usize)> = columns
+            .iter()
+            .enumerate()
+            .map(|(n, (title, fit))| (*title, *fit, widest(n, title)))
+            .collect();
+        let rigid: usize = columns
+            .iter()
+            .map(|(_, fit, width)| if *fit == Fit::Elastic { 0 } else { *width })
+            .sum();
+        let mut room: usize = screen
+            .width
+            .saturating_sub(rigid + GAP.len() * (columns.len() - 1));
+        let mut elastic: Vec<&mut (&str, Fit, usize)> = columns
+            .iter_mut()
+            .filter(|column| column.1 == Fit::Elastic)
+            .collect();
         // Narrowest first, so that what one does not need goes to the others.
         elastic.sort_by_key(|column| column.2);
-        for (column, sharers) in elastic.iter_mut().rev().zip(1..).collect::<Vec<_>>().into_iter().rev() {
+        for (column, sharers) in elastic
+            .iter_mut()
+            .rev()
+            .zip(1..)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .rev()
+        {
             column.2 = column.2.min(room / sharers).max(4);
             room = room.saturating_sub(column.2);
         }
@@ -111,14 +137,29 @@ impl Table {
     }
 
     pub fn heading(&self) -> String {
-        self.row(&self.columns.iter().map(|(title, ..)| Cell::new(title, Tone::Heading)).collect::<Vec<Cell>>())
+        self.row(
+            &self
+                .columns
+                .iter()
+                .map(|(title, ..)| Cell::new(title, Tone::Heading))
+                .collect::<Vec<Cell>>(),
+        )
     }
 
     pub fn row(&self, cells: &[Cell]) -> String {
         let mut line: String = String::new();
-        for (n, (Cell(text, tone), (_, fit, width))) in cells.iter().zip(&self.columns).enumerate() {
-            let text = if *fit == Fit::Elastic { truncate_str(text, *width, "…") } else { text.into() };
-            let alignment: Alignment = if *fit == Fit::Right { Alignment::Right } else { Alignment::Left };
+        for (n, (Cell(text, tone), (_, fit, width))) in cells.iter().zip(&self.columns).enumerate()
+        {
+            let text = if *fit == Fit::Elastic {
+                truncate_str(text, *width, "…")
+            } else {
+                text.into()
+            };
+            let alignment: Alignment = if *fit == Fit::Right {
+                Alignment::Right
+            } else {
+                Alignment::Left
+            };
             line += if n == 0 { "" } else { GAP };
             line += &pad_str(&self.screen.paint(&text, *tone), *width, alignment, None);
         }
@@ -127,7 +168,8 @@ impl Table {
 
     pub fn whole(screen: Screen, columns: &[(&'static str, Fit)], rows: &[Vec<Cell>]) -> String {
         let table: Self = Self::fitting(screen, columns, rows);
-        rows.iter().fold(table.heading(), |text, row| text + &table.row(row))
+        rows.iter()
+            .fold(table.heading(), |text, row| text + &table.row(row))
     }
 }
 
@@ -137,14 +179,21 @@ pub fn number(count: u64) -> String {
 
 /// Like "1 event" or "40,000 events".
 pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        number(count),
+        if count == 1 { "" } else { "s" }
+    )
 }
 
 /// In the largest unit that there are two of, which is also how `--older-than` takes it.
 pub fn span(duration: Duration) -> String {
     let seconds: u64 = duration.as_secs();
     let units: [(u64, char); 3] = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
-    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, 's'));
+    let (size, unit) = units
+        .into_iter()
+        .find(|(size, _)| seconds >= 2 * size)
+        .unwrap_or((1, 's'));
     format!("{}{unit}", seconds / size)
 }
 

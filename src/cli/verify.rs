@@ -47,29 +47,44 @@ impl Summary {
     fn note(&mut self, finding: Finding, context: &Context) {
         context.console.warn(&finding.to_string());
         self.problems += 1;
-        self.findings.extend((self.findings.len() < MAX_LISTED).then_some(finding));
+        self.findings
+            .extend((self.findings.len() < MAX_LISTED).then_some(finding));
     }
 }
 
 pub fn verify(_: &VerifyArgs, context: &Context) -> Result<()> {
     let (spool, names) = context.queues_to_read()?;
-    spool.queues(&names).try_for_each(|queue| verify_queue(&queue?, context))
+    spool
+        .queues(&names)
+        .try_for_each(|queue| verify_queue(&queue?, context))
 }
 
 fn verify_queue(queue: &Queue, context: &Context) -> Result<()> {
-    let mut summary: Summary = Summary { queue: queue.name().to_string(), ..Summary::default() };
+    let mut summary: Summary = Summary {
+        queue: queue.name().to_string(),
+        ..Summary::default()
+    };
     let mut progress = context.console.progress("verifying", None, true);
-    let (events, lost) =
-        queue.store.verify(&mut |finding| summary.note(finding, context), &mut |bytes| progress.add_bytes(bytes))?;
+    let (events, lost) = queue.store.verify(
+        &mut |finding| summary.note(finding, context),
+        &mut |bytes| progress.add_bytes(bytes),
+    )?;
     (summary.events, summary.lost) = (events, lost);
     let sound: String = format!("{}: {}, no damage", summary.queue, counted(events, "event"));
-    context.console.summary(&summary, if summary.problems == 0 { &sound } else { "" });
+    context
+        .console
+        .summary(&summary, if summary.problems == 0 { &sound } else { "" });
     if summary.problems > 0 {
         let (places, lost) = (counted(summary.problems, "problem"), counted(lost, "event"));
         let command: String = context.command_for(&summary.queue, "repair");
-        let error: Error =
-            Error::failed(format!("{}: found {places}; {lost} cannot be read, and {events} can", summary.queue));
-        context.console.error(&error.hint(format!("`{command}` sets the damaged bytes aside")), Exit::WithLosses);
+        let error: Error = Error::failed(format!(
+            "{}: found {places}; {lost} cannot be read, and {events} can",
+            summary.queue
+        ));
+        context.console.error(
+            &error.hint(format!("`{command}` sets the damaged bytes aside")),
+            Exit::WithLosses,
+        );
     }
     Ok(())
 }
@@ -82,11 +97,26 @@ pub fn repair(args: &RepairArgs, context: &Context) -> Result<()> {
             verify_queue(&queue, context)?;
             continue;
         }
-        let mut summary: Summary = Summary { queue: queue.name().to_string(), ..Summary::default() };
+        let mut summary: Summary = Summary {
+            queue: queue.name().to_string(),
+            ..Summary::default()
+        };
         summary.lost = queue.repair(&mut |finding| summary.note(finding, context))?;
-        summary.events = queue.store.snapshot()?.lanes.iter().map(|lane| lane.tally.events).sum();
-        let (places, lost) = (counted(summary.problems, "problem"), counted(summary.lost, "event"));
-        context.console.summary(&summary, &format!("{}: repaired {places}; {lost} lost", summary.queue));
+        summary.events = queue
+            .store
+            .snapshot()?
+            .lanes
+            .iter()
+            .map(|lane| lane.tally.events)
+            .sum();
+        let (places, lost) = (
+            counted(summary.problems, "problem"),
+            counted(summary.lost, "event"),
+        );
+        context.console.summary(
+            &summary,
+            &format!("{}: repaired {places}; {lost} lost", summary.queue),
+        );
         if summary.problems > 0 {
             context.console.raise(Exit::WithLosses);
         }

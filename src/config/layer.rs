@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use serde::Deserialize;
 
 use super::values::{
-    BodyShape, InDoubt, OnOutage, OnReject, Ordering, Period, QueueName, Rule, Scalar, Size, one_or_many,
+    BodyShape, InDoubt, OnOutage, OnReject, Ordering, Period, QueueName, Rule, Scalar, Size,
+    one_or_many,
 };
 
 /// Declares the layer, so that merging two of them cannot leave a setting out.

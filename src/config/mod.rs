@@ -18,7 +18,9 @@ use toml::de::{DeTable, DeValue};
 pub use layer::Layer;
 pub use secrets::Secrets;
 pub use settings::Settings;
-pub use values::{BodyShape, Code, InDoubt, OnOutage, OnReject, Period, QueueName, Rule, Size, Then};
+pub use values::{
+    BodyShape, Code, InDoubt, OnOutage, OnReject, Period, QueueName, Rule, Size, Then,
+};
 
 use crate::error::{Error, Result};
 use layer::Lines;
@@ -48,26 +50,46 @@ impl Config {
     /// Reads `named`, which is trusted for having been named, or else the spool's own file if it has one.
     pub fn load(spool_dir: &Path, named: Option<&Path>) -> Result<Self> {
         let path: PathBuf = named.map_or_else(|| spool_dir.join(FILE_NAME), Path::to_owned);
-        let care: OFlags = if named.is_some() { OFlags::empty() } else { OFlags::NOFOLLOW | OFlags::NONBLOCK };
+        let care: OFlags = if named.is_some() {
+            OFlags::empty()
+        } else {
+            OFlags::NOFOLLOW | OFlags::NONBLOCK
+        };
         let read = || -> io::Result<(String, Metadata)> {
-            let file: File = rustix::fs::open(&path, OFlags::RDONLY | OFlags::CLOEXEC | care, Mode::empty())?.into();
+            let file: File = rustix::fs::open(
+                &path,
+                OFlags::RDONLY | OFlags::CLOEXEC | care,
+                Mode::empty(),
+            )?
+            .into();
             let mut text: String = String::new();
-            encoding_rs_io::DecodeReaderBytes::new(&file).take(MAX_FILE_BYTES + 1).read_to_string(&mut text)?;
+            encoding_rs_io::DecodeReaderBytes::new(&file)
+                .take(MAX_FILE_BYTES + 1)
+                .read_to_string(&mut text)?;
             Ok((text, file.metadata()?))
         };
         let (text, about): (String, Metadata) = match read() {
             Ok((text, _)) if text.len() as u64 > MAX_FILE_BYTES => {
-                return Err(Error::usage(format!("{} is larger than 1 MiB", path.display())));
+                return Err(Error::usage(format!(
+                    "{} is larger than 1 MiB",
+                    path.display()
+                )));
             }
             Ok(found) => found,
             Err(cause)
                 if named.is_none()
-                    && matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+                    && matches!(
+                        cause.kind(),
+                        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+                    ) =>
             {
                 return Ok(Self::default());
             }
             Err(_) if named.is_none() && path.is_symlink() => {
-                let message: String = format!("{} is a symbolic link, which is not followed", path.display());
+                let message: String = format!(
+                    "{} is a symbolic link, which is not followed",
+                    path.display()
+                );
                 return Err(Error::usage(message).hint("name it with --config to use it"));
             }
             Err(cause) if named.is_none() && cause.kind() == io::ErrorKind::PermissionDenied => {
@@ -79,25 +101,46 @@ impl Config {
     }
 
     pub fn parse(text: &str, path: PathBuf, distrust: Option<String>) -> Result<Self> {
-        let line_at = |offset: usize| 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+        let line_at = |offset: usize| {
+            1 + text
+                .bytes()
+                .take(offset)
+                .filter(|byte| *byte == b'\n')
+                .count()
+        };
         // Not the parser's own rendering: that quotes the line, which may hold a password.
         let refuse = |why: toml::de::Error| {
             let (message, hint) = explain(why.message());
             let line: usize = line_at(why.span().map_or(0, |span| span.start));
-            Error { hint, ..Error::usage(format!("{} line {line}: {message}", path.display())) }
+            Error {
+                hint,
+                ..Error::usage(format!("{} line {line}: {message}", path.display()))
+            }
         };
         let document = DeTable::parse(text).map_err(refuse)?;
         let entries = |table: &DeValue<'_>| -> Lines {
             let keys = table.as_table().into_iter().flat_map(|table| table.keys());
-            keys.map(|key| (key.get_ref().to_string(), line_at(key.span().start))).collect()
+            keys.map(|key| (key.get_ref().to_string(), line_at(key.span().start)))
+                .collect()
         };
-        let default_lines: Lines = document.get_ref().get("defaults").map(|t| entries(t.get_ref())).unwrap_or_default();
+        let default_lines: Lines = document
+            .get_ref()
+            .get("defaults")
+            .map(|t| entries(t.get_ref()))
+            .unwrap_or_default();
         let queue_lines: BTreeMap<String, Lines> = (document.get_ref().get("queues").into_iter())
             .flat_map(|queues| queues.get_ref().as_table().into_iter().flatten())
             .map(|(name, table)| (name.get_ref().to_string(), entries(table.get_ref())))
             .collect();
-        let tables: Tables = Tables::deserialize(toml::de::Deserializer::from(document)).map_err(refuse)?;
-        let config: Self = Self { path, tables, default_lines, queue_lines, distrust };
+        let tables: Tables =
+            Tables::deserialize(toml::de::Deserializer::from(document)).map_err(refuse)?;
+        let config: Self = Self {
+            path,
+            tables,
+            default_lines,
+            queue_lines,
+            distrust,
+        };
         config.check()?;
         Ok(config)
     }
@@ -110,15 +153,25 @@ impl Config {
             let logs = std::iter::successors(settings.transaction_log.clone(), |log| {
                 self.settings(log).transaction_log.clone()
             });
-            if logs.take(self.tables.queues.len() + 1).any(|log| log == *name) {
-                return Err(settings.bad("transaction_log", "a queue may not log to itself, or to one that logs to it"));
+            if logs
+                .take(self.tables.queues.len() + 1)
+                .any(|log| log == *name)
+            {
+                return Err(settings.bad(
+                    "transaction_log",
+                    "a queue may not log to itself, or to one that logs to it",
+                ));
             }
         }
         Ok(())
     }
 
     fn log_queues(&self) -> impl Iterator<Item = &QueueName> {
-        self.tables.queues.values().chain([&self.tables.defaults]).filter_map(|layer| layer.transaction_log.as_ref())
+        self.tables
+            .queues
+            .values()
+            .chain([&self.tables.defaults])
+            .filter_map(|layer| layer.transaction_log.as_ref())
     }
 
     /// The queues that the file names, with repeats.
@@ -132,17 +185,30 @@ impl Config {
     }
 
     pub fn settings(&self, name: &QueueName) -> Settings {
-        let (mut layer, mut lines): (Layer, Lines) = (self.tables.defaults.clone(), self.default_lines.clone());
+        let (mut layer, mut lines): (Layer, Lines) =
+            (self.tables.defaults.clone(), self.default_lines.clone());
         if self.log_queues().any(|log| log == name) {
             (layer.to, layer.transaction_log) = (None, None);
             lines.retain(|key, _| key != "to" && key != "transaction_log");
         }
         if let Some(own) = self.tables.queues.get(name) {
             layer = own.over(&layer);
-            lines.extend(self.queue_lines.get(name.as_str()).cloned().unwrap_or_default());
+            lines.extend(
+                self.queue_lines
+                    .get(name.as_str())
+                    .cloned()
+                    .unwrap_or_default(),
+            );
         }
         let (file, distrust) = (self.path.clone(), self.distrust.clone());
-        Settings { queue: name.clone(), layer, file, lines, distrust, file_headers: Vec::new() }
+        Settings {
+            queue: name.clone(),
+            layer,
+            file,
+            lines,
+            distrust,
+            file_headers: Vec::new(),
+        }
     }
 }
 
@@ -156,22 +222,29 @@ fn distrust(file: &Metadata) -> Option<String> {
 /// The known name that is most like `given`.
 pub fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let likeness = |name: &&str| strsim::jaro_winkler(given, name);
-    known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+    known
+        .into_iter()
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
 /// Rewords serde's message. An unknown key gets the nearest known one in place of the whole list, and a string of
 /// the wrong type is not quoted back.
 fn explain(message: &str) -> (String, Option<String>) {
-    if let (Some(_), Some((_, expected))) =
-        (message.strip_prefix("invalid type: string"), message.rsplit_once(", expected"))
-    {
+    if let (Some(_), Some((_, expected))) = (
+        message.strip_prefix("invalid type: string"),
+        message.rsplit_once(", expected"),
+    ) {
         return (format!("found text in quotes, expected{expected}"), None);
     }
-    let Some(rest) = message.strip_prefix("unknown field ") else { return (message.trim().to_owned(), None) };
+    let Some(rest) = message.strip_prefix("unknown field ") else {
+        return (message.trim().to_owned(), None);
+    };
     let mut names = rest.split('`').skip(1).step_by(2);
     let given: &str = names.next().unwrap_or_default();
     let hint: Option<String> = match nearest(given, names) {
-        Some("defaults" | "queues") => Some("settings go under [defaults] or [queues.NAME]".to_owned()),
+        Some("defaults" | "queues") => {
+            Some("settings go under [defaults] or [queues.NAME]".to_owned())
+        }
         near => near.map(|near| format!("the nearest known key is {near}")),
     };
     (format!("unknown key {given}"), hint)

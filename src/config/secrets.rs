@@ -31,11 +31,17 @@ impl Secrets {
         let secret: &str = url.password().unwrap_or(url.username());
         self.add(secret);
         self.add(&decoded(secret));
-        (!secret.is_empty() || !url.username().is_empty())
-            .then(|| (decoded(url.username()), decoded(url.password().unwrap_or_default())))
+        (!secret.is_empty() || !url.username().is_empty()).then(|| {
+            (
+                decoded(url.username()),
+                decoded(url.password().unwrap_or_default()),
+            )
+        })
     }
 
     pub fn hide(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, HIDDEN))
+        self.0
+            .iter()
+            .fold(text.to_owned(), |text, secret| text.replace(secret, HIDDEN))
     }
 }

@@ -62,7 +62,10 @@ impl Deref for Settings {
 impl Settings {
     /// These settings with `flags` on top.
     pub fn with_flags(&self, flags: &Layer) -> Result<Self> {
-        let mut merged: Self = Self { layer: flags.over(&self.layer), ..self.clone() };
+        let mut merged: Self = Self {
+            layer: flags.over(&self.layer),
+            ..self.clone()
+        };
         // Headers add up: giving one as a flag does not drop the file's others.
         merged.layer.header.clone_from(&flags.header);
         merged.file_headers = self.header.clone().unwrap_or_default();
@@ -83,24 +86,64 @@ impl Settings {
 
     pub(super) fn check(&self) -> Result<()> {
         let over = |size: Option<Size>, limit: u64| size.is_some_and(|size| size.0 > limit);
-        let mails: bool = self.alert_email.as_ref().is_some_and(|addresses| !addresses.is_empty());
+        let mails: bool = self
+            .alert_email
+            .as_ref()
+            .is_some_and(|addresses| !addresses.is_empty());
         let problems: [(&str, bool, &str); 9] = [
-            ("concurrency", self.concurrency() > MAX_CONCURRENCY as usize, "it can be at most 256"),
-            ("concurrency", self.concurrency() > 1 && self.is_sequential(), "a sequential queue sends one at a time"),
-            ("rate", self.rate.is_some_and(|rate| !(1e-6..1e12).contains(&rate)), "it must be a number above zero"),
+            (
+                "concurrency",
+                self.concurrency() > MAX_CONCURRENCY as usize,
+                "it can be at most 256",
+            ),
+            (
+                "concurrency",
+                self.concurrency() > 1 && self.is_sequential(),
+                "a sequential queue sends one at a time",
+            ),
+            (
+                "rate",
+                self.rate.is_some_and(|rate| !(1e-6..1e12).contains(&rate)),
+                "it must be a number above zero",
+            ),
             ("timeout", self.timeout().is_zero(), "it must be above zero"),
-            ("expire_after", self.expire_after.is_some_and(|after| after.0.is_zero()), "it must be above zero"),
-            ("segment_size", over(self.segment_size, MAX_SEGMENT_SIZE), "it can be at most 2GiB"),
-            ("dlq_segment_size", over(self.dlq_segment_size, MAX_SEGMENT_SIZE), "it can be at most 2GiB"),
-            ("max_event_size", over(self.max_event_size, MAX_EVENT_SIZE), "it can be at most 1GiB"),
-            ("alert_email", mails && self.smtp_url.is_none(), "it needs smtp_url as well"),
+            (
+                "expire_after",
+                self.expire_after.is_some_and(|after| after.0.is_zero()),
+                "it must be above zero",
+            ),
+            (
+                "segment_size",
+                over(self.segment_size, MAX_SEGMENT_SIZE),
+                "it can be at most 2GiB",
+            ),
+            (
+                "dlq_segment_size",
+                over(self.dlq_segment_size, MAX_SEGMENT_SIZE),
+                "it can be at most 2GiB",
+            ),
+            (
+                "max_event_size",
+                over(self.max_event_size, MAX_EVENT_SIZE),
+                "it can be at most 1GiB",
+            ),
+            (
+                "alert_email",
+                mails && self.smtp_url.is_none(),
+                "it needs smtp_url as well",
+            ),
         ];
-        problems.iter().find(|(_, holds, _)| *holds).map_or(Ok(()), |(key, _, problem)| Err(self.bad(key, problem)))
+        problems
+            .iter()
+            .find(|(_, holds, _)| *holds)
+            .map_or(Ok(()), |(key, _, problem)| Err(self.bad(key, problem)))
     }
 
     /// Refuses if any setting that `will_use` picks would act outside the spool on the word of an untrusted file.
     pub fn require_trust(&self, will_use: impl Fn(&str) -> bool) -> Result<()> {
-        let Some(why) = &self.distrust else { return Ok(()) };
+        let Some(why) = &self.distrust else {
+            return Ok(());
+        };
         match self.lines.keys().find(|key| !HARMLESS.contains(&key.as_str()) && will_use(key)) {
             Some(key) => Err(self.bad(key, format!("not obeyed, because {why}")).hint(
                 "make the file yours or root's and writable by nobody else, or read it and name it with --config",
@@ -116,13 +159,17 @@ impl Settings {
 
     /// A path from the file is relative to the file, so that it means the same from cron.
     pub fn path(&self, key: &str, path: &Path) -> PathBuf {
-        self.file.parent().filter(|_| self.lines.contains_key(key)).map_or_else(|| path.to_owned(), |at| at.join(path))
+        self.file
+            .parent()
+            .filter(|_| self.lines.contains_key(key))
+            .map_or_else(|| path.to_owned(), |at| at.join(path))
     }
 
     /// Reads the file that a setting names.
     pub fn read(&self, key: &str, path: &Path) -> Result<Vec<u8>> {
         let path: PathBuf = self.path(key, path);
-        std::fs::read(&path).map_err(|cause| self.bad(key, format!("cannot read {}: {cause}", path.display())))
+        std::fs::read(&path)
+            .map_err(|cause| self.bad(key, format!("cannot read {}: {cause}", path.display())))
     }
 
     /// `text` with each `${VAR}` filled in if it came from the file. In a flag, the shell has done that already.
@@ -132,7 +179,9 @@ impl Settings {
         }
         let (mut expanded, mut rest): (String, &str) = (String::new(), text);
         while let Some((before, after)) = rest.split_once("${") {
-            let (name, after) = after.split_once('}').ok_or_else(|| self.bad(key, "a ${ has no closing }"))?;
+            let (name, after) = after
+                .split_once('}')
+                .ok_or_else(|| self.bad(key, "a ${ has no closing }"))?;
             let value: String = self.variable(key, name)?;
             secrets.add(&value);
             expanded = expanded + before + &value;
@@ -142,19 +191,29 @@ impl Settings {
     }
 
     fn variable(&self, key: &str, name: &str) -> Result<String> {
-        std::env::var(name).map_err(|_| self.bad(key, format!("the environment variable {name} is not set")))
+        std::env::var(name)
+            .map_err(|_| self.bad(key, format!("the environment variable {name} is not set")))
     }
 
     /// Every header line, the file's first.
     pub fn header_lines(&self, secrets: &mut Secrets) -> Result<[Vec<String>; 2]> {
-        let from_file = self.file_headers.iter().map(|line| self.expand("header", line, secrets));
-        Ok([from_file.collect::<Result<_>>()?, self.header.clone().unwrap_or_default()])
+        let from_file = self
+            .file_headers
+            .iter()
+            .map(|line| self.expand("header", line, secrets));
+        Ok([
+            from_file.collect::<Result<_>>()?,
+            self.header.clone().unwrap_or_default(),
+        ])
     }
 
     /// The token or password, from `token_file` or else `token_env`.
     pub fn token(&self, secrets: &mut Secrets) -> Result<Option<String>> {
         let (key, token): (&str, String) = match (&self.token_file, &self.token_env) {
-            (Some(path), _) => ("token_file", String::from_utf8_lossy(&self.read("token_file", path)?).into_owned()),
+            (Some(path), _) => (
+                "token_file",
+                String::from_utf8_lossy(&self.read("token_file", path)?).into_owned(),
+            ),
             (None, Some(name)) => ("token_env", self.variable("token_env", name)?),
             (None, None) => return Ok(None),
         };
@@ -171,11 +230,13 @@ impl Settings {
     }
 
     pub fn timeout(&self) -> Duration {
-        self.timeout.map_or(Duration::from_secs(30), |period| period.0)
+        self.timeout
+            .map_or(Duration::from_secs(30), |period| period.0)
     }
 
     pub fn concurrency(&self) -> usize {
-        self.concurrency.map_or(1, |requests| requests.get() as usize)
+        self.concurrency
+            .map_or(1, |requests| requests.get() as usize)
     }
 
     pub fn is_sequential(&self) -> bool {
@@ -187,7 +248,8 @@ impl Settings {
     }
 
     pub fn retry_delay(&self) -> Duration {
-        self.retry_delay.map_or(Duration::from_secs(60), |period| period.0)
+        self.retry_delay
+            .map_or(Duration::from_secs(60), |period| period.0)
     }
 
     pub fn segment_size(&self) -> u64 {

@@ -9,11 +9,16 @@ use serde::{Deserialize, Deserializer, de};
 use crate::event::Labels;
 
 /// Reads a setting from its text, whether the file has it as a string or as a bare number.
-fn parse<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(deserializer: D) -> Result<T, D::Error> {
+fn parse<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
     match toml::Value::deserialize(deserializer)? {
         toml::Value::String(text) => text.parse(),
         toml::Value::Integer(number) => number.to_string().parse(),
-        other => Err(format!("expected text in quotes, found a {}", other.type_str())),
+        other => Err(format!(
+            "expected text in quotes, found a {}",
+            other.type_str()
+        )),
     }
     .map_err(de::Error::custom)
 }
@@ -81,9 +86,14 @@ impl FromStr for QueueName {
     fn from_str(text: &str) -> Result<Self, String> {
         let is_valid: bool = text.len() <= 64
             && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-        let rule: &str = "a queue's name is up to 64 of A-Z a-z 0-9 . _ - and starts with a letter or digit";
-        is_valid.then(|| Self(text.to_owned())).ok_or_else(|| rule.to_owned())
+            && text
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        let rule: &str =
+            "a queue's name is up to 64 of A-Z a-z 0-9 . _ - and starts with a letter or digit";
+        is_valid
+            .then(|| Self(text.to_owned()))
+            .ok_or_else(|| rule.to_owned())
     }
 }
 
@@ -100,7 +110,9 @@ impl FromStr for Pattern {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        regex_lite::Regex::new(text).map(Self).map_err(|why| format!("not a regular expression: {why}"))
+        regex_lite::Regex::new(text)
+            .map(Self)
+            .map_err(|why| format!("not a regular expression: {why}"))
     }
 }
 
@@ -113,7 +125,9 @@ impl FromStr for Code {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.split_once(':') {
-            Some((kind, value)) if !kind.is_empty() && !value.is_empty() => Ok(Self(text.to_owned())),
+            Some((kind, value)) if !kind.is_empty() && !value.is_empty() => {
+                Ok(Self(text.to_owned()))
+            }
             _ => Err("write a code like http:400, sql:23505 or exit:65".to_owned()),
         }
     }
@@ -127,21 +141,32 @@ impl<'de> Deserialize<'de> for Scalar {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match toml::Value::deserialize(deserializer)? {
             toml::Value::String(text) => Ok(Self(text)),
-            toml::Value::Table(_) => Err(de::Error::custom("put a name that has dots in quotes, like \"linger.ms\"")),
-            toml::Value::Array(_) => Err(de::Error::custom("expected text, a number, true or false")),
+            toml::Value::Table(_) => Err(de::Error::custom(
+                "put a name that has dots in quotes, like \"linger.ms\"",
+            )),
+            toml::Value::Array(_) => {
+                Err(de::Error::custom("expected text, a number, true or false"))
+            }
             other => Ok(Self(other.to_string())),
         }
     }
 }
 
 /// Reads a list of strings, or one string as a list of one.
-pub fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
+pub fn one_or_many<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Vec<String>>, D::Error> {
     let items: Vec<toml::Value> = match toml::Value::deserialize(deserializer)? {
         toml::Value::Array(items) => items,
         one => vec![one],
     };
-    let texts: Option<Vec<String>> = items.iter().map(|item| item.as_str().map(str::to_owned)).collect();
-    texts.map(Some).ok_or_else(|| de::Error::custom("expected text in quotes, or a list of such"))
+    let texts: Option<Vec<String>> = items
+        .iter()
+        .map(|item| item.as_str().map(str::to_owned))
+        .collect();
+    texts
+        .map(Some)
+        .ok_or_else(|| de::Error::custom("expected text in quotes, or a list of such"))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]

@@ -41,7 +41,9 @@ impl Id {
         // Bytes 6 and 8 are the only ones of a version 4 that are not wholly random.
         let [a, b, c, d, e, f, _, _, _, _, g, h, i, j, ..] = Uuid::new_v4().into_bytes();
         Self(
-            uuid::Builder::from_unix_timestamp_millis(time.0, &[a, b, c, d, e, f, g, h, i, j]).into_uuid().into_bytes(),
+            uuid::Builder::from_unix_timestamp_millis(time.0, &[a, b, c, d, e, f, g, h, i, j])
+                .into_uuid()
+                .into_bytes(),
         )
     }
 
@@ -60,8 +62,14 @@ impl Id {
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut buffer = Uuid::encode_buffer();
-        let text: &str = Uuid::from_bytes(self.0).hyphenated().encode_lower(&mut buffer);
-        f.write_str(if *self == self.short() { &text[SHORT_ID_PREFIX.len()..] } else { text })
+        let text: &str = Uuid::from_bytes(self.0)
+            .hyphenated()
+            .encode_lower(&mut buffer);
+        f.write_str(if *self == self.short() {
+            &text[SHORT_ID_PREFIX.len()..]
+        } else {
+            text
+        })
     }
 }
 
@@ -200,7 +208,13 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(reason: Reason, message: &str) -> Self {
-        Self { reason, code: None, message: clip(message, MAX_MESSAGE_BYTES), at: Time::now(), output: None }
+        Self {
+            reason,
+            code: None,
+            message: clip(message, MAX_MESSAGE_BYTES),
+            at: Time::now(),
+            output: None,
+        }
     }
 }
 
@@ -268,7 +282,10 @@ impl Meta {
     }
 
     pub fn expire(&mut self) {
-        let message: String = format!("it had waited since {}, which is past expire_after", self.waiting_since());
+        let message: String = format!(
+            "it had waited since {}, which is past expire_after",
+            self.waiting_since()
+        );
         self.die(Fault::new(Reason::Expired, &message));
     }
 
@@ -280,7 +297,10 @@ impl Meta {
                     Step::Failed(_) => true,
                     Step::Edited { at, .. } | Step::Replayed { at } => *at < fault.at,
                 };
-                self.history.iter().rposition(is_earlier).map_or(0, |found| found + 1)
+                self.history
+                    .iter()
+                    .rposition(is_earlier)
+                    .map_or(0, |found| found + 1)
             }
             _ => self.history.len(),
         };
@@ -292,7 +312,10 @@ impl Meta {
 
     /// The time that selections go by: of death for a dead letter, else of arrival.
     pub fn time_in(&self, lane: Lane) -> Time {
-        self.error.as_ref().filter(|_| lane == Lane::Dead).map_or(self.enqueued_at, |fault| fault.at)
+        self.error
+            .as_ref()
+            .filter(|_| lane == Lane::Dead)
+            .map_or(self.enqueued_at, |fault| fault.at)
     }
 
     /// The time that `expire_after` counts from. A replay starts it afresh, or an expired letter could never leave.
@@ -328,7 +351,10 @@ pub fn clip(text: &str, max_bytes: usize) -> String {
     if text.len() <= max_bytes {
         return text.to_owned();
     }
-    format!("{}…", &text[..text.floor_char_boundary(max_bytes.saturating_sub('…'.len_utf8()))])
+    format!(
+        "{}…",
+        &text[..text.floor_char_boundary(max_bytes.saturating_sub('…'.len_utf8()))]
+    )
 }
 
 /// `text` with nothing in it that a terminal, a log reader or a mail header would obey.
@@ -336,7 +362,11 @@ pub fn escape(text: &str) -> String {
     let mut safe: String = String::with_capacity(text.len());
     for c in text.chars() {
         let reorders_text: bool = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if c.is_control() || reorders_text { safe.extend(c.escape_default()) } else { safe.push(c) }
+        if c.is_control() || reorders_text {
+            safe.extend(c.escape_default())
+        } else {
+            safe.push(c)
+        }
     }
     safe
 }

@@ -19,7 +19,9 @@ impl<'a> Body<'a> {
     pub fn of(format: Format, payload: &'a [u8]) -> Self {
         match format {
             Format::Json => Self::Json(payload),
-            Format::Lines | Format::Raw => std::str::from_utf8(payload).map_or(Self::Binary(payload), Self::Text),
+            Format::Lines | Format::Raw => {
+                std::str::from_utf8(payload).map_or(Self::Binary(payload), Self::Text)
+            }
         }
     }
 
@@ -42,7 +44,8 @@ impl<'a> Body<'a> {
 }
 
 fn append_json(out: &mut Vec<u8>, value: &impl Serialize) {
-    serde_json::to_writer(out, value).expect("these types have only string keys, and a Vec takes every write");
+    serde_json::to_writer(out, value)
+        .expect("these types have only string keys, and a Vec takes every write");
 }
 
 #[derive(Clone, Copy)]

@@ -21,7 +21,11 @@ fn millis(duration: Duration) -> u64 {
 
 impl Time {
     pub fn now() -> Self {
-        Self(millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()))
+        Self(millis(
+            SystemTime::now()
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default(),
+        ))
     }
 
     pub fn plus(self, duration: Duration) -> Self {
@@ -46,7 +50,8 @@ impl From<Timestamp> for Time {
 
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(self.min(&LATEST).0)).fmt(f)
+        humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(self.min(&LATEST).0))
+            .fmt(f)
     }
 }
 
@@ -55,14 +60,23 @@ impl FromStr for Time {
 
     /// RFC 3339, or a date or a date and time on this machine's clock, or a duration meaning that long ago.
     fn from_str(text: &str) -> Result<Self, String> {
-        let local =
-            || text.parse::<civil::DateTime>()?.to_zoned_datetime(TimeZone::system()).map(|zoned| zoned.timestamp());
-        let ago = || humantime::parse_duration(text.trim_end_matches(" ago")).map(|span| Self::now().minus(span));
+        let local = || {
+            text.parse::<civil::DateTime>()?
+                .to_zoned_datetime(TimeZone::system())
+                .map(|zoned| zoned.timestamp())
+        };
+        let ago = || {
+            humantime::parse_duration(text.trim_end_matches(" ago"))
+                .map(|span| Self::now().minus(span))
+        };
         text.parse::<Timestamp>()
             .or_else(|_| local())
             .map(Self::from)
             .or_else(|_| ago())
-            .map_err(|_| "write it like 2026-03-01, '2026-03-01 14:30', 2026-03-01T14:30:00+02:00 or 2h".to_owned())
+            .map_err(|_| {
+                "write it like 2026-03-01, '2026-03-01 14:30', 2026-03-01T14:30:00+02:00 or 2h"
+                    .to_owned()
+            })
     }
 }
 

@@ -32,13 +32,27 @@ impl Channel {
 }
 
 pub fn channels(settings: &Settings) -> impl Iterator<Item = Channel> + use<> {
-    let by_command: bool = settings.alert_command.as_ref().is_some_and(|command| !command.is_empty());
-    let by_mail: bool = settings.alert_email.as_ref().is_some_and(|addresses| !addresses.is_empty());
-    [by_command.then_some(Channel::Command), by_mail.then_some(Channel::Mail)].into_iter().flatten()
+    let by_command: bool = settings
+        .alert_command
+        .as_ref()
+        .is_some_and(|command| !command.is_empty());
+    let by_mail: bool = settings
+        .alert_email
+        .as_ref()
+        .is_some_and(|addresses| !addresses.is_empty());
+    [
+        by_command.then_some(Channel::Command),
+        by_mail.then_some(Channel::Mail),
+    ]
+    .into_iter()
+    .flatten()
 }
 
 fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// Refuses alert settings that could never work, or may not be obeyed.
@@ -60,26 +74,61 @@ pub struct Alert {
 }
 
 impl Alert {
-    fn new(kind: Option<AlertKind>, note: Note, spool: &Spool, queue: &str, is_paused: bool) -> Self {
-        let dir: String = std::path::absolute(&spool.dir).unwrap_or_else(|_| spool.dir.clone()).display().to_string();
+    fn new(
+        kind: Option<AlertKind>,
+        note: Note,
+        spool: &Spool,
+        queue: &str,
+        is_paused: bool,
+    ) -> Self {
+        let dir: String = std::path::absolute(&spool.dir)
+            .unwrap_or_else(|_| spool.dir.clone())
+            .display()
+            .to_string();
         let letters: String = format!("--reason {}", note.fault.reason);
         let steps: Vec<String> = match kind {
             None => vec!["status".to_owned()],
             Some(AlertKind::Damage) => vec!["verify".to_owned(), "repair".to_owned()],
-            Some(AlertKind::Outage) if is_paused => vec!["status".to_owned(), format!("dlq replay {letters}")],
+            Some(AlertKind::Outage) if is_paused => {
+                vec!["status".to_owned(), format!("dlq replay {letters}")]
+            }
             Some(AlertKind::Outage) => vec!["status".to_owned(), "forward".to_owned()],
-            Some(_) => ["inspect", "replay", "purge"].map(|verb| format!("dlq {verb} {letters}")).into(),
+            Some(_) => ["inspect", "replay", "purge"]
+                .map(|verb| format!("dlq {verb} {letters}"))
+                .into(),
         };
-        let place: String = format!("spool --dir {} -q {queue}", shlex::try_quote(&dir).unwrap_or_default());
-        let steps = steps.into_iter().chain(is_paused.then(|| "resume".to_owned()));
+        let place: String = format!(
+            "spool --dir {} -q {queue}",
+            shlex::try_quote(&dir).unwrap_or_default()
+        );
+        let steps = steps
+            .into_iter()
+            .chain(is_paused.then(|| "resume".to_owned()));
         let resolve: Vec<String> = steps.map(|step| format!("{place} {step}")).collect();
         let kind: &str = kind.map_or("test", AlertKind::name);
-        Self { kind, queue: queue.to_owned(), id: note.id, error: note, resolve, host: host_name(), dir }
+        Self {
+            kind,
+            queue: queue.to_owned(),
+            id: note.id,
+            error: note,
+            resolve,
+            host: host_name(),
+            dir,
+        }
     }
 
     pub fn trial(spool: &Spool, settings: &Settings) -> Self {
-        let fault: Fault = Fault::new(Reason::Held, "this is a trial from `spool alert test`; nothing is wrong");
-        Self::new(None, Note::new(None, &fault, &[]), spool, settings.queue.as_str(), false)
+        let fault: Fault = Fault::new(
+            Reason::Held,
+            "this is a trial from `spool alert test`; nothing is wrong",
+        );
+        Self::new(
+            None,
+            Note::new(None, &fault, &[]),
+            spool,
+            settings.queue.as_str(),
+            false,
+        )
     }
 
     fn mail_body(&self) -> String {
@@ -93,11 +142,16 @@ impl Alert {
             ("Output", fault.output.clone()),
             ("Code", fault.code.clone()),
         ];
-        let mut lines: Vec<String> =
-            facts.iter().filter_map(|(name, fact)| Some(format!("{name:7} {}", fact.as_ref()?))).collect();
+        let mut lines: Vec<String> = facts
+            .iter()
+            .filter_map(|(name, fact)| Some(format!("{name:7} {}", fact.as_ref()?)))
+            .collect();
         lines.push(String::new());
         lines.extend(
-            causes.iter().enumerate().map(|(n, cause)| format!("{}{cause}", if n == 0 { "" } else { "  because: " })),
+            causes
+                .iter()
+                .enumerate()
+                .map(|(n, cause)| format!("{}{cause}", if n == 0 { "" } else { "  because: " })),
         );
         lines.extend([String::new(), "To look into it and resolve it:".to_owned()]);
         lines.extend(self.resolve.iter().map(|command| format!("  {command}")));
@@ -106,31 +160,51 @@ impl Alert {
 
     pub fn send(&self, channel: Channel, settings: &Settings) -> std::result::Result<(), String> {
         if channel == Channel::Mail {
-            let subject: String = escape(&format!("[spool] {} in {} on {}", self.kind, self.queue, self.host));
-            let mailer: Option<Mailer> = Mailer::new(settings, &self.host).map_err(|error| error.message)?;
+            let subject: String = escape(&format!(
+                "[spool] {} in {} on {}",
+                self.kind, self.queue, self.host
+            ));
+            let mailer: Option<Mailer> =
+                Mailer::new(settings, &self.host).map_err(|error| error.message)?;
             return mailer.map_or(Ok(()), |mailer| mailer.send(&subject, &self.mail_body()));
         }
         let line: String = serde_json::to_string(self).map_err(|why| why.to_string())? + "\n";
         let mut command = shell::command(settings.alert_command.as_deref().unwrap_or_default());
         // Our stdout may be carrying events or ids.
         command.stdout(std::process::Stdio::null());
-        match shell::run(&mut command, line.as_bytes(), settings.timeout()).map_err(|why| why.to_string())? {
-            Finished { status: Some(status), .. } if status.success() => Ok(()),
-            Finished { status: Some(status), stderr } => Err(format!("{status} {}", stderr.trim()).trim().to_owned()),
+        match shell::run(&mut command, line.as_bytes(), settings.timeout())
+            .map_err(|why| why.to_string())?
+        {
+            Finished {
+                status: Some(status),
+                ..
+            } if status.success() => Ok(()),
+            Finished {
+                status: Some(status),
+                stderr,
+            } => Err(format!("{status} {}", stderr.trim()).trim().to_owned()),
             Finished { status: None, .. } => Err("it took too long".to_owned()),
         }
     }
 }
 
 /// The alerts that `state` owes.
-fn due<'a>(state: &'a State, settings: &'a Settings) -> impl Iterator<Item = (AlertKind, Channel, &'a Latch)> {
-    let open = AlertKind::ALL.into_iter().filter_map(|kind| Some((kind, state.latches[kind as usize].as_ref()?)));
-    open.flat_map(|(kind, latch)| channels(settings).map(move |channel| (kind, channel, latch))).filter(
-        |(_, channel, latch)| {
-            let is_stale = |sent: Time| settings.alert_repeat.is_some_and(|repeat| Time::now().since(sent) >= repeat.0);
+fn due<'a>(
+    state: &'a State,
+    settings: &'a Settings,
+) -> impl Iterator<Item = (AlertKind, Channel, &'a Latch)> {
+    let open = AlertKind::ALL
+        .into_iter()
+        .filter_map(|kind| Some((kind, state.latches[kind as usize].as_ref()?)));
+    open.flat_map(|(kind, latch)| channels(settings).map(move |channel| (kind, channel, latch)))
+        .filter(|(_, channel, latch)| {
+            let is_stale = |sent: Time| {
+                settings
+                    .alert_repeat
+                    .is_some_and(|repeat| Time::now().since(sent) >= repeat.0)
+            };
             latch.sent_at[*channel as usize].is_none_or(is_stale)
-        },
-    )
+        })
 }
 
 /// Sends what `queue` owes. What cannot be sent stays owed.
@@ -138,18 +212,31 @@ fn send_due(queue: &Queue) {
     let settings: &Settings = &queue.settings;
     let send = || -> Result<()> {
         check_settings(settings)?;
-        let Some(_role) = queue.store.try_role(Role::Alerter)? else { return Ok(()) };
+        let Some(_role) = queue.store.try_role(Role::Alerter)? else {
+            return Ok(());
+        };
         let state: State = queue.store.snapshot()?;
         for (kind, channel, latch) in due(&state, settings) {
-            let alert: Alert =
-                Alert::new(Some(kind), latch.note.clone(), &queue.spool, queue.name().as_str(), state.paused);
+            let alert: Alert = Alert::new(
+                Some(kind),
+                latch.note.clone(),
+                &queue.spool,
+                queue.name().as_str(),
+                state.paused,
+            );
             if let Err(why) = alert.send(channel, settings) {
-                queue.warn(&format!("{} failed for the {kind} alert, which will be tried again: {why}", channel.key()));
+                queue.warn(&format!(
+                    "{} failed for the {kind} alert, which will be tried again: {why}",
+                    channel.key()
+                ));
                 continue;
             }
             queue.store.update(|now| {
                 // Unless that incident has closed, and this is a new one.
-                if let Some(open) = now.latches[kind as usize].as_mut().filter(|open| open.note == latch.note) {
+                if let Some(open) = now.latches[kind as usize]
+                    .as_mut()
+                    .filter(|open| open.note == latch.note)
+                {
                     open.sent_at[channel as usize] = Some(Time::now());
                 }
             })?;
@@ -172,20 +259,33 @@ pub struct Alerter {
 
 impl Alerter {
     pub fn new(queue: &Queue) -> Self {
-        Self { queue: queue.clone(), thread: None, tried: Vec::new(), tried_at: Instant::now() }
+        Self {
+            queue: queue.clone(),
+            thread: None,
+            tried: Vec::new(),
+            tried_at: Instant::now(),
+        }
     }
 
     pub fn nudge(&mut self, state: &State) {
-        if self.thread.as_ref().is_some_and(|thread| !thread.is_finished()) {
+        if self
+            .thread
+            .as_ref()
+            .is_some_and(|thread| !thread.is_finished())
+        {
             return;
         }
-        let owed: Vec<(Channel, Latch)> =
-            due(state, &self.queue.settings).map(|(_, channel, latch)| (channel, latch.clone())).collect();
+        let owed: Vec<(Channel, Latch)> = due(state, &self.queue.settings)
+            .map(|(_, channel, latch)| (channel, latch.clone()))
+            .collect();
         let was_tried = |(channel, latch): &(Channel, Latch)| {
             let sent = |latch: &Latch| latch.sent_at[*channel as usize];
-            self.tried.iter().any(|(by, old)| by == channel && old.note == latch.note && sent(old) == sent(latch))
+            self.tried.iter().any(|(by, old)| {
+                by == channel && old.note == latch.note && sent(old) == sent(latch)
+            })
         };
-        if owed.is_empty() || (owed.iter().all(was_tried) && self.tried_at.elapsed() < RETRY_AFTER) {
+        if owed.is_empty() || (owed.iter().all(was_tried) && self.tried_at.elapsed() < RETRY_AFTER)
+        {
             return;
         }
         (self.tried, self.tried_at) = (owed, Instant::now());

@@ -22,7 +22,10 @@ pub struct Batch {
 
 impl Batch {
     pub fn of(events: Vec<Stored>) -> Self {
-        Self { events, ..Self::default() }
+        Self {
+            events,
+            ..Self::default()
+        }
     }
 
     pub fn first_id(&self) -> Option<Id> {
@@ -31,22 +34,35 @@ impl Batch {
 
     /// Keeps the first `count` events, and returns the rest as a batch with the same past.
     pub fn split_off(&mut self, count: usize) -> Self {
-        Self { events: self.events.split_off(count), ..*self }
+        Self {
+            events: self.events.split_off(count),
+            ..*self
+        }
     }
 
     /// How many events, from the first on, lie within this many spans.
     pub fn events_within(&self, spans: usize) -> usize {
         let is_break = |n: &usize| self.events[n - 1].span.end() != self.events[*n].span.start();
-        (1..self.events.len()).filter(is_break).nth(spans - 1).unwrap_or(self.events.len())
+        (1..self.events.len())
+            .filter(is_break)
+            .nth(spans - 1)
+            .unwrap_or(self.events.len())
     }
 
     pub fn flight(&self, sending: bool) -> Flight {
         let mut spans: Vec<Span> = Vec::new();
         for stored in &self.events {
-            if !spans.last_mut().is_some_and(|last| last.absorb(stored.span)) {
+            if !spans
+                .last_mut()
+                .is_some_and(|last| last.absorb(stored.span))
+            {
                 spans.push(stored.span);
             }
         }
-        Flight { spans, sending, doubts: self.doubts }
+        Flight {
+            spans,
+            sending,
+            doubts: self.doubts,
+        }
     }
 }

@@ -48,7 +48,13 @@ pub struct Feed {
 
 impl Feed {
     /// Takes pending events up to `pending_end`. With `skips_retries`, the caller knows that none is due.
-    pub fn new(queue: &Queue, state: &State, pending_end: Pos, due_by: Time, skips_retries: bool) -> Result<Self> {
+    pub fn new(
+        queue: &Queue,
+        state: &State,
+        pending_end: Pos,
+        due_by: Time,
+        skips_retries: bool,
+    ) -> Result<Self> {
         let mut pending: Scanner = queue.store.scan(Lane::Pending, state)?;
         pending.seek(Pos::default(), pending_end);
         let is_whole_lane: bool = pending_end >= state.lane(Lane::Pending).end;
@@ -59,7 +65,11 @@ impl Feed {
             window: Vec::new(),
             window_after: (!skips_retries).then_some(0),
             pending,
-            pending_owed: Some(if is_whole_lane { state.count(Lane::Pending) } else { 0 }),
+            pending_owed: Some(if is_whole_lane {
+                state.count(Lane::Pending)
+            } else {
+                0
+            }),
             peeked: Vec::new(),
             taken: HashSet::new(),
             cannot_mend: false,
@@ -77,7 +87,11 @@ impl Feed {
                 events.extend(item.ok().filter(|stored| self.taken.insert(stored.span)));
             }
         }
-        Ok(Batch { doubts: flight.doubts, is_pinned: true, ..Batch::of(events) })
+        Ok(Batch {
+            doubts: flight.doubts,
+            is_pinned: true,
+            ..Batch::of(events)
+        })
     }
 
     pub fn take_out_of_turn(&mut self, span: Span) {
@@ -89,8 +103,12 @@ impl Feed {
     pub fn refresh(&mut self, txn: &Txn<'_>, has_lost_retries: bool) -> Result<()> {
         if has_lost_retries {
             // Each place that is now inside a gap would otherwise cost a search to the gap's end.
-            let span =
-                |(_, at): &(u64, Pos)| Span { lane: Lane::Retry, segment: at.segment, from: at.offset, to: at.offset };
+            let span = |(_, at): &(u64, Pos)| Span {
+                lane: Lane::Retry,
+                segment: at.segment,
+                from: at.offset,
+                to: at.offset,
+            };
             txn.retain_live(&mut self.window, span)?;
         }
         self.retry.refresh(&txn.state);
@@ -105,14 +123,16 @@ impl Feed {
         let (mut bytes, mut spans): (usize, usize) = (0, 0);
         while events.len() < most_events {
             let Some(next) = self.next()? else { break };
-            let is_alone = |stored: &Stored| limits.isolates_raw && stored.event.meta.format == Format::Raw;
+            let is_alone =
+                |stored: &Stored| limits.isolates_raw && stored.event.meta.format == Format::Raw;
             let last: Option<&Stored> = events.last();
             // One more for the newline or comma.
             bytes += next.event.payload.len() + 1;
             spans += usize::from(last.is_none_or(|last| last.span.end() != next.span.start()));
             let is_full: bool = bytes > limits.bytes || spans > limits.spans;
-            if last.is_some_and(|last| is_full || last.span.lane != next.span.lane || is_alone(last) || is_alone(&next))
-            {
+            if last.is_some_and(|last| {
+                is_full || last.span.lane != next.span.lane || is_alone(last) || is_alone(&next)
+            }) {
                 self.peeked.push(next);
                 break;
             }
@@ -125,9 +145,15 @@ impl Feed {
         loop {
             let next: Option<Stored> = match self.peeked.pop() {
                 Some(peeked) => Some(peeked),
-                None => self.next_retry()?.map_or_else(|| self.next_pending(), |retry| Ok(Some(retry)))?,
+                None => self
+                    .next_retry()?
+                    .map_or_else(|| self.next_pending(), |retry| Ok(Some(retry)))?,
             };
-            if self.taken.is_empty() || !next.as_ref().is_some_and(|stored| self.taken.remove(&stored.span)) {
+            if self.taken.is_empty()
+                || !next
+                    .as_ref()
+                    .is_some_and(|stored| self.taken.remove(&stored.span))
+            {
                 return Ok(next);
             }
         }
@@ -160,13 +186,23 @@ impl Feed {
     fn next_retry(&mut self) -> Result<Option<Stored>> {
         loop {
             let Some((_, at)) = self.window.pop() else {
-                let Some(after) = self.window_after else { return Ok(None) };
+                let Some(after) = self.window_after else {
+                    return Ok(None);
+                };
                 self.fill_window(after)?;
                 continue;
             };
-            self.retry.seek(at, Pos { offset: at.offset + 1, ..at });
+            self.retry.seek(
+                at,
+                Pos {
+                    offset: at.offset + 1,
+                    ..at
+                },
+            );
             match self.retry.next_stored()? {
-                Some(Ok(stored)) if is_due(&stored.event.meta, self.due_by) => return Ok(Some(stored)),
+                Some(Ok(stored)) if is_due(&stored.event.meta, self.due_by) => {
+                    return Ok(Some(stored));
+                }
                 Some(Ok(waiting)) => {
                     (self.next_due, self.window_after) = (waiting.event.meta.due_at, None);
                     self.window.clear();
@@ -184,7 +220,8 @@ impl Feed {
         let mut lowest: BinaryHeap<(u64, Pos)> = BinaryHeap::new();
         let (mut found, mut has_more, mut damage): (u64, bool, Option<String>) = (0, false, None);
         while let Some(item) = scanner.next()? {
-            let read: Item<_> = item.and_then(|frame| Ok((frame.arrival, frame.span.start(), frame.meta()?)));
+            let read: Item<_> =
+                item.and_then(|frame| Ok((frame.arrival, frame.span.start(), frame.meta()?)));
             let (arrival, at, meta) = match read {
                 Ok(read) => read,
                 Err(more) => {
@@ -206,7 +243,10 @@ impl Feed {
                 }
             }
         }
-        self.window_after = lowest.peek().filter(|_| has_more).map(|(highest, _)| *highest);
+        self.window_after = lowest
+            .peek()
+            .filter(|_| has_more)
+            .map(|(highest, _)| *highest);
         self.window = lowest.into_sorted_vec();
         self.window.reverse();
         if damage.is_some() || (!has_more && found != state.count(Lane::Retry)) {
@@ -219,7 +259,9 @@ impl Feed {
         if !self.cannot_mend
             && let Err(error) = self.queue.step_over_damage(lane)
         {
-            self.queue.warn(&format!("damage could not be set aside, and is stepped over where it lies: {error}"));
+            self.queue.warn(&format!(
+                "damage could not be set aside, and is stepped over where it lies: {error}"
+            ));
             self.cannot_mend = true;
         }
         if let Some(damage) = damage.filter(|_| self.cannot_mend) {

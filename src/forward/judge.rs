@@ -15,23 +15,34 @@ impl Pass<'_> {
         let mut again: Vec<Batch> = Vec::new();
         self.judge_part(batch, sent, &mut again);
         // Whatever goes again goes before anything that was read after it.
-        again.into_iter().rev().for_each(|batch| self.ready.push_front(batch));
+        again
+            .into_iter()
+            .rev()
+            .for_each(|batch| self.ready.push_front(batch));
     }
 
     fn judge_part(&mut self, mut batch: Batch, sent: Sent, again: &mut Vec<Batch>) {
         match sent {
             Sent::Delivered => {
-                self.witnesses.last_delivered = self.witnesses.last_delivered.max(Some(batch.launched));
+                self.witnesses.last_delivered =
+                    self.witnesses.last_delivered.max(Some(batch.launched));
                 self.trial.take_if(|trial| batch.launched > trial.since);
                 self.ledger.news.push(News::Delivery);
                 self.claim_probe(&mut batch);
-                batch.events.into_iter().for_each(|stored| self.settle(stored, Fate::Delivered));
+                batch
+                    .events
+                    .into_iter()
+                    .for_each(|stored| self.settle(stored, Fate::Delivered));
             }
             Sent::Failed(failure) => {
-                batch.doubts = if failure.class == Class::InDoubt { batch.doubts.saturating_add(1) } else { 0 };
+                batch.doubts = if failure.class == Class::InDoubt {
+                    batch.doubts.saturating_add(1)
+                } else {
+                    0
+                };
                 // Being turned away at the door says nothing about an earlier request that went unanswered.
-                batch.is_pinned =
-                    failure.class == Class::InDoubt || (batch.is_pinned && failure.class != Class::Rejected);
+                batch.is_pinned = failure.class == Class::InDoubt
+                    || (batch.is_pinned && failure.class != Class::Rejected);
                 let evidence: Evidence = self.witnesses.evidence(&batch);
                 self.act(batch, &failure, evidence, again);
             }
@@ -43,7 +54,9 @@ impl Pass<'_> {
                     let is_delivered: bool = part == Some(Sent::Delivered);
                     match part {
                         // In a sequential queue, an event is judged only once all before it are out of the way.
-                        Some(part) if is_delivered || !is_behind_failure => self.judge_part(these, part, again),
+                        Some(part) if is_delivered || !is_behind_failure => {
+                            self.judge_part(these, part, again)
+                        }
                         _ => again.push(these),
                     }
                     is_behind_failure |= !is_delivered && self.queue.settings.is_sequential();
@@ -56,7 +69,9 @@ impl Pass<'_> {
     fn claim_probe(&mut self, batch: &mut Batch) {
         if std::mem::take(&mut batch.is_probe) {
             for probe in &batch.events {
-                self.ready.iter_mut().for_each(|other| other.events.retain(|stored| stored.span != probe.span));
+                self.ready
+                    .iter_mut()
+                    .for_each(|other| other.events.retain(|stored| stored.span != probe.span));
                 self.feed.take_out_of_turn(probe.span);
             }
         }
@@ -69,19 +84,49 @@ impl Pass<'_> {
             self.claim_probe(&mut probe);
             let accused: Option<Id> = self.trial.as_ref().map(|trial| trial.accused);
             let goes_before = |batch: &Batch| batch.is_pinned || batch.first_id() == accused;
-            self.ready.insert(self.ready.iter().rposition(goes_before).map_or(0, |last| last + 1), probe);
+            self.ready.insert(
+                self.ready
+                    .iter()
+                    .rposition(goes_before)
+                    .map_or(0, |last| last + 1),
+                probe,
+            );
         }
     }
 
-    pub(super) fn act(&mut self, mut batch: Batch, failure: &Failure, evidence: Evidence, again: &mut Vec<Batch>) {
-        let Some(first) = batch.first_id() else { return };
-        let metas: Vec<&Meta> = batch.events.iter().map(|stored| &stored.event.meta).collect();
-        let Decision { action, missing_labels } =
-            policy::decide(&self.queue.settings, failure, Attempt { doubts: batch.doubts, evidence }, &metas);
+    pub(super) fn act(
+        &mut self,
+        mut batch: Batch,
+        failure: &Failure,
+        evidence: Evidence,
+        again: &mut Vec<Batch>,
+    ) {
+        let Some(first) = batch.first_id() else {
+            return;
+        };
+        let metas: Vec<&Meta> = batch
+            .events
+            .iter()
+            .map(|stored| &stored.event.meta)
+            .collect();
+        let Decision {
+            action,
+            missing_labels,
+        } = policy::decide(
+            &self.queue.settings,
+            failure,
+            Attempt {
+                doubts: batch.doubts,
+                evidence,
+            },
+            &metas,
+        );
         for label in missing_labels {
             if self.memory.warned_labels.insert(label.to_owned()) {
                 let code: &str = &failure.code;
-                self.queue.warn(&format!("a rule for {code} does not apply to an event that has no label {label}"));
+                self.queue.warn(&format!(
+                    "a rule for {code} does not apply to an event that has no label {label}"
+                ));
             }
         }
         if action == Action::Probe {
@@ -99,8 +144,13 @@ impl Pass<'_> {
             Action::Split => {
                 batch.first_failed = batch.first_failed.or(Some(self.tick));
                 // Until something passes this may be an outage, which one event shows in fewer requests than halving.
-                let may_be_outage: bool = failure.class != Class::Rejected && self.witnesses.last_delivered.is_none();
-                let rest: Batch = batch.split_off(if may_be_outage { 1 } else { batch.events.len() / 2 });
+                let may_be_outage: bool =
+                    failure.class != Class::Rejected && self.witnesses.last_delivered.is_none();
+                let rest: Batch = batch.split_off(if may_be_outage {
+                    1
+                } else {
+                    batch.events.len() / 2
+                });
                 again.extend([batch, rest]);
             }
             Action::Probe => {
@@ -122,7 +172,10 @@ impl Pass<'_> {
                     self.fail(stored, Action::Die(Reason::Unavailable), failure);
                 }
                 let until: Option<Time> = failure.retry_after.map(|wait| Time::now().plus(wait));
-                self.stop_for(Stop::Outage(Some(Box::new(News::Outage { note: note(&fault), until }))));
+                self.stop_for(Stop::Outage(Some(Box::new(News::Outage {
+                    note: note(&fault),
+                    until,
+                }))));
                 again.push(batch);
             }
             Action::Resend => {
@@ -131,36 +184,60 @@ impl Pass<'_> {
                 again.push(batch);
             }
             Action::Retry | Action::Die(_) | Action::Discard => {
-                batch.events.into_iter().for_each(|stored| self.fail(stored, action, failure));
+                batch
+                    .events
+                    .into_iter()
+                    .for_each(|stored| self.fail(stored, action, failure));
             }
         }
     }
 
     fn fault(&self, reason: Reason, failure: &Failure) -> Fault {
-        let (code, output) = (Some(failure.code.clone()), Some(self.pool.route.name.clone()));
-        Fault { code, output, ..Fault::new(reason, &failure.message()) }
+        let (code, output) = (
+            Some(failure.code.clone()),
+            Some(self.pool.route.name.clone()),
+        );
+        Fault {
+            code,
+            output,
+            ..Fault::new(reason, &failure.message())
+        }
     }
 
     /// Takes one event out of its lane for a failure.
     pub(super) fn fail(&mut self, stored: Stored, action: Action, failure: &Failure) {
-        let reason: Reason = if let Action::Die(reason) = action { reason } else { Reason::Rejected };
-        let (mut meta, fault): (Meta, Fault) = (stored.event.meta.clone(), self.fault(reason, failure));
+        let reason: Reason = if let Action::Die(reason) = action {
+            reason
+        } else {
+            Reason::Rejected
+        };
+        let (mut meta, fault): (Meta, Fault) =
+            (stored.event.meta.clone(), self.fault(reason, failure));
         let said: String = crate::event::clip(&fault.message, 300);
         match reason {
-            Reason::Rejected => {
-                self.ledger.news.push(News::Rejection(Note::new(Some(meta.id), &fault, &failure.causes)))
+            Reason::Rejected => self.ledger.news.push(News::Rejection(Note::new(
+                Some(meta.id),
+                &fault,
+                &failure.causes,
+            ))),
+            Reason::Soft if self.memory.is_first_soft_error() => {
+                self.ledger.news.push(News::SoftError)
             }
-            Reason::Soft if self.memory.is_first_soft_error() => self.ledger.news.push(News::SoftError),
             Reason::InDoubt => self.stop_for(Stop::Doubt),
             _ => {}
         }
-        meta.tries = meta.tries.saturating_add(u32::from(matches!(reason, Reason::Rejected | Reason::Soft)));
+        meta.tries = meta
+            .tries
+            .saturating_add(u32::from(matches!(reason, Reason::Rejected | Reason::Soft)));
         let fate: Fate = match action {
             Action::Retry => {
                 let due: Time = Time::now().plus(self.queue.settings.retry_delay());
                 // Once, or a queue that retries for ever would have cron send mail for ever.
                 if meta.tries == 1 {
-                    self.queue.warn(&format!("{} was rejected, and will be tried again: {said}", meta.id));
+                    self.queue.warn(&format!(
+                        "{} was rejected, and will be tried again: {said}",
+                        meta.id
+                    ));
                 }
                 if self.queue.settings.is_sequential() {
                     self.stop_for(Stop::Held);
@@ -171,12 +248,16 @@ impl Pass<'_> {
                 Fate::Moved(Lane::Retry, Box::new((meta, failure.causes.clone())))
             }
             Action::Die(_) => {
-                self.queue.warn(&format!("{} is dead ({reason}): {said}", meta.id));
+                self.queue
+                    .warn(&format!("{} is dead ({reason}): {said}", meta.id));
                 meta.die(fault);
                 Fate::Moved(Lane::Dead, Box::new((meta, failure.causes.clone())))
             }
             _ => {
-                self.queue.warn(&format!("{} was rejected and is discarded: {said}", meta.id));
+                self.queue.warn(&format!(
+                    "{} was rejected and is discarded: {said}",
+                    meta.id
+                ));
                 meta.fail(fault);
                 Fate::Discarded(Box::new((meta, Vec::new())))
             }
@@ -194,11 +275,19 @@ impl Pass<'_> {
     /// Ends a trial that has run out of probes.
     pub(super) fn close_trial(&mut self, trial: &Trial) {
         let is_accused = |batch: &Batch| batch.first_id() == Some(trial.accused);
-        let Some(accused) = self.ready.iter().position(is_accused).and_then(|place| self.ready.remove(place)) else {
+        let Some(accused) = self
+            .ready
+            .iter()
+            .position(is_accused)
+            .and_then(|place| self.ready.remove(place))
+        else {
             return;
         };
-        let (evidence, mut again): (Evidence, Vec<Batch>) = (self.witnesses.verdict(trial, &accused), Vec::new());
+        let (evidence, mut again): (Evidence, Vec<Batch>) =
+            (self.witnesses.verdict(trial, &accused), Vec::new());
         self.act(accused, &trial.failure, evidence, &mut again);
-        again.into_iter().for_each(|batch| self.ready.push_front(batch));
+        again
+            .into_iter()
+            .for_each(|batch| self.ready.push_front(batch));
     }
 }

@@ -43,7 +43,9 @@ impl Ledger {
 
     /// Records the news, and as many fates as one commit has room for. Returns how many that was.
     pub fn write(&self, queue: &Queue, txn: &mut Txn<'_>) -> Result<usize> {
-        self.news.iter().for_each(|news| record(news, queue, &mut txn.state));
+        self.news
+            .iter()
+            .for_each(|news| record(news, queue, &mut txn.state));
         let (mut retry, mut dead, mut written): (Frames, Frames, usize) = Default::default();
         for (stored, fate) in &self.fates {
             if !txn.has_room() {
@@ -58,7 +60,9 @@ impl Ledger {
                     dead.push(stored.event.arrival, &after.0, &stored.event.payload);
                     record_death(&after.0, &after.1, &mut txn.state);
                 }
-                Fate::Moved(_, after) => retry.push(stored.event.arrival, &after.0, &stored.event.payload),
+                Fate::Moved(_, after) => {
+                    retry.push(stored.event.arrival, &after.0, &stored.event.payload)
+                }
             }
         }
         txn.append_all(Lane::Retry, &mut retry)?;
@@ -77,12 +81,23 @@ fn record(news: &News, queue: &Queue, state: &mut State) {
         News::Rejection(note) => {
             (state.storing, state.not_before, state.last_error) = (false, None, Some(note.clone()));
             state.rejects_running = state.rejects_running.saturating_add(1);
-            if queue.settings.pause_after_rejects.is_some_and(|most| most > 0 && state.rejects_running >= most) {
-                let why: String = format!("paused after {} rejections in a row", state.rejects_running);
-                let fault =
-                    crate::event::Fault { message: format!("{why}: {}", note.fault.message), ..note.fault.clone() };
+            if queue
+                .settings
+                .pause_after_rejects
+                .is_some_and(|most| most > 0 && state.rejects_running >= most)
+            {
+                let why: String =
+                    format!("paused after {} rejections in a row", state.rejects_running);
+                let fault = crate::event::Fault {
+                    message: format!("{why}: {}", note.fault.message),
+                    ..note.fault.clone()
+                };
                 record(
-                    &News::Pause(Note::new(note.id, &fault, &[vec![why], note.causes.clone()].concat())),
+                    &News::Pause(Note::new(
+                        note.id,
+                        &fault,
+                        &[vec![why], note.causes.clone()].concat(),
+                    )),
                     queue,
                     state,
                 );
@@ -91,7 +106,8 @@ fn record(news: &News, queue: &Queue, state: &mut State) {
         News::SoftError => state.resolve(AlertKind::Soft),
         News::Doubt(note) => (state.storing, state.last_error) = (true, Some(note.clone())),
         News::Outage { note, until } => {
-            (state.storing, state.not_before, state.last_error) = (true, *until, Some(note.clone()));
+            (state.storing, state.not_before, state.last_error) =
+                (true, *until, Some(note.clone()));
             state.raise(AlertKind::Outage, || note.clone());
         }
         News::Pause(note) => {

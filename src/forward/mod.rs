@@ -54,7 +54,10 @@ pub struct Orders<'a> {
 
 impl Orders<'_> {
     pub fn must_stop(&self) -> bool {
-        self.stop.load(Ordering::Relaxed) || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+        self.stop.load(Ordering::Relaxed)
+            || self
+                .deadline
+                .is_some_and(|deadline| Instant::now() >= deadline)
     }
 
     /// Waits until `is_over` says so, or it is time to stop.
@@ -102,7 +105,8 @@ pub struct Memory {
 
 impl Memory {
     fn is_first_soft_error(&mut self) -> bool {
-        self.soft_error_at.take_if(|at| self.is_following && at.elapsed() > FOLLOW_RUN);
+        self.soft_error_at
+            .take_if(|at| self.is_following && at.elapsed() > FOLLOW_RUN);
         let is_first: bool = self.soft_error_at.is_none();
         self.soft_error_at.get_or_insert_with(Instant::now);
         is_first
@@ -136,7 +140,12 @@ impl Forwarder {
             next_launch: Instant::now(),
             retries_wait: None,
         };
-        Self { queue, pool: Pool::new(route), memory, summary: Summary::default() }
+        Self {
+            queue,
+            pool: Pool::new(route),
+            memory,
+            summary: Summary::default(),
+        }
     }
 
     /// Returns what is holding the queue up, if anything is.
@@ -157,8 +166,11 @@ impl Forwarder {
             return Ok(Some(Condition::OtherForwarder));
         };
         self.memory.is_following = orders.follow;
-        let halt: Result<Option<Condition>> =
-            if orders.follow { self.follow(orders, stdout) } else { self.run_once(orders, &state) };
+        let halt: Result<Option<Condition>> = if orders.follow {
+            self.follow(orders, stdout)
+        } else {
+            self.run_once(orders, &state)
+        };
         // Also after a failure, since a full disk is one.
         let freed: Result<()> = self.queue.give_space_back();
         drop(role);
@@ -172,13 +184,20 @@ impl Forwarder {
 
     fn run_once(&mut self, orders: &Orders<'_>, at_start: &State) -> Result<Option<Condition>> {
         loop {
-            let ending: Ending = self.pass(orders, orders.force, Some(at_start.lane(Lane::Pending).end))?;
+            let ending: Ending =
+                self.pass(orders, orders.force, Some(at_start.lane(Lane::Pending).end))?;
             // Retries that came due during the run are tried in it, unless they would never run out.
             let has_due_retries: bool = ending.halt == Some(Condition::RetriesWaiting)
                 && self.queue.settings.max_tries() > 0
-                && self.memory.retries_wait.is_some_and(|(_, due)| due <= Time::now());
+                && self
+                    .memory
+                    .retries_wait
+                    .is_some_and(|(_, due)| due <= Time::now());
             if !ending.is_unfinished && !has_due_retries {
-                ending.halt.map(|halt| self.announce(halt, &ending.state, orders)).transpose()?;
+                ending
+                    .halt
+                    .map(|halt| self.announce(halt, &ending.state, orders))
+                    .transpose()?;
                 return Ok(ending.halt);
             }
         }
@@ -187,7 +206,11 @@ impl Forwarder {
     fn follow(&mut self, orders: &Orders<'_>, stdout: &Stdout) -> Result<Option<Condition>> {
         let (mut backoff, mut force): (Duration, bool) = (FIRST_BACKOFF, orders.force);
         let (mut last_halt, mut last_error): (Option<Condition>, Option<String>) = (None, None);
-        while !orders.must_stop() && orders.limit.is_none_or(|limit| self.summary.settled < limit) {
+        while !orders.must_stop()
+            && orders
+                .limit
+                .is_none_or(|limit| self.summary.settled < limit)
+        {
             let delivered: u64 = self.summary.delivered;
             let ending: Option<Ending> = match self.pass(orders, std::mem::take(&mut force), None) {
                 Ok(ending) => Some(ending),
@@ -201,7 +224,10 @@ impl Forwarder {
             };
             let has_progressed: bool = self.summary.delivered > delivered;
             if has_progressed {
-                (backoff, last_halt) = (FIRST_BACKOFF, last_halt.filter(|halt| *halt != Condition::Outage));
+                (backoff, last_halt) = (
+                    FIRST_BACKOFF,
+                    last_halt.filter(|halt| *halt != Condition::Outage),
+                );
             }
             if let Some(ending) = &ending
                 && std::mem::replace(&mut last_halt, ending.halt) != ending.halt
@@ -211,12 +237,15 @@ impl Forwarder {
             }
             match ending {
                 Some(ending) if ending.is_unfinished => {}
-                Some(ending) if !ending.is_troubled => self.wait_for_work(orders, &ending, has_progressed),
+                Some(ending) if !ending.is_troubled => {
+                    self.wait_for_work(orders, &ending, has_progressed)
+                }
                 ending => {
                     // With jitter, so that the hosts that lost an endpoint together do not all return together.
                     let wait: Duration = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
                     let asked: Option<Time> = ending.and_then(|ending| ending.state.not_before);
-                    let until: Instant = Instant::now() + wait.max(asked.unwrap_or_default().since(Time::now()));
+                    let until: Instant =
+                        Instant::now() + wait.max(asked.unwrap_or_default().since(Time::now()));
                     orders.wait_until(|| Instant::now() >= until);
                     backoff = MAX_BACKOFF.min(backoff * 2);
                     // The trouble may be a token or a certificate that has been renewed since.
@@ -233,15 +262,29 @@ impl Forwarder {
     fn wait_for_work(&mut self, orders: &Orders<'_>, ending: &Ending, has_progressed: bool) {
         let is_held_up: bool = matches!(ending.halt, Some(Condition::Paused | Condition::Blocked));
         let watched = |state: &State| {
-            (state.paused, state.blocked_by, state.lane(Lane::Retry).end, state.lane(Lane::Retry).epoch)
+            (
+                state.paused,
+                state.blocked_by,
+                state.lane(Lane::Retry).end,
+                state.lane(Lane::Retry).epoch,
+            )
         };
-        let due: Option<Time> = self.memory.retries_wait.map(|(_, due)| due).filter(|_| !is_held_up);
+        let due: Option<Time> = self
+            .memory
+            .retries_wait
+            .map(|(_, due)| due)
+            .filter(|_| !is_held_up);
         let waits_for_retry: bool = due.is_some() && self.queue.settings.is_sequential();
-        let longest: Duration =
-            self.queue.settings.expire_after.map_or(FOLLOW_RUN, |after| FOLLOW_RUN.min(after.0 / 4));
+        let longest: Duration = self
+            .queue
+            .settings
+            .expire_after
+            .map_or(FOLLOW_RUN, |after| FOLLOW_RUN.min(after.0 / 4));
         let began: Instant = Instant::now();
         orders.wait_until(|| {
-            let Ok(now) = self.queue.store.snapshot() else { return true };
+            let Ok(now) = self.queue.store.snapshot() else {
+                return true;
+            };
             self.memory.alerter.nudge(&now);
             watched(&now) != watched(&ending.state)
                 || (now.count(Lane::Pending) > 0
@@ -257,7 +300,9 @@ impl Forwarder {
         let is_news: bool = !state.has_announced(halt);
         orders.listener.halted(&self.queue, halt, state, is_news);
         if is_news {
-            self.queue.store.update(|state| state.set_announced(halt, true))?;
+            self.queue
+                .store
+                .update(|state| state.set_announced(halt, true))?;
         }
         Ok(())
     }
@@ -265,33 +310,57 @@ impl Forwarder {
     /// Brings the state up to date with the settings and the clock: what has expired, and what blocks.
     fn take_stock(&mut self) -> Result<State> {
         let settings = &self.queue.settings;
-        let cutoff: Option<Time> = settings.expire_after.map(|after| Time::now().minus(after.0));
+        let cutoff: Option<Time> = settings
+            .expire_after
+            .map(|after| Time::now().minus(after.0));
         self.queue.store.update(|state| {
             state.sequential = settings.is_sequential();
             if state.sequential && state.lane(Lane::Dead).tally.count(Reason::blocks) > 0 {
                 state.blocks_since = cutoff.unwrap_or_default();
-                state.blocked_by.take_if(|(_, died)| *died < state.blocks_since);
+                state
+                    .blocked_by
+                    .take_if(|(_, died)| *died < state.blocks_since);
             }
         })?;
         if let Some(cutoff) = cutoff {
             let mut expired: Changed = Changed::default();
-            let outcome: Result<()> =
-                self.queue.change(&Change::Expire(cutoff), &mut Selection::default(), false, &mut (), &mut expired);
+            let outcome: Result<()> = self.queue.change(
+                &Change::Expire(cutoff),
+                &mut Selection::default(),
+                false,
+                &mut (),
+                &mut expired,
+            );
             self.summary.dead += expired.events;
             if expired.events > 0 {
-                self.queue.warn(&format!("{} of its events waited past expire_after, and are dead", expired.events));
+                self.queue.warn(&format!(
+                    "{} of its events waited past expire_after, and are dead",
+                    expired.events
+                ));
             }
             // Delivering is what frees space.
-            outcome.or_else(|error: Error| if error.kind == Kind::DiskFull { Ok(()) } else { Err(error) })?;
+            outcome.or_else(|error: Error| {
+                if error.kind == Kind::DiskFull {
+                    Ok(())
+                } else {
+                    Err(error)
+                }
+            })?;
         }
         self.queue.find_blocker()
     }
 
     /// Sends what is waiting, as far as `pending_end` if one is given.
-    fn pass(&mut self, orders: &Orders<'_>, force: bool, pending_end: Option<Pos>) -> Result<Ending> {
+    fn pass(
+        &mut self,
+        orders: &Orders<'_>,
+        force: bool,
+        pending_end: Option<Pos>,
+    ) -> Result<Ending> {
         let state: State = self.take_stock()?;
         let has_work: bool = state.count(Lane::Pending) + state.count(Lane::Retry) > 0;
-        let must_wait: bool = has_work && !force && state.not_before.is_some_and(|time| time > Time::now());
+        let must_wait: bool =
+            has_work && !force && state.not_before.is_some_and(|time| time > Time::now());
         let halt: Option<Condition> = held_up_by(&state).or(must_wait.then_some(Condition::Outage));
         // What a killed forwarder left in flight is settled even so, or `hold` would take it for our request.
         if let Some(halt) = halt.filter(|_| !state.flights.iter().any(|flight| flight.sending)) {
@@ -306,7 +375,9 @@ impl Forwarder {
         let due_by: Time = Time::now();
         let retries = state.lane(Lane::Retry);
         let known_wait: Option<Time> = (self.memory.retries_wait.take())
-            .filter(|(end, due)| *end == retries.end && *due > due_by && !self.queue.settings.is_sequential())
+            .filter(|(end, due)| {
+                *end == retries.end && *due > due_by && !self.queue.settings.is_sequential()
+            })
             .map(|(_, due)| due);
         let pending_end: Pos = pending_end.unwrap_or(state.lane(Lane::Pending).end);
         let mut pass: Pass<'_> = Pass {
@@ -315,7 +386,13 @@ impl Forwarder {
             pool: &mut self.pool,
             memory: &mut self.memory,
             summary: &mut self.summary,
-            feed: Feed::new(&self.queue, &state, pending_end, due_by, known_wait.is_some())?,
+            feed: Feed::new(
+                &self.queue,
+                &state,
+                pending_end,
+                due_by,
+                known_wait.is_some(),
+            )?,
             due_by,
             ready: Default::default(),
             flying: Default::default(),
@@ -323,28 +400,52 @@ impl Forwarder {
             witnesses: Default::default(),
             trial: None,
             tick: 0,
-            stop: halt.map(|halt| if halt == Condition::Outage { Stop::Outage(None) } else { Stop::Held }),
+            stop: halt.map(|halt| {
+                if halt == Condition::Outage {
+                    Stop::Outage(None)
+                } else {
+                    Stop::Held
+                }
+            }),
             state,
             postponed_until: None,
             no_room: None,
             unheld: Default::default(),
         };
         let outcome: Result<()> = pass.run();
-        let Pass { stop, state, no_room, postponed_until, feed, .. } = pass;
+        let Pass {
+            stop,
+            state,
+            no_room,
+            postponed_until,
+            feed,
+            ..
+        } = pass;
         self.pool.abandon();
         outcome.and(no_room.map_or(Ok(()), Err))?;
-        let next_due: Option<Time> = [known_wait, feed.next_due, postponed_until].into_iter().flatten().min();
+        let next_due: Option<Time> = [known_wait, feed.next_due, postponed_until]
+            .into_iter()
+            .flatten()
+            .min();
         let next_due: Option<Time> = next_due.filter(|_| state.count(Lane::Retry) > 0);
         // A pass that stopped early may have left retries that are due now.
         let has_read_all: bool = stop.is_none() || self.queue.settings.is_sequential();
-        self.memory.retries_wait = next_due.filter(|_| has_read_all).map(|due| (state.lane(Lane::Retry).end, due));
+        self.memory.retries_wait = next_due
+            .filter(|_| has_read_all)
+            .map(|due| (state.lane(Lane::Retry).end, due));
         let halt: Option<Condition> = held_up_by(&state).or(match stop {
             Some(Stop::Outage(_)) => Some(Condition::Outage),
             Some(Stop::Asked | Stop::Replayed | Stop::Doubt) => None,
             Some(Stop::Held) | None => next_due.map(|_| Condition::RetriesWaiting),
         });
-        let is_troubled: bool = halt == Some(Condition::Outage) || matches!(stop, Some(Stop::Doubt));
-        Ok(Ending { halt, is_unfinished: matches!(stop, Some(Stop::Replayed)), is_troubled, state })
+        let is_troubled: bool =
+            halt == Some(Condition::Outage) || matches!(stop, Some(Stop::Doubt));
+        Ok(Ending {
+            halt,
+            is_unfinished: matches!(stop, Some(Stop::Replayed)),
+            is_troubled,
+            state,
+        })
     }
 }
 

@@ -68,8 +68,9 @@ impl Pass<'_> {
         self.take_up_flights()?;
         loop {
             let count: usize = self.prepare()?;
-            let is_over: bool =
-                self.flying.is_empty() && (self.stop.is_some() || self.ready.is_empty()) && self.trial.is_none();
+            let is_over: bool = self.flying.is_empty()
+                && (self.stop.is_some() || self.ready.is_empty())
+                && self.trial.is_none();
             if is_over && let Some(Stop::Outage(news)) = &mut self.stop {
                 self.ledger.news.extend(news.take().map(|news| *news));
             }
@@ -81,7 +82,10 @@ impl Pass<'_> {
             }
             // Reading ahead now, while the endpoint is at work.
             self.read_ahead(1)?;
-            let pause: Duration = self.memory.next_launch.saturating_duration_since(Instant::now());
+            let pause: Duration = self
+                .memory
+                .next_launch
+                .saturating_duration_since(Instant::now());
             let mut wait: Duration = if pause.is_zero() { NAP } else { pause.min(NAP) };
             while (!self.flying.is_empty() || !pause.is_zero())
                 && let Some((batch, sent)) = self.pool.answer(wait)
@@ -96,7 +100,9 @@ impl Pass<'_> {
     pub fn stop_for(&mut self, stop: Stop) {
         if !matches!(
             (&self.stop, &stop),
-            (Some(Stop::Outage(_)), _) | (Some(Stop::Doubt), Stop::Held) | (Some(_), Stop::Asked | Stop::Replayed)
+            (Some(Stop::Outage(_)), _)
+                | (Some(Stop::Doubt), Stop::Held)
+                | (Some(_), Stop::Asked | Stop::Replayed)
         ) {
             self.stop = Some(stop);
         }
@@ -109,7 +115,10 @@ impl Pass<'_> {
             if flight.sending && self.queue.settings.in_doubt == Some(InDoubt::Hold) {
                 let what: &str = "the forwarder stopped while this was in flight, so it may or may not have arrived";
                 let failure: Failure = Failure::new(Class::InDoubt, "spool:interrupted", what);
-                batch.events.into_iter().for_each(|stored| self.fail(stored, Action::Die(Reason::InDoubt), &failure));
+                batch
+                    .events
+                    .into_iter()
+                    .for_each(|stored| self.fail(stored, Action::Die(Reason::InDoubt), &failure));
             } else {
                 self.ready.push_back(batch);
             }
@@ -120,7 +129,9 @@ impl Pass<'_> {
     fn limits(&self) -> BatchLimits {
         let settings = &self.queue.settings;
         // A tenth of a second's worth at a time keeps the rate even.
-        let paced: usize = settings.rate.map_or(usize::MAX, |rate| (rate / 10.0) as usize);
+        let paced: usize = settings
+            .rate
+            .map_or(usize::MAX, |rate| (rate / 10.0) as usize);
         let allowed: usize = self.orders.limit.map_or(usize::MAX, |limit| limit as usize);
         BatchLimits {
             events: self.pool.route.batch.min(paced).min(allowed).max(1),
@@ -138,15 +149,23 @@ impl Pass<'_> {
             if events.is_empty() {
                 break;
             }
-            let cutoff: Option<Time> = self.queue.settings.expire_after.map(|after| Time::now().minus(after.0));
-            let is_expired =
-                |stored: &mut Stored| cutoff.is_some_and(|cutoff| stored.event.meta.waiting_since() < cutoff);
+            let cutoff: Option<Time> = self
+                .queue
+                .settings
+                .expire_after
+                .map(|after| Time::now().minus(after.0));
+            let is_expired = |stored: &mut Stored| {
+                cutoff.is_some_and(|cutoff| stored.event.meta.waiting_since() < cutoff)
+            };
             let expired: Vec<Stored> = events.extract_if(.., is_expired).collect();
             let has_expired: bool = !expired.is_empty();
             for stored in expired {
                 let mut meta: Meta = stored.event.meta.clone();
                 meta.expire();
-                self.settle(stored, Fate::Moved(Lane::Dead, Box::new((meta, Vec::new()))));
+                self.settle(
+                    stored,
+                    Fate::Moved(Lane::Dead, Box::new((meta, Vec::new()))),
+                );
             }
             // Even if it is empty now, it keeps the pass from seeming over.
             self.ready.push_back(Batch::of(events));
@@ -159,31 +178,49 @@ impl Pass<'_> {
 
     /// Lines up the next requests at the front of `ready`, and returns how many may set out.
     fn prepare(&mut self) -> Result<usize> {
-        let begun: usize = self.ledger.fates.len() + self.flying.values().map(|(_, events)| events).sum::<usize>();
-        let mut allowed: u64 =
-            self.orders.limit.map_or(u64::MAX, |limit| limit.saturating_sub(self.summary.settled + begun as u64));
+        let begun: usize = self.ledger.fates.len()
+            + self
+                .flying
+                .values()
+                .map(|(_, events)| events)
+                .sum::<usize>();
+        let mut allowed: u64 = self.orders.limit.map_or(u64::MAX, |limit| {
+            limit.saturating_sub(self.summary.settled + begun as u64)
+        });
         if self.orders.must_stop() || (allowed == 0 && self.flying.is_empty()) {
             self.stop_for(Stop::Asked);
         }
-        let free: usize = self.advance_trial()?.min(self.queue.settings.concurrency() - self.flying.len());
+        let free: usize = self
+            .advance_trial()?
+            .min(self.queue.settings.concurrency() - self.flying.len());
         if self.stop.is_some() {
             self.trial = None;
             return Ok(0);
         }
         self.read_ahead(free.max(1))?;
-        let mut spans: usize = self.flying.values().map(|(flight, _)| flight.spans.len()).sum();
+        let mut spans: usize = self
+            .flying
+            .values()
+            .map(|(flight, _)| flight.spans.len())
+            .sum();
         let (most_events, mut count): (usize, usize) = (self.pool.route.batch, 0);
         while count < free && allowed > 0 && self.memory.next_launch <= Instant::now() {
-            let Some(batch) = self.ready.get_mut(count) else { break };
+            let Some(batch) = self.ready.get_mut(count) else {
+                break;
+            };
             // A batch that may have arrived keeps its members, unless the output no longer takes batches.
-            let most: usize =
-                if batch.is_pinned && most_events > 1 { usize::MAX } else { most_events.min(allowed as usize) };
+            let most: usize = if batch.is_pinned && most_events > 1 {
+                usize::MAX
+            } else {
+                most_events.min(allowed as usize)
+            };
             // Whoever held some of its events may have left it in more pieces than can be recorded as in flight.
             let most: usize = most.min(batch.events_within(MAX_FLIGHT_SPANS));
             let rest: Option<Batch> = (batch.events.len() > most).then(|| batch.split_off(most));
             let events: usize = batch.events.len();
             spans += batch.flight(true).spans.len();
-            rest.into_iter().for_each(|rest| self.ready.insert(count + 1, rest));
+            rest.into_iter()
+                .for_each(|rest| self.ready.insert(count + 1, rest));
             if spans > MAX_FLIGHT_SPANS {
                 break;
             }
@@ -199,19 +236,29 @@ impl Pass<'_> {
 
     /// Puts the next probe first, if a trial is on. Returns how many requests the trial lets set out.
     fn advance_trial(&mut self) -> Result<usize> {
-        let Some(trial) = self.trial.as_mut().filter(|_| self.stop.is_none()) else { return Ok(usize::MAX) };
+        let Some(trial) = self.trial.as_mut().filter(|_| self.stop.is_none()) else {
+            return Ok(usize::MAX);
+        };
         // Probes are chosen from the lanes, which must first be rid of what has been answered.
         if !self.flying.is_empty() || !self.ledger.fates.is_empty() {
             return Ok(0);
         }
-        if self.ready.front().is_some_and(|batch| batch.is_probe && !batch.events.is_empty()) {
+        if self
+            .ready
+            .front()
+            .is_some_and(|batch| batch.is_probe && !batch.events.is_empty())
+        {
             return Ok(1);
         }
         if trial.probes.is_none() {
-            self.witnesses.choose_probes(self.queue, trial, self.due_by)?;
+            self.witnesses
+                .choose_probes(self.queue, trial, self.due_by)?;
         }
         if let Some(probe) = trial.probes.as_mut().and_then(Vec::pop) {
-            self.ready.push_front(Batch { is_probe: true, ..Batch::of(vec![probe]) });
+            self.ready.push_front(Batch {
+                is_probe: true,
+                ..Batch::of(vec![probe])
+            });
             return Ok(1);
         }
         if let Some(trial) = self.trial.take() {
@@ -227,33 +274,56 @@ impl Pass<'_> {
             let queue: &Queue = self.queue;
             let ((written, count), state) = match queue.store.change(|txn| self.write(txn, count)) {
                 // Giving up would forget the answers, and the next run would send those events again.
-                Err(error) if error.kind == Kind::Busy && !self.ledger.fates.is_empty() && !self.orders.must_stop() => {
+                Err(error)
+                    if error.kind == Kind::Busy
+                        && !self.ledger.fates.is_empty()
+                        && !self.orders.must_stop() =>
+                {
                     if !std::mem::replace(&mut has_waited, true) {
                         queue.warn(&format!("{error}; waiting on, to record what was sent"));
                     }
                     continue;
                 }
-                Err(error) if error.kind == Kind::DiskFull && !std::mem::replace(&mut has_freed_space, true) => {
+                Err(error)
+                    if error.kind == Kind::DiskFull
+                        && !std::mem::replace(&mut has_freed_space, true) =>
+                {
                     // If this fails too, the next try says why.
                     let _ = queue.give_space_back();
                     continue;
                 }
                 Err(error) if error.kind == Kind::DiskFull && self.leave_in_place() => {
-                    self.no_room = Some(error.context("a rejected event cannot be moved, so it stays where it is"));
+                    self.no_room = Some(
+                        error.context("a rejected event cannot be moved, so it stays where it is"),
+                    );
                     continue;
                 }
                 other => other?,
             };
             self.state = state;
             self.ledger.news.clear();
-            for mut batch in self.ready.drain(..count).filter(|batch| !batch.events.is_empty()) {
+            for mut batch in self
+                .ready
+                .drain(..count)
+                .filter(|batch| !batch.events.is_empty())
+            {
                 self.tick += 1;
                 batch.launched = self.tick;
-                self.flying.insert(self.tick, (batch.flight(true), batch.events.len()));
+                self.flying
+                    .insert(self.tick, (batch.flight(true), batch.events.len()));
                 self.pool.send(batch);
             }
-            self.queue.log(self.ledger.fates.iter().take(written).map(ledger::log_entry));
-            self.ledger.fates.drain(..written).for_each(|(_, fate)| self.summary.count(&fate));
+            self.queue.log(
+                self.ledger
+                    .fates
+                    .iter()
+                    .take(written)
+                    .map(ledger::log_entry),
+            );
+            self.ledger
+                .fates
+                .drain(..written)
+                .for_each(|(_, fate)| self.summary.count(&fate));
             self.orders.listener.advanced(written as u64);
             self.memory.alerter.nudge(&self.state);
             if self.ledger.is_empty() {
@@ -286,7 +356,10 @@ impl Pass<'_> {
         if ends(&txn.state) != ends(&self.state) {
             self.stop_for(Stop::Replayed);
         }
-        if [Lane::Retry, Lane::Pending].iter().any(|lane| txn.state.lane(*lane).epoch != self.state.lane(*lane).epoch) {
+        if [Lane::Retry, Lane::Pending]
+            .iter()
+            .any(|lane| txn.state.lane(*lane).epoch != self.state.lane(*lane).epoch)
+        {
             self.drop_what_others_took(txn)?;
         }
         let written: usize = self.ledger.write(self.queue, txn)?;
@@ -297,7 +370,11 @@ impl Pass<'_> {
         if txn.state.paused || txn.state.blocked_by.is_some() {
             self.stop_for(Stop::Held);
         }
-        let mut flights: Vec<Flight> = self.flying.values().map(|(flight, _)| flight.clone()).collect();
+        let mut flights: Vec<Flight> = self
+            .flying
+            .values()
+            .map(|(flight, _)| flight.clone())
+            .collect();
         flights.extend((!self.unheld.events.is_empty()).then(|| self.unheld.flight(true)));
         // Nothing sets out unrecorded, and what others took since `prepare` may have broken a batch into pieces.
         let mut spans: usize = flights.iter().map(|flight| flight.spans.len()).sum();
@@ -305,7 +382,12 @@ impl Pass<'_> {
             spans += batch.flight(true).spans.len();
             spans <= MAX_FLIGHT_SPANS
         };
-        let count: usize = self.ready.iter().take(if self.stop.is_some() { 0 } else { count }).take_while(fits).count();
+        let count: usize = self
+            .ready
+            .iter()
+            .take(if self.stop.is_some() { 0 } else { count })
+            .take_while(fits)
+            .count();
         let listed = self
             .ready
             .iter()
@@ -323,9 +405,17 @@ impl Pass<'_> {
     }
 
     fn drop_what_others_took(&mut self, txn: &Txn<'_>) -> Result<()> {
-        self.feed.refresh(txn, txn.state.lane(Lane::Retry).epoch != self.state.lane(Lane::Retry).epoch)?;
+        self.feed.refresh(
+            txn,
+            txn.state.lane(Lane::Retry).epoch != self.state.lane(Lane::Retry).epoch,
+        )?;
         let probes = self.trial.iter_mut().flat_map(|trial| &mut trial.probes);
-        for events in self.ready.iter_mut().map(|batch| &mut batch.events).chain(probes) {
+        for events in self
+            .ready
+            .iter_mut()
+            .map(|batch| &mut batch.events)
+            .chain(probes)
+        {
             txn.retain_live(events, |stored| stored.span)?;
         }
         let mut fates: Vec<(Stored, Fate)> = std::mem::take(&mut self.ledger.fates).into();

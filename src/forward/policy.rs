@@ -51,9 +51,19 @@ pub struct Decision<'a> {
 }
 
 /// Decides for a request that failed, given its events.
-pub fn decide<'a>(settings: &'a Settings, failure: &Failure, attempt: Attempt, events: &[&Meta]) -> Decision<'a> {
+pub fn decide<'a>(
+    settings: &'a Settings,
+    failure: &Failure,
+    attempt: Attempt,
+    events: &[&Meta],
+) -> Decision<'a> {
     let message: String = failure.message();
-    let rules: Vec<&Rule> = settings.rules.iter().flatten().filter(|rule| fits(rule, failure, &message)).collect();
+    let rules: Vec<&Rule> = settings
+        .rules
+        .iter()
+        .flatten()
+        .filter(|rule| fits(rule, failure, &message))
+        .collect();
     let mut missing_labels: Vec<&str> = Vec::new();
     let mut actions: Vec<Action> = Vec::with_capacity(events.len());
     for meta in events {
@@ -62,18 +72,35 @@ pub fn decide<'a>(settings: &'a Settings, failure: &Failure, attempt: Attempt, e
                 missing_labels.push(name);
             }
         }
-        let applies = |rule: &&&Rule| rule.labels.iter().all(|(name, value)| meta.labels.get(name) == Some(value));
+        let applies = |rule: &&&Rule| {
+            rule.labels
+                .iter()
+                .all(|(name, value)| meta.labels.get(name) == Some(value))
+        };
         let then: Option<Then> = rules.iter().filter(applies).map(|rule| rule.then).max();
-        actions.push(for_event(settings, failure.class, then, attempt, meta, events.len() == 1));
+        actions.push(for_event(
+            settings,
+            failure.class,
+            then,
+            attempt,
+            meta,
+            events.len() == 1,
+        ));
     }
     actions.dedup();
     let action: Action = match actions[..] {
         [action] if events.len() == 1 => action,
         // These are about the request as a whole. Everything else is about one event, which has to be found.
-        [action @ (Action::Store | Action::Pause | Action::Resend | Action::Die(Reason::InDoubt))] => action,
+        [
+            action
+            @ (Action::Store | Action::Pause | Action::Resend | Action::Die(Reason::InDoubt)),
+        ] => action,
         _ => Action::Split,
     };
-    Decision { action, missing_labels }
+    Decision {
+        action,
+        missing_labels,
+    }
 }
 
 /// A rule that names no code and no message is about what events can be blamed for, never about outages.
@@ -82,7 +109,10 @@ fn fits(rule: &Rule, failure: &Failure, message: &str) -> bool {
         return matches!(failure.class, Class::Rejected | Class::Failed);
     }
     (rule.codes.is_empty() || rule.codes.iter().any(|code| code.0 == failure.code))
-        && rule.message.as_ref().is_none_or(|pattern| pattern.0.is_match(message))
+        && rule
+            .message
+            .as_ref()
+            .is_none_or(|pattern| pattern.0.is_match(message))
 }
 
 fn for_event(
@@ -93,12 +123,18 @@ fn for_event(
     meta: &Meta,
     is_alone: bool,
 ) -> Action {
-    let outage: Action = if settings.on_outage == Some(OnOutage::Pause) { Action::Pause } else { Action::Store };
+    let outage: Action = if settings.on_outage == Some(OnOutage::Pause) {
+        Action::Pause
+    } else {
+        Action::Store
+    };
     match (then, class) {
         (Some(Then::Soft), _) => Action::Die(Reason::Soft),
         (Some(Then::Store), _) | (None, Class::Unavailable) => outage,
         (Some(Then::Reject), _) | (None, Class::Rejected) => for_rejected(settings, meta),
-        (None, Class::InDoubt) if settings.in_doubt == Some(InDoubt::Hold) => Action::Die(Reason::InDoubt),
+        (None, Class::InDoubt) if settings.in_doubt == Some(InDoubt::Hold) => {
+            Action::Die(Reason::InDoubt)
+        }
         (None, Class::InDoubt) if attempt.doubts < DOUBTS_UNTIL_FAILED => Action::Resend,
         (None, Class::InDoubt | Class::Failed) => match attempt.evidence {
             _ if !is_alone => Action::Split,
@@ -130,7 +166,9 @@ mod tests {
 
     fn settings(text: &str) -> Settings {
         let text = format!("[defaults]\n{}", text.replace("; ", "\n"));
-        Config::parse(&text, "spool.toml".into(), None).unwrap().settings(&Default::default())
+        Config::parse(&text, "spool.toml".into(), None)
+            .unwrap()
+            .settings(&Default::default())
     }
 
     /// Events are written as `label=value,tries=2,periodic`, with `|` between the events of a batch.
@@ -161,8 +199,10 @@ mod tests {
         let both = rule("{ codes = ['x:1'], message = 'never said', then = 'soft' }");
         let scoped = rule("{ labels = { i = 'A', o = 'one' }, codes = ['x:1'], then = 'store' }");
         let bare = rule("{ labels = { i = 'A' }, then = 'soft' }");
-        let soft_reject = rule("{ codes = ['x:1'], then = 'soft' }, { codes = ['x:1'], then = 'reject' }");
-        let soft_store = rule("{ codes = ['x:1'], then = 'store' }, { codes = ['x:1'], then = 'soft' }");
+        let soft_reject =
+            rule("{ codes = ['x:1'], then = 'soft' }, { codes = ['x:1'], then = 'reject' }");
+        let soft_store =
+            rule("{ codes = ['x:1'], then = 'store' }, { codes = ['x:1'], then = 'soft' }");
         let table = [
             ("", Unavailable, 0, Unproven, "", Store),
             ("", Unavailable, 0, Unproven, "|", Store),
@@ -172,10 +212,24 @@ mod tests {
             ("", Rejected, 0, Unproven, "|", Split),
             ("max_tries = 3", Rejected, 0, Unproven, "tries=1", Retry),
             ("max_tries = 3", Rejected, 0, Unproven, "tries=2", dead),
-            ("max_tries = 0", Rejected, 0, Unproven, "tries=4294967295", Retry),
+            (
+                "max_tries = 0",
+                Rejected,
+                0,
+                Unproven,
+                "tries=4294967295",
+                Retry,
+            ),
             ("max_tries = 3", Rejected, 0, Unproven, "periodic", Discard),
             ("on_reject = 'discard'", Rejected, 0, Unproven, "", Discard),
-            ("on_reject = 'discard'; max_tries = 2", Rejected, 0, Unproven, "", Retry),
+            (
+                "on_reject = 'discard'; max_tries = 2",
+                Rejected,
+                0,
+                Unproven,
+                "",
+                Retry,
+            ),
             ("on_reject = 'discard'", Rejected, 0, Unproven, "|", Split),
             ("", Failed, 0, Unproven, "", Probe),
             ("", Failed, 0, OthersPass, "|", Split),
@@ -188,7 +242,14 @@ mod tests {
             ("", InDoubt, 3, Unproven, "|", Split),
             ("", InDoubt, 3, Unproven, "", Probe),
             ("", InDoubt, 4, OthersPass, "", dead),
-            ("in_doubt = 'hold'", InDoubt, 1, Unproven, "|", Die(Reason::InDoubt)),
+            (
+                "in_doubt = 'hold'",
+                InDoubt,
+                1,
+                Unproven,
+                "|",
+                Die(Reason::InDoubt),
+            ),
             (&store, Rejected, 0, Unproven, "|", Store),
             (&soft, Rejected, 0, Unproven, "periodic", Die(Reason::Soft)),
             (&soft, Failed, 0, Unproven, "|", Split),
@@ -207,19 +268,46 @@ mod tests {
         for (text, class, doubts, evidence, batch, expected) in table {
             let (settings, batch) = (settings(text), events(batch));
             let failure = Failure::new(class, "x:1", "out of stock");
-            let decision = decide(&settings, &failure, Attempt { doubts, evidence }, &batch.iter().collect::<Vec<_>>());
-            assert_eq!(decision.action, expected, "{text} {class:?} {doubts} {evidence:?} {batch:?}");
+            let decision = decide(
+                &settings,
+                &failure,
+                Attempt { doubts, evidence },
+                &batch.iter().collect::<Vec<_>>(),
+            );
+            assert_eq!(
+                decision.action, expected,
+                "{text} {class:?} {doubts} {evidence:?} {batch:?}"
+            );
         }
     }
 
     #[test]
     fn a_missing_label_is_named_only_if_its_rule_fits_the_failure() {
-        let settings = settings("rules = [{ labels = { i = 'A', o = 'one' }, codes = ['x:1'], then = 'store' }]");
-        let attempt = Attempt { doubts: 0, evidence: Evidence::None };
-        for (code, labels, missing) in [("x:1", "i=A", vec!["o"]), ("x:2", "i=A", vec![]), ("x:1", "i=B,o=two", vec![])]
-        {
-            let decision = decide(&settings, &Failure::new(Rejected, code, ""), attempt, &[&events(labels)[0]]);
-            assert_eq!(decision, Decision { action: Die(Reason::Rejected), missing_labels: missing });
+        let settings = settings(
+            "rules = [{ labels = { i = 'A', o = 'one' }, codes = ['x:1'], then = 'store' }]",
+        );
+        let attempt = Attempt {
+            doubts: 0,
+            evidence: Evidence::None,
+        };
+        for (code, labels, missing) in [
+            ("x:1", "i=A", vec!["o"]),
+            ("x:2", "i=A", vec![]),
+            ("x:1", "i=B,o=two", vec![]),
+        ] {
+            let decision = decide(
+                &settings,
+                &Failure::new(Rejected, code, ""),
+                attempt,
+                &[&events(labels)[0]],
+            );
+            assert_eq!(
+                decision,
+                Decision {
+                    action: Die(Reason::Rejected),
+                    missing_labels: missing
+                }
+            );
         }
     }
 }

@@ -24,7 +24,15 @@ impl Pool {
     pub fn new(route: Route) -> Self {
         let (jobs, job_queue) = mpsc::channel();
         let (answer_sender, answers) = mpsc::channel();
-        Self { route, jobs, job_queue: Arc::new(Mutex::new(job_queue)), answer_sender, answers, threads: 0, busy: 0 }
+        Self {
+            route,
+            jobs,
+            job_queue: Arc::new(Mutex::new(job_queue)),
+            answer_sender,
+            answers,
+            threads: 0,
+            busy: 0,
+        }
     }
 
     pub fn send(&mut self, batch: Batch) {
@@ -36,7 +44,9 @@ impl Pool {
             let (jobs, answers) = (self.job_queue.clone(), self.answer_sender.clone());
             std::thread::spawn(move || work(output, &jobs, &answers));
         }
-        self.jobs.send(batch).expect("the pool holds the receiver too");
+        self.jobs
+            .send(batch)
+            .expect("the pool holds the receiver too");
     }
 
     /// The next answer, with no secret left in it.
@@ -55,9 +65,15 @@ impl Pool {
     }
 }
 
-fn work(mut output: Box<dyn Output>, jobs: &Mutex<Receiver<Batch>>, answers: &Sender<(Batch, Sent)>) {
+fn work(
+    mut output: Box<dyn Output>,
+    jobs: &Mutex<Receiver<Batch>>,
+    answers: &Sender<(Batch, Sent)>,
+) {
     loop {
-        let Ok(batch) = jobs.lock().unwrap_or_else(PoisonError::into_inner).recv() else { return };
+        let Ok(batch) = jobs.lock().unwrap_or_else(PoisonError::into_inner).recv() else {
+            return;
+        };
         let events: Vec<&Event> = batch.events.iter().map(|stored| &*stored.event).collect();
         let sent: Sent = output.send(&events);
         if answers.send((batch, sent)).is_err() {
@@ -69,7 +85,13 @@ fn work(mut output: Box<dyn Output>, jobs: &Mutex<Receiver<Batch>>, answers: &Se
 fn hide(sent: &mut Sent, secrets: &Secrets) {
     match sent {
         Sent::Delivered => {}
-        Sent::Failed(failure) => failure.causes.iter_mut().for_each(|cause| *cause = secrets.hide(cause)),
-        Sent::Parts(parts) => parts.iter_mut().flat_map(|(_, part)| part).for_each(|part| hide(part, secrets)),
+        Sent::Failed(failure) => failure
+            .causes
+            .iter_mut()
+            .for_each(|cause| *cause = secrets.hide(cause)),
+        Sent::Parts(parts) => parts
+            .iter_mut()
+            .flat_map(|(_, part)| part)
+            .for_each(|part| hide(part, secrets)),
     }
 }

@@ -38,13 +38,22 @@ pub struct Witnesses {
 
 impl Witnesses {
     fn passed_since(&self, failed: Option<Tick>) -> bool {
-        failed.zip(self.last_delivered).is_some_and(|(failed, delivered)| delivered > failed)
+        failed
+            .zip(self.last_delivered)
+            .is_some_and(|(failed, delivered)| delivered > failed)
     }
 
     /// For a request that has just failed.
     pub fn evidence(&self, batch: &Batch) -> Evidence {
-        let failed_alone: Option<Tick> = batch.first_id().and_then(|first| self.suspects.get(&first)).copied();
-        if self.passed_since(failed_alone) { Evidence::OthersPass } else { Evidence::None }
+        let failed_alone: Option<Tick> = batch
+            .first_id()
+            .and_then(|first| self.suspects.get(&first))
+            .copied();
+        if self.passed_since(failed_alone) {
+            Evidence::OthersPass
+        } else {
+            Evidence::None
+        }
     }
 
     /// For the accused, when no probe was delivered. If there was nothing else left to try, then the events that
@@ -59,14 +68,20 @@ impl Witnesses {
 
     pub fn choose_probes(&self, queue: &Queue, trial: &mut Trial, due_by: Time) -> Result<()> {
         let state: State = queue.store.snapshot()?;
-        let is_fit =
-            |stored: &Stored| is_due(&stored.event.meta, due_by) && !self.suspects.contains_key(&stored.event.meta.id);
-        let (mut probes, mut seen, mut last): (Vec<Stored>, usize, Option<Stored>) = (Vec::new(), 0, None);
+        let is_fit = |stored: &Stored| {
+            is_due(&stored.event.meta, due_by) && !self.suspects.contains_key(&stored.event.meta.id)
+        };
+        let (mut probes, mut seen, mut last): (Vec<Stored>, usize, Option<Stored>) =
+            (Vec::new(), 0, None);
         for lane in [Lane::Retry, Lane::Pending] {
             let mut scanner: Scanner = queue.store.scan(lane, &state)?;
             while seen <= PLACES[PLACES.len() - 1] {
-                let Some(item) = scanner.next_stored()? else { break };
-                let Some(stored) = item.ok().filter(is_fit) else { continue };
+                let Some(item) = scanner.next_stored()? else {
+                    break;
+                };
+                let Some(stored) = item.ok().filter(is_fit) else {
+                    continue;
+                };
                 if PLACES.contains(&seen) {
                     probes.push(stored)
                 } else {
@@ -77,8 +92,17 @@ impl Witnesses {
         }
         let newest: Pos = state.lane(Lane::Pending).newest;
         let mut scanner: Scanner = queue.store.scan(Lane::Pending, &state)?;
-        scanner.seek(newest, Pos { offset: newest.offset + 1, ..newest });
-        let newest: Option<Stored> = scanner.next_stored()?.and_then(|item| item.ok()).filter(is_fit);
+        scanner.seek(
+            newest,
+            Pos {
+                offset: newest.offset + 1,
+                ..newest
+            },
+        );
+        let newest: Option<Stored> = scanner
+            .next_stored()?
+            .and_then(|item| item.ok())
+            .filter(is_fit);
         let is_new = |stored: &Stored| probes.iter().all(|probe| probe.span != stored.span);
         probes.extend(newest.filter(is_new).or(last));
         trial.covers_everything = probes.len() >= seen;

@@ -34,7 +34,9 @@ impl<'a> Values<'a> {
     fn peek(&mut self) -> io::Result<Option<u8>> {
         loop {
             match self.0.fill_buf()?.first() {
-                Some(byte) if byte.is_ascii_whitespace() || b"[,]".contains(byte) => self.0.consume(1),
+                Some(byte) if byte.is_ascii_whitespace() || b"[,]".contains(byte) => {
+                    self.0.consume(1)
+                }
                 other => return Ok(other.copied()),
             }
         }
@@ -48,11 +50,17 @@ impl<'a> Values<'a> {
             self.0.consume(used);
             return Ok(value);
         }
-        T::deserialize(&mut serde_json::Deserializer::from_reader(self.0.by_ref().take(max_bytes))).map_err(unreadable)
+        T::deserialize(&mut serde_json::Deserializer::from_reader(
+            self.0.by_ref().take(max_bytes),
+        ))
+        .map_err(unreadable)
     }
 
     pub fn next_record<T: DeserializeOwned>(&mut self, max_bytes: u64) -> Result<Option<T>> {
-        self.peek().map_err(unreadable)?.map(|_| self.value(max_bytes)).transpose()
+        self.peek()
+            .map_err(unreadable)?
+            .map(|_| self.value(max_bytes))
+            .transpose()
     }
 
     pub fn next_id(&mut self) -> Result<Option<String>> {
@@ -61,8 +69,14 @@ impl<'a> Values<'a> {
             Some(b'{') => Some(self.value::<Identified>(MAX_RECORD_BYTES)?.id),
             Some(b'"') => Some(self.value(MAX_ID_BYTES)?),
             Some(_) => {
-                let is_word = |byte: &io::Result<u8>| !byte.as_ref().is_ok_and(u8::is_ascii_whitespace);
-                let word = self.0.by_ref().take(MAX_ID_BYTES).bytes().take_while(is_word);
+                let is_word =
+                    |byte: &io::Result<u8>| !byte.as_ref().is_ok_and(u8::is_ascii_whitespace);
+                let word = self
+                    .0
+                    .by_ref()
+                    .take(MAX_ID_BYTES)
+                    .bytes()
+                    .take_while(is_word);
                 let word: Vec<u8> = word.collect::<io::Result<_>>().map_err(unreadable)?;
                 if word.len() as u64 == MAX_ID_BYTES {
                     return Err(unreadable("a word in it is too long to be an id"));

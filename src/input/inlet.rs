@@ -28,8 +28,13 @@ impl Inlet {
     /// Fails only for a queue that may not be created. Other trouble shows when events are offered.
     pub fn open(opener: &Opener, name: &QueueName) -> Result<Self> {
         let settings: Settings = opener.config.settings(name);
-        let mut inlet: Self =
-            Self { opener: opener.clone(), settings, queue: None, fallback: None, alerters: [None, None] };
+        let mut inlet: Self = Self {
+            opener: opener.clone(),
+            settings,
+            queue: None,
+            fallback: None,
+            alerters: [None, None],
+        };
         match inlet.queue() {
             Err(error) if error.kind == Kind::Usage => Err(error),
             _ => Ok(inlet),
@@ -45,8 +50,14 @@ impl Inlet {
 
     /// Refuses at once if the mode would, so that nobody waits for input that will not be taken.
     pub fn check_mode(&self, source: Option<&str>) -> Result<()> {
-        let Some(queue) = &self.queue else { return Ok(()) };
-        match queue.store.snapshot().and_then(|state| queue.mode_for(source, &state)) {
+        let Some(queue) = &self.queue else {
+            return Ok(());
+        };
+        match queue
+            .store
+            .snapshot()
+            .and_then(|state| queue.mode_for(source, &state))
+        {
             Ok(Mode::Reject) => Err(queue.closed_error(source)),
             _ => Ok(()),
         }
@@ -54,20 +65,39 @@ impl Inlet {
 
     /// Commits the offers together. Whatever a landing has no refusal for is durable, here or in the fallback spool.
     pub fn accept(&mut self, offers: &mut [Offer<'_>]) -> Vec<Landing> {
-        let receipts: Vec<Receipt> = self.queue().and_then(|queue| queue.accept(offers)).unwrap_or_else(|error| {
-            vec![Receipt { mode: Mode::Open, taken: 0, dead: 0, refusal: Some(error) }; offers.len()]
-        });
-        let landings: Vec<Landing> =
-            offers.iter().zip(receipts).map(|(offer, receipt)| self.land(offer.frames, receipt)).collect();
+        let receipts: Vec<Receipt> = self
+            .queue()
+            .and_then(|queue| queue.accept(offers))
+            .unwrap_or_else(|error| {
+                vec![
+                    Receipt {
+                        mode: Mode::Open,
+                        taken: 0,
+                        dead: 0,
+                        refusal: Some(error)
+                    };
+                    offers.len()
+                ]
+            });
+        let landings: Vec<Landing> = offers
+            .iter()
+            .zip(receipts)
+            .map(|(offer, receipt)| self.land(offer.frames, receipt))
+            .collect();
         let have_dead: [bool; 2] = [
             landings.iter().any(|landing| landing.receipt.dead > 0),
             landings.iter().any(|landing| landing.diverted.is_some()),
         ];
-        for ((queue, alerter), has_dead) in
-            [&self.queue, &self.fallback].into_iter().zip(&mut self.alerters).zip(have_dead)
+        for ((queue, alerter), has_dead) in [&self.queue, &self.fallback]
+            .into_iter()
+            .zip(&mut self.alerters)
+            .zip(have_dead)
         {
             if let Some(queue) = queue.as_ref().filter(|_| has_dead) {
-                let queue: Queue = Queue { settings: self.settings.clone().into(), ..queue.clone() };
+                let queue: Queue = Queue {
+                    settings: self.settings.clone().into(),
+                    ..queue.clone()
+                };
                 alerter.get_or_insert_with(|| Alerter::new(&queue)).look();
             }
         }
@@ -76,14 +106,29 @@ impl Inlet {
 
     fn land(&mut self, frames: &Frames, mut receipt: Receipt) -> Landing {
         let may_divert: bool = self.settings.fallback_dir.is_some() && receipt.taken < frames.len();
-        let Some(cause) = receipt.refusal.take_if(|refusal| may_divert && refusal.kind != Kind::Closed) else {
-            return Landing { receipt, diverted: None };
+        let Some(cause) = receipt
+            .refusal
+            .take_if(|refusal| may_divert && refusal.kind != Kind::Closed)
+        else {
+            return Landing {
+                receipt,
+                diverted: None,
+            };
         };
         match self.divert(frames, receipt.taken, &cause) {
-            Ok(()) => Landing { receipt, diverted: Some(cause) },
+            Ok(()) => Landing {
+                receipt,
+                diverted: Some(cause),
+            },
             Err(second) => {
                 let message: String = format!("{cause}; fallback_dir failed too: {second}");
-                Landing { receipt: Receipt { refusal: Some(Error { message, ..cause }), ..receipt }, diverted: None }
+                Landing {
+                    receipt: Receipt {
+                        refusal: Some(Error { message, ..cause }),
+                        ..receipt
+                    },
+                    diverted: None,
+                }
             }
         }
     }
@@ -93,8 +138,15 @@ impl Inlet {
             (Some(queue), _) => queue,
             (unopened, dir) => {
                 self.settings.require_trust(|key| key == "fallback_dir")?;
-                let dir = self.settings.path("fallback_dir", dir.as_deref().unwrap_or(&self.opener.dir));
-                unopened.insert(self.opener.elsewhere(&dir)?.create()?.force_queue(&self.settings.queue)?)
+                let dir = self
+                    .settings
+                    .path("fallback_dir", dir.as_deref().unwrap_or(&self.opener.dir));
+                unopened.insert(
+                    self.opener
+                        .elsewhere(&dir)?
+                        .create()?
+                        .force_queue(&self.settings.queue)?,
+                )
             }
         };
         let mut letters: Frames = Frames::default();
@@ -102,12 +154,23 @@ impl Inlet {
             let mut event: Event = frames.event(n);
             // An invalid one keeps its reason, or a replay would send it on as if it were sound.
             if event.meta.died_of.is_none() {
-                event.meta.die(Fault::new(Reason::NotCommitted, &cause.message));
+                event
+                    .meta
+                    .die(Fault::new(Reason::NotCommitted, &cause.message));
             }
             letters.push_event(&event);
         }
-        let offer: Offer<'_> = Offer { frames: &mut letters, source: None, is_indivisible: true, obeys_mode: false };
-        fallback.accept(&mut [offer])?.remove(0).refusal.map_or(Ok(()), Err)
+        let offer: Offer<'_> = Offer {
+            frames: &mut letters,
+            source: None,
+            is_indivisible: true,
+            obeys_mode: false,
+        };
+        fallback
+            .accept(&mut [offer])?
+            .remove(0)
+            .refusal
+            .map_or(Ok(()), Err)
     }
 
     /// Waits for the alerts that are on their way.

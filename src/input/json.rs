@@ -27,15 +27,30 @@ pub fn parse(bytes: &[u8]) -> Parsed {
         Some(Ok(_)) => &bytes[..values.byte_offset()],
         Some(Err(why)) if !why.is_eof() => {
             let text: String = why.to_string();
-            return Parsed::Invalid(text.split(" at line ").next().unwrap_or_default().to_owned());
+            return Parsed::Invalid(
+                text.split(" at line ")
+                    .next()
+                    .unwrap_or_default()
+                    .to_owned(),
+            );
         }
         // Input that only ever opens brackets must be refused now, not when it reaches the size limit.
-        _ => return if is_too_deep(bytes) { too_deep() } else { Parsed::Unfinished },
+        _ => {
+            return if is_too_deep(bytes) {
+                too_deep()
+            } else {
+                Parsed::Unfinished
+            };
+        }
     };
     if !value.is_ascii() && std::str::from_utf8(value).is_err() {
         return Parsed::Invalid("it is not UTF-8".to_owned());
     }
-    if is_too_deep(value) { too_deep() } else { Parsed::Value(value.len()) }
+    if is_too_deep(value) {
+        too_deep()
+    } else {
+        Parsed::Value(value.len())
+    }
 }
 
 fn too_deep() -> Parsed {
@@ -68,9 +83,14 @@ fn depths(bytes: &[u8]) -> impl Iterator<Item = usize> {
 #[inline]
 fn is_too_deep(bytes: &[u8]) -> bool {
     // Counting brackets is much quicker than following strings, and nearly always settles it. `[` is `{` less a bit.
-    let openings =
-        |part: &[u8]| usize::from(part.iter().fold(0_u8, |count, byte| count + u8::from(byte | 0x20 == b'{')));
-    bytes.chunks(128).map(openings).sum::<usize>() > MAX_DEPTH && depths(bytes).any(|depth| depth > MAX_DEPTH)
+    let openings = |part: &[u8]| {
+        usize::from(
+            part.iter()
+                .fold(0_u8, |count, byte| count + u8::from(byte | 0x20 == b'{')),
+        )
+    };
+    bytes.chunks(128).map(openings).sum::<usize>() > MAX_DEPTH
+        && depths(bytes).any(|depth| depth > MAX_DEPTH)
 }
 
 pub fn leaves_brackets_open(bytes: &[u8]) -> bool {
@@ -84,7 +104,11 @@ pub fn on_one_line<'a>(value: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
         return value;
     }
     scratch.clear();
-    scratch.extend(outside_strings(value).filter(|(byte, is_outside)| !(*is_outside && is_space(*byte))).map(|b| b.0));
+    scratch.extend(
+        outside_strings(value)
+            .filter(|(byte, is_outside)| !(*is_outside && is_space(*byte)))
+            .map(|b| b.0),
+    );
     scratch
 }
 
@@ -101,10 +125,17 @@ pub fn exactly_one(text: &[u8]) -> Result<Vec<u8>, String> {
 
 /// A valid value laid out for reading. Only white space changes, so numbers and escapes stay as they were written.
 pub fn indented(value: &[u8]) -> Vec<u8> {
-    let mut tokens = outside_strings(value).filter(|(byte, is_outside)| !(*is_outside && is_space(*byte))).peekable();
+    let mut tokens = outside_strings(value)
+        .filter(|(byte, is_outside)| !(*is_outside && is_space(*byte)))
+        .peekable();
     let (mut text, mut depth): (Vec<u8>, usize) = (Vec::with_capacity(2 * value.len()), 0);
-    let new_line =
-        |text: &mut Vec<u8>, depth: usize| text.extend([b'\n'].into_iter().chain(std::iter::repeat_n(b' ', 2 * depth)));
+    let new_line = |text: &mut Vec<u8>, depth: usize| {
+        text.extend(
+            [b'\n']
+                .into_iter()
+                .chain(std::iter::repeat_n(b' ', 2 * depth)),
+        )
+    };
     while let Some((byte, is_outside)) = tokens.next() {
         if is_outside && matches!(byte, b'}' | b']') {
             depth = depth.saturating_sub(1);

@@ -46,6 +46,8 @@ pub fn pump(mut reader: Reader, mut store: impl FnMut(&mut Chunk) -> ControlFlow
             return;
         }
         let _ = empty_sender.send(chunk);
-        chunk = full.recv().expect("the reader sends a last chunk before it ends");
+        chunk = full
+            .recv()
+            .expect("the reader sends a last chunk before it ends");
     }
 }

@@ -78,28 +78,48 @@ impl Stream {
         };
         let (name, (mut reader, pipe)) = match source {
             Source::File(path) => {
-                let file: File = File::open(&path).map_err(|cause| Error::io("open", &path, &cause))?;
+                let file: File =
+                    File::open(&path).map_err(|cause| Error::io("open", &path, &cause))?;
                 (path.display().to_string(), of_file(file))
             }
             Source::Stdin(file) => ("stdin".to_owned(), of_file(file)),
-            Source::Bytes { name, bytes } => (name.to_owned(), (Box::new(io::Cursor::new(bytes)) as _, None)),
+            Source::Bytes { name, bytes } => (
+                name.to_owned(),
+                (Box::new(io::Cursor::new(bytes)) as _, None),
+            ),
         };
         if recipe.format != Format::Raw {
             reader = Box::new(text_of(reader));
         }
-        Ok(Self { name, reader, pipe, splitter: Splitter::new(recipe.format, recipe.splits_arrays), is_in_line: false })
+        Ok(Self {
+            name,
+            reader,
+            pipe,
+            splitter: Splitter::new(recipe.format, recipe.splits_arrays),
+            is_in_line: false,
+        })
     }
 
     fn has_more_within(&self, wait: Duration) -> bool {
-        let wait: Timespec = Timespec { tv_sec: 0, tv_nsec: wait.subsec_nanos().into() };
-        let poll = |pipe: &Arc<File>| rustix::event::poll(&mut [PollFd::new(pipe, PollFlags::IN)], Some(&wait));
-        self.pipe.as_ref().is_none_or(|pipe| poll(pipe).is_ok_and(|ready| ready > 0))
+        let wait: Timespec = Timespec {
+            tv_sec: 0,
+            tv_nsec: wait.subsec_nanos().into(),
+        };
+        let poll = |pipe: &Arc<File>| {
+            rustix::event::poll(&mut [PollFd::new(pipe, PollFlags::IN)], Some(&wait))
+        };
+        self.pipe
+            .as_ref()
+            .is_none_or(|pipe| poll(pipe).is_ok_and(|ready| ready > 0))
     }
 }
 
 /// UTF-16 with a byte order mark becomes UTF-8. Anything else passes untouched, so that bad UTF-8 is seen, not replaced.
 pub fn text_of(reader: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader)
+    DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(reader)
 }
 
 pub struct Reader {
@@ -118,10 +138,23 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(sources: Vec<Source>, recipe: Recipe) -> Self {
-        let template: Meta = Meta { periodic: recipe.periodic, ..Meta::new(recipe.format, recipe.labels.clone()) };
+        let template: Meta = Meta {
+            periodic: recipe.periodic,
+            ..Meta::new(recipe.format, recipe.labels.clone())
+        };
         let (buffer, mark) = Default::default();
         let sources: VecDeque<Source> = sources.into();
-        Self { sources, stream: None, recipe, template, buffer, filled: 0, read_bytes: 0, lines_before: 0, mark }
+        Self {
+            sources,
+            stream: None,
+            recipe,
+            template,
+            buffer,
+            filled: 0,
+            read_bytes: 0,
+            lines_before: 0,
+            mark,
+        }
     }
 
     /// Fills `chunk` until it has `max_bytes`, the input ends, or there are events and reading on would mean waiting.
@@ -133,7 +166,9 @@ impl Reader {
         while chunk.ending.is_none() && chunk.frames.byte_len() < max_bytes {
             // Opening the next source may wait too, if it is a named pipe.
             let is_ready: bool = match (&self.stream, self.sources.front()) {
-                (Some(stream), _) => chunk.frames.is_empty() || stream.has_more_within(Duration::ZERO),
+                (Some(stream), _) => {
+                    chunk.frames.is_empty() || stream.has_more_within(Duration::ZERO)
+                }
                 (None, Some(Source::File(path))) => chunk.frames.is_empty() || Path::is_file(path),
                 (None, _) => true,
             };
@@ -148,7 +183,9 @@ impl Reader {
     /// Opens the next source, or reads once from the open one. `Some` when there is nothing left.
     fn advance(&mut self, chunk: &mut Chunk) -> Result<Option<()>> {
         let Some(mut stream) = self.stream.take() else {
-            let Some(source) = self.sources.pop_front() else { return Ok(Some(())) };
+            let Some(source) = self.sources.pop_front() else {
+                return Ok(Some(()));
+            };
             self.stream = Some(Stream::open(source, &self.recipe)?);
             return Ok(None);
         };
@@ -161,13 +198,20 @@ impl Reader {
             (true, Format::Raw) => 1,
             _ => stream.splitter.lines + u64::from(is_last && stream.is_in_line),
         };
-        self.mark = self.mark.max(Mark { lines: self.lines_before + lines, events: 0 });
+        self.mark = self.mark.max(Mark {
+            lines: self.lines_before + lines,
+            events: 0,
+        });
         if is_last {
             self.lines_before += lines;
             return Ok(None);
         }
         if self.is_past_saving() {
-            return Err(too_large(&stream.name, stream.splitter.lines + 1, &self.recipe));
+            return Err(too_large(
+                &stream.name,
+                stream.splitter.lines + 1,
+                &self.recipe,
+            ));
         }
         self.stream = Some(stream);
         Ok(None)
@@ -176,25 +220,39 @@ impl Reader {
     /// Whether what is waiting for its end is too large already. Indentation that will be dropped is allowed for.
     fn is_past_saving(&self) -> bool {
         const SLACK_BYTES: usize = 4 << 10;
-        let (waiting, max): (&[u8], usize) = (&self.buffer[..self.filled], self.recipe.max_event_bytes + SLACK_BYTES);
-        let is_indented = || self.recipe.format == Format::Json && memchr::memchr(b'\n', waiting).is_some();
-        let tokens = || waiting.iter().filter(|byte| !byte.is_ascii_whitespace()).count();
+        let (waiting, max): (&[u8], usize) = (
+            &self.buffer[..self.filled],
+            self.recipe.max_event_bytes + SLACK_BYTES,
+        );
+        let is_indented =
+            || self.recipe.format == Format::Json && memchr::memchr(b'\n', waiting).is_some();
+        let tokens = || {
+            waiting
+                .iter()
+                .filter(|byte| !byte.is_ascii_whitespace())
+                .count()
+        };
         waiting.len() > max && (!is_indented() || waiting.len() > 4 * max || tokens() > max)
     }
 
     /// Returns whether the source has ended.
     fn read_more(&mut self, stream: &mut Stream, chunk: &mut Chunk) -> Result<bool> {
         // An unfinished value is parsed from its start each time, so a large one gets half as much again between tries.
-        let enough: usize =
-            (self.filled + self.filled / 2).min(self.recipe.max_event_bytes.max(self.filled) + MAX_READ_BYTES);
+        let enough: usize = (self.filled + self.filled / 2)
+            .min(self.recipe.max_event_bytes.max(self.filled) + MAX_READ_BYTES);
         loop {
             self.read_bytes = (self.read_bytes * 2).clamp(FIRST_READ_BYTES, MAX_READ_BYTES);
             if self.buffer.len() < self.filled + self.read_bytes {
                 self.buffer.resize(self.filled + self.read_bytes, 0);
             }
-            let read: usize = match stream.reader.read(&mut self.buffer[self.filled..][..self.read_bytes]) {
+            let read: usize = match stream
+                .reader
+                .read(&mut self.buffer[self.filled..][..self.read_bytes])
+            {
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
-                other => other.map_err(|cause| Error::io("read", Path::new(&stream.name), &cause))?,
+                other => {
+                    other.map_err(|cause| Error::io("read", Path::new(&stream.name), &cause))?
+                }
             };
             if read == 0 {
                 return Ok(true);
@@ -214,21 +272,46 @@ impl Reader {
     /// Passes over stored lines unparsed, so that one too large to store can be skipped too. In a split array they
     /// must be parsed, or the elements after them would not be known for elements.
     fn skip_lines(&mut self, stream: &mut Stream, is_last: bool) -> usize {
-        let wanted: u64 = self.recipe.skip.lines.saturating_sub(self.lines_before + stream.splitter.lines);
-        if wanted == 0 || self.recipe.splits_arrays || (self.recipe.format == Format::Raw && is_last) {
+        let wanted: u64 = self
+            .recipe
+            .skip
+            .lines
+            .saturating_sub(self.lines_before + stream.splitter.lines);
+        if wanted == 0
+            || self.recipe.splits_arrays
+            || (self.recipe.format == Format::Raw && is_last)
+        {
             return 0;
         }
         if self.recipe.format == Format::Raw {
             return self.filled;
         }
-        let line_ends = memchr::memchr_iter(b'\n', &self.buffer[..self.filled]).take(wanted as usize);
-        let (passed, last_end): (u64, usize) = line_ends.fold((0, 0), |(passed, _), at| (passed + 1, at + 1));
+        let line_ends =
+            memchr::memchr_iter(b'\n', &self.buffer[..self.filled]).take(wanted as usize);
+        let (passed, last_end): (u64, usize) =
+            line_ends.fold((0, 0), |(passed, _), at| (passed + 1, at + 1));
         stream.splitter.lines += passed;
-        if passed == wanted { last_end } else { self.filled }
+        if passed == wanted {
+            last_end
+        } else {
+            self.filled
+        }
     }
 
-    fn split(&mut self, stream: &mut Stream, from: usize, is_last: bool, chunk: &mut Chunk) -> Result<usize> {
-        let Self { recipe, template, mark, lines_before, .. } = self;
+    fn split(
+        &mut self,
+        stream: &mut Stream,
+        from: usize,
+        is_last: bool,
+        chunk: &mut Chunk,
+    ) -> Result<usize> {
+        let Self {
+            recipe,
+            template,
+            mark,
+            lines_before,
+            ..
+        } = self;
         let mut refusal: Option<Error> = None;
         template.enqueued_at = Time::now();
         let mut emit = |piece: Piece<'_>| {
@@ -241,9 +324,18 @@ impl Reader {
                 mark.lines = *lines_before + piece.first_line - 1;
             }
             let after: Mark = match piece.ends_line {
-                true => Mark { lines: line, events: 0 },
-                false if mark.lines == line - 1 || !recipe.splits_arrays => Mark { events: mark.events + 1, ..*mark },
-                false => Mark { lines: line - 1, events: 1 },
+                true => Mark {
+                    lines: line,
+                    events: 0,
+                },
+                false if mark.lines == line - 1 || !recipe.splits_arrays => Mark {
+                    events: mark.events + 1,
+                    ..*mark
+                },
+                false => Mark {
+                    lines: line - 1,
+                    events: 1,
+                },
             };
             if after > recipe.skip {
                 if piece.payload.len() > recipe.max_event_bytes {
@@ -254,9 +346,14 @@ impl Reader {
                 match piece.problem {
                     None => chunk.frames.push(0, template, piece.payload),
                     Some(why) => {
-                        let message: String =
-                            format!("{} line {} is not valid JSON: {why}", stream.name, piece.first_line);
-                        let mut meta: Meta = Meta { format: Format::Lines, ..template.clone() };
+                        let message: String = format!(
+                            "{} line {} is not valid JSON: {why}",
+                            stream.name, piece.first_line
+                        );
+                        let mut meta: Meta = Meta {
+                            format: Format::Lines,
+                            ..template.clone()
+                        };
                         meta.die(Fault::new(Reason::Invalid, &message));
                         chunk.frames.push(0, &meta, piece.payload);
                         chunk.problems.push(message);
@@ -266,18 +363,29 @@ impl Reader {
             }
             *mark = after;
         };
-        let used: usize = stream.splitter.split(&self.buffer[from..self.filled], is_last, &mut emit);
+        let used: usize =
+            stream
+                .splitter
+                .split(&self.buffer[from..self.filled], is_last, &mut emit);
         refusal.map_or(Ok(used), Err)
     }
 }
 
 fn too_large(name: &str, line: u64, recipe: &Recipe) -> Error {
-    let place: String = if recipe.format == Format::Raw { name.to_owned() } else { format!("{name} line {line}") };
+    let place: String = if recipe.format == Format::Raw {
+        name.to_owned()
+    } else {
+        format!("{name} line {line}")
+    };
     let max = bytesize::ByteSize(recipe.max_event_bytes as u64);
     let hint: &str = if recipe.format == Format::Json && !recipe.splits_arrays {
         "raise max_event_size in spool.toml, or use --split-arrays if it is an array of events"
     } else {
         "raise max_event_size in spool.toml"
     };
-    Error::new(Kind::TooLarge, format!("{place}: the event is larger than max_event_size ({max})")).hint(hint)
+    Error::new(
+        Kind::TooLarge,
+        format!("{place}: the event is larger than max_event_size ({max})"),
+    )
+    .hint(hint)
 }

@@ -43,7 +43,10 @@ pub struct Splitter {
 }
 
 fn skip_space(bytes: &[u8], from: usize) -> usize {
-    from + bytes[from..].iter().take_while(|byte| json::is_space(**byte)).count()
+    from + bytes[from..]
+        .iter()
+        .take_while(|byte| json::is_space(**byte))
+        .count()
 }
 
 fn newlines(bytes: &[u8]) -> u64 {
@@ -52,13 +55,18 @@ fn newlines(bytes: &[u8]) -> u64 {
 
 /// The length of the first line, with its newline. `None` if the rest of it has yet to arrive.
 fn line_len(bytes: &[u8], is_last: bool) -> Option<usize> {
-    memchr(b'\n', bytes).map(|at| at + 1).or(is_last.then_some(bytes.len()))
+    memchr(b'\n', bytes)
+        .map(|at| at + 1)
+        .or(is_last.then_some(bytes.len()))
 }
 
 /// Where the next line that begins with `{` or `[` is.
 fn next_value_line(bytes: &[u8], is_last: bool) -> Option<usize> {
     let begins_value = |at: &usize| matches!(bytes.get(*at), Some(b'{' | b'['));
-    memchr_iter(b'\n', bytes).map(|at| at + 1).find(begins_value).or(is_last.then_some(bytes.len()))
+    memchr_iter(b'\n', bytes)
+        .map(|at| at + 1)
+        .find(begins_value)
+        .or(is_last.then_some(bytes.len()))
 }
 
 impl Splitter {
@@ -76,8 +84,17 @@ impl Splitter {
 
     /// Gives `emit` each piece that is complete in `bytes`, and returns how many bytes that used.
     /// The rest must be shown again with more after it. With `is_last`, everything is used.
-    pub fn split(&mut self, bytes: &[u8], is_last: bool, emit: &mut impl FnMut(Piece<'_>)) -> usize {
-        let whole_lines: usize = if is_last { bytes.len() } else { memrchr(b'\n', bytes).map_or(0, |at| at + 1) };
+    pub fn split(
+        &mut self,
+        bytes: &[u8],
+        is_last: bool,
+        emit: &mut impl FnMut(Piece<'_>),
+    ) -> usize {
+        let whole_lines: usize = if is_last {
+            bytes.len()
+        } else {
+            memrchr(b'\n', bytes).map_or(0, |at| at + 1)
+        };
         let mut used: usize = 0;
         while used < bytes.len() || (is_last && self.place != Place::TopLevel) {
             let rest: &[u8] = &bytes[used..];
@@ -91,10 +108,18 @@ impl Splitter {
             };
             let Some(step) = step else { break };
             used += step;
-            self.is_at_line_start = rest[..step].last().map_or(self.is_at_line_start, |byte| *byte == b'\n');
+            self.is_at_line_start = rest[..step]
+                .last()
+                .map_or(self.is_at_line_start, |byte| *byte == b'\n');
         }
         if self.format == Format::Raw && is_last {
-            emit(Piece { payload: bytes, problem: None, first_line: 1, last_line: 1, ends_line: true });
+            emit(Piece {
+                payload: bytes,
+                problem: None,
+                first_line: 1,
+                last_line: 1,
+                ends_line: true,
+            });
             return bytes.len();
         }
         used
@@ -105,13 +130,24 @@ impl Splitter {
         bytes.len()
     }
 
-    fn text_line(&mut self, bytes: &[u8], is_last: bool, emit: &mut impl FnMut(Piece<'_>)) -> Option<usize> {
+    fn text_line(
+        &mut self,
+        bytes: &[u8],
+        is_last: bool,
+        emit: &mut impl FnMut(Piece<'_>),
+    ) -> Option<usize> {
         let line: &[u8] = &bytes[..line_len(bytes, is_last)?];
         let text: &[u8] = line.strip_suffix(b"\n").unwrap_or(line);
         let payload: &[u8] = text.strip_suffix(b"\r").unwrap_or(text);
         if !payload.trim_ascii().is_empty() {
             let number: u64 = self.lines + 1;
-            emit(Piece { payload, problem: None, first_line: number, last_line: number, ends_line: true });
+            emit(Piece {
+                payload,
+                problem: None,
+                first_line: number,
+                last_line: number,
+                ends_line: true,
+            });
         }
         self.lines += u64::from(text.len() < line.len());
         Some(line.len())
@@ -145,10 +181,15 @@ impl Splitter {
                     at += len;
                 }
                 Parsed::Unfinished if !is_last => return None,
-                Parsed::Unfinished => return self.broken_value(bytes, is_last, "it ends too soon", emit),
+                Parsed::Unfinished => {
+                    return self.broken_value(bytes, is_last, "it ends too soon", emit);
+                }
                 Parsed::Invalid(why) => return self.broken_value(bytes, is_last, &why, emit),
             }
-            at += lines[at..].iter().take_while(|byte| matches!(byte, b' ' | b'\t' | b'\r')).count();
+            at += lines[at..]
+                .iter()
+                .take_while(|byte| matches!(byte, b' ' | b'\t' | b'\r'))
+                .count();
             if lines.get(at).is_none_or(|byte| *byte == b'\n') {
                 break;
             }
@@ -160,7 +201,13 @@ impl Splitter {
                 self.lines += newlines(raw);
             }
             let ends_line: bool = n + 1 == self.values.len();
-            emit(Piece { payload, problem: None, first_line, last_line: self.lines + 1, ends_line });
+            emit(Piece {
+                payload,
+                problem: None,
+                first_line,
+                last_line: self.lines + 1,
+                ends_line,
+            });
         }
         self.lines += u64::from(at < lines.len());
         Some(lines.len().min(at + 1))
@@ -175,7 +222,12 @@ impl Splitter {
         emit: &mut impl FnMut(Piece<'_>),
     ) -> Option<usize> {
         let line: &[u8] = &bytes[..line_len(bytes, is_last)?];
-        let last_value: usize = self.values.iter().map(|value| value.end).rfind(|end| *end < line.len()).unwrap_or(0);
+        let last_value: usize = self
+            .values
+            .iter()
+            .map(|value| value.end)
+            .rfind(|end| *end < line.len())
+            .unwrap_or(0);
         let is_spread: bool = match json::parse(&line[skip_space(line, last_value)..]) {
             Parsed::Unfinished if line.ends_with(b"\n") => true,
             _ if !matches!(line[0], b'{' | b'[') || !json::leaves_brackets_open(line) => false,
@@ -186,15 +238,26 @@ impl Splitter {
                 None => return None,
             },
         };
-        let len: usize = if is_spread { next_value_line(bytes, is_last)? } else { line.len() };
+        let len: usize = if is_spread {
+            next_value_line(bytes, is_last)?
+        } else {
+            line.len()
+        };
         // What follows a line that was cut off is no clue to what is wrong with it.
         let is_cut_off: bool = is_spread && bytes[line.len()..len].trim_ascii().is_empty();
-        let why: &str = if is_cut_off && json::parse(line) == Parsed::Unfinished { "it ends too soon" } else { why };
+        let why: &str = if is_cut_off && json::parse(line) == Parsed::Unfinished {
+            "it ends too soon"
+        } else {
+            why
+        };
         Some(self.reject(&bytes[..len], why, emit))
     }
 
     fn reject(&mut self, bytes: &[u8], why: &str, emit: &mut impl FnMut(Piece<'_>)) -> usize {
-        let kept: usize = bytes.iter().rposition(|byte| !matches!(byte, b'\r' | b'\n')).map_or(0, |last| last + 1);
+        let kept: usize = bytes
+            .iter()
+            .rposition(|byte| !matches!(byte, b'\r' | b'\n'))
+            .map_or(0, |last| last + 1);
         let (payload, first_line): (&[u8], u64) = (&bytes[..kept], self.lines + 1);
         emit(Piece {
             payload,
@@ -207,9 +270,16 @@ impl Splitter {
         self.pass(bytes)
     }
 
-    fn in_array(&mut self, bytes: &[u8], is_last: bool, emit: &mut impl FnMut(Piece<'_>)) -> Option<usize> {
+    fn in_array(
+        &mut self,
+        bytes: &[u8],
+        is_last: bool,
+        emit: &mut impl FnMut(Piece<'_>),
+    ) -> Option<usize> {
         let why: String = match (self.place, bytes.first()) {
-            (_, Some(byte)) if json::is_space(*byte) => return Some(self.pass(&bytes[..skip_space(bytes, 0)])),
+            (_, Some(byte)) if json::is_space(*byte) => {
+                return Some(self.pass(&bytes[..skip_space(bytes, 0)]));
+            }
             (Place::ArrayStart | Place::AfterElement, Some(b']')) => {
                 self.place = Place::TopLevel;
                 return Some(1);
@@ -222,7 +292,12 @@ impl Splitter {
             _ => {
                 // A number or a word at the very end may be only the first part of one.
                 let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
-                match json::parse(&bytes[..bytes.iter().rposition(|byte| !is_word(byte)).map_or(0, |at| at + 1)]) {
+                match json::parse(
+                    &bytes[..bytes
+                        .iter()
+                        .rposition(|byte| !is_word(byte))
+                        .map_or(0, |at| at + 1)],
+                ) {
                     Parsed::Value(len) => return Some(self.element(&bytes[..len], emit)),
                     Parsed::Unfinished if !is_last => return None,
                     Parsed::Unfinished => "it ends too soon".to_owned(),
@@ -231,8 +306,13 @@ impl Splitter {
             }
         };
         // An array that was cut off between elements leaves the next line's value whole.
-        let is_next_value: bool = self.place == Place::AfterElement && matches!(bytes.first(), Some(b'{' | b'['));
-        let len: usize = if is_next_value && self.is_at_line_start { 0 } else { next_value_line(bytes, is_last)? };
+        let is_next_value: bool =
+            self.place == Place::AfterElement && matches!(bytes.first(), Some(b'{' | b'['));
+        let len: usize = if is_next_value && self.is_at_line_start {
+            0
+        } else {
+            next_value_line(bytes, is_last)?
+        };
         Some(self.reject(&bytes[..len], &format!("the array breaks off: {why}"), emit))
     }
 
@@ -241,7 +321,13 @@ impl Splitter {
         self.pass(raw);
         self.place = Place::AfterElement;
         let payload: &[u8] = json::on_one_line(raw, &mut self.scratch);
-        emit(Piece { payload, problem: None, first_line, last_line: self.lines + 1, ends_line: false });
+        emit(Piece {
+            payload,
+            problem: None,
+            first_line,
+            last_line: self.lines + 1,
+            ends_line: false,
+        });
         raw.len()
     }
 }

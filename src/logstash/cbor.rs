@@ -65,17 +65,40 @@ struct Decoder<'a> {
 }
 
 pub fn decode(bytes: &[u8], max_bytes: usize, decimals: Decimals) -> Result<Decoded, Problem> {
-    let (rest, strings) = bytes.strip_prefix(&OPEN_REFERENCES).map_or((bytes, None), |rest| (rest, Some(Vec::new())));
+    let (rest, strings) = bytes
+        .strip_prefix(&OPEN_REFERENCES)
+        .map_or((bytes, None), |rest| (rest, Some(Vec::new())));
     let is_typed: bool = rest.first().is_some_and(|first| first >> 5 == ARRAY);
-    let mut decoder: Decoder<'_> =
-        Decoder { rest, strings, is_typed, decimals, out: Vec::new(), max_bytes, timestamp: None };
-    let mut event: Decoded = Decoded { data: Vec::new(), metadata: b"{}".to_vec(), timestamp: None };
+    let mut decoder: Decoder<'_> = Decoder {
+        rest,
+        strings,
+        is_typed,
+        decimals,
+        out: Vec::new(),
+        max_bytes,
+        timestamp: None,
+    };
+    let mut event: Decoded = Decoded {
+        data: Vec::new(),
+        metadata: b"{}".to_vec(),
+        timestamp: None,
+    };
     decoder.unwrapped(|decoder| {
-        let (MAP, mut left) = decoder.head()? else { return Err(MALFORMED) };
+        let (MAP, mut left) = decoder.head()? else {
+            return Err(MALFORMED);
+        };
         while decoder.has_more(&mut left) {
             let key: Cow<'_, [u8]> = decoder.string()?;
-            decoder.max_bytes = if *key == *b"DATA" { max_bytes } else { MAX_METADATA_BYTES };
-            decoder.out.reserve(if *key == *b"DATA" { bytes.len().min(max_bytes) } else { 0 });
+            decoder.max_bytes = if *key == *b"DATA" {
+                max_bytes
+            } else {
+                MAX_METADATA_BYTES
+            };
+            decoder.out.reserve(if *key == *b"DATA" {
+                bytes.len().min(max_bytes)
+            } else {
+                0
+            });
             decoder.value(0)?;
             let (json, timestamp) = (std::mem::take(&mut decoder.out), decoder.timestamp.take());
             match &*key {
@@ -86,12 +109,19 @@ pub fn decode(bytes: &[u8], max_bytes: usize, decimals: Decimals) -> Result<Deco
         }
         Ok(())
     })?;
-    if decoder.rest.is_empty() && event.data.starts_with(b"{") { Ok(event) } else { Err(MALFORMED) }
+    if decoder.rest.is_empty() && event.data.starts_with(b"{") {
+        Ok(event)
+    } else {
+        Err(MALFORMED)
+    }
 }
 
 impl<'a> Decoder<'a> {
     fn take(&mut self, len: u64) -> Result<&'a [u8], Problem> {
-        usize::try_from(len).ok().and_then(|len| self.rest.split_off(..len)).ok_or("the event ends too soon")
+        usize::try_from(len)
+            .ok()
+            .and_then(|len| self.rest.split_off(..len))
+            .ok_or("the event ends too soon")
     }
 
     /// An item's major type and argument. The argument is `None` for an indefinite length.
@@ -113,19 +143,35 @@ impl<'a> Decoder<'a> {
                 *count -= 1;
                 true
             }
-            None => self.rest.strip_prefix(&[BREAK]).map(|rest| self.rest = rest).is_none(),
+            None => self
+                .rest
+                .strip_prefix(&[BREAK])
+                .map(|rest| self.rest = rest)
+                .is_none(),
         }
     }
 
     /// Reads an array of exactly two items.
-    fn pair<T>(&mut self, read_both: impl FnOnce(&mut Self) -> Result<T, Problem>) -> Result<T, Problem> {
-        let (ARRAY, left @ (None | Some(2))) = self.head()? else { return Err(MALFORMED) };
+    fn pair<T>(
+        &mut self,
+        read_both: impl FnOnce(&mut Self) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        let (ARRAY, left @ (None | Some(2))) = self.head()? else {
+            return Err(MALFORMED);
+        };
         let both: T = read_both(self)?;
-        if left.is_none() && self.has_more(&mut None) { Err(MALFORMED) } else { Ok(both) }
+        if left.is_none() && self.has_more(&mut None) {
+            Err(MALFORMED)
+        } else {
+            Ok(both)
+        }
     }
 
     /// In a typed event every array that stands for a value is a wrapper, whatever it looks like. What it wraps is not.
-    fn unwrapped(&mut self, read: impl FnOnce(&mut Self) -> Result<(), Problem>) -> Result<(), Problem> {
+    fn unwrapped(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
         if self.is_typed && self.rest.first().is_some_and(|first| first >> 5 == ARRAY) {
             return self.pair(|decoder| decoder.string().and_then(|_| read(decoder)));
         }
@@ -152,15 +198,22 @@ impl<'a> Decoder<'a> {
             (major @ (BYTES | TEXT), None) => {
                 let mut joined: Vec<u8> = Vec::new();
                 while self.has_more(&mut None) {
-                    let len: u64 =
-                        Some(self.head()?).filter(|head| head.0 == major).and_then(|head| head.1).ok_or(MALFORMED)?;
+                    let len: u64 = Some(self.head()?)
+                        .filter(|head| head.0 == major)
+                        .and_then(|head| head.1)
+                        .ok_or(MALFORMED)?;
                     joined.extend_from_slice(self.take(len)?);
                 }
                 Ok(joined.into())
             }
             (TAG, Some(25)) => {
-                let (UNSIGNED, Some(index)) = self.head()? else { return Err(MALFORMED) };
-                let string = self.strings.as_ref().and_then(|strings| strings.get(usize::try_from(index).ok()?));
+                let (UNSIGNED, Some(index)) = self.head()? else {
+                    return Err(MALFORMED);
+                };
+                let string = self
+                    .strings
+                    .as_ref()
+                    .and_then(|strings| strings.get(usize::try_from(index).ok()?));
                 Ok((*string.ok_or("the event refers to a string that it does not have")?).into())
             }
             _ => Err(MALFORMED),
@@ -178,14 +231,19 @@ impl<'a> Decoder<'a> {
                     return Err("the event has a number of more than 8 KiB");
                 }
                 // The standard says -1 - n.
-                Ok(format!("{}{}", if tag == 3 { "-" } else { "" }, BigUint::from_bytes_be(&bytes)))
+                Ok(format!(
+                    "{}{}",
+                    if tag == 3 { "-" } else { "" },
+                    BigUint::from_bytes_be(&bytes)
+                ))
             }
             _ => Err(MALFORMED),
         }
     }
 
     fn decimal(&mut self) -> Result<String, Problem> {
-        let (stored, mantissa): (String, String) = self.pair(|decoder| Ok((decoder.integer()?, decoder.integer()?)))?;
+        let (stored, mantissa): (String, String) =
+            self.pair(|decoder| Ok((decoder.integer()?, decoder.integer()?)))?;
         let stored: i64 = stored.parse::<i32>().map_err(|_| MALFORMED)?.into();
         let exponent: i64 = match self.decimals {
             Decimals::Legacy => -stored,
@@ -211,8 +269,8 @@ impl<'a> Decoder<'a> {
         if self.out.len() + string.len() > self.max_bytes {
             return Err(TOO_LARGE);
         }
-        let text: Cow<'_, str> =
-            std::str::from_utf8(&string).map_or_else(|_| String::from_utf8_lossy(&string), Cow::from);
+        let text: Cow<'_, str> = std::str::from_utf8(&string)
+            .map_or_else(|_| String::from_utf8_lossy(&string), Cow::from);
         serde_json::to_writer(&mut self.out, &text).map_err(|_| MALFORMED)
     }
 
@@ -228,14 +286,22 @@ impl<'a> Decoder<'a> {
 
     fn value(&mut self, depth: usize) -> Result<(), Problem> {
         self.unwrapped(|decoder| decoder.bare_value(depth))?;
-        if self.out.len() > self.max_bytes { Err(TOO_LARGE) } else { Ok(()) }
+        if self.out.len() > self.max_bytes {
+            Err(TOO_LARGE)
+        } else {
+            Ok(())
+        }
     }
 
     fn bare_value(&mut self, depth: usize) -> Result<(), Problem> {
         let item: &'a [u8] = self.rest;
         let text: Cow<'_, str> = match (self.head()?, item[0]) {
-            ((ARRAY | MAP, _), _) if depth >= MAX_DEPTH => return Err("the event is nested more than 128 deep"),
-            ((major @ (ARRAY | MAP), left), _) => return self.container(major == MAP, left, depth + 1),
+            ((ARRAY | MAP, _), _) if depth >= MAX_DEPTH => {
+                return Err("the event is nested more than 128 deep");
+            }
+            ((major @ (ARRAY | MAP), left), _) => {
+                return self.container(major == MAP, left, depth + 1);
+            }
             ((BYTES | TEXT, _) | (TAG, Some(25)), _) => {
                 self.rest = item;
                 return self.write_string();
@@ -245,7 +311,9 @@ impl<'a> Decoder<'a> {
                 self.integer()?.into()
             }
             ((TAG, Some(4)), _) => self.decimal()?.into(),
-            ((TAG, Some(5)), _) => return Err("the event has a decimal in the form of Logstash 5, which is not known"),
+            ((TAG, Some(5)), _) => {
+                return Err("the event has a decimal in the form of Logstash 5, which is not known");
+            }
             (_, 0xf4) => "false".into(),
             (_, 0xf5) => "true".into(),
             (_, 0xf6) => "null".into(),

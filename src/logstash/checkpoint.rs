@@ -22,7 +22,8 @@ impl Checkpoint {
     /// `None` if it is missing or damaged.
     pub fn read(path: &Path) -> Option<Self> {
         let bytes: [u8; BYTES] = Window::open(path).ok()?.array(0).ok()??;
-        let is_sound: bool = bytes[..2] == [0, 1] && crc32fast::hash(&bytes[..30]).to_be_bytes() == bytes[30..];
+        let is_sound: bool =
+            bytes[..2] == [0, 1] && crc32fast::hash(&bytes[..30]).to_be_bytes() == bytes[30..];
         is_sound.then(|| Self {
             page: big_endian(&bytes[2..6]),
             first_unacked_page: big_endian(&bytes[6..10]),
@@ -35,7 +36,10 @@ impl Checkpoint {
     /// The head goes first: after a crash, both it and a numbered one can describe the same page.
     pub fn of_page(folder: &Path, page: u64) -> Option<Self> {
         let names: [String; 2] = [HEAD.to_owned(), format!("checkpoint.{page}")];
-        names.iter().filter_map(|name| Self::read(&folder.join(name))).find(|checkpoint| checkpoint.page == page)
+        names
+            .iter()
+            .filter_map(|name| Self::read(&folder.join(name)))
+            .find(|checkpoint| checkpoint.page == page)
     }
 
     /// Whether Logstash, starting from this head, would read that page.
@@ -45,6 +49,8 @@ impl Checkpoint {
 
     /// How many unacknowledged elements it promises from the number `next` on.
     pub fn owed_from(self, next: u64) -> u64 {
-        self.first.saturating_add(self.count).saturating_sub(next.max(self.first_unacked).max(self.first))
+        self.first
+            .saturating_add(self.count)
+            .saturating_sub(next.max(self.first_unacked).max(self.first))
     }
 }

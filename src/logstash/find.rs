@@ -12,9 +12,14 @@ use crate::error::{Error, Kind, Result};
 use crate::queue::Reporter;
 
 /// A folder with one of these in it is Logstash's, even if it holds no event.
-const SIGNS: [&str; 5] = [".lock", ".queue-version", checkpoint::HEAD, "dead_letter_queue", "queue"];
-const NAMES: &str =
-    "dead letters are in data/dead_letter_queue/PIPELINE/N.log, and queued events in data/queue/PIPELINE/page.N";
+const SIGNS: [&str; 5] = [
+    ".lock",
+    ".queue-version",
+    checkpoint::HEAD,
+    "dead_letter_queue",
+    "queue",
+];
+const NAMES: &str = "dead letters are in data/dead_letter_queue/PIPELINE/N.log, and queued events in data/queue/PIPELINE/page.N";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Found {
@@ -28,57 +33,101 @@ pub struct Found {
 
 impl Found {
     pub fn pipeline(&self) -> String {
-        self.folder.file_name().unwrap_or_default().to_string_lossy().into_owned()
+        self.folder
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
     }
 }
 
 fn number_in(digits: &str) -> Option<u64> {
-    digits.parse().ok().filter(|number: &u64| number.to_string() == digits)
+    digits
+        .parse()
+        .ok()
+        .filter(|number: &u64| number.to_string() == digits)
 }
 
 /// Whether it is a page, and its number.
 fn by_name(name: &str) -> Option<(bool, Option<u64>)> {
-    let segment = || [".log", ".log.tmp", ".err"].iter().find_map(|suffix| number_in(name.strip_suffix(suffix)?));
+    let segment = || {
+        [".log", ".log.tmp", ".err"]
+            .iter()
+            .find_map(|suffix| number_in(name.strip_suffix(suffix)?))
+    };
     let page: Option<u64> = name.strip_prefix("page.").and_then(number_in);
-    page.or_else(segment).map(|number| (page.is_some(), Some(number)))
+    page.or_else(segment)
+        .map(|number| (page.is_some(), Some(number)))
 }
 
 fn by_content(path: &Path) -> std::io::Result<Option<(bool, Option<u64>)>> {
-    if (Segment { window: Window::open(path)?, at: 1, max_entry_bytes: 0 }).begins_soundly()? {
+    if (Segment {
+        window: Window::open(path)?,
+        at: 1,
+        max_entry_bytes: 0,
+    })
+    .begins_soundly()?
+    {
         return Ok(Some((false, None)));
     }
-    Ok(Page::new(Window::open(path)?, 0).begins_soundly()?.then_some((true, None)))
+    Ok(Page::new(Window::open(path)?, 0)
+        .begins_soundly()?
+        .then_some((true, None)))
 }
 
 /// The segments and pages at or under these paths, each folder's in Logstash's order.
 pub fn find(paths: &[PathBuf], reporter: &dyn Reporter) -> Result<Vec<Found>> {
     let mut all: Vec<Found> = Vec::new();
     for given in paths {
-        let unreadable = |path: &Path, cause: &std::io::Error| Error::io("read", path, cause).with_kind(Kind::Usage);
-        let root: PathBuf = given.canonicalize().map_err(|cause| unreadable(given, &cause))?;
+        let unreadable = |path: &Path, cause: &std::io::Error| {
+            Error::io("read", path, cause).with_kind(Kind::Usage)
+        };
+        let root: PathBuf = given
+            .canonicalize()
+            .map_err(|cause| unreadable(given, &cause))?;
         let (before, mut is_logstash): (usize, bool) = (all.len(), false);
         for entry in WalkDir::new(&root).follow_links(true) {
             // A link that leads nowhere or in a circle hides nothing, and a running Logstash deletes files.
-            if entry
-                .as_ref()
-                .is_err_and(|why| why.io_error().is_none_or(|cause| cause.kind() == std::io::ErrorKind::NotFound))
-            {
+            if entry.as_ref().is_err_and(|why| {
+                why.io_error()
+                    .is_none_or(|cause| cause.kind() == std::io::ErrorKind::NotFound)
+            }) {
                 continue;
             }
             let entry = entry.map_err(|why| Error::usage(why.to_string()))?;
-            let (path, name): (&Path, &str) = (entry.path(), entry.file_name().to_str().unwrap_or_default());
+            let (path, name): (&Path, &str) =
+                (entry.path(), entry.file_name().to_str().unwrap_or_default());
             let folder: PathBuf = path.parent().unwrap_or(path).to_owned();
             is_logstash |= SIGNS.contains(&name) && root.is_dir();
-            let Some(about) = path.metadata().ok().filter(|about| about.is_file()) else { continue };
+            let Some(about) = path.metadata().ok().filter(|about| about.is_file()) else {
+                continue;
+            };
             let kind = match by_name(name) {
-                None if entry.depth() == 0 => by_content(path).map_err(|cause| unreadable(path, &cause))?,
+                None if entry.depth() == 0 => {
+                    by_content(path).map_err(|cause| unreadable(path, &cause))?
+                }
                 // Logstash deletes a leftover that has been finished under its proper name.
-                Some(_) if name.ends_with(".tmp") && entry.depth() > 0 && path.with_extension("").exists() => None,
+                Some(_)
+                    if name.ends_with(".tmp")
+                        && entry.depth() > 0
+                        && path.with_extension("").exists() =>
+                {
+                    None
+                }
                 named => named,
             };
             if let Some((is_page, number)) = kind {
-                all.push(Found { folder, is_page, number, path: path.to_owned(), bytes: about.len() });
-            } else if entry.depth() > 0 && name.starts_with("checkpoint.") && !name.ends_with(".tmp") {
+                all.push(Found {
+                    folder,
+                    is_page,
+                    number,
+                    path: path.to_owned(),
+                    bytes: about.len(),
+                });
+            } else if entry.depth() > 0
+                && name.starts_with("checkpoint.")
+                && !name.ends_with(".tmp")
+            {
                 report_missing_page(path, &folder, reporter);
             }
         }
@@ -97,12 +146,17 @@ pub fn find(paths: &[PathBuf], reporter: &dyn Reporter) -> Result<Vec<Found>> {
 }
 
 fn report_missing_page(checkpoint: &Path, folder: &Path, reporter: &dyn Reporter) {
-    let Some(checkpoint) = Checkpoint::read(checkpoint).and_then(|read| Checkpoint::of_page(folder, read.page)) else {
+    let Some(checkpoint) =
+        Checkpoint::read(checkpoint).and_then(|read| Checkpoint::of_page(folder, read.page))
+    else {
         return;
     };
-    let (page, owed): (PathBuf, u64) = (folder.join(format!("page.{}", checkpoint.page)), checkpoint.owed_from(0));
-    let is_reached: bool =
-        Checkpoint::read(&folder.join(checkpoint::HEAD)).is_none_or(|head| head.reaches(checkpoint.page));
+    let (page, owed): (PathBuf, u64) = (
+        folder.join(format!("page.{}", checkpoint.page)),
+        checkpoint.owed_from(0),
+    );
+    let is_reached: bool = Checkpoint::read(&folder.join(checkpoint::HEAD))
+        .is_none_or(|head| head.reaches(checkpoint.page));
     if owed > 0 && is_reached && !page.exists() {
         reporter.damage(&format!(
             "{} is missing, and its checkpoint says that {owed} of its events are owed",

@@ -36,13 +36,26 @@ impl Importer<'_> {
     fn bookmark(&self, source: Id, state: &State) -> Result<Option<Bookmark>> {
         match state.bookmark {
             Some(newest) if newest.source == source => Ok(Some(newest)),
-            _ => Ok(self.bookmarks()?.get(&source).map(|&(position, check)| Bookmark { source, position, check })),
+            _ => Ok(self
+                .bookmarks()?
+                .get(&source)
+                .map(|&(position, check)| Bookmark {
+                    source,
+                    position,
+                    check,
+                })),
         }
     }
 
     /// `progress` is told how far into the file the reading has got.
-    pub fn import(&mut self, letters: &mut Letters<'_>, mut progress: impl FnMut(u64)) -> Result<()> {
-        let Some(mut source) = letters.source else { return letters.next().map(drop) };
+    pub fn import(
+        &mut self,
+        letters: &mut Letters<'_>,
+        mut progress: impl FnMut(u64),
+    ) -> Result<()> {
+        let Some(mut source) = letters.source else {
+            return letters.next().map(drop);
+        };
         let state: State = self.queue.store.update(|_| ())?;
         let mut known: Option<Bookmark> = self.bookmark(source, &state)?;
         while let Some(bookmark) = known
@@ -59,8 +72,9 @@ impl Importer<'_> {
             {
                 // A selection by id covers every queue, so one file in two queues must not give both the same ids.
                 if *self.queue.name() != QueueName::default() {
-                    event.meta.id =
-                        Id::derived_from(&[&event.meta.id.0, self.queue.name().as_str().as_bytes()].concat());
+                    event.meta.id = Id::derived_from(
+                        &[&event.meta.id.0, self.queue.name().as_str().as_bytes()].concat(),
+                    );
                 }
                 if self.is_pending {
                     (event.meta.died_of, event.meta.replayed_at) = (None, Some(Time::now()));
@@ -78,12 +92,18 @@ impl Importer<'_> {
         }
     }
 
-    fn commit(&mut self, frames: &mut Frames, marks: &[Bookmark], known: Option<Bookmark>) -> Result<()> {
+    fn commit(
+        &mut self,
+        frames: &mut Frames,
+        marks: &[Bookmark],
+        known: Option<Bookmark>,
+    ) -> Result<()> {
         let txn: Txn<'_> = self.queue.store.begin()?;
         let source: Id = marks[0].source;
         if self.bookmark(source, &txn.state)? != known {
             return Err(
-                Error::new(Kind::Busy, "another import is reading the same file").hint("try again when it has ended")
+                Error::new(Kind::Busy, "another import is reading the same file")
+                    .hint("try again when it has ended"),
             );
         }
         if let Some(other) = txn.state.bookmark.filter(|other| other.source != source) {
@@ -91,12 +111,24 @@ impl Importer<'_> {
             bookmarks.insert(other.source, (other.position, other.check));
             txn.write_side(SideFile::Bookmarks, &bookmarks)?;
         }
-        let offer: Offer<'_> = Offer { frames, source: None, is_indivisible: false, obeys_mode: self.is_pending };
+        let offer: Offer<'_> = Offer {
+            frames,
+            source: None,
+            is_indivisible: false,
+            obeys_mode: self.is_pending,
+        };
         let record = |state: &mut State, receipts: &[Receipt]| {
-            state.bookmark = marks[..receipts[0].taken].last().copied().or(state.bookmark);
+            state.bookmark = marks[..receipts[0].taken]
+                .last()
+                .copied()
+                .or(state.bookmark);
         };
         let receipt: Receipt = self.queue.accept_in(txn, &mut [offer], record)?.remove(0);
-        self.imported += if receipt.mode == Mode::Discard { 0 } else { receipt.taken as u64 };
+        self.imported += if receipt.mode == Mode::Discard {
+            0
+        } else {
+            receipt.taken as u64
+        };
         receipt.refusal.map_or(Ok(()), Err)
     }
 }

@@ -81,33 +81,54 @@ fn name_in(bytes: &[u8]) -> String {
 }
 
 fn time_in(text: &[u8]) -> Option<Time> {
-    std::str::from_utf8(text).ok()?.trim_matches('"').parse::<Timestamp>().ok().map(Time::from)
+    std::str::from_utf8(text)
+        .ok()?
+        .trim_matches('"')
+        .parse::<Timestamp>()
+        .ok()
+        .map(Time::from)
 }
 
 fn without_middle(text: &str) -> String {
     if text.len() <= MAX_REASON_BYTES {
         return text.to_owned();
     }
-    clip(text, MAX_REASON_BYTES / 2) + &text[text.ceil_char_boundary(text.len() - MAX_REASON_BYTES / 2)..]
+    clip(text, MAX_REASON_BYTES / 2)
+        + &text[text.ceil_char_boundary(text.len() - MAX_REASON_BYTES / 2)..]
 }
 
 impl<'a> Letters<'a> {
     /// `None` if the file has gone since it was found, as a running Logstash's files do.
-    pub fn open(found: &'a Found, options: Options, reporter: &'a dyn Reporter) -> Result<Option<Self>> {
+    pub fn open(
+        found: &'a Found,
+        options: Options,
+        reporter: &'a dyn Reporter,
+    ) -> Result<Option<Self>> {
         let is_gone = |cause: &io::Error| cause.kind() == io::ErrorKind::NotFound;
         let window: Window = match Window::open(&found.path) {
             Err(cause) if is_gone(&cause) => {
-                reporter.warn(&format!("{} was renamed or deleted just now; run this again", found.path.display()));
+                reporter.warn(&format!(
+                    "{} was renamed or deleted just now; run this again",
+                    found.path.display()
+                ));
                 return Ok(None);
             }
             other => other.map_err(|cause| Error::io("open", &found.path, &cause))?,
         };
         let file: File = match found.is_page {
             true => File::Page(Page::new(window, options.max_entry_bytes())),
-            false => File::Segment(Segment { window, at: 1, max_entry_bytes: options.max_entry_bytes() }),
+            false => File::Segment(Segment {
+                window,
+                at: 1,
+                max_entry_bytes: options.max_entry_bytes(),
+            }),
         };
-        let modified =
-            found.path.metadata().and_then(|about| about.modified()).ok().and_then(|at| Timestamp::try_from(at).ok());
+        let modified = found
+            .path
+            .metadata()
+            .and_then(|about| about.modified())
+            .ok()
+            .and_then(|at| Timestamp::try_from(at).ok());
         let mut letters: Self = Self {
             found,
             options,
@@ -125,7 +146,9 @@ impl<'a> Letters<'a> {
             modified: modified.map_or_else(Time::now, Time::from),
             zstd: None,
         };
-        letters.identify().map_err(|cause| Error::io("read", &found.path, &cause))?;
+        letters
+            .identify()
+            .map_err(|cause| Error::io("read", &found.path, &cause))?;
         Ok(Some(letters))
     }
 
@@ -141,14 +164,19 @@ impl<'a> Letters<'a> {
             File::Segment(segment) => segment.at = offset,
             File::Page(page) => {
                 page.seek(offset);
-                page.expected =
-                    self.checkpoint.map(|checkpoint| checkpoint.first).filter(|first| offset == 1 && *first > 0);
+                page.expected = self
+                    .checkpoint
+                    .map(|checkpoint| checkpoint.first)
+                    .filter(|first| offset == 1 && *first > 0);
             }
         }
     }
 
     fn report(&self, offset: u64, problem: &str) {
-        self.reporter.damage(&format!("{} at offset {offset}: {problem}", self.found.path.display()));
+        self.reporter.damage(&format!(
+            "{} at offset {offset}: {problem}",
+            self.found.path.display()
+        ));
     }
 
     /// Names the file by its first entry, and says what is amiss with it as a whole.
@@ -168,11 +196,20 @@ impl<'a> Letters<'a> {
                 header if self.found.is_page => 16 + super::window::big_endian(&header[8..12]),
                 header => 13 + super::window::big_endian(&header[1..5]),
             } as usize;
-            let place: String =
-                format!("{}/{}/{}/", self.pipeline, self.found.is_page, self.found.number.unwrap_or_default());
-            self.source = Some(Id::derived_from(&[place.as_bytes(), window.at(offset, len.min(1 << 20))?].concat()));
+            let place: String = format!(
+                "{}/{}/{}/",
+                self.pipeline,
+                self.found.is_page,
+                self.found.number.unwrap_or_default()
+            );
+            self.source = Some(Id::derived_from(
+                &[place.as_bytes(), window.at(offset, len.min(1 << 20))?].concat(),
+            ));
         }
-        let is_known: bool = window.at(0, 1)?.iter().all(|version| versions.contains(version));
+        let is_known: bool = window
+            .at(0, 1)?
+            .iter()
+            .all(|version| versions.contains(version));
         let is_empty: bool = !is_known && window.next_nonzero(0)?.is_none();
         let (path, len) = (self.found.path.display(), window.len);
         self.seek(1);
@@ -180,18 +217,25 @@ impl<'a> Letters<'a> {
             self.report(0, "the version byte is not one that Logstash writes");
         } else if !is_known {
             if !(is_empty && self.found.is_page) {
-                self.reporter.damage(&format!("{path} is not a Logstash file, or is damaged beyond reading"));
+                self.reporter.damage(&format!(
+                    "{path} is not a Logstash file, or is damaged beyond reading"
+                ));
             }
             self.seek(len.max(1));
         }
         if self.found.is_page && self.source.is_some() {
-            let head: Option<Checkpoint> = Checkpoint::read(&self.found.folder.join(checkpoint::HEAD));
+            let head: Option<Checkpoint> =
+                Checkpoint::read(&self.found.folder.join(checkpoint::HEAD));
             if self.checkpoint.is_none() {
                 self.reporter
                     .warn(&format!("{path} has no sound checkpoint, so events that were delivered count as owed too"));
-            } else if head.zip(self.found.number).is_some_and(|(head, page)| !head.reaches(page)) {
-                self.reporter
-                    .warn(&format!("{path} is outside the pages that checkpoint.head names, so Logstash ignores it"));
+            } else if head
+                .zip(self.found.number)
+                .is_some_and(|(head, page)| !head.reaches(page))
+            {
+                self.reporter.warn(&format!(
+                    "{path} is outside the pages that checkpoint.head names, so Logstash ignores it"
+                ));
             }
         }
         Ok(())
@@ -199,19 +243,30 @@ impl<'a> Letters<'a> {
 
     /// Marks the last entry that was read.
     pub fn bookmark(&self, source: Id) -> Bookmark {
-        Bookmark { source, position: self.offset, check: crc32fast::hash(&self.entry) }
+        Bookmark {
+            source,
+            position: self.offset,
+            check: crc32fast::hash(&self.entry),
+        }
     }
 
     /// Goes on after `bookmark`. False, and back at the start, if the file has some other entry in that place.
     pub fn resume(&mut self, bookmark: Bookmark) -> Result<bool> {
-        let is_same: bool = self.find_again(bookmark).map_err(|cause| Error::io("read", &self.found.path, &cause))?;
+        let is_same: bool = self
+            .find_again(bookmark)
+            .map_err(|cause| Error::io("read", &self.found.path, &cause))?;
         if !is_same {
             self.seek(1);
         }
         Ok(is_same)
     }
 
-    fn find_again(&mut self, Bookmark { position, check, .. }: Bookmark) -> io::Result<bool> {
+    fn find_again(
+        &mut self,
+        Bookmark {
+            position, check, ..
+        }: Bookmark,
+    ) -> io::Result<bool> {
         self.seek(position.max(1));
         if let Next::Entry { offset, number } = self.step()? {
             (self.offset, self.number) = (offset, number.unwrap_or_default());
@@ -221,9 +276,12 @@ impl<'a> Letters<'a> {
         self.seek(1);
         loop {
             let next: Next = self.step()?;
-            let (File::Segment(Segment { at: end, .. }) | File::Page(Page { at: end, .. })) = self.file;
+            let (File::Segment(Segment { at: end, .. }) | File::Page(Page { at: end, .. })) =
+                self.file;
             match next {
-                Next::Entry { offset, .. } if offset < position && end > position => return Ok(false),
+                Next::Entry { offset, .. } if offset < position && end > position => {
+                    return Ok(false);
+                }
                 Next::Entry { .. } | Next::Damage { .. } if end <= position => {}
                 Next::End => {
                     self.checkpoint = None;
@@ -248,28 +306,45 @@ impl<'a> Letters<'a> {
     /// The next event that can be saved. Whatever cannot is reported.
     pub fn next(&mut self) -> Result<Option<Event>> {
         loop {
-            match self.step().map_err(|cause| Error::io("read", &self.found.path, &cause))? {
+            match self
+                .step()
+                .map_err(|cause| Error::io("read", &self.found.path, &cause))?
+            {
                 Next::Damage { offset, problem } => self.report(offset, problem),
                 Next::Entry { offset, number } => {
                     (self.offset, self.number) = (offset, number.unwrap_or_default());
-                    let acked: Option<bool> =
-                        number.map(|n| self.checkpoint.is_some_and(|known| n < known.first_unacked));
+                    let acked: Option<bool> = number
+                        .map(|n| self.checkpoint.is_some_and(|known| n < known.first_unacked));
                     if acked != Some(true) || self.options.includes_acked {
-                        match self.event(Origin { offset, seq: number, acked, ..Origin::default() }) {
+                        match self.event(Origin {
+                            offset,
+                            seq: number,
+                            acked,
+                            ..Origin::default()
+                        }) {
                             Ok(event) => return Ok(Some(event)),
                             Err(problem) => self.report(offset, problem),
                         }
                     }
                 }
                 Next::End => {
-                    let next: u64 =
-                        if let File::Page(Page { expected: Some(next), .. }) = self.file { next } else { 0 };
-                    let missing = self
-                        .checkpoint
-                        .take()
-                        .map_or(0, |known| known.owed_from(next.max(self.number.saturating_add(1))));
+                    let next: u64 = if let File::Page(Page {
+                        expected: Some(next),
+                        ..
+                    }) = self.file
+                    {
+                        next
+                    } else {
+                        0
+                    };
+                    let missing = self.checkpoint.take().map_or(0, |known| {
+                        known.owed_from(next.max(self.number.saturating_add(1)))
+                    });
                     if missing > 0 {
-                        self.report(self.offset, &format!("its checkpoint promises {missing} more events after this"));
+                        self.report(
+                            self.offset,
+                            &format!("its checkpoint promises {missing} more events after this"),
+                        );
                     }
                     return Ok(None);
                 }
@@ -279,51 +354,113 @@ impl<'a> Letters<'a> {
 
     fn unpack(&mut self) -> std::result::Result<Vec<u8>, Problem> {
         const BROKEN: Problem = "the event cannot be decompressed";
-        let size: Option<u64> = zstd::zstd_safe::get_frame_content_size(&self.entry).map_err(|_| BROKEN)?;
+        let size: Option<u64> =
+            zstd::zstd_safe::get_frame_content_size(&self.entry).map_err(|_| BROKEN)?;
         let most: usize = self.options.max_entry_bytes();
-        let size: usize =
-            size.map_or(Ok(most), |size| usize::try_from(size).ok().filter(|size| *size <= most).ok_or(TOO_LARGE))?;
+        let size: usize = size.map_or(Ok(most), |size| {
+            usize::try_from(size)
+                .ok()
+                .filter(|size| *size <= most)
+                .ok_or(TOO_LARGE)
+        })?;
         let decompressor = match &mut self.zstd {
             Some(decompressor) => decompressor,
             unmade => unmade.insert(zstd::bulk::Decompressor::new().map_err(|_| BROKEN)?),
         };
-        decompressor.decompress(&self.entry, size).map_err(|_| BROKEN)
+        decompressor
+            .decompress(&self.entry, size)
+            .map_err(|_| BROKEN)
     }
 
     fn event(&mut self, mut origin: Origin<'_>) -> std::result::Result<Event, Problem> {
-        let Options { max_event_bytes, decimals, .. } = self.options;
-        let (decoded, time, code, message): (Decoded, Option<Time>, String, String) = if self.found.is_page {
-            let unpacked: Option<Vec<u8>> = self.entry.starts_with(&ZSTD_MAGIC).then(|| self.unpack()).transpose()?;
-            let decoded: Decoded = cbor::decode(unpacked.as_ref().unwrap_or(&self.entry), max_event_bytes, decimals)?;
-            let time: Option<Time> = decoded.timestamp.clone().and_then(|range| time_in(&decoded.data[range]));
-            let state: &str = if origin.acked == Some(true) { "had been acknowledged" } else { "was still waiting" };
-            (decoded, time, "queue".to_owned(), format!("it {state} in Logstash's persistent queue"))
-        } else {
-            let fields: Fields<'_> = Fields::of(&self.entry).ok_or("the entry does not have Logstash's five fields")?;
-            (origin.plugin_type, origin.plugin_id) =
-                (Some(name_in(fields.plugin_type)), Some(name_in(fields.plugin_id)));
-            origin.entry_time = Some(name_in(fields.time));
-            let reason: String = without_middle(&String::from_utf8_lossy(fields.reason));
-            (
-                cbor::decode(fields.event, max_event_bytes, decimals)?,
-                time_in(fields.time),
-                name_in(fields.plugin_type),
-                reason,
-            )
+        let Options {
+            max_event_bytes,
+            decimals,
+            ..
+        } = self.options;
+        let (decoded, time, code, message): (Decoded, Option<Time>, String, String) =
+            if self.found.is_page {
+                let unpacked: Option<Vec<u8>> = self
+                    .entry
+                    .starts_with(&ZSTD_MAGIC)
+                    .then(|| self.unpack())
+                    .transpose()?;
+                let decoded: Decoded = cbor::decode(
+                    unpacked.as_ref().unwrap_or(&self.entry),
+                    max_event_bytes,
+                    decimals,
+                )?;
+                let time: Option<Time> = decoded
+                    .timestamp
+                    .clone()
+                    .and_then(|range| time_in(&decoded.data[range]));
+                let state: &str = if origin.acked == Some(true) {
+                    "had been acknowledged"
+                } else {
+                    "was still waiting"
+                };
+                (
+                    decoded,
+                    time,
+                    "queue".to_owned(),
+                    format!("it {state} in Logstash's persistent queue"),
+                )
+            } else {
+                let fields: Fields<'_> = Fields::of(&self.entry)
+                    .ok_or("the entry does not have Logstash's five fields")?;
+                (origin.plugin_type, origin.plugin_id) = (
+                    Some(name_in(fields.plugin_type)),
+                    Some(name_in(fields.plugin_id)),
+                );
+                origin.entry_time = Some(name_in(fields.time));
+                let reason: String = without_middle(&String::from_utf8_lossy(fields.reason));
+                (
+                    cbor::decode(fields.event, max_event_bytes, decimals)?,
+                    time_in(fields.time),
+                    name_in(fields.plugin_type),
+                    reason,
+                )
+            };
+        let origin: Origin<'_> = Origin {
+            file: self.found.path.to_string_lossy(),
+            pipeline: &self.pipeline,
+            ..origin
         };
-        let origin: Origin<'_> = Origin { file: self.found.path.to_string_lossy(), pipeline: &self.pipeline, ..origin };
         let origin: String = serde_json::to_string(&origin).unwrap_or_default();
         let metadata: Cow<'_, str> = String::from_utf8_lossy(&decoded.metadata);
         let at: Time = time.unwrap_or(self.modified);
-        let place: Vec<u8> = [&self.source.map_or([0; 16], |source| source.0)[..], &self.offset.to_be_bytes()].concat();
+        let place: Vec<u8> = [
+            &self.source.map_or([0; 16], |source| source.0)[..],
+            &self.offset.to_be_bytes(),
+        ]
+        .concat();
         let mut meta: Meta = Meta {
             id: Id::derived_from(&place),
             enqueued_at: at,
-            origin: Some(format!("{},\"metadata\":{metadata}}}", origin.strip_suffix('}').unwrap_or_default())),
-            ..Meta::new(Format::Json, Labels::from([("pipeline".to_owned(), self.pipeline.clone())]))
+            origin: Some(format!(
+                "{},\"metadata\":{metadata}}}",
+                origin.strip_suffix('}').unwrap_or_default()
+            )),
+            ..Meta::new(
+                Format::Json,
+                Labels::from([("pipeline".to_owned(), self.pipeline.clone())]),
+            )
         };
-        let code: String = format!("logstash:{}", if code.is_empty() { "unknown" } else { &code });
-        meta.die(Fault { reason: Reason::Imported, code: Some(code), message, at, output: None });
-        Ok(Event { arrival: 0, meta, payload: decoded.data })
+        let code: String = format!(
+            "logstash:{}",
+            if code.is_empty() { "unknown" } else { &code }
+        );
+        meta.die(Fault {
+            reason: Reason::Imported,
+            code: Some(code),
+            message,
+            at,
+            output: None,
+        });
+        Ok(Event {
+            arrival: 0,
+            meta,
+            payload: decoded.data,
+        })
     }
 }

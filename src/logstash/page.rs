@@ -26,7 +26,14 @@ pub struct Page {
 impl Page {
     pub fn new(window: Window, max_entry_bytes: usize) -> Self {
         let patience: u64 = 16 * window.len + (64 << 20);
-        Self { window, at: 1, max_entry_bytes, expected: None, patience, has_reported_number: false }
+        Self {
+            window,
+            at: 1,
+            max_entry_bytes,
+            expected: None,
+            patience,
+            has_reported_number: false,
+        }
     }
 
     pub fn seek(&mut self, offset: u64) {
@@ -34,10 +41,9 @@ impl Page {
     }
 
     fn header_at(&mut self, offset: u64) -> io::Result<(u64, u64)> {
-        Ok(self
-            .window
-            .array::<12>(offset)?
-            .map_or((0, 0), |header| (big_endian(&header[..8]), big_endian(&header[8..]))))
+        Ok(self.window.array::<12>(offset)?.map_or((0, 0), |header| {
+            (big_endian(&header[..8]), big_endian(&header[8..]))
+        }))
     }
 
     /// The number and length of the element here, if there is one that passes its checksum.
@@ -67,7 +73,9 @@ impl Page {
             let (number, _) = self.header_at(at)?;
             if number == 0 {
                 // The last byte of a number is the latest that can be the first that is not zero.
-                let Some(nonzero) = self.window.next_nonzero(at + 1)? else { break };
+                let Some(nonzero) = self.window.next_nonzero(at + 1)? else {
+                    break;
+                };
                 at = (at + 1).max(nonzero.saturating_sub(7));
             } else if number < MAX_NUMBER && self.element_at(at)?.is_some() {
                 return Ok(Some(at));
@@ -82,13 +90,20 @@ impl Page {
         let offset: u64 = self.at;
         let mut element: Option<(u64, u64)> = self.element_at(offset)?;
         if element.is_none() {
-            let is_blank: bool = self.window.at(offset, HEADER_BYTES as usize)?.iter().all(|byte| *byte == 0);
+            let is_blank: bool = self
+                .window
+                .at(offset, HEADER_BYTES as usize)?
+                .iter()
+                .all(|byte| *byte == 0);
             let Some(later) = self.search(offset)? else {
                 self.at = self.window.len;
                 return Ok(if is_blank {
                     Next::End
                 } else {
-                    Next::Damage { offset, problem: "the last element is damaged or half-written" }
+                    Next::Damage {
+                        offset,
+                        problem: "the last element is damaged or half-written",
+                    }
                 });
             };
             // A running Logstash may have written this element, and that later one, since we first looked.
@@ -96,26 +111,42 @@ impl Page {
             element = self.element_at(offset)?;
             if element.is_none() {
                 self.seek(later);
-                return Ok(Next::Damage { offset, problem: "an element fails its checksum" });
+                return Ok(Next::Damage {
+                    offset,
+                    problem: "an element fails its checksum",
+                });
             }
         }
         let (stored, len): (u64, u64) = element.unwrap_or_default();
         let expected: u64 = self.expected.unwrap_or(stored);
         if stored != expected && !std::mem::replace(&mut self.has_reported_number, true) {
-            return Ok(Next::Damage { offset, problem: "an element's number is out of sequence; its event is sound" });
+            return Ok(Next::Damage {
+                offset,
+                problem: "an element's number is out of sequence; its event is sound",
+            });
         }
         self.seek(offset + HEADER_BYTES + len + CRC_BYTES);
         // No checksum covers a number. Of two, believe the one that the next element follows.
-        let is_followed: bool = stored != expected && Some(self.header_at(self.at)?.0) == stored.checked_add(1);
+        let is_followed: bool =
+            stored != expected && Some(self.header_at(self.at)?.0) == stored.checked_add(1);
         self.expected = if is_followed { stored } else { expected }.checked_add(1);
         if len > self.max_entry_bytes as u64 {
-            return Ok(Next::Damage { offset, problem: TOO_LARGE });
+            return Ok(Next::Damage {
+                offset,
+                problem: TOO_LARGE,
+            });
         }
         entry.clear();
         for at in (0..len).step_by(STEP_BYTES) {
-            entry.extend_from_slice(self.window.at(offset + HEADER_BYTES + at, STEP_BYTES.min((len - at) as usize))?);
+            entry.extend_from_slice(self.window.at(
+                offset + HEADER_BYTES + at,
+                STEP_BYTES.min((len - at) as usize),
+            )?);
         }
         // The higher, so that a wrong number never makes an event pass for acknowledged.
-        Ok(Next::Entry { offset, number: Some(stored.max(expected)) })
+        Ok(Next::Entry {
+            offset,
+            number: Some(stored.max(expected)),
+        })
     }
 }

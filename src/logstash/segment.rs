@@ -30,15 +30,21 @@ fn room_at(offset: u64) -> u64 {
 
 impl Segment {
     fn record_at(&mut self, offset: u64) -> io::Result<Option<Record>> {
-        let Some(header @ [kind @ (b'c' | b's' | b'm' | b'e'), ..]) = self.window.array::<13>(offset)? else {
+        let Some(header @ [kind @ (b'c' | b's' | b'm' | b'e'), ..]) =
+            self.window.array::<13>(offset)?
+        else {
             return Ok(None);
         };
-        let (size, total, crc): (u64, u64, u64) =
-            (big_endian(&header[1..5]), big_endian(&header[5..9]), big_endian(&header[9..]));
+        let (size, total, crc): (u64, u64, u64) = (
+            big_endian(&header[1..5]),
+            big_endian(&header[5..9]),
+            big_endian(&header[9..]),
+        );
         if size == 0 || size + HEADER_BYTES > room_at(offset) {
             return Ok(None);
         }
-        let data: &[u8] = &self.window.at(offset, (HEADER_BYTES + size) as usize)?[HEADER_BYTES as usize..];
+        let data: &[u8] =
+            &self.window.at(offset, (HEADER_BYTES + size) as usize)?[HEADER_BYTES as usize..];
         let is_sound: bool = data.len() as u64 == size && u64::from(crc32fast::hash(data)) == crc;
         Ok(is_sound.then_some(Record {
             kind,
@@ -62,12 +68,18 @@ impl Segment {
         self.at = self.at.max(offset + 1);
         while self.at < self.window.len {
             match self.record_at(self.at)? {
-                Some(Record { kind: b'c' | b's', .. }) => return Ok(Next::Damage { offset, problem }),
+                Some(Record {
+                    kind: b'c' | b's', ..
+                }) => return Ok(Next::Damage { offset, problem }),
                 Some(record) => self.at += HEADER_BYTES + record.size as u64,
                 None => self.at += 1,
             }
         }
-        let problem: Problem = if problem == TOO_LARGE { problem } else { "the last entry is damaged or half-written" };
+        let problem: Problem = if problem == TOO_LARGE {
+            problem
+        } else {
+            "the last entry is damaged or half-written"
+        };
         Ok(Next::Damage { offset, problem })
     }
 
@@ -97,7 +109,10 @@ impl Segment {
             entry.extend_from_slice(self.window.at(self.at + HEADER_BYTES, record.size)?);
             self.at += HEADER_BYTES + record.size as u64;
             if collected == total {
-                return Ok(Next::Entry { offset, number: None });
+                return Ok(Next::Entry {
+                    offset,
+                    number: None,
+                });
             }
             self.skip_padding();
         }
@@ -119,11 +134,21 @@ impl<'a> Fields<'a> {
             let len: usize = big_endian(entry.split_off(..4)?) as usize;
             entry.split_off(..len)
         };
-        let (time, event, third, fourth, reason) = (field()?, field()?, field()?, field()?, field()?);
+        let (time, event, third, fourth, reason) =
+            (field()?, field()?, field()?, field()?, field()?);
         // Logstash 6.4 to 8.7.0 wrote these two the other way round. Only an id that it generated can show that.
         let is_generated = |name: &[u8]| name.len() == 64 && name.iter().all(u8::is_ascii_hexdigit);
-        let (plugin_type, plugin_id) =
-            if is_generated(third) && !is_generated(fourth) { (fourth, third) } else { (third, fourth) };
-        entry.is_empty().then_some(Self { time, event, plugin_type, plugin_id, reason })
+        let (plugin_type, plugin_id) = if is_generated(third) && !is_generated(fourth) {
+            (fourth, third)
+        } else {
+            (third, fourth)
+        };
+        entry.is_empty().then_some(Self {
+            time,
+            event,
+            plugin_type,
+            plugin_id,
+            reason,
+        })
     }
 }

@@ -13,27 +13,40 @@ use crate::proofs::effort;
 use crate::proofs::model::{Heard, open};
 use crate::store::sim::{Cut, Fault, Sim, Trouble};
 
-const OPTIONS: Options = Options { max_event_bytes: 1 << 20, decimals: Decimals::Auto, includes_acked: false };
+const OPTIONS: Options = Options {
+    max_event_bytes: 1 << 20,
+    decimals: Decimals::Auto,
+    includes_acked: false,
+};
 
 fn json_of(event: &[u8], decimals: Decimals) -> Result<String, Problem> {
     decode(event, 1 << 20, decimals).map(|event| String::from_utf8(event.data).unwrap())
 }
 
 fn hex(digits: &str) -> Vec<u8> {
-    digits.split(' ').map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect()
+    digits
+        .split(' ')
+        .map(|byte| u8::from_str_radix(byte, 16).unwrap())
+        .collect()
 }
 
 fn number_in(payload: &[u8]) -> u64 {
-    serde_json::from_slice::<serde_json::Value>(payload).unwrap()["n"].as_u64().unwrap()
+    serde_json::from_slice::<serde_json::Value>(payload).unwrap()["n"]
+        .as_u64()
+        .unwrap()
 }
 
 /// The numbers of the events in a folder of these files, and the damage that was reported.
 fn read(folder: &Path, files: &[(&str, &[u8])]) -> (Vec<u64>, Vec<String>) {
-    files.iter().for_each(|(name, bytes)| std::fs::write(folder.join(name), bytes).unwrap());
+    files
+        .iter()
+        .for_each(|(name, bytes)| std::fs::write(folder.join(name), bytes).unwrap());
     let (heard, mut numbers) = (Heard::default(), Vec::new());
     for found in find(&[folder.to_owned()], &heard).unwrap() {
         let mut letters = Letters::open(&found, OPTIONS, &heard).unwrap().unwrap();
-        numbers.extend(std::iter::from_fn(|| letters.next().unwrap()).map(|event| number_in(&event.payload)));
+        numbers.extend(
+            std::iter::from_fn(|| letters.next().unwrap()).map(|event| number_in(&event.payload)),
+        );
     }
     (numbers, heard.0.into_inner().unwrap())
 }
@@ -41,9 +54,21 @@ fn read(folder: &Path, files: &[(&str, &[u8])]) -> (Vec<u64>, Vec<String>) {
 #[test]
 fn values_are_exact_where_jackson_departs_from_the_standard() {
     for (cbor, decimals, expected) in [
-        ("c2 49 01 00 00 00 00 00 00 00 01", Decimals::Auto, "18446744073709551617"),
-        ("c3 49 01 00 00 00 00 00 00 00 01", Decimals::Auto, "-18446744073709551617"),
-        ("3b ff ff ff ff ff ff ff ff", Decimals::Auto, "-18446744073709551616"),
+        (
+            "c2 49 01 00 00 00 00 00 00 00 01",
+            Decimals::Auto,
+            "18446744073709551617",
+        ),
+        (
+            "c3 49 01 00 00 00 00 00 00 00 01",
+            Decimals::Auto,
+            "-18446744073709551617",
+        ),
+        (
+            "3b ff ff ff ff ff ff ff ff",
+            Decimals::Auto,
+            "-18446744073709551616",
+        ),
         ("c4 82 02 19 30 39", Decimals::Auto, "123.45"),
         ("c4 82 21 19 30 39", Decimals::Auto, "123.45"),
         ("c4 82 02 19 30 39", Decimals::Standard, "12345e2"),
@@ -52,12 +77,19 @@ fn values_are_exact_where_jackson_departs_from_the_standard() {
         ("c4 82 3a 7f ff ff fe 01", Decimals::Auto, "1e-2147483647"),
         ("fb 40 00 00 00 00 00 00 00", Decimals::Auto, "2.0"),
         ("fa 3d cc cc cd", Decimals::Auto, "0.1"),
-        ("fb ff f0 00 00 00 00 00 00", Decimals::Auto, "\"-Infinity\""),
+        (
+            "fb ff f0 00 00 00 00 00 00",
+            Decimals::Auto,
+            "\"-Infinity\"",
+        ),
         ("7f 61 61 62 c3 a9 ff", Decimals::Auto, "\"aé\""),
         ("9f 61 53 42 22 ff ff", Decimals::Auto, "\"\\\"\u{fffd}\""),
         ("82 61 4e f6", Decimals::Auto, "null"),
     ] {
-        assert_eq!(json_of(&typed(&[("v", hex(cbor))]), decimals).unwrap(), format!("{{\"v\":{expected}}}"));
+        assert_eq!(
+            json_of(&typed(&[("v", hex(cbor))]), decimals).unwrap(),
+            format!("{{\"v\":{expected}}}")
+        );
     }
 }
 
@@ -65,8 +97,14 @@ fn values_are_exact_where_jackson_departs_from_the_standard() {
 fn a_list_that_looks_like_a_wrapper_stays_a_list() {
     let list = wrapped("org.jruby.RubyString", &text("x"));
     let untyped = map(&[("DATA", map(&[("v", list.clone())])), ("META", map(&[]))]);
-    for event in [typed(&[("v", wrapped("org.logstash.ConvertedList", &list))]), untyped] {
-        assert_eq!(json_of(&event, Decimals::Auto).unwrap(), r#"{"v":["org.jruby.RubyString","x"]}"#);
+    for event in [
+        typed(&[("v", wrapped("org.logstash.ConvertedList", &list))]),
+        untyped,
+    ] {
+        assert_eq!(
+            json_of(&event, Decimals::Auto).unwrap(),
+            r#"{"v":["org.jruby.RubyString","x"]}"#
+        );
     }
 }
 
@@ -82,31 +120,70 @@ fn reference(index: u64) -> Vec<u8> {
 fn only_strings_long_enough_for_the_table_get_a_reference() {
     // After Map and DATA these fill the table to 24, from where three bytes are too few.
     let keys: Vec<String> = (2..24).map(|n| format!("k{n:02}")).collect();
-    let mut fields: Vec<(&str, Vec<u8>)> = keys.iter().map(|key| (key.as_str(), text("no"))).collect();
-    fields.extend([("few", text("four")), ("a", reference(23)), ("b", reference(24)), ("c", hex("c4 82 02 01"))]);
-    assert!(json_of(&referring(map(&fields)), Decimals::Auto).unwrap().ends_with(r#""a":"k23","b":"four","c":1e2}"#));
+    let mut fields: Vec<(&str, Vec<u8>)> =
+        keys.iter().map(|key| (key.as_str(), text("no"))).collect();
+    fields.extend([
+        ("few", text("four")),
+        ("a", reference(23)),
+        ("b", reference(24)),
+        ("c", hex("c4 82 02 01")),
+    ]);
+    assert!(
+        json_of(&referring(map(&fields)), Decimals::Auto)
+            .unwrap()
+            .ends_with(r#""a":"k23","b":"four","c":1e2}"#)
+    );
     fields.push(("d", reference(25)));
-    assert!(json_of(&referring(map(&fields)), Decimals::Auto).unwrap_err().contains("refers to"));
+    assert!(
+        json_of(&referring(map(&fields)), Decimals::Auto)
+            .unwrap_err()
+            .contains("refers to")
+    );
 }
 
 #[test]
 fn nesting_forged_lengths_and_bombs_are_refused() {
-    let nested = |depth: usize| map(&[("DATA", map(&[("v", [vec![0x81; depth - 1], vec![1]].concat())]))]);
+    let nested = |depth: usize| {
+        map(&[(
+            "DATA",
+            map(&[("v", [vec![0x81; depth - 1], vec![1]].concat())]),
+        )])
+    };
     assert!(json::exactly_one(json_of(&nested(128), Decimals::Auto).unwrap().as_bytes()).is_ok());
-    let echoes =
-        wrapped("L", &[vec![0x9f], text(&"x".repeat(100_000)), reference(2).repeat(100_000), vec![0xff]].concat());
+    let echoes = wrapped(
+        "L",
+        &[
+            vec![0x9f],
+            text(&"x".repeat(100_000)),
+            reference(2).repeat(100_000),
+            vec![0xff],
+        ]
+        .concat(),
+    );
     for (event, problem) in [
         (nested(129), "nested"),
         (nested(1_000_000), "nested"),
         (typed(&[("v", head(3, u64::MAX))]), "too soon"),
         (typed(&[("v", head(5, u64::MAX))]), "not CBOR"),
-        (typed(&[("v", [vec![0xc2], head(2, 9000), vec![1; 9000]].concat())]), "8 KiB"),
+        (
+            typed(&[("v", [vec![0xc2], head(2, 9000), vec![1; 9000]].concat())]),
+            "8 KiB",
+        ),
         (referring(map(&[("v", echoes)])), "larger"),
     ] {
-        assert!(json_of(&event, Decimals::Auto).unwrap_err().contains(problem), "{problem}");
+        assert!(
+            json_of(&event, Decimals::Auto)
+                .unwrap_err()
+                .contains(problem),
+            "{problem}"
+        );
     }
-    let packed = [numbered(1, 20 << 20), numbered(2, 0)].map(|event| zstd::bulk::compress(&event, 1).unwrap());
-    let (numbers, damage) = read(tempfile::tempdir().unwrap().path(), &[("page.0", &page(1, packed))]);
+    let packed = [numbered(1, 20 << 20), numbered(2, 0)]
+        .map(|event| zstd::bulk::compress(&event, 1).unwrap());
+    let (numbers, damage) = read(
+        tempfile::tempdir().unwrap().path(),
+        &[("page.0", &page(1, packed))],
+    );
     assert!(numbers == [2] && damage[0].contains("offset 1: the event is larger"));
 }
 
@@ -114,10 +191,17 @@ fn nesting_forged_lengths_and_bombs_are_refused() {
 fn an_entry_may_end_anywhere_near_the_end_of_a_block() {
     let folder = tempfile::tempdir().unwrap();
     let overhead = entry(&numbered(1, 100), "").len() - 100;
-    for padding in [1, 2].into_iter().flat_map(|blocks| (0..32).map(move |n| blocks * 32_755 - overhead - 16 + n)) {
+    for padding in [1, 2]
+        .into_iter()
+        .flat_map(|blocks| (0..32).map(move |n| blocks * 32_755 - overhead - 16 + n))
+    {
         for count in [1, 2] {
             let file = segment((1..=count).map(|n| entry(&numbered(n, padding), "")));
-            assert_eq!(read(folder.path(), &[("1.log", &file)]), ((1..=count).collect(), vec![]), "{padding}");
+            assert_eq!(
+                read(folder.path(), &[("1.log", &file)]),
+                ((1..=count).collect(), vec![]),
+                "{padding}"
+            );
         }
     }
 }
@@ -136,15 +220,29 @@ fn only_what_the_checkpoints_leave_owed_is_read() {
         ("checkpoint.10", &checkpoint(10, 10, 7, 3)),
         ("page.11", &[0; 50]),
     ];
-    assert_eq!(read(folder.path(), &files), (vec![3, 4, 5, 6, 8, 9], vec![]));
-    let (_, damage) =
-        read(folder.path(), &[("checkpoint.2", &checkpoint(2, 3, 1, 5)), ("checkpoint.3", &checkpoint(3, 1, 1, 4))]);
-    assert!(damage[0].contains("page.3 is missing") && damage[1].contains("promises 2 more"), "{damage:?}");
+    assert_eq!(
+        read(folder.path(), &files),
+        (vec![3, 4, 5, 6, 8, 9], vec![])
+    );
+    let (_, damage) = read(
+        folder.path(),
+        &[
+            ("checkpoint.2", &checkpoint(2, 3, 1, 5)),
+            ("checkpoint.3", &checkpoint(3, 1, 1, 4)),
+        ],
+    );
+    assert!(
+        damage[0].contains("page.3 is missing") && damage[1].contains("promises 2 more"),
+        "{damage:?}"
+    );
 }
 
 fn small_files() -> [(&'static str, Vec<u8>); 2] {
     let events = || (1..=4).map(|n| numbered(n, 3));
-    [("1.log", segment(events().map(|event| entry(&event, "why")))), ("page.0", page(1, events()))]
+    [
+        ("1.log", segment(events().map(|event| entry(&event, "why")))),
+        ("page.0", page(1, events())),
+    ]
 }
 
 #[test]
@@ -162,7 +260,10 @@ fn one_flipped_byte_or_a_cut_costs_at_most_one_event_and_is_reported() {
             );
             let (numbers, damage) = read(folder.path(), &[(name, &sound[..at])]);
             let is_clean = at <= 1 || numbers.len() > before_cut || sound[at - 1] == 0;
-            assert!(numbers.len() >= before_cut && (is_clean || damage.len() == 1), "{name} cut at {at}: {damage:?}");
+            assert!(
+                numbers.len() >= before_cut && (is_clean || damage.len() == 1),
+                "{name} cut at {at}: {damage:?}"
+            );
             before_cut = numbers.len();
         }
     }
@@ -177,12 +278,14 @@ fn mangle(bytes: &mut Vec<u8>, rng: &mut Rng) {
             1 => rng.fill(&mut bytes[at..to]),
             2 => drop(bytes.drain(at..to)),
             3 => drop(bytes.splice(at..at, bytes[at..to].to_vec())),
-            _ => {
-                drop(bytes.splice(
+            _ => drop(
+                bytes.splice(
                     at..(at + 1).min(to),
-                    [*rng.choice(b"\x1b\x5f\x7f\x82\x9f\xbf\xc2\xc3\xc4\xd8\xfb").unwrap()],
-                ))
-            }
+                    [*rng
+                        .choice(b"\x1b\x5f\x7f\x82\x9f\xbf\xc2\xc3\xc4\xd8\xfb")
+                        .unwrap()],
+                ),
+            ),
         }
     }
 }
@@ -200,14 +303,21 @@ fn mangled_files_and_events_are_never_misread() {
         let (name, mut bytes) = files[seed as usize % 2].clone();
         mangle(&mut bytes, &mut rng);
         assert!(
-            read(folders[seed as usize % 2].path(), &[(name, &bytes)]).0.iter().all(|n| (1..=4).contains(n)),
+            read(folders[seed as usize % 2].path(), &[(name, &bytes)])
+                .0
+                .iter()
+                .all(|n| (1..=4).contains(n)),
             "seed {seed}"
         );
         for _ in 0..20 {
             let mut event = referring(map(&fields));
             mangle(&mut event, &mut rng);
             if let Ok(decoded) = json_of(&event, Decimals::Auto) {
-                assert_eq!(json::exactly_one(decoded.as_bytes()), Ok(decoded.into_bytes()), "seed {seed}");
+                assert_eq!(
+                    json::exactly_one(decoded.as_bytes()),
+                    Ok(decoded.into_bytes()),
+                    "seed {seed}"
+                );
             }
         }
     }
@@ -216,21 +326,46 @@ fn mangled_files_and_events_are_never_misread() {
 #[test]
 fn an_import_that_is_cut_short_anywhere_is_finished_by_the_next_with_nothing_twice() {
     let folder = tempfile::tempdir().unwrap();
-    let files: Vec<_> = (0..3).map(|file| segment((1..=2).map(|n| entry(&numbered(2 * file + n, 0), "")))).collect();
-    read(folder.path(), &[("1.log", &files[0]), ("2.log", &files[1]), ("3.log", &files[2])]);
+    let files: Vec<_> = (0..3)
+        .map(|file| segment((1..=2).map(|n| entry(&numbered(2 * file + n, 0), ""))))
+        .collect();
+    read(
+        folder.path(),
+        &[
+            ("1.log", &files[0]),
+            ("2.log", &files[1]),
+            ("3.log", &files[2]),
+        ],
+    );
     let import = |sim: &Sim| -> crate::error::Result<()> {
         let (queue, heard) = (open(sim)?, Heard::default());
-        let mut importer = Importer { queue: &queue, is_pending: false, imported: 0 };
+        let mut importer = Importer {
+            queue: &queue,
+            is_pending: false,
+            imported: 0,
+        };
         find(&[folder.path().to_owned()], &heard)?
             .iter()
-            .try_for_each(|found| importer.import(&mut Letters::open(found, OPTIONS, &heard)?.unwrap(), drop))
+            .try_for_each(|found| {
+                importer.import(&mut Letters::open(found, OPTIONS, &heard)?.unwrap(), drop)
+            })
     };
     let whole = Sim::new();
     import(&whole).unwrap();
-    for (at_call, trouble) in (0..whole.calls()).flat_map(|call| [(call, Trouble::Kill), (call, Trouble::Io)]) {
-        let sim = Sim::new().with_fault(Fault { at_call, trouble, lasts: trouble == Trouble::Kill });
+    for (at_call, trouble) in
+        (0..whole.calls()).flat_map(|call| [(call, Trouble::Kill), (call, Trouble::Io)])
+    {
+        let sim = Sim::new().with_fault(Fault {
+            at_call,
+            trouble,
+            lasts: trouble == Trouble::Kill,
+        });
         let _ = import(&sim);
-        for sim in [sim.fork(), sim.after(Cut::LoseAll), sim.after(Cut::Scramble(at_call))] {
+        for sim in [
+            sim.fork(),
+            sim.after(Cut::LoseAll),
+            sim.after(Cut::Scramble(at_call)),
+        ] {
             import(&sim).unwrap();
             let sim = sim.after(Cut::LoseAll);
             import(&sim).unwrap();
@@ -238,7 +373,11 @@ fn an_import_that_is_cut_short_anywhere_is_finished_by_the_next_with_nothing_twi
             let mut scanner = store.scan(Lane::Dead, &store.snapshot().unwrap()).unwrap();
             let numbers = std::iter::from_fn(|| scanner.next_stored().unwrap())
                 .map(|item| number_in(&item.unwrap().event.payload));
-            assert_eq!(numbers.collect::<Vec<_>>(), [1, 2, 3, 4, 5, 6], "{trouble:?} at {at_call}");
+            assert_eq!(
+                numbers.collect::<Vec<_>>(),
+                [1, 2, 3, 4, 5, 6],
+                "{trouble:?} at {at_call}"
+            );
         }
     }
 }

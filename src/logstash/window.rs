@@ -18,7 +18,12 @@ pub struct Window {
 impl Window {
     pub fn open(path: &Path) -> io::Result<Self> {
         let file: File = File::open(path)?;
-        Ok(Self { len: file.metadata()?.len(), file, bytes: Vec::new(), offset: 0 })
+        Ok(Self {
+            len: file.metadata()?.len(),
+            file,
+            bytes: Vec::new(),
+            offset: 0,
+        })
     }
 
     /// The `wanted` bytes from `offset`, or fewer where the file ends.
@@ -42,7 +47,10 @@ impl Window {
         while offset < self.len {
             let block: &[u8] = self.at(offset, 256)?;
             if block.iter().fold(0, |all, byte| all | byte) != 0 {
-                return Ok(block.iter().position(|byte| *byte != 0).map(|ahead| offset + ahead as u64));
+                return Ok(block
+                    .iter()
+                    .position(|byte| *byte != 0)
+                    .map(|ahead| offset + ahead as u64));
             }
             offset += 256;
         }
@@ -56,5 +64,7 @@ impl Window {
 
 /// The big-endian number in these bytes.
 pub fn big_endian(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(0, |number, byte| number << 8 | u64::from(*byte))
+    bytes
+        .iter()
+        .fold(0, |number, byte| number << 8 | u64::from(*byte))
 }

@@ -16,24 +16,53 @@ pub fn wrapped(class: &str, value: &[u8]) -> Vec<u8> {
 }
 
 pub fn map(entries: &[(&str, Vec<u8>)]) -> Vec<u8> {
-    [vec![0xbf], entries.iter().flat_map(|(key, value)| [text(key), value.clone()].concat()).collect(), vec![0xff]]
-        .concat()
+    [
+        vec![0xbf],
+        entries
+            .iter()
+            .flat_map(|(key, value)| [text(key), value.clone()].concat())
+            .collect(),
+        vec![0xff],
+    ]
+    .concat()
 }
 
 /// An event with type wrappers, as Logstash 6.1 to 9.1 write it.
 pub fn typed(data: &[(&str, Vec<u8>)]) -> Vec<u8> {
-    let converted = |entries: &[(&str, Vec<u8>)]| wrapped("org.logstash.ConvertedMap", &map(entries));
-    wrapped("java.util.HashMap", &map(&[("META", converted(&[("beat", text("b"))])), ("DATA", converted(data))]))
+    let converted =
+        |entries: &[(&str, Vec<u8>)]| wrapped("org.logstash.ConvertedMap", &map(entries));
+    wrapped(
+        "java.util.HashMap",
+        &map(&[
+            ("META", converted(&[("beat", text("b"))])),
+            ("DATA", converted(data)),
+        ]),
+    )
 }
 
 /// Decodes to `{"n":N,"x":"xx…"}`.
 pub fn numbered(n: u64, padding: usize) -> Vec<u8> {
-    typed(&[("n", head(0, n)), ("x", wrapped("org.jruby.RubyString", &text(&"x".repeat(padding))))])
+    typed(&[
+        ("n", head(0, n)),
+        (
+            "x",
+            wrapped("org.jruby.RubyString", &text(&"x".repeat(padding))),
+        ),
+    ])
 }
 
 pub fn entry(event: &[u8], reason: &str) -> Vec<u8> {
-    let fields: [&[u8]; 5] = [b"2020-01-02T03:04:05.678Z", event, &[b'a'; 64], b"elasticsearch", reason.as_bytes()];
-    fields.iter().flat_map(|field| [&(field.len() as u32).to_be_bytes(), *field].concat()).collect()
+    let fields: [&[u8]; 5] = [
+        b"2020-01-02T03:04:05.678Z",
+        event,
+        &[b'a'; 64],
+        b"elasticsearch",
+        reason.as_bytes(),
+    ];
+    fields
+        .iter()
+        .flat_map(|field| [&(field.len() as u32).to_be_bytes(), *field].concat())
+        .collect()
 }
 
 pub fn segment(entries: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
@@ -46,11 +75,20 @@ pub fn segment(entries: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
                 file.resize(file.len() + room, 0);
                 continue;
             }
-            let kind = b"mesc"[2 * usize::from(rest.len() == entry.len()) + usize::from(rest.len() + 13 < room)];
+            let kind = b"mesc"
+                [2 * usize::from(rest.len() == entry.len()) + usize::from(rest.len() + 13 < room)];
             let data = rest.split_off(..rest.len().min(room - 13)).unwrap();
-            let total = if kind == b's' { entry.len() as u32 } else { u32::MAX };
+            let total = if kind == b's' {
+                entry.len() as u32
+            } else {
+                u32::MAX
+            };
             file.push(kind);
-            file.extend([data.len() as u32, total, crc32fast::hash(data)].iter().flat_map(|field| field.to_be_bytes()));
+            file.extend(
+                [data.len() as u32, total, crc32fast::hash(data)]
+                    .iter()
+                    .flat_map(|field| field.to_be_bytes()),
+            );
             file.extend(data);
         }
     }
@@ -59,10 +97,20 @@ pub fn segment(entries: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
 
 pub fn page(first: u64, events: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
     let element = |(number, event): (u64, Vec<u8>)| {
-        [&number.to_be_bytes()[..], &(event.len() as u32).to_be_bytes(), &event, &crc32fast::hash(&event).to_be_bytes()]
-            .concat()
+        [
+            &number.to_be_bytes()[..],
+            &(event.len() as u32).to_be_bytes(),
+            &event,
+            &crc32fast::hash(&event).to_be_bytes(),
+        ]
+        .concat()
     };
-    [vec![2], (first..).zip(events).flat_map(element).collect(), vec![0; 100]].concat()
+    [
+        vec![2],
+        (first..).zip(events).flat_map(element).collect(),
+        vec![0; 100],
+    ]
+    .concat()
 }
 
 pub fn checkpoint(page: u32, first_unacked: u64, first: u64, count: u32) -> Vec<u8> {

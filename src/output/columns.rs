@@ -11,8 +11,19 @@ use crate::error::Result;
 use crate::event::{Body, Event, Lane, Record};
 
 const DEFAULT_COLUMNS: [&str; 3] = ["id", "enqueued_at", "payload"];
-const RECORD_FIELDS: [&str; 11] =
-    ["id", "queue", "enqueued_at", "labels", "tries", "periodic", "error", "history", "format", "origin", "payload"];
+const RECORD_FIELDS: [&str; 11] = [
+    "id",
+    "queue",
+    "enqueued_at",
+    "labels",
+    "tries",
+    "periodic",
+    "error",
+    "history",
+    "format",
+    "origin",
+    "payload",
+];
 
 #[derive(Debug, PartialEq)]
 pub enum Value<'a> {
@@ -56,26 +67,55 @@ impl Table {
         }
         let may_create: bool = settings.create_table == Some(true);
         let column = |(name, pointer): (&String, &String)| {
-            let steps = pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"));
+            let steps = pointer
+                .split('/')
+                .skip(1)
+                .map(|step| step.replace("~1", "/").replace("~0", "~"));
             let path: Vec<String> = steps.collect();
-            if !is_name(name) || !pointer.starts_with('/') || !RECORD_FIELDS.contains(&path[0].as_str()) {
-                let error = settings.bad("columns", format!("{name} does not point to a part of the record"));
+            if !is_name(name)
+                || !pointer.starts_with('/')
+                || !RECORD_FIELDS.contains(&path[0].as_str())
+            {
+                let error = settings.bad(
+                    "columns",
+                    format!("{name} does not point to a part of the record"),
+                );
                 return Err(error.hint("write it like /id, /labels/source or /payload/order/total"));
             }
-            Ok(Column { name: name.clone(), path })
+            Ok(Column {
+                name: name.clone(),
+                path,
+            })
         };
         let columns: Vec<Column> = match &settings.columns {
-            None => DEFAULT_COLUMNS.map(|name| Column { name: name.to_owned(), path: vec![name.to_owned()] }).into(),
-            Some(columns) if columns.is_empty() => return Err(settings.bad("columns", "it names no column")),
+            None => DEFAULT_COLUMNS
+                .map(|name| Column {
+                    name: name.to_owned(),
+                    path: vec![name.to_owned()],
+                })
+                .into(),
+            Some(columns) if columns.is_empty() => {
+                return Err(settings.bad("columns", "it names no column"));
+            }
             Some(_) if may_create => {
-                return Err(
-                    settings.bad("create_table", "the types of `columns` are not known, so create that table yourself")
-                );
+                return Err(settings.bad(
+                    "create_table",
+                    "the types of `columns` are not known, so create that table yourself",
+                ));
             }
             Some(columns) => columns.iter().map(column).collect::<Result<_>>()?,
         };
-        let name: String = name.split('.').map(quoted).collect::<Vec<String>>().join(".");
-        Ok(Self { name, may_create, columns, queue: settings.queue.to_string() })
+        let name: String = name
+            .split('.')
+            .map(quoted)
+            .collect::<Vec<String>>()
+            .join(".");
+        Ok(Self {
+            name,
+            may_create,
+            columns,
+            queue: settings.queue.to_string(),
+        })
     }
 
     pub fn width(&self) -> usize {
@@ -84,33 +124,52 @@ impl Table {
 
     /// Whether events have a say in this column. If one that they have none in is refused, so is every event.
     pub fn fills(&self, column: &str) -> bool {
-        self.columns.iter().any(|known| known.name.eq_ignore_ascii_case(column))
+        self.columns
+            .iter()
+            .any(|known| known.name.eq_ignore_ascii_case(column))
     }
 
     /// Whether this parameter of an INSERT, counting from 1, is an id or a time, which all events have in the same form.
     pub fn is_our_own(&self, parameter: usize) -> bool {
-        matches!(self.columns[parameter.saturating_sub(1) % self.width()].path[0].as_str(), "id" | "enqueued_at")
+        matches!(
+            self.columns[parameter.saturating_sub(1) % self.width()].path[0].as_str(),
+            "id" | "enqueued_at"
+        )
     }
 
     /// Whether a column that events fill is named in this piece of SQL.
     pub fn fills_any_in(&self, sql: &str) -> bool {
-        self.columns.iter().any(|column| sql.contains(&quoted(&column.name)))
-            || sql.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| self.fills(word))
+        self.columns
+            .iter()
+            .any(|column| sql.contains(&quoted(&column.name)))
+            || sql
+                .split(|c: char| !c.is_alphanumeric() && c != '_')
+                .any(|word| self.fills(word))
     }
 
     /// An INSERT of this many rows, whose parameters are `sigil` and a number. A row that is there already is passed over.
     pub fn insert(&self, rows: usize, sigil: char) -> String {
-        let names: Vec<String> = self.columns.iter().map(|column| quoted(&column.name)).collect();
+        let names: Vec<String> = self
+            .columns
+            .iter()
+            .map(|column| quoted(&column.name))
+            .collect();
         let row = |row: usize| {
-            let parameters: Vec<String> =
-                (1..=names.len()).map(|n| format!("{sigil}{}", row * names.len() + n)).collect();
+            let parameters: Vec<String> = (1..=names.len())
+                .map(|n| format!("{sigil}{}", row * names.len() + n))
+                .collect();
             format!("({})", parameters.join(","))
         };
         let values: String = (0..rows).map(row).collect::<Vec<String>>().join(",");
         let key: Option<&Column> = self.columns.iter().find(|column| column.path == ["id"]);
-        let conflict: String =
-            key.map(|key| format!(" ON CONFLICT ({}) DO NOTHING", quoted(&key.name))).unwrap_or_default();
-        format!("INSERT INTO {} ({}) VALUES {values}{conflict}", self.name, names.join(","))
+        let conflict: String = key
+            .map(|key| format!(" ON CONFLICT ({}) DO NOTHING", quoted(&key.name)))
+            .unwrap_or_default();
+        format!(
+            "INSERT INTO {} ({}) VALUES {values}{conflict}",
+            self.name,
+            names.join(",")
+        )
     }
 
     /// The values of every row, one row after another.
@@ -120,23 +179,41 @@ impl Table {
         for event in batch {
             record.clear();
             for column in &self.columns {
-                values.push(match (column.path[0].as_str(), column.path.len(), event.body()) {
-                    ("id", 1, _) => Value::Text(event.meta.id.to_string().into()),
-                    ("enqueued_at", 1, _) => Value::Text(event.meta.enqueued_at.to_string().into()),
-                    ("payload", 1, Body::Json(json)) => Value::Json(String::from_utf8_lossy(json)),
-                    ("payload", 1, Body::Text(text)) => Value::Text(text.into()),
-                    ("payload", 1, Body::Binary(bytes)) => Value::Bytes(bytes),
-                    _ => {
-                        if record.is_empty() {
-                            let (meta, payload) = (&event.meta, &event.payload);
-                            Record { queue: &self.queue, lane: Lane::Pending, meta, payload }.write_json(&mut record);
+                values.push(
+                    match (column.path[0].as_str(), column.path.len(), event.body()) {
+                        ("id", 1, _) => Value::Text(event.meta.id.to_string().into()),
+                        ("enqueued_at", 1, _) => {
+                            Value::Text(event.meta.enqueued_at.to_string().into())
                         }
-                        value_at(&String::from_utf8_lossy(&record), &column.path).map_err(|why| {
-                            let what: String = format!("the value for the column {} cannot be read", column.name);
-                            Failure::new(Class::Rejected, "payload:unreadable", what).because([why.to_string()])
-                        })?
-                    }
-                });
+                        ("payload", 1, Body::Json(json)) => {
+                            Value::Json(String::from_utf8_lossy(json))
+                        }
+                        ("payload", 1, Body::Text(text)) => Value::Text(text.into()),
+                        ("payload", 1, Body::Binary(bytes)) => Value::Bytes(bytes),
+                        _ => {
+                            if record.is_empty() {
+                                let (meta, payload) = (&event.meta, &event.payload);
+                                Record {
+                                    queue: &self.queue,
+                                    lane: Lane::Pending,
+                                    meta,
+                                    payload,
+                                }
+                                .write_json(&mut record);
+                            }
+                            value_at(&String::from_utf8_lossy(&record), &column.path).map_err(
+                                |why| {
+                                    let what: String = format!(
+                                        "the value for the column {} cannot be read",
+                                        column.name
+                                    );
+                                    Failure::new(Class::Rejected, "payload:unreadable", what)
+                                        .because([why.to_string()])
+                                },
+                            )?
+                        }
+                    },
+                );
             }
         }
         Ok(values)

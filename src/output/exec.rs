@@ -21,16 +21,34 @@ pub struct Exec {
 impl Exec {
     pub fn new(script: &str, settings: &Settings, stdout: &Stdout, secrets: &mut Secrets) -> Self {
         // What the command is given as `${VAR}` is as secret as it would be in a URL.
-        let names = script.split("${").skip(1).filter_map(|rest| rest.split_once('}')).map(|(name, _)| name);
-        names.filter_map(|name| std::env::var(name).ok()).for_each(|value| secrets.add(&value));
+        let names = script
+            .split("${")
+            .skip(1)
+            .filter_map(|rest| rest.split_once('}'))
+            .map(|(name, _)| name);
+        names
+            .filter_map(|name| std::env::var(name).ok())
+            .for_each(|value| secrets.add(&value));
         let (queue, timeout): (String, Duration) = (settings.queue.to_string(), settings.timeout());
-        Self { script: script.to_owned(), queue, timeout, stdout: stdout.clone() }
+        Self {
+            script: script.to_owned(),
+            queue,
+            timeout,
+            stdout: stdout.clone(),
+        }
     }
 
     fn run(&self, batch: &[&Event]) -> io::Result<Finished> {
         let mut command: Command = shell::command(&self.script);
-        command.env("SPOOL_EVENT_QUEUE", &self.queue).env_remove("SPOOL_EVENT_ID");
-        command.stdout(self.stdout.lock().unwrap_or_else(PoisonError::into_inner).try_clone()?);
+        command
+            .env("SPOOL_EVENT_QUEUE", &self.queue)
+            .env_remove("SPOOL_EVENT_ID");
+        command.stdout(
+            self.stdout
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .try_clone()?,
+        );
         if let [event] = batch {
             command.env("SPOOL_EVENT_ID", event.meta.id.to_string());
             if event.meta.format == Format::Raw {
@@ -48,30 +66,43 @@ impl Output for Exec {
         let Finished { status, stderr } = match self.run(batch) {
             Ok(finished) => finished,
             Err(cause) => {
-                let failure: Failure = Failure::new(Class::Unavailable, "exit:126", "the command could not be started");
+                let failure: Failure = Failure::new(
+                    Class::Unavailable,
+                    "exit:126",
+                    "the command could not be started",
+                );
                 return Sent::Failed(failure.because([cause.to_string()]));
             }
         };
-        let failure: Failure = match status.map(|status| (status.code(), status.signal().unwrap_or_default())) {
-            Some((Some(0), _)) => return Sent::Delivered,
-            Some((Some(code), _)) => {
-                let class: Class = match code {
-                    65 => Class::Rejected,
-                    75 | 126 | 127 => Class::Unavailable,
-                    _ => Class::Failed,
-                };
-                Failure::new(class, format!("exit:{code}"), format!("the command exited with {code}"))
-            }
-            Some((None, signal)) => Failure::new(
-                Class::InDoubt,
-                format!("signal:{signal}"),
-                format!("the command was ended by signal {signal}"),
-            ),
-            None => {
-                let waited = humantime::format_duration(self.timeout);
-                Failure::new(Class::InDoubt, "exit:timeout", format!("the command was stopped after {waited}"))
-            }
-        };
+        let failure: Failure =
+            match status.map(|status| (status.code(), status.signal().unwrap_or_default())) {
+                Some((Some(0), _)) => return Sent::Delivered,
+                Some((Some(code), _)) => {
+                    let class: Class = match code {
+                        65 => Class::Rejected,
+                        75 | 126 | 127 => Class::Unavailable,
+                        _ => Class::Failed,
+                    };
+                    Failure::new(
+                        class,
+                        format!("exit:{code}"),
+                        format!("the command exited with {code}"),
+                    )
+                }
+                Some((None, signal)) => Failure::new(
+                    Class::InDoubt,
+                    format!("signal:{signal}"),
+                    format!("the command was ended by signal {signal}"),
+                ),
+                None => {
+                    let waited = humantime::format_duration(self.timeout);
+                    Failure::new(
+                        Class::InDoubt,
+                        "exit:timeout",
+                        format!("the command was stopped after {waited}"),
+                    )
+                }
+            };
         Sent::Failed(failure.because([stderr]))
     }
 }

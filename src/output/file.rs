@@ -13,7 +13,8 @@ use crate::event::Event;
 pub fn append_lines(path: &Path, lines: &[u8], mode: u32) -> io::Result<()> {
     // Opened each time, so that the file can be rotated under a running forwarder.
     let mut file: File =
-        std::os::unix::fs::OpenOptionsExt::mode(OpenOptions::new().append(true).create(true), mode).open(path)?;
+        std::os::unix::fs::OpenOptionsExt::mode(OpenOptions::new().append(true).create(true), mode)
+            .open(path)?;
     let about: std::fs::Metadata = file.metadata()?;
     let mut last: [u8; 1] = *b"\n";
     if about.is_file() && about.len() > 0 {
@@ -33,12 +34,19 @@ pub fn append_lines(path: &Path, lines: &[u8], mode: u32) -> io::Result<()> {
 fn write_durably(file: &mut File, lines: &[u8]) -> io::Result<()> {
     file.write_all(lines)?;
     // The spool is about to forget these events.
-    if file.metadata()?.is_file() { file.sync_data() } else { Ok(()) }
+    if file.metadata()?.is_file() {
+        file.sync_data()
+    } else {
+        Ok(())
+    }
 }
 
 fn outcome(result: io::Result<()>) -> Sent {
     result
-        .map_err(|cause| Failure::new(Class::Unavailable, "io:write", "cannot write").because([cause.to_string()]))
+        .map_err(|cause| {
+            Failure::new(Class::Unavailable, "io:write", "cannot write")
+                .because([cause.to_string()])
+        })
         .into()
 }
 
@@ -49,7 +57,10 @@ pub struct ToFile {
 
 impl ToFile {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, lines: Vec::new() }
+        Self {
+            path,
+            lines: Vec::new(),
+        }
     }
 }
 
@@ -68,7 +79,10 @@ pub struct ToStdout {
 
 impl ToStdout {
     pub fn new(stdout: &Stdout) -> Self {
-        Self { stdout: stdout.clone(), lines: Vec::new() }
+        Self {
+            stdout: stdout.clone(),
+            lines: Vec::new(),
+        }
     }
 }
 
@@ -76,6 +90,9 @@ impl Output for ToStdout {
     fn send(&mut self, batch: &[&Event]) -> Sent {
         self.lines.clear();
         write_lines(batch, &mut self.lines);
-        outcome(write_durably(&mut self.stdout.lock().unwrap_or_else(PoisonError::into_inner), &self.lines))
+        outcome(write_durably(
+            &mut self.stdout.lock().unwrap_or_else(PoisonError::into_inner),
+            &self.lines,
+        ))
     }
 }

@@ -18,13 +18,20 @@ pub struct Http {
 impl Http {
     pub fn new(mut url: Url, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
         let client: Client = Client::new(&mut url, "Bearer", settings, secrets)?;
-        Ok(Self { client, url, shape: settings.body.unwrap_or_default(), body: Vec::new() })
+        Ok(Self {
+            client,
+            url,
+            shape: settings.body.unwrap_or_default(),
+            body: Vec::new(),
+        })
     }
 
     pub fn most_events(&self, batch: usize, settings: &Settings) -> Result<usize> {
         match (self.shape, settings.batch) {
             (BodyShape::Single, Some(batch)) if batch.get() > 1 && settings.body.is_none() => {
-                Err(settings.bad("batch", "a batch needs a shape").hint("set body to ndjson or array"))
+                Err(settings
+                    .bad("batch", "a batch needs a shape")
+                    .hint("set body to ndjson or array"))
             }
             (BodyShape::Single, _) => Ok(1),
             _ => Ok(batch),
@@ -38,13 +45,26 @@ impl Http {
                 Body::Text(_) => ("text/plain; charset=utf-8", &event.payload),
                 Body::Binary(_) => ("application/octet-stream", &event.payload),
             },
-            (BodyShape::Array, _) => ("application/json", join(batch, b"[", b',', b']', &mut self.body)?),
-            _ => ("application/x-ndjson", join(batch, b"", b'\n', b'\n', &mut self.body)?),
+            (BodyShape::Array, _) => (
+                "application/json",
+                join(batch, b"[", b',', b']', &mut self.body)?,
+            ),
+            _ => (
+                "application/x-ndjson",
+                join(batch, b"", b'\n', b'\n', &mut self.body)?,
+            ),
         };
         let key: String = format!("\"{}\"", idempotency_key(batch, self.shape));
-        let answer: Answer =
-            self.client.post(&self.url, &[("content-type", content_type), ("idempotency-key", &key)], body)?;
-        if (200..300).contains(&answer.status) { Ok(()) } else { Err(answer.failure()) }
+        let answer: Answer = self.client.post(
+            &self.url,
+            &[("content-type", content_type), ("idempotency-key", &key)],
+            body,
+        )?;
+        if (200..300).contains(&answer.status) {
+            Ok(())
+        } else {
+            Err(answer.failure())
+        }
     }
 }
 
@@ -59,7 +79,11 @@ fn join<'a>(
     body.extend_from_slice(opening);
     for (n, event) in batch.iter().enumerate() {
         write_json(event, body)?;
-        body.push(if n + 1 < batch.len() { between } else { closing });
+        body.push(if n + 1 < batch.len() {
+            between
+        } else {
+            closing
+        });
     }
     Ok(body)
 }
@@ -73,7 +97,12 @@ fn idempotency_key(batch: &[&Event], shape: BodyShape) -> String {
     let mix = |mixed: u128, part: u128| {
         (mixed.rotate_left(61) ^ part).wrapping_mul(0x2360_ed05_1fc6_5da4_4385_df64_9fcc_f645)
     };
-    let parts = batch.iter().flat_map(|event| [u128::from_be_bytes(event.meta.id.0), event.meta.edits.into()]);
+    let parts = batch.iter().flat_map(|event| {
+        [
+            u128::from_be_bytes(event.meta.id.0),
+            event.meta.edits.into(),
+        ]
+    });
     Id::derived_from(&parts.fold(0, mix).to_be_bytes()).to_string()
 }
 

@@ -15,8 +15,13 @@ use crate::error::Result;
 use crate::event::Event;
 
 /// With other values for these, a delivery report would not come, or would not mean that the broker has the message.
-const FIXED: [&str; 5] =
-    ["enable.idempotence", "acks", "request.required.acks", "transactional.id", "delivery.report.only.error"];
+const FIXED: [&str; 5] = [
+    "enable.idempotence",
+    "acks",
+    "request.required.acks",
+    "transactional.id",
+    "delivery.report.only.error",
+];
 const POLL: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
@@ -90,56 +95,103 @@ pub struct Kafka {
 
 impl Kafka {
     pub fn new(address: &str, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
-        let is_topic =
-            |topic: &str| !topic.is_empty() && topic.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-        let parts = address.strip_prefix("//").and_then(|rest| rest.split_once('/'));
+        let is_topic = |topic: &str| {
+            !topic.is_empty()
+                && topic
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+        };
+        let parts = address
+            .strip_prefix("//")
+            .and_then(|rest| rest.split_once('/'));
         let (brokers, topic) = parts
-            .filter(|(brokers, topic)| !brokers.is_empty() && !brokers.contains('@') && is_topic(topic))
+            .filter(|(brokers, topic)| {
+                !brokers.is_empty() && !brokers.contains('@') && is_topic(topic)
+            })
             .ok_or_else(|| {
                 settings
                     .bad("to", "write it like kafka://HOST:9092,HOST:9092/TOPIC")
                     .hint("a login goes in kafka_properties")
             })?;
         let mut config: ClientConfig = ClientConfig::new();
-        config.set("bootstrap.servers", brokers).set("enable.idempotence", "true").set("client.id", "spool");
-        config.set("message.timeout.ms", settings.timeout().as_millis().clamp(2, i32::MAX as u128).to_string());
+        config
+            .set("bootstrap.servers", brokers)
+            .set("enable.idempotence", "true")
+            .set("client.id", "spool");
+        config.set(
+            "message.timeout.ms",
+            settings
+                .timeout()
+                .as_millis()
+                .clamp(2, i32::MAX as u128)
+                .to_string(),
+        );
         // The batch is whole before the first message is given to the client, so waiting for more gains nothing.
         config.set("linger.ms", "1");
         for (name, value) in settings.kafka_properties.iter().flatten() {
             if FIXED.contains(&name.trim_start_matches("topic.")) {
-                return Err(
-                    settings.bad("kafka_properties", format!("{name} cannot be changed, or events could be lost"))
-                );
+                return Err(settings.bad(
+                    "kafka_properties",
+                    format!("{name} cannot be changed, or events could be lost"),
+                ));
             }
             let value: String = settings.expand("kafka_properties", &value.0, secrets)?;
-            if ["password", "secret", "key.pem", "oauthbearer.config"].iter().any(|word| name.contains(word)) {
+            if ["password", "secret", "key.pem", "oauthbearer.config"]
+                .iter()
+                .any(|word| name.contains(word))
+            {
                 secrets.add(&value);
             }
             config.set(name, value);
         }
         config.create_native_config().map_err(|why| match why {
-            KafkaError::ClientConfig(_, problem, ..) => settings.bad("kafka_properties", secrets.hide(&problem)),
+            KafkaError::ClientConfig(_, problem, ..) => {
+                settings.bad("kafka_properties", secrets.hide(&problem))
+            }
             _ => settings.bad("kafka_properties", "a name or a value has a NUL in it"),
         })?;
-        let default_key: Option<String> = settings.is_sequential().then(|| settings.queue.to_string());
-        Ok(Self { config, topic: topic.to_owned(), key_label: settings.kafka_key.clone(), default_key, producer: None })
+        let default_key: Option<String> =
+            settings.is_sequential().then(|| settings.queue.to_string());
+        Ok(Self {
+            config,
+            topic: topic.to_owned(),
+            key_label: settings.kafka_key.clone(),
+            default_key,
+            producer: None,
+        })
     }
 
     fn produce(&self, producer: &BaseProducer<Reports>, batch: &[&Event]) -> Heard {
         let reports: &Reports = producer.context();
-        *reports.heard() = Heard { outcomes: vec![None; batch.len()], ..Heard::default() };
+        *reports.heard() = Heard {
+            outcomes: vec![None; batch.len()],
+            ..Heard::default()
+        };
         for (place, event) in batch.iter().enumerate() {
-            let headers =
-                OwnedHeaders::new().insert(Header { key: "spool_id", value: Some(&event.meta.id.to_string()) });
+            let headers = OwnedHeaders::new().insert(Header {
+                key: "spool_id",
+                value: Some(&event.meta.id.to_string()),
+            });
             let mut record: BaseRecord<'_, String, [u8], usize> =
-                BaseRecord::with_opaque_to(&self.topic, place).payload(&event.payload[..]).headers(headers);
-            record.key =
-                self.key_label.as_ref().and_then(|label| event.meta.labels.get(label)).or(self.default_key.as_ref());
+                BaseRecord::with_opaque_to(&self.topic, place)
+                    .payload(&event.payload[..])
+                    .headers(headers);
+            record.key = self
+                .key_label
+                .as_ref()
+                .and_then(|label| event.meta.labels.get(label))
+                .or(self.default_key.as_ref());
             match producer.send(record) {
                 Ok(()) => reports.heard().outstanding += 1,
                 // The rest go in the next request.
-                Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), _)) if place > 0 => break,
-                Err((error, _)) => reports.heard().outcomes[place] = Some(Sent::Failed(failure(&error, false))),
+                Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), _))
+                    if place > 0 =>
+                {
+                    break;
+                }
+                Err((error, _)) => {
+                    reports.heard().outcomes[place] = Some(Sent::Failed(failure(&error, false)))
+                }
             }
         }
         // Each message is reported by `message.timeout.ms` at the latest.
@@ -152,18 +204,34 @@ impl Kafka {
 
 impl Output for Kafka {
     fn send(&mut self, batch: &[&Event]) -> Sent {
-        let producer =
-            match self.producer.take().map_or_else(|| self.config.create_with_context(Reports::default()), Ok) {
-                Ok(producer) => producer,
-                Err(why) => return Sent::Failed(Failure::new(Class::Unavailable, "kafka:client", why.to_string())),
-            };
-        let Heard { outcomes, trouble, .. } = self.produce(&producer, batch);
-        // After a fatal error a producer refuses everything.
-        self.producer = producer.client().fatal_error().is_none().then_some(producer);
-        let part = |run: &[Option<Sent>]| match run[0].clone() {
-            Some(Sent::Failed(failure)) if failure.class != Class::Rejected => {
-                (run.len(), Some(Sent::Failed(failure.because(trouble.clone()))))
+        let producer = match self
+            .producer
+            .take()
+            .map_or_else(|| self.config.create_with_context(Reports::default()), Ok)
+        {
+            Ok(producer) => producer,
+            Err(why) => {
+                return Sent::Failed(Failure::new(
+                    Class::Unavailable,
+                    "kafka:client",
+                    why.to_string(),
+                ));
             }
+        };
+        let Heard {
+            outcomes, trouble, ..
+        } = self.produce(&producer, batch);
+        // After a fatal error a producer refuses everything.
+        self.producer = producer
+            .client()
+            .fatal_error()
+            .is_none()
+            .then_some(producer);
+        let part = |run: &[Option<Sent>]| match run[0].clone() {
+            Some(Sent::Failed(failure)) if failure.class != Class::Rejected => (
+                run.len(),
+                Some(Sent::Failed(failure.because(trouble.clone()))),
+            ),
             // A broker refuses a partition's messages together, so one is blamed only when it has been sent alone.
             Some(Sent::Failed(_)) if run.len() == 1 && batch.len() > 1 => (1, None),
             other => (run.len(), other),

@@ -49,11 +49,21 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(class: Class, code: impl Into<String>, what: impl Into<String>) -> Self {
-        Self { class, code: code.into(), causes: vec![what.into()], retry_after: None }
+        Self {
+            class,
+            code: code.into(),
+            causes: vec![what.into()],
+            retry_after: None,
+        }
     }
 
     pub fn because(mut self, causes: impl IntoIterator<Item = String>) -> Self {
-        self.causes.extend(causes.into_iter().map(|cause| cause.trim().to_owned()).filter(|cause| !cause.is_empty()));
+        self.causes.extend(
+            causes
+                .into_iter()
+                .map(|cause| cause.trim().to_owned())
+                .filter(|cause| !cause.is_empty()),
+        );
         self
     }
 
@@ -98,13 +108,13 @@ pub struct Route {
 }
 
 const DEFAULT_BATCH: usize = 1000;
-const KINDS: &str =
-    "http://…, https://…, splunk+https://…, postgres://…, sqlite:PATH, kafka://…, file:PATH, exec:COMMAND or -";
+const KINDS: &str = "http://…, https://…, splunk+https://…, postgres://…, sqlite:PATH, kafka://…, file:PATH, exec:COMMAND or -";
 
 impl Route {
     pub fn open(settings: &Settings, stdout: &Stdout) -> Result<Self> {
         let written: &str = settings.to.as_deref().unwrap_or_default();
-        let batch_or = |default: usize| settings.batch.map_or(default, |batch| batch.get() as usize);
+        let batch_or =
+            |default: usize| settings.batch.map_or(default, |batch| batch.get() as usize);
         let mut route: Self = Self {
             name: name_of(written),
             secrets: Secrets::default(),
@@ -114,32 +124,49 @@ impl Route {
         };
         // A command's variables are left to its shell. Pasted into it, their values would be run.
         let is_command: bool = written.starts_with("exec:");
-        let to: String =
-            if is_command { written.to_owned() } else { settings.expand("to", written, &mut route.secrets)? };
+        let to: String = if is_command {
+            written.to_owned()
+        } else {
+            settings.expand("to", written, &mut route.secrets)?
+        };
         for _ in 0..settings.concurrency() {
             let secrets: &mut Secrets = &mut route.secrets;
             let output: Box<dyn Output> = match to.split_once(':').unwrap_or((&to, "")) {
                 ("-", "") => Box::new(file::ToStdout::new(stdout)),
-                ("file" | "exec" | "sqlite", "") => return Err(settings.bad("to", "nothing follows the colon")),
+                ("file" | "exec" | "sqlite", "") => {
+                    return Err(settings.bad("to", "nothing follows the colon"));
+                }
                 ("file", path) => Box::new(file::ToFile::new(settings.path("to", path.as_ref()))),
                 ("exec", command) => {
                     (route.batch, route.isolates_raw) = (batch_or(1), true);
                     Box::new(exec::Exec::new(command, settings, stdout, secrets))
                 }
                 ("http" | "https", _) => {
-                    let output: http::Http = http::Http::new(parse_url(&to, settings)?, settings, secrets)?;
+                    let output: http::Http =
+                        http::Http::new(parse_url(&to, settings)?, settings, secrets)?;
                     route.batch = output.most_events(route.batch, settings)?;
                     Box::new(output)
                 }
-                ("splunk+http" | "splunk+https", _) => {
-                    Box::new(splunk::Splunk::new(parse_url(&to["splunk+".len()..], settings)?, settings, secrets)?)
+                ("splunk+http" | "splunk+https", _) => Box::new(splunk::Splunk::new(
+                    parse_url(&to["splunk+".len()..], settings)?,
+                    settings,
+                    secrets,
+                )?),
+                ("postgres" | "postgresql", _) => {
+                    Box::new(postgres::Postgres::new(&to, settings, secrets)?)
                 }
-                ("postgres" | "postgresql", _) => Box::new(postgres::Postgres::new(&to, settings, secrets)?),
-                ("sqlite", path) => Box::new(sqlite::Sqlite::new(&settings.path("to", path.as_ref()), settings)?),
+                ("sqlite", path) => Box::new(sqlite::Sqlite::new(
+                    &settings.path("to", path.as_ref()),
+                    settings,
+                )?),
                 #[cfg(feature = "kafka")]
                 ("kafka", address) => {
                     // Messages succeed or fail one by one, so in a batch a later one could pass an earlier one.
-                    route.batch = if settings.is_sequential() { 1 } else { route.batch };
+                    route.batch = if settings.is_sequential() {
+                        1
+                    } else {
+                        route.batch
+                    };
                     Box::new(kafka::Kafka::new(address, settings, secrets)?)
                 }
                 #[cfg(not(feature = "kafka"))]
@@ -149,7 +176,11 @@ impl Route {
                          a C++ compiler, and the headers of OpenSSL and zlib",
                     ));
                 }
-                _ => return Err(settings.bad("to", "this is not a kind of output").hint(format!("use {KINDS}"))),
+                _ => {
+                    return Err(settings
+                        .bad("to", "this is not a kind of output")
+                        .hint(format!("use {KINDS}")));
+                }
             };
             route.outputs.push(output);
         }
@@ -164,19 +195,40 @@ fn parse_url(text: &str, settings: &Settings) -> Result<Url> {
 /// The output as it was written, less the parts where secrets go: a login, a query, a command's arguments.
 fn name_of(written: &str) -> String {
     if let Some(command) = written.strip_prefix("exec:") {
-        let program: &str = command.split_whitespace().find(|word| !word.contains('=')).unwrap_or_default();
-        return format!("exec:{program}{}", if program == command.trim() { "" } else { " …" });
+        let program: &str = command
+            .split_whitespace()
+            .find(|word| !word.contains('='))
+            .unwrap_or_default();
+        return format!(
+            "exec:{program}{}",
+            if program == command.trim() {
+                ""
+            } else {
+                " …"
+            }
+        );
     }
-    let Some((scheme, rest)) = written.split_once("://") else { return written.to_owned() };
+    let Some((scheme, rest)) = written.split_once("://") else {
+        return written.to_owned();
+    };
     // A database's password is often pasted in as it is, with any `/` or `?` that it has.
     let is_raw_login = |(login, _): &(&str, &str)| {
         let after_colon: &str = login.split_once(':').map_or("0", |(_, after)| after);
-        after_colon.split(['/', '?', '#']).next().is_some_and(|port| port.parse::<u16>().is_err())
+        after_colon
+            .split(['/', '?', '#'])
+            .next()
+            .is_some_and(|port| port.parse::<u16>().is_err())
     };
-    let rest: &str = rest.rsplit_once('@').filter(is_raw_login).map_or(rest, |(_, host)| host);
+    let rest: &str = rest
+        .rsplit_once('@')
+        .filter(is_raw_login)
+        .map_or(rest, |(_, host)| host);
     let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     let host: &str = authority.rsplit('@').next().unwrap_or_default();
-    format!("{scheme}://{host}{}", path.split(['?', '#']).next().unwrap_or_default())
+    format!(
+        "{scheme}://{host}{}",
+        path.split(['?', '#']).next().unwrap_or_default()
+    )
 }
 
 /// Appends the payloads as they are, one on a line.
@@ -211,7 +263,10 @@ mod tests {
         for (written, name) in [
             ("https://me:pw@host:8/in?key=k#f", "https://host:8/in"),
             ("https://host:8/to/a@b", "https://host:8/to/a@b"),
-            ("postgres://me:p/w?x@host/db?sslmode=require", "postgres://host/db"),
+            (
+                "postgres://me:p/w?x@host/db?sslmode=require",
+                "postgres://host/db",
+            ),
             ("exec:TOKEN=t curl -u me:pw", "exec:curl …"),
             ("sqlite:events.db", "sqlite:events.db"),
         ] {

@@ -32,7 +32,9 @@ impl ToSql for Value<'_> {
     ) -> std::result::Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
         let bytes: &[u8] = match self {
             Self::Null => return Ok(IsNull::Yes),
-            Self::Text(text) if matches!(*kind, Type::JSON | Type::JSONB) => &serde_json::to_vec(text)?,
+            Self::Text(text) if matches!(*kind, Type::JSON | Type::JSONB) => {
+                &serde_json::to_vec(text)?
+            }
             Self::Text(text) | Self::Json(text) => text.as_bytes(),
             Self::Number(digits) => digits.as_bytes(),
             Self::Bool(truth) => &truth.to_string().into_bytes(),
@@ -40,7 +42,9 @@ impl ToSql for Value<'_> {
         };
         if *kind == Type::BYTEA {
             out.extend_from_slice(b"\\x");
-            bytes.iter().try_for_each(|byte| write!(out, "{byte:02x}"))?;
+            bytes
+                .iter()
+                .try_for_each(|byte| write!(out, "{byte:02x}"))?;
         } else {
             out.extend_from_slice(bytes);
         }
@@ -91,14 +95,24 @@ pub struct Postgres {
 /// The connection settings, and how closely the server's certificate is looked at. The modes are libpq's.
 fn configure(url: &str, settings: &Settings, secrets: &mut Secrets) -> Result<(Config, Scrutiny)> {
     let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let (address, query) = url.rsplit_once('?').filter(|(_, query)| query.contains("sslmode=")).unwrap_or((url, ""));
-    let (modes, others): (Vec<&str>, Vec<&str>) = query.split('&').partition(|pair| pair.starts_with("sslmode="));
+    let (address, query) = url
+        .rsplit_once('?')
+        .filter(|(_, query)| query.contains("sslmode="))
+        .unwrap_or((url, ""));
+    let (modes, others): (Vec<&str>, Vec<&str>) = query
+        .split('&')
+        .partition(|pair| pair.starts_with("sslmode="));
     let url: String = format!("{address}?{}", others.join("&"));
     // The cause may quote a part of the password.
     let mut config: Config = url.trim_end_matches('?').parse().map_err(|_| {
         let hint: &str = "write it like postgres://USER@HOST:5432/DATABASE?sslmode=require; \
                           certificates go in ca_file, client_cert and client_key";
-        settings.bad("to", "it is not a PostgreSQL URL, or has an option that is not known").hint(hint)
+        settings
+            .bad(
+                "to",
+                "it is not a PostgreSQL URL, or has an option that is not known",
+            )
+            .hint(hint)
     })?;
     if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
         return Err(settings
@@ -110,20 +124,33 @@ fn configure(url: &str, settings: &Settings, secrets: &mut Secrets) -> Result<(C
     {
         config.password(password);
     }
-    secrets.add(&String::from_utf8_lossy(config.get_password().unwrap_or_default()));
+    secrets.add(&String::from_utf8_lossy(
+        config.get_password().unwrap_or_default(),
+    ));
     if config.get_application_name().is_none() {
         config.application_name("spool");
     }
-    let mode: Option<String> =
-        modes.last().map(|pair| pair["sslmode=".len()..].to_owned()).or_else(|| variable("PGSSLMODE"));
-    let unless_ca_file: Scrutiny = if settings.ca_file.is_some() { Scrutiny::Issuer } else { Scrutiny::None };
+    let mode: Option<String> = modes
+        .last()
+        .map(|pair| pair["sslmode=".len()..].to_owned())
+        .or_else(|| variable("PGSSLMODE"));
+    let unless_ca_file: Scrutiny = if settings.ca_file.is_some() {
+        Scrutiny::Issuer
+    } else {
+        Scrutiny::None
+    };
     let (mode, scrutiny): (SslMode, Scrutiny) = match mode.as_deref().unwrap_or("prefer") {
         "disable" => (SslMode::Disable, Scrutiny::None),
         "allow" | "prefer" => (SslMode::Prefer, unless_ca_file),
         "require" => (SslMode::Require, unless_ca_file),
         "verify-ca" => (SslMode::Require, Scrutiny::Issuer),
         "verify-full" => (SslMode::Require, Scrutiny::IssuerAndName),
-        _ => return Err(settings.bad("to", "sslmode must be disable, prefer, require, verify-ca or verify-full")),
+        _ => {
+            return Err(settings.bad(
+                "to",
+                "sslmode must be disable, prefer, require, verify-ca or verify-full",
+            ));
+        }
     };
     config.ssl_mode(mode);
     Ok((config, scrutiny))
@@ -132,14 +159,24 @@ fn configure(url: &str, settings: &Settings, secrets: &mut Secrets) -> Result<(C
 impl Postgres {
     pub fn new(url: &str, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
         let (config, scrutiny) = configure(url, settings, secrets)?;
-        let tls: MakeRustlsConnect = MakeRustlsConnect::new(tls::client_config(settings, scrutiny)?);
+        let tls: MakeRustlsConnect =
+            MakeRustlsConnect::new(tls::client_config(settings, scrutiny)?);
         let (table, timeout): (Table, Duration) = (Table::new(settings)?, settings.timeout());
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime: Runtime =
-            runtime.map_err(|cause| error::Error::failed(format!("cannot start the client: {cause}")))?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
+        let runtime: Runtime = runtime
+            .map_err(|cause| error::Error::failed(format!("cannot start the client: {cause}")))?;
         Ok(Self {
             runtime,
-            database: Database { config, tls, table, timeout, session: None, stage: Stage::Connecting },
+            database: Database {
+                config,
+                tls,
+                table,
+                timeout,
+                session: None,
+                stage: Stage::Connecting,
+            },
         })
     }
 }
@@ -148,15 +185,23 @@ impl Database {
     async fn connect(&mut self) -> std::result::Result<Session, tokio_postgres::Error> {
         let (client, connection) = self.config.connect(self.tls.clone()).await?;
         tokio::spawn(connection);
-        let mut session: Session = Session { client, inserts: HashMap::new(), prepared_at: Instant::now() };
+        let mut session: Session = Session {
+            client,
+            inserts: HashMap::new(),
+            prepared_at: Instant::now(),
+        };
         self.stage = Stage::Preparing;
         // CREATE TABLE IF NOT EXISTS needs the right to create even where the table exists.
         match session.client.prepare(&self.table.insert(1, '$')).await {
             Err(why) if self.table.may_create && why.code() == Some(&SqlState::UNDEFINED_TABLE) => {
-                let columns: &str = "id uuid PRIMARY KEY, enqueued_at timestamptz NOT NULL, payload jsonb NOT NULL";
+                let columns: &str =
+                    "id uuid PRIMARY KEY, enqueued_at timestamptz NOT NULL, payload jsonb NOT NULL";
                 session
                     .client
-                    .batch_execute(&format!("CREATE TABLE IF NOT EXISTS {} ({columns})", self.table.name))
+                    .batch_execute(&format!(
+                        "CREATE TABLE IF NOT EXISTS {} ({columns})",
+                        self.table.name
+                    ))
                     .await?;
             }
             other => drop(session.inserts.insert(1, other?)),
@@ -164,7 +209,10 @@ impl Database {
         Ok(session)
     }
 
-    async fn insert(&mut self, mut values: &[Value<'_>]) -> std::result::Result<(), tokio_postgres::Error> {
+    async fn insert(
+        &mut self,
+        mut values: &[Value<'_>],
+    ) -> std::result::Result<(), tokio_postgres::Error> {
         // The spool forgets an event once it is committed, so the commit must wait for the server's disk.
         let begin: String = format!(
             "BEGIN; SET LOCAL statement_timeout = {}; \
@@ -192,13 +240,25 @@ impl Database {
             (session.inserts, session.prepared_at) = (HashMap::new(), Instant::now());
         }
         while !values.is_empty() {
-            let rows: usize = 1 << (values.len().min(MAX_PARAMETERS) / width).clamp(1, MAX_ROWS).ilog2();
+            let rows: usize = 1
+                << (values.len().min(MAX_PARAMETERS) / width)
+                    .clamp(1, MAX_ROWS)
+                    .ilog2();
             if !session.inserts.contains_key(&rows) {
                 self.stage = Stage::Preparing;
-                session.inserts.insert(rows, session.client.prepare(&self.table.insert(rows, '$')).await?);
+                session.inserts.insert(
+                    rows,
+                    session
+                        .client
+                        .prepare(&self.table.insert(rows, '$'))
+                        .await?,
+                );
             }
             self.stage = Stage::Inserting;
-            session.client.execute_raw(&session.inserts[&rows], &values[..rows * width]).await?;
+            session
+                .client
+                .execute_raw(&session.inserts[&rows], &values[..rows * width])
+                .await?;
             values = &values[rows * width..];
         }
         self.stage = Stage::Committing;
@@ -207,27 +267,47 @@ impl Database {
 
     /// What it means that the server has gone, or gone quiet.
     fn unanswered(&self) -> Class {
-        if self.stage == Stage::Committing { Class::InDoubt } else { Class::Unavailable }
+        if self.stage == Stage::Committing {
+            Class::InDoubt
+        } else {
+            Class::Unavailable
+        }
     }
 
     /// Errors that look like the row's, and that any row would meet.
     fn is_tables_fault(&self, said: &DbError) -> bool {
-        let parameter =
-            said.where_().and_then(|place| place.split_once(" $")?.1.split(' ').next()?.parse::<usize>().ok());
-        let key: Option<&str> = said.detail().and_then(|detail| Some(detail.split_once(")=(")?.0.split_once('(')?.1));
+        let parameter = said.where_().and_then(|place| {
+            place
+                .split_once(" $")?
+                .1
+                .split(' ')
+                .next()?
+                .parse::<usize>()
+                .ok()
+        });
+        let key: Option<&str> = said
+            .detail()
+            .and_then(|detail| Some(detail.split_once(")=(")?.0.split_once('(')?.1));
         match said.code().code() {
-            "23502" => said.column().is_some_and(|column| !self.table.fills(column)),
+            "23502" => said
+                .column()
+                .is_some_and(|column| !self.table.fills(column)),
             // A sequence that has fallen behind its rows, and one that is used up.
             "23505" => key.is_some_and(|key| !self.table.fills_any_in(key)),
             "2200H" => true,
-            _ => said.routine() == Some("ExecFindPartition") || parameter.is_some_and(|n| self.table.is_our_own(n)),
+            _ => {
+                said.routine() == Some("ExecFindPartition")
+                    || parameter.is_some_and(|n| self.table.is_our_own(n))
+            }
         }
     }
 
     fn class_of(&self, said: &DbError) -> Class {
         let code: &str = said.code().code();
         match (code, code.get(..2).unwrap_or_default()) {
-            _ if matches!(self.stage, Stage::Connecting | Stage::Preparing) || self.is_tables_fault(said) => {
+            _ if matches!(self.stage, Stage::Connecting | Stage::Preparing)
+                || self.is_tables_fault(said) =>
+            {
                 Class::Unavailable
             }
             _ if said.parsed_severity() != Some(Severity::Error) => self.unanswered(),
@@ -241,24 +321,35 @@ impl Database {
 
     fn failure(&self, why: &tokio_postgres::Error) -> Failure {
         match why.as_db_error() {
-            Some(said) => Failure::new(self.class_of(said), format!("sql:{}", said.code().code()), said.message())
-                .because(said.detail().map(str::to_owned)),
+            Some(said) => Failure::new(
+                self.class_of(said),
+                format!("sql:{}", said.code().code()),
+                said.message(),
+            )
+            .because(said.detail().map(str::to_owned)),
             None if self.stage == Stage::Connecting => {
-                Failure::new(Class::Unavailable, "net:connect", "cannot connect").because(error::causes(why))
+                Failure::new(Class::Unavailable, "net:connect", "cannot connect")
+                    .because(error::causes(why))
             }
-            None => Failure::new(self.unanswered(), "net:closed", "the connection ended").because(error::causes(why)),
+            None => Failure::new(self.unanswered(), "net:closed", "the connection ended")
+                .because(error::causes(why)),
         }
     }
 
     async fn send(&mut self, batch: &[&Event]) -> std::result::Result<(), Failure> {
         let values: Vec<Value<'_>> = self.table.values(batch)?;
-        let failure: Failure = match tokio::time::timeout(self.timeout, self.insert(&values)).await {
+        let failure: Failure = match tokio::time::timeout(self.timeout, self.insert(&values)).await
+        {
             Ok(Ok(())) => return Ok(()),
             Ok(Err(why)) => self.failure(&why),
             Err(_) => Failure::new(self.unanswered(), "net:timeout", "no answer came in time"),
         };
-        if let Some(session) = self.session.take().filter(|_| failure.class == Class::Rejected)
-            && let Ok(Ok(())) = tokio::time::timeout(self.timeout, session.client.batch_execute("ROLLBACK")).await
+        if let Some(session) = self
+            .session
+            .take()
+            .filter(|_| failure.class == Class::Rejected)
+            && let Ok(Ok(())) =
+                tokio::time::timeout(self.timeout, session.client.batch_execute("ROLLBACK")).await
         {
             self.session = Some(session);
         }

@@ -33,7 +33,11 @@ pub fn run(command: &mut Command, input: &[u8], timeout: Duration) -> io::Result
     stdin.write_all(input)?;
     stdin.rewind()?;
     // In a group of its own, Ctrl-C lets it finish, and a timeout ends all that it started.
-    let mut child: Child = command.stdin(stdin).stderr(Stdio::piped()).process_group(0).spawn()?;
+    let mut child: Child = command
+        .stdin(stdin)
+        .stderr(Stdio::piped())
+        .process_group(0)
+        .spawn()?;
     let group: Pid = Pid::from_child(&child);
     let said: Arc<Mutex<Vec<u8>>> = Arc::default();
     let (reading, read_all) = mpsc::channel::<()>();
@@ -59,6 +63,7 @@ pub fn run(command: &mut Command, input: &[u8], timeout: Duration) -> io::Result
     if !status.is_some_and(|status| status.success()) {
         let _ = read_all.recv_timeout(STDERR_GRACE);
     }
-    let stderr: String = String::from_utf8_lossy(&said.lock().unwrap_or_else(PoisonError::into_inner)).into_owned();
+    let stderr: String =
+        String::from_utf8_lossy(&said.lock().unwrap_or_else(PoisonError::into_inner)).into_owned();
     Ok(Finished { status, stderr })
 }

@@ -40,9 +40,8 @@ fn number(value: &Value) -> Option<u64> {
 /// Splunk refuses these, and with them the rest of their batch.
 fn is_blank(event: &Event) -> bool {
     match event.body() {
-        Body::Json([b'"', ..]) => {
-            serde_json::from_slice::<String>(&event.payload).is_ok_and(|text| text.trim().is_empty())
-        }
+        Body::Json([b'"', ..]) => serde_json::from_slice::<String>(&event.payload)
+            .is_ok_and(|text| text.trim().is_empty()),
         Body::Json(json) => json == b"null",
         Body::Text(text) => text.trim().is_empty(),
         Body::Binary(_) => false,
@@ -53,10 +52,17 @@ impl Splunk {
     pub fn new(mut url: Url, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
         let client: Client = Client::new(&mut url, "Splunk", settings, secrets)?;
         if !client.headers.contains_key(AUTHORIZATION) {
-            return Err(settings.bad("to", "Splunk needs a token").hint("set token_file or token_env"));
+            return Err(settings
+                .bad("to", "Splunk needs a token")
+                .hint("set token_file or token_env"));
         }
         let at = |endpoint: &str| {
-            let prefix: &str = url.path().split(COLLECTOR).next().unwrap_or_default().trim_end_matches('/');
+            let prefix: &str = url
+                .path()
+                .split(COLLECTOR)
+                .next()
+                .unwrap_or_default()
+                .trim_end_matches('/');
             let mut url: Url = url.clone();
             url.set_path(&format!("{prefix}{COLLECTOR}/{endpoint}"));
             url
@@ -67,9 +73,12 @@ impl Splunk {
             ("sourcetype", &settings.splunk_sourcetype),
             ("host", &settings.splunk_host),
         ];
-        let common =
-            keys.iter().filter_map(|(key, value)| Some(format!("\"{key}\":{},", Value::from(value.as_deref()?))));
-        let ack_timeout: Duration = settings.splunk_ack_timeout.map_or(Duration::from_secs(120), |period| period.0);
+        let common = keys.iter().filter_map(|(key, value)| {
+            Some(format!("\"{key}\":{},", Value::from(value.as_deref()?)))
+        });
+        let ack_timeout: Duration = settings
+            .splunk_ack_timeout
+            .map_or(Duration::from_secs(120), |period| period.0);
         Ok(Self {
             event_url: at("event"),
             ack_url: at("ack"),
@@ -81,26 +90,63 @@ impl Splunk {
         })
     }
 
-    fn write_envelope(&self, event: &Event, body: &mut Vec<u8>) -> std::result::Result<(), Failure> {
+    fn write_envelope(
+        &self,
+        event: &Event,
+        body: &mut Vec<u8>,
+    ) -> std::result::Result<(), Failure> {
         if is_blank(event) {
-            return Err(Failure::new(Class::Rejected, "splunk:13", "the event is blank, which Splunk refuses"));
+            return Err(Failure::new(
+                Class::Rejected,
+                "splunk:13",
+                "the event is blank, which Splunk refuses",
+            ));
         }
-        let (start, millis, id): (usize, u64, Id) = (body.len(), event.meta.enqueued_at.0, event.meta.id);
+        let (start, millis, id): (usize, u64, Id) =
+            (body.len(), event.meta.enqueued_at.0, event.meta.id);
         let (seconds, millis, common) = (millis / 1000, millis % 1000, &self.common);
-        let _ = write!(body, r#"{{"time":{seconds}.{millis:03},{common}"fields":{{"spool_id":"{id}"}},"event":"#);
+        let _ = write!(
+            body,
+            r#"{{"time":{seconds}.{millis:03},{common}"fields":{{"spool_id":"{id}"}},"event":"#
+        );
         write_json(event, body).inspect_err(|_| body.truncate(start))?;
         body.extend_from_slice(b"}\n");
         Ok(())
     }
 
     /// The answer, and its body as JSON: null if it is not that.
-    fn post(&mut self, is_poll: bool, body: &[u8]) -> std::result::Result<(Answer, Value), Failure> {
-        let cookies: String = self.cookies.values().map(String::as_str).collect::<Vec<&str>>().join("; ");
-        let headers =
-            [("content-type", "application/json"), ("x-splunk-request-channel", &self.channel), ("cookie", &cookies)];
-        let url: &Url = if is_poll { &self.ack_url } else { &self.event_url };
-        let answer: Answer = self.client.post(url, &headers[..if cookies.is_empty() { 2 } else { 3 }], body)?;
-        for line in answer.headers.get_all(SET_COOKIE).iter().filter_map(|line| line.to_str().ok()) {
+    fn post(
+        &mut self,
+        is_poll: bool,
+        body: &[u8],
+    ) -> std::result::Result<(Answer, Value), Failure> {
+        let cookies: String = self
+            .cookies
+            .values()
+            .map(String::as_str)
+            .collect::<Vec<&str>>()
+            .join("; ");
+        let headers = [
+            ("content-type", "application/json"),
+            ("x-splunk-request-channel", &self.channel),
+            ("cookie", &cookies),
+        ];
+        let url: &Url = if is_poll {
+            &self.ack_url
+        } else {
+            &self.event_url
+        };
+        let answer: Answer = self.client.post(
+            url,
+            &headers[..if cookies.is_empty() { 2 } else { 3 }],
+            body,
+        )?;
+        for line in answer
+            .headers
+            .get_all(SET_COOKIE)
+            .iter()
+            .filter_map(|line| line.to_str().ok())
+        {
             let pair: &str = line.split(';').next().unwrap_or_default().trim();
             if let Some((name, _)) = pair.split_once('=')
                 && (self.cookies.len() < MAX_COOKIES || self.cookies.contains_key(name))
@@ -114,7 +160,9 @@ impl Splunk {
 
     /// For events that Splunk has received: waits until they are indexed, if that is wanted.
     fn confirm(&mut self, said: &Value) -> Sent {
-        let Some(timeout) = self.ack_timeout else { return Sent::Delivered };
+        let Some(timeout) = self.ack_timeout else {
+            return Sent::Delivered;
+        };
         let doubt = |what: &str| Failure::new(Class::InDoubt, "splunk:ack", what);
         let Some(ack) = number(&said["ackId"]).or(number(&said["ackID"])) else {
             return Sent::Failed(doubt(
@@ -124,15 +172,21 @@ impl Splunk {
         let (deadline, mut pause): (Instant, Duration) = (Instant::now() + timeout, FIRST_POLL);
         loop {
             std::thread::sleep(pause.min(deadline.saturating_duration_since(Instant::now())));
-            let trouble: Option<Failure> = match self.post(true, format!("{{\"acks\":[{ack}]}}").as_bytes()) {
+            let trouble: Option<Failure> = match self
+                .post(true, format!("{{\"acks\":[{ack}]}}").as_bytes())
+            {
                 Ok((_, said)) if said["acks"][ack.to_string()] == true => return Sent::Delivered,
                 Ok((answer, _)) => (answer.status != 200).then(|| answer.failure()),
                 Err(failure) => Some(failure),
             };
             if Instant::now() >= deadline {
-                let what: String =
-                    format!("Splunk did not confirm indexing within {}", humantime::format_duration(timeout));
-                return Sent::Failed(doubt(&what).because(trouble.into_iter().flat_map(|failure| failure.causes)));
+                let what: String = format!(
+                    "Splunk did not confirm indexing within {}",
+                    humantime::format_duration(timeout)
+                );
+                return Sent::Failed(
+                    doubt(&what).because(trouble.into_iter().flat_map(|failure| failure.causes)),
+                );
             }
             pause = LONGEST_POLL.min(pause * 2);
         }
@@ -146,8 +200,13 @@ impl Splunk {
         let code: u64 = match (number(&said["code"]), (200..300).contains(&answer.status)) {
             (Some(0 | 24 | 25), true) => return self.confirm(&said),
             (None, true) => {
-                let what: &str = "the answer is not from a Splunk collector, so it does not count as delivery";
-                return Sent::Failed(Failure::new(Class::Unavailable, format!("http:{}", answer.status), what));
+                let what: &str =
+                    "the answer is not from a Splunk collector, so it does not count as delivery";
+                return Sent::Failed(Failure::new(
+                    Class::Unavailable,
+                    format!("http:{}", answer.status),
+                    what,
+                ));
             }
             (None, false) => return Sent::Failed(answer.failure()),
             (Some(code), _) => code,
@@ -160,16 +219,25 @@ impl Splunk {
             _ if answer.failure().class == Class::Rejected => Class::Failed,
             _ => answer.failure().class,
         };
-        let failure: Sent = Sent::Failed(Failure { class, code: format!("splunk:{code}"), ..answer.failure() });
+        let failure: Sent = Sent::Failed(Failure {
+            class,
+            code: format!("splunk:{code}"),
+            ..answer.failure()
+        });
         // For a forbidden index the number is one too high.
-        let place = number(&said["invalid-event-number"]).map(|n| n.saturating_sub(u64::from(code == 7)) as usize);
+        let place = number(&said["invalid-event-number"])
+            .map(|n| n.saturating_sub(u64::from(code == 7)) as usize);
         match place.filter(|place| *place < events) {
             None => failure,
             // Splunk Cloud says this of a request that is too large, whatever its first event is like.
             Some(0) if code == 6 => failure,
             Some(indexed) => {
                 let before: Option<Sent> = (indexed > 0).then(|| self.confirm(&said));
-                Sent::Parts(vec![(indexed, before), (1, Some(failure)), (events - indexed - 1, None)])
+                Sent::Parts(vec![
+                    (indexed, before),
+                    (1, Some(failure)),
+                    (events - indexed - 1, None),
+                ])
             }
         }
     }
@@ -178,12 +246,20 @@ impl Splunk {
 impl Output for Splunk {
     fn send(&mut self, batch: &[&Event]) -> Sent {
         let mut body: Vec<u8> = Vec::new();
-        let unfit =
-            batch.iter().enumerate().find_map(|(n, event)| Some((n, self.write_envelope(event, &mut body).err()?)));
+        let unfit = batch
+            .iter()
+            .enumerate()
+            .find_map(|(n, event)| Some((n, self.write_envelope(event, &mut body).err()?)));
         match unfit {
             None => self.deliver(batch.len(), &body),
-            Some((0, failure)) => Sent::Parts(vec![(1, Some(Sent::Failed(failure))), (batch.len() - 1, None)]),
-            Some((fit, _)) => Sent::Parts(vec![(fit, Some(self.deliver(fit, &body))), (batch.len() - fit, None)]),
+            Some((0, failure)) => Sent::Parts(vec![
+                (1, Some(Sent::Failed(failure))),
+                (batch.len() - 1, None),
+            ]),
+            Some((fit, _)) => Sent::Parts(vec![
+                (fit, Some(self.deliver(fit, &body))),
+                (batch.len() - fit, None),
+            ]),
         }
     }
 }

@@ -34,33 +34,54 @@ impl ToSql for Value<'_> {
 /// A number that SQLite cannot hold exactly goes as text. Whether to round it is then up to the column's type.
 fn number(digits: &str) -> ValueRef<'_> {
     let significant = |text: &str| {
-        let mantissa: String =
-            text.chars().take_while(|c| !matches!(c, 'e' | 'E')).filter(char::is_ascii_digit).collect();
+        let mantissa: String = text
+            .chars()
+            .take_while(|c| !matches!(c, 'e' | 'E'))
+            .filter(char::is_ascii_digit)
+            .collect();
         mantissa.trim_matches('0').to_owned()
     };
-    let is_exact = |real: &f64| real.is_finite() && significant(&format!("{real:e}")) == significant(digits);
+    let is_exact =
+        |real: &f64| real.is_finite() && significant(&format!("{real:e}")) == significant(digits);
     let real = || digits.parse().ok().filter(is_exact).map(ValueRef::Real);
-    digits.parse().ok().map(ValueRef::Integer).or_else(real).unwrap_or(ValueRef::Text(digits.as_bytes()))
+    digits
+        .parse()
+        .ok()
+        .map(ValueRef::Integer)
+        .or_else(real)
+        .unwrap_or(ValueRef::Text(digits.as_bytes()))
 }
 
 impl Sqlite {
     pub fn new(path: &Path, settings: &Settings) -> Result<Self> {
         // SQLite would take `:memory:` or `file:…` for something other than a file, and the events would go with it.
         let path: PathBuf = std::path::absolute(path).map_err(|why| settings.bad("to", why))?;
-        Ok(Self { path, table: Table::new(settings)?, timeout: settings.timeout().min(Duration::from_secs(86_400)) })
+        Ok(Self {
+            path,
+            table: Table::new(settings)?,
+            timeout: settings.timeout().min(Duration::from_secs(86_400)),
+        })
     }
 
     /// Opened for each batch, so that a file that has been replaced is not written to where nobody will look.
     fn open(&self) -> rusqlite::Result<Connection> {
-        let create: OpenFlags = if self.table.may_create { OpenFlags::SQLITE_OPEN_CREATE } else { OpenFlags::empty() };
+        let create: OpenFlags = if self.table.may_create {
+            OpenFlags::SQLITE_OPEN_CREATE
+        } else {
+            OpenFlags::empty()
+        };
         let connection: Connection =
             Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_WRITE | create)?;
         connection.busy_timeout(self.timeout)?;
         // Under FULL, a power cut can bring the journal back and undo a commit.
         connection.pragma_update(None, "synchronous", "EXTRA")?;
         if self.table.may_create {
-            let columns: &str = "id TEXT PRIMARY KEY NOT NULL, enqueued_at TEXT NOT NULL, payload TEXT NOT NULL";
-            connection.execute(&format!("CREATE TABLE IF NOT EXISTS {} ({columns})", self.table.name), ())?;
+            let columns: &str =
+                "id TEXT PRIMARY KEY NOT NULL, enqueued_at TEXT NOT NULL, payload TEXT NOT NULL";
+            connection.execute(
+                &format!("CREATE TABLE IF NOT EXISTS {} ({columns})", self.table.name),
+                (),
+            )?;
         }
         Ok(connection)
     }
@@ -71,10 +92,16 @@ impl Sqlite {
         let blame = |why: rusqlite::Error| failure(self.class_of(&why), &why);
         let mut connection: Connection = self.open().map_err(outage)?;
         // A transaction that begins as a reader does not wait for the lock when it comes to write.
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(outage)?;
-        let mut statement = transaction.prepare(&self.table.insert(1, '?')).map_err(outage)?;
+        let transaction = connection
+            .transaction_with_behavior(TransactionBehavior::Immediate)
+            .map_err(outage)?;
+        let mut statement = transaction
+            .prepare(&self.table.insert(1, '?'))
+            .map_err(outage)?;
         for row in values.chunks(self.table.width()) {
-            statement.execute(rusqlite::params_from_iter(row)).map_err(blame)?;
+            statement
+                .execute(rusqlite::params_from_iter(row))
+                .map_err(blame)?;
         }
         drop(statement);
         transaction.commit().map_err(blame)
@@ -82,12 +109,16 @@ impl Sqlite {
 
     fn class_of(&self, why: &rusqlite::Error) -> Class {
         let message: String = why.to_string();
-        let null_column = message.strip_prefix("NOT NULL constraint failed: ").and_then(|name| name.rsplit('.').next());
+        let null_column = message
+            .strip_prefix("NOT NULL constraint failed: ")
+            .and_then(|name| name.rsplit('.').next());
         match why.sqlite_error_code() {
             _ if null_column.is_some_and(|column| !self.table.fills(column)) => Class::Unavailable,
             // A column's type may not suit this event's value, or may suit no event's, as an integer `id` does not.
             Some(ErrorCode::TypeMismatch) => Class::Failed,
-            Some(ErrorCode::ConstraintViolation) if message.starts_with("cannot store ") => Class::Failed,
+            Some(ErrorCode::ConstraintViolation) if message.starts_with("cannot store ") => {
+                Class::Failed
+            }
             Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig) => Class::Rejected,
             // Such as "malformed JSON" from a function in a constraint or a trigger.
             Some(ErrorCode::Unknown) => Class::Failed,
@@ -97,7 +128,9 @@ impl Sqlite {
 }
 
 fn failure(class: Class, why: &rusqlite::Error) -> Failure {
-    let code: i32 = why.sqlite_error().map_or(1, |error| error.extended_code.get() & 0xff);
+    let code: i32 = why
+        .sqlite_error()
+        .map_or(1, |error| error.extended_code.get() & 0xff);
     Failure::new(class, format!("sql:{code}"), why.to_string())
 }
 

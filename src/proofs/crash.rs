@@ -32,8 +32,11 @@ fn view(sim: &Sim) -> Result<View, String> {
 
 /// The disk as the next process finds it, and as it may be after a power cut.
 fn aftermaths(sim: &Sim, seed: u64) -> impl Iterator<Item = (Option<Cut>, Sim)> {
-    let cuts = (0..effort().min(4)).map(move |n| Cut::Scramble(seed * 8 + n)).chain([Cut::LoseAll]);
-    cuts.map(|cut| (Some(cut), sim.after(cut))).chain([(None, sim.fork())])
+    let cuts = (0..effort().min(4))
+        .map(move |n| Cut::Scramble(seed * 8 + n))
+        .chain([Cut::LoseAll]);
+    cuts.map(|cut| (Some(cut), sim.after(cut)))
+        .chain([(None, sim.fork())])
 }
 
 fn calls_of(op: &Op, start: &Sim) -> u64 {
@@ -51,21 +54,41 @@ fn each_fault(
 ) -> Verdict {
     for at_call in (0..=calls_of(op, start)).rev() {
         for &(trouble, lasts) in troubles {
-            let fault = Fault { at_call, trouble, lasts };
+            let fault = Fault {
+                at_call,
+                trouble,
+                lasts,
+            };
             let sim = start.with_fault(fault);
             let (outcome, received) = op.run(&sim);
-            check(&sim, outcome.is_ok(), &received, at_call).map_err(|why| format!("{op:?} under {fault:?}: {why}"))?;
+            check(&sim, outcome.is_ok(), &received, at_call)
+                .map_err(|why| format!("{op:?} under {fault:?}: {why}"))?;
         }
     }
     Ok(())
 }
 
-fn check_step(before: &View, op: &Op, sim: &Sim, succeeded: bool, received: &[u32]) -> Result<View, String> {
+fn check_step(
+    before: &View,
+    op: &Op,
+    sim: &Sim,
+    succeeded: bool,
+    received: &[u32],
+) -> Result<View, String> {
     let after = view(sim)?;
     after.follows(before, op, succeeded, received)?;
     if let (Op::Purge(chosen), true) = (op, succeeded) {
-        for n in chosen.iter().filter(|n| before.places.get(n).is_some_and(|place| place.lane == Lane::Dead)) {
-            require!(files_with(sim, *n).is_empty(), "event {n} was purged and is in {:?}", files_with(sim, *n));
+        for n in chosen.iter().filter(|n| {
+            before
+                .places
+                .get(n)
+                .is_some_and(|place| place.lane == Lane::Dead)
+        }) {
+            require!(
+                files_with(sim, *n).is_empty(),
+                "event {n} was purged and is in {:?}",
+                files_with(sim, *n)
+            );
         }
     }
     Ok(after)
@@ -75,21 +98,28 @@ fn check_step(before: &View, op: &Op, sim: &Sim, succeeded: bool, received: &[u3
 fn check_durable(op: &Op, sim: &Sim, before: &View, seed: u64) -> Verdict {
     let (outcome, received) = op.run(sim);
     outcome.map_err(|error| format!("then {op:?} failed: {error}"))?;
-    [Cut::LoseAll, Cut::Scramble(seed)].into_iter().try_for_each(|cut| {
-        check_step(before, op, &sim.after(cut), true, &received)
-            .map(drop)
-            .map_err(|why| format!("then {op:?} and {cut:?}: {why}"))
-    })
+    [Cut::LoseAll, Cut::Scramble(seed)]
+        .into_iter()
+        .try_for_each(|cut| {
+            check_step(before, op, &sim.after(cut), true, &received)
+                .map(drop)
+                .map_err(|why| format!("then {op:?} and {cut:?}: {why}"))
+        })
 }
 
 fn try_every_fault(op: &Op, start: &Sim, troubles: &[(Trouble, bool)]) -> Verdict {
     let before = view(start)?;
     each_fault(op, start, troubles, |sim, succeeded, received, seed| {
         for (cut, sim) in aftermaths(sim, seed) {
-            let after = check_step(&before, op, &sim, succeeded, received).map_err(|why| format!("{cut:?}: {why}"))?;
+            let after = check_step(&before, op, &sim, succeeded, received)
+                .map_err(|why| format!("{cut:?}: {why}"))?;
             // Life goes on: what the next process acknowledges must not rest on anything that this one left unsynced.
             if cut.is_none() || seed % 8 == 0 {
-                let next = if seed % 2 == 0 { Op::Enqueue(vec![99]) } else { Op::Purge((1..=31).collect()) };
+                let next = if seed % 2 == 0 {
+                    Op::Enqueue(vec![99])
+                } else {
+                    Op::Purge((1..=31).collect())
+                };
                 check_durable(&next, &sim, &after, seed)?;
             }
         }
@@ -101,26 +131,36 @@ fn try_every_fault(op: &Op, start: &Sim, troubles: &[(Trouble, bool)]) -> Verdic
 fn try_faults_in_recovery(first: &Op, second: &Op, start: &Sim) -> Verdict {
     let original = view(start)?;
     let mut rng = Rng::with_seed(1);
-    each_fault(first, start, &[(Trouble::Kill, true), (Trouble::Io, false)], |sim, succeeded, received, _| {
-        let before = view(sim)?;
-        let calls = calls_of(second, sim);
-        // Most faults leave nothing to recover, and need no second look.
-        let is_recovering = calls_of(&Op::Recover, sim) > calls_of(&Op::Recover, start);
-        for at_call in (0..calls).filter(|_| is_recovering) {
-            if rng.u64(..4) >= effort() {
-                continue;
+    each_fault(
+        first,
+        start,
+        &[(Trouble::Kill, true), (Trouble::Io, false)],
+        |sim, succeeded, received, _| {
+            let before = view(sim)?;
+            let calls = calls_of(second, sim);
+            // Most faults leave nothing to recover, and need no second look.
+            let is_recovering = calls_of(&Op::Recover, sim) > calls_of(&Op::Recover, start);
+            for at_call in (0..calls).filter(|_| is_recovering) {
+                if rng.u64(..4) >= effort() {
+                    continue;
+                }
+                let sim = sim.with_fault(Fault {
+                    at_call,
+                    trouble: Trouble::Kill,
+                    lasts: true,
+                });
+                let (outcome, _) = second.run(&sim);
+                let after = view(&sim.after(Cut::Scramble(rng.u64(..))))?;
+                // The first operation was never acknowledged, so the cut may undo it.
+                let verdict = after
+                    .follows(&before, second, outcome.is_ok(), &[])
+                    .or_else(|_| after.follows(&original, first, succeeded, received));
+                verdict
+                    .map_err(|why| format!("then {second:?} killed at call {at_call}: {why}"))?;
             }
-            let sim = sim.with_fault(Fault { at_call, trouble: Trouble::Kill, lasts: true });
-            let (outcome, _) = second.run(&sim);
-            let after = view(&sim.after(Cut::Scramble(rng.u64(..))))?;
-            // The first operation was never acknowledged, so the cut may undo it.
-            let verdict = after
-                .follows(&before, second, outcome.is_ok(), &[])
-                .or_else(|_| after.follows(&original, first, succeeded, received));
-            verdict.map_err(|why| format!("then {second:?} killed at call {at_call}: {why}"))?;
-        }
-        Ok(())
-    })
+            Ok(())
+        },
+    )
 }
 
 const PENDING: &str = "queues/default/pending/0000000000000003.seg";
@@ -136,10 +176,16 @@ fn flipped(sim: &Sim, path: &str, offset: usize) -> Sim {
 fn try_faults_in_repair(troubles: &[(Trouble, bool)]) -> Verdict {
     let sound = busy_spool();
     let offset = memchr::memmem::find(&sound.files()[PENDING], b"<8>").unwrap() + 4;
-    let damaged = flipped(&flipped(&flipped(&sound, PENDING, offset), PENDING, 3), STATE, 700);
-    for start in
-        [damaged, flipped(&sound, PENDING, offset), flipped(&sound, "queues/default/dlq/0000000000000001.seg", 3)]
-    {
+    let damaged = flipped(
+        &flipped(&flipped(&sound, PENDING, offset), PENDING, 3),
+        STATE,
+        700,
+    );
+    for start in [
+        damaged,
+        flipped(&sound, PENDING, offset),
+        flipped(&sound, "queues/default/dlq/0000000000000001.seg", 3),
+    ] {
         let before = view(&start)?;
         each_fault(&Op::Repair, &start, troubles, |sim, succeeded, _, seed| {
             for (cut, sim) in aftermaths(sim, seed) {
@@ -172,18 +218,38 @@ fn try_faults_in_rebuild(troubles: &[(Trouble, bool)]) -> Verdict {
     let (sound, op) = (busy_spool(), Op::Enqueue((40..50).collect()));
     // A writer that died leaves frames that are neither committed nor synced.
     let calls = calls_of(&op, &sound);
-    let killed = (0..calls).map(|at_call| sound.with_fault(Fault { at_call, trouble: Trouble::Kill, lasts: true }));
-    let killed = killed.inspect(|sim| drop(op.run(sim))).find(|sim| !files_with(sim, 49).is_empty()).unwrap();
-    let (before, start) = (view(&sound)?, killed.tampered(STATE, Some(b"garbage".to_vec())));
+    let killed = (0..calls).map(|at_call| {
+        sound.with_fault(Fault {
+            at_call,
+            trouble: Trouble::Kill,
+            lasts: true,
+        })
+    });
+    let killed = killed
+        .inspect(|sim| drop(op.run(sim)))
+        .find(|sim| !files_with(sim, 49).is_empty())
+        .unwrap();
+    let (before, start) = (
+        view(&sound)?,
+        killed.tampered(STATE, Some(b"garbage".to_vec())),
+    );
     each_fault(&Op::Recover, &start, troubles, |sim, succeeded, _, seed| {
         for (cut, sim) in aftermaths(sim, seed) {
             let after = view(&sim)?;
             require!(
-                before.places.iter().all(|(n, place)| after.places.get(n) == Some(place)),
+                before
+                    .places
+                    .iter()
+                    .all(|(n, place)| after.places.get(n) == Some(place)),
                 "{cut:?}: an event was lost"
             );
             require!(after.state.paused, "{cut:?}: the queue is not paused");
-            if succeeded || !after.damage.iter().any(|finding| finding.contains("no usable state")) {
+            if succeeded
+                || !after
+                    .damage
+                    .iter()
+                    .any(|finding| finding.contains("no usable state"))
+            {
                 after.is_sound()?;
             }
             if !succeeded && cut.is_none() {
@@ -199,11 +265,19 @@ fn try_faults_in_rebuild(troubles: &[(Trouble, bool)]) -> Verdict {
 type Scenario = fn(&[(Trouble, bool)]) -> Verdict;
 
 fn forward(rejects: &[u32], retries: bool, limit: Option<u64>) -> Op {
-    Op::Forward { rejects: rejects.to_vec(), retries, limit }
+    Op::Forward {
+        rejects: rejects.to_vec(),
+        retries,
+        limit,
+    }
 }
 
 fn small_spool() -> Sim {
-    spool_after(&[Op::Enqueue((1..=8).collect()), Op::Hold(vec![2, 6]), Op::Replay(vec![6])])
+    spool_after(&[
+        Op::Enqueue((1..=8).collect()),
+        Op::Hold(vec![2, 6]),
+        Op::Replay(vec![6]),
+    ])
 }
 
 macro_rules! scenarios {
@@ -245,7 +319,12 @@ scenarios! {
 
 fn random_op(rng: &mut Rng, view: &View, next: &mut u32) -> Op {
     let share = rng.f64();
-    let some: Vec<u32> = view.places.keys().copied().filter(|_| rng.f64() < share).collect();
+    let some: Vec<u32> = view
+        .places
+        .keys()
+        .copied()
+        .filter(|_| rng.f64() < share)
+        .collect();
     match rng.u32(..14) {
         0..=3 => {
             let first = std::mem::replace(next, *next + rng.u32(1..9));
@@ -264,29 +343,51 @@ fn random_op(rng: &mut Rng, view: &View, next: &mut u32) -> Op {
 
 fn random_life(seed: u64) -> Verdict {
     let (mut rng, mut next) = (Rng::with_seed(seed), 1);
-    let mut sim = if seed.is_multiple_of(4) { Sim::new().without_punching() } else { Sim::new() };
+    let mut sim = if seed.is_multiple_of(4) {
+        Sim::new().without_punching()
+    } else {
+        Sim::new()
+    };
     let mut before = view(&sim)?;
     for step in 0..40 {
         let op = random_op(&mut rng, &before, &mut next);
         let (trouble, lasts) = TROUBLES[rng.usize(..TROUBLES.len())];
-        let fault = Fault { at_call: rng.u64(..calls_of(&op, &sim) * 3 / 2), trouble, lasts };
+        let fault = Fault {
+            at_call: rng.u64(..calls_of(&op, &sim) * 3 / 2),
+            trouble,
+            lasts,
+        };
         sim = sim.with_fault(fault);
         let (outcome, received) = op.run(&sim);
         let cut = [None, Some(Cut::LoseAll), Some(Cut::Scramble(rng.u64(..)))][rng.usize(..3)];
         sim = cut.map_or_else(|| sim.fork(), |cut| sim.after(cut));
-        let context = |why| format!("seed {seed}, step {step}, {op:?} under {fault:?} and {cut:?}: {why}");
+        let context =
+            |why| format!("seed {seed}, step {step}, {op:?} under {fault:?} and {cut:?}: {why}");
         before = check_step(&before, &op, &sim, outcome.is_ok(), &received).map_err(context)?;
         if cut.is_none() {
             // What is seen now may not be durable. From here on it has to be, for the model to follow.
-            Op::Recover.run(&sim).0.map_err(|error| context(error.message))?;
+            Op::Recover
+                .run(&sim)
+                .0
+                .map_err(|error| context(error.message))?;
         }
     }
     // An empty spool keeps no segment.
-    for op in [Op::ReleaseAndOpen, Op::Hold((0..next).collect()), Op::Purge((0..next).collect())] {
+    for op in [
+        Op::ReleaseAndOpen,
+        Op::Hold((0..next).collect()),
+        Op::Purge((0..next).collect()),
+    ] {
         op.run(&sim).0.map_err(|error| error.message)?;
     }
-    open(&sim).and_then(|queue| queue.repair(&mut drop)).map_err(|error| error.message)?;
-    let left: Vec<String> = sim.files().into_keys().filter(|path| path.ends_with(".seg")).collect();
+    open(&sim)
+        .and_then(|queue| queue.repair(&mut drop))
+        .map_err(|error| error.message)?;
+    let left: Vec<String> = sim
+        .files()
+        .into_keys()
+        .filter(|path| path.ends_with(".seg"))
+        .collect();
     require!(left.is_empty(), "seed {seed}: {left:?} are left");
     Ok(())
 }
@@ -312,19 +413,34 @@ fn leaving_out_any_sync_is_caught() {
     all.dedup();
     // Freeing the reserve is synced for the sake of the filesystem's allocator, which is not simulated.
     all.retain(|(file, _)| !file.ends_with("root.rs"));
-    let sources = walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/src/store")).into_iter().flatten();
-    let sources =
-        sources.filter(|entry| !["os.rs", "sim.rs", "root.rs"].contains(&entry.file_name().to_str().unwrap()));
-    let code: String = sources.filter_map(|entry| std::fs::read_to_string(entry.path()).ok()).collect();
-    let is_site =
-        |line: &&str| (line.contains(".sync()") || line.contains(".sync_parents()")) && !line.contains("self.check(");
-    assert_eq!(all.len(), code.lines().filter(is_site).count(), "some sync is never reached; these are: {all:?}");
+    let sources = walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/src/store"))
+        .into_iter()
+        .flatten();
+    let sources = sources.filter(|entry| {
+        !["os.rs", "sim.rs", "root.rs"].contains(&entry.file_name().to_str().unwrap())
+    });
+    let code: String = sources
+        .filter_map(|entry| std::fs::read_to_string(entry.path()).ok())
+        .collect();
+    let is_site = |line: &&str| {
+        (line.contains(".sync()") || line.contains(".sync_parents()"))
+            && !line.contains("self.check(")
+    };
+    assert_eq!(
+        all.len(),
+        code.lines().filter(is_site).count(),
+        "some sync is never reached; these are: {all:?}"
+    );
     let missed: Vec<_> = (all.iter())
         .filter(|site| {
             SKIPPED_SYNC.set(Some(**site));
-            let mut reaching = SCENARIOS.iter().zip(&sites).filter(|(_, seen)| seen.contains(site));
+            let mut reaching = SCENARIOS
+                .iter()
+                .zip(&sites)
+                .filter(|(_, seen)| seen.contains(site));
             !reaching.any(|(scenario, _)| {
-                std::panic::catch_unwind(|| scenario(kill_or_fail)).map_or(true, |verdict| verdict.is_err())
+                std::panic::catch_unwind(|| scenario(kill_or_fail))
+                    .map_or(true, |verdict| verdict.is_err())
             })
         })
         .collect();

@@ -20,7 +20,12 @@ fn holding(meta: &Meta) -> Sim {
     frames.push(0, meta, br#"{"n":1}"#);
     open(&sim)
         .unwrap()
-        .accept(&mut [Offer { frames: &mut frames, source: None, is_indivisible: true, obeys_mode: true }])
+        .accept(&mut [Offer {
+            frames: &mut frames,
+            source: None,
+            is_indivisible: true,
+            obeys_mode: true,
+        }])
         .unwrap();
     sim
 }
@@ -41,7 +46,13 @@ fn a_segment_and_its_state_are_these_bytes() {
     assert_eq!(segment[..32], segment[32..64]);
     assert_eq!(state[..512], state[65536..66048]);
     let state_bytes = 20 + usize::from(state[6]);
-    let parts = [&segment[..32], &segment[64..92], &segment[92..], &state[..state_bytes], &state[508..512]];
+    let parts = [
+        &segment[..32],
+        &segment[64..92],
+        &segment[92..],
+        &state[..state_bytes],
+        &state[508..512],
+    ];
     insta::assert_snapshot!("segment_and_state", parts.map(hex).join("\n"));
 }
 
@@ -56,7 +67,10 @@ fn every_field_of_an_event_is_these_bytes() {
     };
     let history = vec![
         Step::Failed(fault.clone()),
-        Step::Edited { at: Time(5), by: "me".into() },
+        Step::Edited {
+            at: Time(5),
+            by: "me".into(),
+        },
         Step::Replayed { at: Time(6) },
     ];
     let (due_at, replayed_at, origin) = (Some(Time(70_000)), Some(Time(6)), Some("{}".into()));
@@ -72,7 +86,10 @@ fn every_field_of_an_event_is_these_bytes() {
         origin,
         ..plain()
     };
-    let meta = Meta { died_of: Some(Reason::Imported), ..meta };
+    let meta = Meta {
+        died_of: Some(Reason::Imported),
+        ..meta
+    };
     insta::assert_snapshot!(
         "full_event",
         hex(&holding(&meta).files()["queues/default/dlq/0000000000000001.seg"][92..])
@@ -82,19 +99,44 @@ fn every_field_of_an_event_is_these_bytes() {
 #[test]
 fn the_largest_state_fits_in_its_slot() {
     let sim = Sim::new();
-    let span =
-        Span { lane: Lane::Deferred, segment: 9_999_999_999_999_999, from: u32::MAX.into(), to: u32::MAX.into() };
+    let span = Span {
+        lane: Lane::Deferred,
+        segment: 9_999_999_999_999_999,
+        from: u32::MAX.into(),
+        to: u32::MAX.into(),
+    };
     let long = "x".repeat(5000);
-    let fault = Fault { code: Some(long.clone()), output: Some(long.clone()), ..Fault::new(Reason::Held, &long) };
+    let fault = Fault {
+        code: Some(long.clone()),
+        output: Some(long.clone()),
+        ..Fault::new(Reason::Held, &long)
+    };
     let note = Note::new(Some(Id::new()), &fault, &vec![long; 9]);
     let state = open(&sim).unwrap().store.update(|state| {
-        state.flights = vec![Flight { spans: vec![span], sending: true, doubts: 255 }; MAX_FLIGHT_SPANS];
-        (state.last_error, state.bookmark) =
-            (Some(note.clone()), Some(Bookmark { source: Id::new(), position: u64::MAX, check: u32::MAX }));
+        state.flights = vec![
+            Flight {
+                spans: vec![span],
+                sending: true,
+                doubts: 255
+            };
+            MAX_FLIGHT_SPANS
+        ];
+        (state.last_error, state.bookmark) = (
+            Some(note.clone()),
+            Some(Bookmark {
+                source: Id::new(),
+                position: u64::MAX,
+                check: u32::MAX,
+            }),
+        );
     });
     let mut state = state.unwrap();
-    AlertKind::ALL.into_iter().for_each(|kind| state.raise(kind, || note.clone()));
-    let encoded = bincode::encode_to_vec(&state, bincode::config::standard()).unwrap().len();
+    AlertKind::ALL
+        .into_iter()
+        .for_each(|kind| state.raise(kind, || note.clone()));
+    let encoded = bincode::encode_to_vec(&state, bincode::config::standard())
+        .unwrap()
+        .len();
     // A removal is a span and two more offsets. No more than 120 other numbers can grow, by eight bytes each.
     assert!(encoded + 512 * 30 + 120 * 8 <= 64 * 488, "{encoded}");
 }
@@ -109,8 +151,20 @@ fn a_later_version_is_refused_and_nothing_is_changed() {
         bytes[block - 4..block].copy_from_slice(&crc.to_le_bytes());
         let sim = sound.tampered(path, Some(bytes));
         let before = sim.files();
-        for op in [Op::Enqueue(vec![3]), Op::DRAIN, Op::Hold(vec![1]), Op::Repair] {
-            assert!(op.run(&sim).0.unwrap_err().message.contains("format version 2"), "{path} {op:?}");
+        for op in [
+            Op::Enqueue(vec![3]),
+            Op::DRAIN,
+            Op::Hold(vec![1]),
+            Op::Repair,
+        ] {
+            assert!(
+                op.run(&sim)
+                    .0
+                    .unwrap_err()
+                    .message
+                    .contains("format version 2"),
+                "{path} {op:?}"
+            );
         }
         assert!(View::of(&sim).unwrap_err().contains("format version 2"));
         assert!(sim.files() == before, "{path}");
@@ -121,10 +175,19 @@ fn a_later_version_is_refused_and_nothing_is_changed() {
 fn a_segment_stored_as_a_payload_stays_a_payload() {
     let inner = spool_after(&[Op::Enqueue(vec![1, 2, 3])]);
     let mut frames = Frames::default();
-    frames.push(0, &Meta::new(Format::Raw, Default::default()), &inner.files()[SEGMENT]);
+    frames.push(
+        0,
+        &Meta::new(Format::Raw, Default::default()),
+        &inner.files()[SEGMENT],
+    );
     open(&inner)
         .unwrap()
-        .accept(&mut [Offer { frames: &mut frames, source: None, is_indivisible: true, obeys_mode: true }])
+        .accept(&mut [Offer {
+            frames: &mut frames,
+            source: None,
+            is_indivisible: true,
+            obeys_mode: true,
+        }])
         .unwrap();
     // With the outer frame's header broken, the search for the next one passes through frames of the same salt.
     let (path, mut bytes) = (SEGMENT, inner.files()[SEGMENT].to_vec());

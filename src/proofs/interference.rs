@@ -21,7 +21,12 @@ impl<F: FnMut(&[&Event]) -> Sent + Send> Output for With<F> {
 
 /// One segment of events, so that only gaps divide a batch.
 fn roomy(sim: &Sim) -> Queue {
-    open_with(sim, "[queues.default]\nsegment_size = '64MiB'\ndlq_segment_size = '64MiB'", Arc::default()).unwrap()
+    open_with(
+        sim,
+        "[queues.default]\nsegment_size = '64MiB'\ndlq_segment_size = '64MiB'",
+        Arc::default(),
+    )
+    .unwrap()
 }
 
 fn change(queue: Queue, op: Op) {
@@ -29,13 +34,24 @@ fn change(queue: Queue, op: Op) {
 }
 
 /// An endpoint that counts events, and sees that each request is wholly recorded as in flight.
-fn counting(sim: &Sim, count: &Arc<Mutex<usize>>, mut during: impl FnMut() + Send + 'static) -> impl Output + 'static {
+fn counting(
+    sim: &Sim,
+    count: &Arc<Mutex<usize>>,
+    mut during: impl FnMut() + Send + 'static,
+) -> impl Output + 'static {
     let (sim, count) = (sim.clone(), count.clone());
 
     With(move |batch: &[&Event]| {
         let state = roomy(&sim).store.snapshot().unwrap();
-        let recorded: u64 = state.flights.iter().filter(|f| f.sending).flat_map(|f| &f.spans).map(|s| s.bytes()).sum();
-        let is_recorded = recorded as usize > batch.iter().map(|event| event.payload.len()).sum::<usize>();
+        let recorded: u64 = state
+            .flights
+            .iter()
+            .filter(|f| f.sending)
+            .flat_map(|f| &f.spans)
+            .map(|s| s.bytes())
+            .sum();
+        let is_recorded =
+            recorded as usize > batch.iter().map(|event| event.payload.len()).sum::<usize>();
         *count.lock().unwrap() += if is_recorded { batch.len() } else { 1_000_000 };
         during();
         Sent::Delivered
@@ -62,7 +78,9 @@ fn a_batch_that_hold_breaks_into_pieces_is_still_recorded_as_in_flight() {
 fn a_batch_in_doubt_that_hold_breaks_into_pieces_is_sent_in_parts() {
     let (sim, count) = (Sim::new(), Arc::default());
     change(roomy(&sim), Op::Enqueue((0..1000).collect()));
-    let silent = With(|_: &[&Event]| Sent::Failed(Failure::new(Class::InDoubt, "test:silence", "no answer")));
+    let silent = With(|_: &[&Event]| {
+        Sent::Failed(Failure::new(Class::InDoubt, "test:silence", "no answer"))
+    });
     run_forwarder(roomy(&sim), silent, 1000, None).unwrap();
     change(roomy(&sim), Op::Hold((0..1000).step_by(2).collect()));
     run_forwarder(roomy(&sim), counting(&sim, &count, || ()), 1000, None).unwrap();
@@ -92,14 +110,30 @@ fn a_paused_forwarder_still_settles_what_a_killed_one_left_in_flight() {
     for (settings, dead) in [("", 0), ("in_doubt = 'hold'", 1)] {
         let sim = spool_after(&[Op::Enqueue(vec![1, 2])]);
         let queue = open_with(&sim, settings, Arc::default()).unwrap();
-        let mut scanner = queue.store.scan(Lane::Pending, &queue.store.snapshot().unwrap()).unwrap();
-        let flight =
-            Flight { spans: vec![scanner.next_stored().unwrap().unwrap().unwrap().span], sending: true, doubts: 0 };
-        queue.store.update(|state| (state.flights, state.paused) = (vec![flight.clone()], true)).unwrap();
+        let mut scanner = queue
+            .store
+            .scan(Lane::Pending, &queue.store.snapshot().unwrap())
+            .unwrap();
+        let flight = Flight {
+            spans: vec![scanner.next_stored().unwrap().unwrap().unwrap().span],
+            sending: true,
+            doubts: 0,
+        };
+        queue
+            .store
+            .update(|state| (state.flights, state.paused) = (vec![flight.clone()], true))
+            .unwrap();
         run_forwarder(queue, With(|_: &[&Event]| Sent::Delivered), 3, None).unwrap();
         let state = View::of(&sim).unwrap().state;
         assert!(state.flights.iter().all(|flight| !flight.sending));
-        assert_eq!((state.count(Lane::Dead), state.flights.len() as u64, state.totals.delivered), (dead, 1 - dead, 0));
+        assert_eq!(
+            (
+                state.count(Lane::Dead),
+                state.flights.len() as u64,
+                state.totals.delivered
+            ),
+            (dead, 1 - dead, 0)
+        );
     }
 }
 
@@ -110,12 +144,20 @@ fn a_removal_listed_past_a_readers_end_is_not_taken_for_damage() {
         change(roomy(&sim), op);
     }
     let queue = roomy(&sim);
-    let mut scanner = queue.store.scan(Lane::Dead, &queue.store.snapshot().unwrap()).unwrap();
-    for op in [Op::Hold((4..=9).collect()), Op::Purge(vec![3, 4]), Op::Purge(vec![7])] {
+    let mut scanner = queue
+        .store
+        .scan(Lane::Dead, &queue.store.snapshot().unwrap())
+        .unwrap();
+    for op in [
+        Op::Hold((4..=9).collect()),
+        Op::Purge(vec![3, 4]),
+        Op::Purge(vec![7]),
+    ] {
         change(roomy(&sim), op);
     }
-    let listed: Vec<_> =
-        std::iter::from_fn(|| scanner.next_stored().unwrap()).map(|item| item.unwrap().event.meta.id).collect();
+    let listed: Vec<_> = std::iter::from_fn(|| scanner.next_stored().unwrap())
+        .map(|item| item.unwrap().event.meta.id)
+        .collect();
     assert_eq!(listed, [id(1), id(2)]);
 }
 
@@ -147,11 +189,32 @@ fn every_part_of_a_purge_removes_the_copies_that_a_killed_move_left() {
         );
     }
     let queue = roomy(&sim);
-    queue.accept(&mut [Offer { frames: &mut frames, source: None, is_indivisible: true, obeys_mode: true }]).unwrap();
-    queue.change(&Change::Hold, &mut Selection::default(), false, &mut (), &mut Changed::default()).unwrap();
+    queue
+        .accept(&mut [Offer {
+            frames: &mut frames,
+            source: None,
+            is_indivisible: true,
+            obeys_mode: true,
+        }])
+        .unwrap();
+    queue
+        .change(
+            &Change::Hold,
+            &mut Selection::default(),
+            false,
+            &mut (),
+            &mut Changed::default(),
+        )
+        .unwrap();
     let mut watcher = KilledReplay(sim.clone(), 0);
     queue
-        .change(&Change::Purge(Lane::Dead), &mut Selection::default(), false, &mut watcher, &mut Changed::default())
+        .change(
+            &Change::Purge(Lane::Dead),
+            &mut Selection::default(),
+            false,
+            &mut watcher,
+            &mut Changed::default(),
+        )
         .unwrap();
     assert_eq!((watcher.1, files_with(&sim, 2)), (2, vec![]));
 }
@@ -160,5 +223,11 @@ fn every_part_of_a_purge_removes_the_copies_that_a_killed_move_left() {
 fn discarding_needs_no_room_for_the_reserve() {
     let sim = spool_after(&[Op::SetMode(Mode::Discard)]);
     Op::Enqueue(vec![1]).run(&sim).0.unwrap();
-    assert_eq!((View::of(&sim).unwrap().state.totals.discarded, sim.files().contains_key("reserve")), (1, false));
+    assert_eq!(
+        (
+            View::of(&sim).unwrap().state.totals.discarded,
+            sim.files().contains_key("reserve")
+        ),
+        (1, false)
+    );
 }

@@ -10,5 +10,7 @@ mod sharing;
 
 /// How many times more work than usual the seeded tests do. `SPOOL_TEST_EFFORT=100` is a long run.
 pub fn effort() -> u64 {
-    std::env::var("SPOOL_TEST_EFFORT").map_or(1, |effort| effort.parse().expect("SPOOL_TEST_EFFORT is a number"))
+    std::env::var("SPOOL_TEST_EFFORT").map_or(1, |effort| {
+        effort.parse().expect("SPOOL_TEST_EFFORT is a number")
+    })
 }

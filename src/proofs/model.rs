@@ -14,13 +14,23 @@ use crate::queue::{Change, Changed, IdSet, Offer, Opener, Queue, Reporter, Selec
 use crate::store::sim::Sim;
 use crate::store::{Frames, State};
 
-const SETTINGS: &str = "[defaults]\nsegment_size = 1500\ndlq_segment_size = 20000\nretry_delay = '1h'\n";
+const SETTINGS: &str =
+    "[defaults]\nsegment_size = 1500\ndlq_segment_size = 20000\nretry_delay = '1h'\n";
 pub const BATCH: usize = 3;
 
 /// Events are known by number. Some are large enough to span the blocks that a removal punches out.
 pub fn payload(n: u32, is_edited: bool) -> Vec<u8> {
-    let padding = if n % 11 == 4 { 9000 } else { n as usize % 5 * 60 };
-    format!("\"<{n}{}>{}\"", if is_edited { "e" } else { "" }, "x".repeat(padding)).into_bytes()
+    let padding = if n % 11 == 4 {
+        9000
+    } else {
+        n as usize % 5 * 60
+    };
+    format!(
+        "\"<{n}{}>{}\"",
+        if is_edited { "e" } else { "" },
+        "x".repeat(padding)
+    )
+    .into_bytes()
 }
 
 pub fn id(n: u32) -> Id {
@@ -43,10 +53,19 @@ impl Reporter for Heard {
 }
 
 pub fn open_with(sim: &Sim, settings: &str, heard: Arc<Heard>) -> Result<Queue> {
-    let config = Arc::new(Config::parse(&format!("{SETTINGS}{settings}"), "spool.toml".into(), None)?);
-    Opener { dir: "spool".into(), config, reporter: heard, lock_timeout: Duration::ZERO }
-        .on(sim.root())
-        .ensure_queue(&Default::default())
+    let config = Arc::new(Config::parse(
+        &format!("{SETTINGS}{settings}"),
+        "spool.toml".into(),
+        None,
+    )?);
+    Opener {
+        dir: "spool".into(),
+        config,
+        reporter: heard,
+        lock_timeout: Duration::ZERO,
+    }
+    .on(sim.root())
+    .ensure_queue(&Default::default())
 }
 
 pub fn open(sim: &Sim) -> Result<Queue> {
@@ -95,7 +114,12 @@ pub fn forward(queue: Queue, output: impl Output + 'static, limit: Option<u64>) 
     run_forwarder(queue, output, BATCH, limit)
 }
 
-pub fn run_forwarder(queue: Queue, output: impl Output + 'static, batch: usize, limit: Option<u64>) -> Result<()> {
+pub fn run_forwarder(
+    queue: Queue,
+    output: impl Output + 'static,
+    batch: usize,
+    limit: Option<u64>,
+) -> Result<()> {
     let route = Route {
         name: "test".into(),
         secrets: Default::default(),
@@ -103,14 +127,24 @@ pub fn run_forwarder(queue: Queue, output: impl Output + 'static, batch: usize, 
         isolates_raw: false,
         outputs: vec![Box::new(output)],
     };
-    let orders =
-        Orders { follow: false, limit, deadline: None, force: false, stop: &AtomicBool::new(false), listener: &() };
+    let orders = Orders {
+        follow: false,
+        limit,
+        deadline: None,
+        force: false,
+        stop: &AtomicBool::new(false),
+        listener: &(),
+    };
     let stdout = Arc::new(Mutex::new(std::fs::File::open("/dev/null").unwrap()));
     Forwarder::new(queue, route).run(&orders, &stdout).map(drop)
 }
 
 impl Op {
-    pub const DRAIN: Self = Self::Forward { rejects: Vec::new(), retries: false, limit: None };
+    pub const DRAIN: Self = Self::Forward {
+        rejects: Vec::new(),
+        retries: false,
+        limit: None,
+    };
 
     /// Returns how it ended, and the events that the endpoint took.
     pub fn run(&self, sim: &Sim) -> (Result<()>, Vec<u32>) {
@@ -119,16 +153,29 @@ impl Op {
 
     pub fn run_heard(&self, sim: &Sim, heard: Arc<Heard>) -> (Result<()>, Vec<u32>) {
         let received = Arc::<Mutex<Vec<u32>>>::default();
-        let settings = if let Self::Forward { retries: true, .. } = self { "max_tries = 0" } else { "" };
-        let outcome = open_with(sim, settings, heard).and_then(|queue| self.run_on(queue, &received));
+        let settings = if let Self::Forward { retries: true, .. } = self {
+            "max_tries = 0"
+        } else {
+            ""
+        };
+        let outcome =
+            open_with(sim, settings, heard).and_then(|queue| self.run_on(queue, &received));
         (outcome, received.lock().unwrap().clone())
     }
 
     pub fn run_on(&self, queue: Queue, received: &Arc<Mutex<Vec<u32>>>) -> Result<()> {
         let change = |change: Change<'_>, numbers: &[u32]| {
-            let mut selection =
-                Selection { ids: Some(IdSet::new(numbers.iter().map(|n| id(*n)).collect())), ..Selection::default() };
-            queue.change(&change, &mut selection, false, &mut (), &mut Changed::default())
+            let mut selection = Selection {
+                ids: Some(IdSet::new(numbers.iter().map(|n| id(*n)).collect())),
+                ..Selection::default()
+            };
+            queue.change(
+                &change,
+                &mut selection,
+                false,
+                &mut (),
+                &mut Changed::default(),
+            )
         };
         match self {
             Self::Enqueue(numbers) => {
@@ -136,26 +183,52 @@ impl Op {
                 for n in numbers {
                     frames.push(
                         0,
-                        &Meta { id: id(*n), ..Meta::new(Format::Json, Default::default()) },
+                        &Meta {
+                            id: id(*n),
+                            ..Meta::new(Format::Json, Default::default())
+                        },
                         &payload(*n, false),
                     );
                 }
                 queue
-                    .accept(&mut [Offer { frames: &mut frames, source: None, is_indivisible: true, obeys_mode: true }])
+                    .accept(&mut [Offer {
+                        frames: &mut frames,
+                        source: None,
+                        is_indivisible: true,
+                        obeys_mode: true,
+                    }])
                     .map(drop)
             }
             Self::SetMode(mode) => queue.set_mode(*mode).map(drop),
             Self::DeferSource => queue.set_source_mode("erp", Some(Mode::Defer)).map(drop),
-            Self::Forward { rejects, limit, .. } => {
-                forward(queue, Endpoint { rejects: rejects.clone(), received: received.clone() }, *limit)
-            }
+            Self::Forward { rejects, limit, .. } => forward(
+                queue,
+                Endpoint {
+                    rejects: rejects.clone(),
+                    received: received.clone(),
+                },
+                *limit,
+            ),
             Self::Hold(numbers) => change(Change::Hold, numbers),
-            Self::Replay(numbers) => change(Change::Replay { takes_invalid: true }, numbers),
+            Self::Replay(numbers) => change(
+                Change::Replay {
+                    takes_invalid: true,
+                },
+                numbers,
+            ),
             Self::Purge(numbers) => change(Change::Purge(Lane::Dead), numbers),
             Self::Edit(numbers) => {
-                let payloads: HashMap<_, _> =
-                    numbers.iter().map(|n| (id(*n), (Format::Json, payload(*n, true)))).collect();
-                change(Change::Edit { payloads: &payloads, by: "test" }, numbers)
+                let payloads: HashMap<_, _> = numbers
+                    .iter()
+                    .map(|n| (id(*n), (Format::Json, payload(*n, true))))
+                    .collect();
+                change(
+                    Change::Edit {
+                        payloads: &payloads,
+                        by: "test",
+                    },
+                    numbers,
+                )
             }
             Self::Release(numbers) => change(Change::Release, numbers),
             Self::ReleaseAndOpen => queue.release_and_open(&mut (), &mut Changed::default()),
@@ -167,26 +240,48 @@ impl Op {
     /// What should become of an event that was at `place`, or did not exist. `None` is out of the spool.
     fn moves(&self, n: u32, place: Option<Place>, mode: Mode) -> Option<Place> {
         let Some(place) = place else {
-            let lane = if mode == Mode::Defer { Lane::Deferred } else { Lane::Pending };
+            let lane = if mode == Mode::Defer {
+                Lane::Deferred
+            } else {
+                Lane::Pending
+            };
             return matches!(self, Self::Enqueue(new) if new.contains(&n)).then_some(Place {
                 lane,
                 is_edited: false,
                 is_due: true,
             });
         };
-        let to = |lane| Some(Place { lane, is_due: true, ..place });
+        let to = |lane| {
+            Some(Place {
+                lane,
+                is_due: true,
+                ..place
+            })
+        };
         match (self, place.lane) {
-            (Self::Forward { rejects, retries, .. }, Lane::Pending | Lane::Retry) if place.is_due => {
-                match rejects.contains(&n) {
-                    true if *retries => Some(Place { lane: Lane::Retry, is_due: false, ..place }),
-                    true => to(Lane::Dead),
-                    false => None,
-                }
+            (
+                Self::Forward {
+                    rejects, retries, ..
+                },
+                Lane::Pending | Lane::Retry,
+            ) if place.is_due => match rejects.contains(&n) {
+                true if *retries => Some(Place {
+                    lane: Lane::Retry,
+                    is_due: false,
+                    ..place
+                }),
+                true => to(Lane::Dead),
+                false => None,
+            },
+            (Self::Hold(chosen), Lane::Pending | Lane::Retry) if chosen.contains(&n) => {
+                to(Lane::Dead)
             }
-            (Self::Hold(chosen), Lane::Pending | Lane::Retry) if chosen.contains(&n) => to(Lane::Dead),
             (Self::Replay(chosen), Lane::Dead) if chosen.contains(&n) => to(Lane::Retry),
             (Self::Purge(chosen), Lane::Dead) if chosen.contains(&n) => None,
-            (Self::Edit(chosen), Lane::Dead) if chosen.contains(&n) => Some(Place { is_edited: true, ..place }),
+            (Self::Edit(chosen), Lane::Dead) if chosen.contains(&n) => Some(Place {
+                is_edited: true,
+                ..place
+            }),
             (Self::Release(chosen), Lane::Deferred) if chosen.contains(&n) => to(Lane::Pending),
             (Self::ReleaseAndOpen, Lane::Deferred) => to(Lane::Pending),
             _ => Some(place),
@@ -236,15 +331,36 @@ impl View {
             while let Some(item) = scanner.next_stored().map_err(|e| e.message)? {
                 let Ok(stored) = item else { continue };
                 let (n, is_edited) = (number(stored.event.meta.id), stored.event.meta.edits > 0);
-                require!(stored.event.payload == payload(n, is_edited), "event {n} was misread");
+                require!(
+                    stored.event.payload == payload(n, is_edited),
+                    "event {n} was misread"
+                );
                 doubled.extend(
-                    places.insert(n, Place { lane, is_edited, is_due: stored.event.meta.due_at.is_none() }).map(|_| n),
+                    places
+                        .insert(
+                            n,
+                            Place {
+                                lane,
+                                is_edited,
+                                is_due: stored.event.meta.due_at.is_none(),
+                            },
+                        )
+                        .map(|_| n),
                 );
             }
         }
-        queue.store.verify(&mut |finding| damage.push(finding.to_string()), &mut drop).map_err(|e| e.message)?;
+        queue
+            .store
+            .verify(&mut |finding| damage.push(finding.to_string()), &mut drop)
+            .map_err(|e| e.message)?;
         let defers_source = !queue.source_modes().map_err(|e| e.message)?.is_empty();
-        Ok(Self { places, doubled, defers_source, state, damage })
+        Ok(Self {
+            places,
+            doubled,
+            defers_source,
+            state,
+            damage,
+        })
     }
 
     /// What holds of every spool that nothing has damaged.
@@ -255,9 +371,16 @@ impl View {
     }
 
     pub fn books_balance(&self) -> Verdict {
-        let (totals, held) = (&self.state.totals, Lane::ALL.map(|lane| self.state.count(lane)).iter().sum::<u64>());
+        let (totals, held) = (
+            &self.state.totals,
+            Lane::ALL
+                .map(|lane| self.state.count(lane))
+                .iter()
+                .sum::<u64>(),
+        );
         require!(
-            totals.accepted == held + totals.delivered + totals.purged + totals.discarded + totals.damaged,
+            totals.accepted
+                == held + totals.delivered + totals.purged + totals.discarded + totals.damaged,
             "books: {totals:?}, {held} held"
         );
         Ok(())
@@ -266,9 +389,20 @@ impl View {
     /// Whether this is what `op` may leave of `before`: all of its effect if it succeeded, and else any part.
     pub fn follows(&self, before: &Self, op: &Op, succeeded: bool, received: &[u32]) -> Verdict {
         self.is_sound()?;
-        let new = if let Op::Enqueue(new) = op { new.clone() } else { Vec::new() };
+        let new = if let Op::Enqueue(new) = op {
+            new.clone()
+        } else {
+            Vec::new()
+        };
         let is_complete = succeeded && !matches!(op, Op::Forward { limit: Some(_), .. });
-        for n in before.places.keys().chain(self.places.keys()).chain(&new).copied().collect::<BTreeSet<u32>>() {
+        for n in before
+            .places
+            .keys()
+            .chain(self.places.keys())
+            .chain(&new)
+            .copied()
+            .collect::<BTreeSet<u32>>()
+        {
             let (was, is) = (before.places.get(&n).copied(), self.places.get(&n).copied());
             let should = op.moves(n, was, before.state.mode);
             require!(
@@ -276,13 +410,25 @@ impl View {
                 "event {n} was {was:?} and is {is:?}, not {should:?}"
             );
             require!(
-                is.is_some() || was.is_none() || matches!(op, Op::Purge(_)) || received.contains(&n),
+                is.is_some()
+                    || was.is_none()
+                    || matches!(op, Op::Purge(_))
+                    || received.contains(&n),
                 "event {n} left unsent"
             );
         }
-        let resent: Vec<_> = received.iter().filter(|n| self.places.contains_key(n)).collect();
-        require!(resent.len() <= if succeeded { 0 } else { BATCH }, "{resent:?} will be sent again");
-        require!(resent.is_empty() || !self.state.flights.is_empty(), "{resent:?} were sent and are not in doubt");
+        let resent: Vec<_> = received
+            .iter()
+            .filter(|n| self.places.contains_key(n))
+            .collect();
+        require!(
+            resent.len() <= if succeeded { 0 } else { BATCH },
+            "{resent:?} will be sent again"
+        );
+        require!(
+            resent.is_empty() || !self.state.flights.is_empty(),
+            "{resent:?} were sent and are not in doubt"
+        );
         let mode = match op {
             Op::SetMode(mode) => *mode,
             Op::ReleaseAndOpen => Mode::Open,
@@ -298,7 +444,8 @@ impl View {
             && self.state.count(Lane::Deferred) > 0;
         require!(!is_stranding, "the queue opened with events still deferred");
         require!(
-            self.defers_source || !(before.defers_source || succeeded && matches!(op, Op::DeferSource)),
+            self.defers_source
+                || !(before.defers_source || succeeded && matches!(op, Op::DeferSource)),
             "the source's mode is lost"
         );
         Ok(())
@@ -308,7 +455,9 @@ impl View {
 /// The files in which this event's payload can be found.
 pub fn files_with(sim: &Sim, n: u32) -> Vec<String> {
     let holds = |bytes: &[u8]| {
-        [format!("<{n}>"), format!("<{n}e>")].iter().any(|text| memchr::memmem::find(bytes, text.as_bytes()).is_some())
+        [format!("<{n}>"), format!("<{n}e>")]
+            .iter()
+            .any(|text| memchr::memmem::find(bytes, text.as_bytes()).is_some())
     };
     sim.files()
         .into_iter()

@@ -14,9 +14,15 @@ use crate::store::sim::Sim;
 fn a_reader_sees_no_damage_and_misses_nothing_whatever_is_removed_under_it() {
     for seed in 0..300 * effort() {
         let mut rng = Rng::with_seed(seed);
-        let sim = spool_after(&[Op::Enqueue((1..=30).collect()), Op::Hold((1..=20).collect())]);
+        let sim = spool_after(&[
+            Op::Enqueue((1..=30).collect()),
+            Op::Hold((1..=20).collect()),
+        ]);
         let queue = open(&sim).unwrap();
-        let mut scanner = queue.store.scan(Lane::Dead, &queue.store.snapshot().unwrap()).unwrap();
+        let mut scanner = queue
+            .store
+            .scan(Lane::Dead, &queue.store.snapshot().unwrap())
+            .unwrap();
         let (mut listed, mut purged) = (Vec::new(), Vec::new());
         loop {
             if rng.u8(..3) == 0 {
@@ -27,11 +33,21 @@ fn a_reader_sees_no_damage_and_misses_nothing_whatever_is_removed_under_it() {
                 Op::Purge(chosen.clone()).run(&sim).0.unwrap();
                 purged.extend(chosen);
             }
-            let Some(item) = scanner.next_stored().unwrap() else { break };
-            listed.push(item.unwrap_or_else(|damage| panic!("seed {seed}: {damage}")).event.meta.id);
+            let Some(item) = scanner.next_stored().unwrap() else {
+                break;
+            };
+            listed.push(
+                item.unwrap_or_else(|damage| panic!("seed {seed}: {damage}"))
+                    .event
+                    .meta
+                    .id,
+            );
         }
         assert!(listed.is_sorted_by(|a, b| a < b), "seed {seed}");
-        assert!((1..=20).all(|n| purged.contains(&n) || listed.contains(&id(n))), "seed {seed}");
+        assert!(
+            (1..=20).all(|n| purged.contains(&n) || listed.contains(&id(n))),
+            "seed {seed}"
+        );
     }
 }
 
@@ -49,9 +65,18 @@ impl<F: FnMut(&[Id]) -> Option<Class> + Send> Output for Scripted<F> {
     }
 }
 
-fn forward_to(sim: &Sim, settings: &str, answer: impl FnMut(&[Id]) -> Option<Class> + Send + 'static) -> Vec<Id> {
+fn forward_to(
+    sim: &Sim,
+    settings: &str,
+    answer: impl FnMut(&[Id]) -> Option<Class> + Send + 'static,
+) -> Vec<Id> {
     let taken = Arc::default();
-    forward(open_with(sim, settings, Arc::default()).unwrap(), Scripted(answer, Arc::clone(&taken)), None).unwrap();
+    forward(
+        open_with(sim, settings, Arc::default()).unwrap(),
+        Scripted(answer, Arc::clone(&taken)),
+        None,
+    )
+    .unwrap();
     std::mem::take(&mut taken.lock().unwrap())
 }
 
@@ -62,7 +87,11 @@ fn each_event_is_delivered_once_or_held_whatever_others_do_during_a_request() {
         let (meddled, mut rng) = (sim.clone(), Rng::with_seed(seed));
         let taken = forward_to(&sim, "", move |ids| {
             let some = (1..=30).filter(|_| rng.u8(..8) == 0).collect();
-            let op = if rng.u8(..3) > 0 { Op::Hold(some) } else { Op::Replay(some) };
+            let op = if rng.u8(..3) > 0 {
+                Op::Hold(some)
+            } else {
+                Op::Replay(some)
+            };
             // Busy, if the forwarder is committing just now.
             let _ = op.run(&meddled);
             [(7, Class::Rejected), (12, Class::Failed)]
@@ -73,8 +102,8 @@ fn each_event_is_delivered_once_or_held_whatever_others_do_during_a_request() {
         let view = View::of(&sim).unwrap();
         view.is_sound().unwrap();
         for n in 1..=30 {
-            let times =
-                taken.iter().filter(|taken| **taken == id(n)).count() + usize::from(view.places.contains_key(&n));
+            let times = taken.iter().filter(|taken| **taken == id(n)).count()
+                + usize::from(view.places.contains_key(&n));
             assert_eq!(times, 1, "seed {seed}, event {n}");
         }
     }
@@ -86,9 +115,15 @@ fn replayed_events_go_in_order_of_arrival_however_they_were_replayed() {
     Rng::with_seed(3).shuffle(&mut order);
     let replays = order.iter().map(|n| Op::Replay(vec![*n]));
     let sim = spool_after(
-        &[Op::Enqueue((1..=22).collect()), Op::Hold(order.clone())].into_iter().chain(replays).collect::<Vec<_>>(),
+        &[Op::Enqueue((1..=22).collect()), Op::Hold(order.clone())]
+            .into_iter()
+            .chain(replays)
+            .collect::<Vec<_>>(),
     );
-    assert_eq!(forward_to(&sim, "", |_| None), (1..=22).map(id).collect::<Vec<_>>());
+    assert_eq!(
+        forward_to(&sim, "", |_| None),
+        (1..=22).map(id).collect::<Vec<_>>()
+    );
 }
 
 #[test]
@@ -96,21 +131,41 @@ fn only_events_that_always_fail_are_blamed_wherever_they_lie() {
     for seed in 0..150 * effort() {
         let mut rng = Rng::with_seed(seed);
         let (head, share) = (rng.u32(..12), rng.f64() / 2.0);
-        let bad: Vec<Id> = (1..=36).filter(|n| *n <= head || rng.f64() < share).map(id).collect();
+        let bad: Vec<Id> = (1..=36)
+            .filter(|n| *n <= head || rng.f64() < share)
+            .map(id)
+            .collect();
         let (sim, fails) = (spool_after(&[Op::Enqueue((1..=40).collect())]), bad.clone());
-        let mut taken =
-            forward_to(&sim, "", move |ids| ids.iter().any(|id| fails.contains(id)).then_some(Class::Failed));
+        let mut taken = forward_to(&sim, "", move |ids| {
+            ids.iter()
+                .any(|id| fails.contains(id))
+                .then_some(Class::Failed)
+        });
         taken.sort_unstable();
-        assert_eq!(taken, (1..=40).map(id).filter(|id| !bad.contains(id)).collect::<Vec<_>>(), "seed {seed}");
+        assert_eq!(
+            taken,
+            (1..=40)
+                .map(id)
+                .filter(|id| !bad.contains(id))
+                .collect::<Vec<_>>(),
+            "seed {seed}"
+        );
         let view = View::of(&sim).unwrap();
-        assert!(view.state.count(Lane::Dead) >= bad.len().min(9) as u64, "seed {seed}: {:?}", view.places);
+        assert!(
+            view.state.count(Lane::Dead) >= bad.len().min(9) as u64,
+            "seed {seed}: {:?}",
+            view.places
+        );
     }
 }
 
 #[test]
 fn an_endpoint_that_starts_failing_everything_kills_nothing() {
     for good_requests in 0..6 {
-        let (sim, requests) = (spool_after(&[Op::Enqueue((1..=60).collect())]), Arc::new(Mutex::new(0)));
+        let (sim, requests) = (
+            spool_after(&[Op::Enqueue((1..=60).collect())]),
+            Arc::new(Mutex::new(0)),
+        );
         let counter = requests.clone();
         forward_to(&sim, "", move |_| {
             *counter.lock().unwrap() += 1;

@@ -8,7 +8,10 @@ use crate::store::{Scanner, Span, State};
 impl Queue {
     /// The id and time of death of this dead letter, if it is of a kind that blocks.
     pub fn as_blocker(meta: &Meta) -> Option<(Id, Time)> {
-        let fault = meta.error.as_ref().filter(|fault| fault.reason.blocks() && !meta.periodic)?;
+        let fault = meta
+            .error
+            .as_ref()
+            .filter(|fault| fault.reason.blocks() && !meta.periodic)?;
         Some((meta.id, fault.at))
     }
 
@@ -40,7 +43,8 @@ impl Queue {
         let mut scanner: Scanner = self.store.scan(Lane::Dead, state)?;
         while let Some(item) = scanner.next()? {
             if let Ok((span, meta)) = item.and_then(|frame| Ok((frame.span, frame.meta()?)))
-                && let Some(blocker) = Self::as_blocker(&meta).filter(|(_, died)| *died >= state.blocks_since)
+                && let Some(blocker) =
+                    Self::as_blocker(&meta).filter(|(_, died)| *died >= state.blocks_since)
             {
                 return Ok(Some((span, blocker)));
             }

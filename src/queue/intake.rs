@@ -39,30 +39,56 @@ impl Queue {
         offers: &mut [Offer<'_>],
         record: impl FnOnce(&mut State, &[Receipt]),
     ) -> Result<Vec<Receipt>> {
-        let receipts: Vec<Receipt> =
-            offers.iter_mut().map(|offer| self.admit(&mut txn, offer)).collect::<Result<_>>()?;
+        let receipts: Vec<Receipt> = offers
+            .iter_mut()
+            .map(|offer| self.admit(&mut txn, offer))
+            .collect::<Result<_>>()?;
         record(&mut txn.state, &receipts);
         txn.commit()?;
-        let logged = offers.iter().zip(&receipts).filter(|(_, receipt)| receipt.mode == Mode::Open);
-        let events = logged.flat_map(|(offer, receipt)| (0..receipt.taken).map(|n| offer.frames.event(n)));
+        let logged = offers
+            .iter()
+            .zip(&receipts)
+            .filter(|(_, receipt)| receipt.mode == Mode::Open);
+        let events =
+            logged.flat_map(|(offer, receipt)| (0..receipt.taken).map(|n| offer.frames.event(n)));
         self.log(events.map(|event| match event.meta.died_of {
             Some(_) => Entry::with_error("dead", &event.meta),
             None => Entry::new("enqueued", &event.meta),
         }));
-        if offers.iter().map(|offer| offer.frames.byte_len()).sum::<usize>() > 1 << 20 {
+        if offers
+            .iter()
+            .map(|offer| offer.frames.byte_len())
+            .sum::<usize>()
+            > 1 << 20
+        {
             super::give_way();
         }
         Ok(receipts)
     }
 
     fn admit(&self, txn: &mut Txn<'_>, offer: &mut Offer<'_>) -> Result<Receipt> {
-        let mode: Mode = if offer.obeys_mode { self.mode_for(offer.source, &txn.state)? } else { Mode::Open };
+        let mode: Mode = if offer.obeys_mode {
+            self.mode_for(offer.source, &txn.state)?
+        } else {
+            Mode::Open
+        };
         let frames: &mut Frames = offer.frames;
-        let mut receipt: Receipt = Receipt { mode, taken: frames.len(), dead: 0, refusal: None };
+        let mut receipt: Receipt = Receipt {
+            mode,
+            taken: frames.len(),
+            dead: 0,
+            refusal: None,
+        };
         let lane: Lane = match mode {
             Mode::Open => Lane::Pending,
             Mode::Defer => Lane::Deferred,
-            Mode::Reject => return Ok(Receipt { taken: 0, refusal: Some(self.closed_error(offer.source)), ..receipt }),
+            Mode::Reject => {
+                return Ok(Receipt {
+                    taken: 0,
+                    refusal: Some(self.closed_error(offer.source)),
+                    ..receipt
+                });
+            }
             Mode::Discard => {
                 txn.state.totals.accepted += frames.len() as u64;
                 txn.state.totals.discarded += frames.len() as u64;
@@ -74,10 +100,15 @@ impl Queue {
         }
         if let Some(max) = self.settings.max_size {
             let room: u64 = max.0.saturating_sub(txn.state.bytes());
-            let fitting: usize = (1..=frames.len()).take_while(|n| frames.start_of(*n) as u64 <= room).count();
+            let fitting: usize = (1..=frames.len())
+                .take_while(|n| frames.start_of(*n) as u64 <= room)
+                .count();
             if fitting < frames.len() {
-                let message: String =
-                    format!("the queue {} is at its max_size of {}", self.name(), bytesize::ByteSize(max.0));
+                let message: String = format!(
+                    "the queue {} is at its max_size of {}",
+                    self.name(),
+                    bytesize::ByteSize(max.0)
+                );
                 let hint: &str = "forward or purge what it holds, or raise max_size";
                 receipt.refusal = Some(Error::new(Kind::QueueFull, message).hint(hint));
                 receipt.taken = if offer.is_indivisible { 0 } else { fitting };
@@ -86,13 +117,20 @@ impl Queue {
         let mut from: usize = 0;
         while from < receipt.taken {
             let died_of = frames.died_of(from);
-            let to: usize = (from..receipt.taken).find(|n| frames.died_of(*n) != died_of).unwrap_or(receipt.taken);
-            txn.append(if died_of.is_some() { Lane::Dead } else { lane }, frames, from..to)?;
+            let to: usize = (from..receipt.taken)
+                .find(|n| frames.died_of(*n) != died_of)
+                .unwrap_or(receipt.taken);
+            txn.append(
+                if died_of.is_some() { Lane::Dead } else { lane },
+                frames,
+                from..to,
+            )?;
             if let Some(reason) = died_of {
                 receipt.dead += to - from;
                 let Event { meta, .. } = frames.event(from);
                 if let (Some(kind), Some(fault)) = (reason.alert(), &meta.error) {
-                    txn.state.raise(kind, || Note::new(Some(meta.id), fault, &[]));
+                    txn.state
+                        .raise(kind, || Note::new(Some(meta.id), fault, &[]));
                 }
             }
             from = to;

@@ -25,11 +25,21 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(action: &'static str, meta: &Meta) -> Self {
-        Self { id: meta.id, action, at: Time::now(), labels: meta.labels.clone(), tries: meta.tries, error: None }
+        Self {
+            id: meta.id,
+            action,
+            at: Time::now(),
+            labels: meta.labels.clone(),
+            tries: meta.tries,
+            error: None,
+        }
     }
 
     pub fn with_error(action: &'static str, meta: &Meta) -> Self {
-        Self { error: meta.error.clone(), ..Self::new(action, meta) }
+        Self {
+            error: meta.error.clone(),
+            ..Self::new(action, meta)
+        }
     }
 }
 
@@ -43,27 +53,50 @@ struct Line<'a> {
 impl Queue {
     /// Logs steps that have been committed. The write lock must not be held. What the log cannot take is counted.
     pub fn log(&self, entries: impl Iterator<Item = Entry>) {
-        let Some(log_name) = &self.settings.transaction_log else { return };
+        let Some(log_name) = &self.settings.transaction_log else {
+            return;
+        };
         let mut frames: Frames = Frames::default();
         for entry in entries {
-            let line: Vec<u8> = serde_json::to_vec(&Line { queue: self.name().as_str(), entry }).unwrap_or_default();
+            let line: Vec<u8> = serde_json::to_vec(&Line {
+                queue: self.name().as_str(),
+                entry,
+            })
+            .unwrap_or_default();
             frames.push(0, &Meta::new(Format::Json, Labels::new()), &line);
         }
         if frames.is_empty() {
             return;
         }
-        let (taken, refusal) = self.offer_to_log(log_name, &mut frames).unwrap_or_else(|error| (0, Some(error)));
+        let (taken, refusal) = self
+            .offer_to_log(log_name, &mut frames)
+            .unwrap_or_else(|error| (0, Some(error)));
         if let Some(error) = refusal {
             let missed: usize = frames.len() - taken;
-            self.warn(&format!("{missed} entries are missing from the transaction log: {error}"));
-            let _ = self.store.update(|state| state.totals.unlogged += missed as u64);
+            self.warn(&format!(
+                "{missed} entries are missing from the transaction log: {error}"
+            ));
+            let _ = self
+                .store
+                .update(|state| state.totals.unlogged += missed as u64);
         }
     }
 
-    fn offer_to_log(&self, name: &QueueName, frames: &mut Frames) -> Result<(usize, Option<Error>)> {
+    fn offer_to_log(
+        &self,
+        name: &QueueName,
+        frames: &mut Frames,
+    ) -> Result<(usize, Option<Error>)> {
         let mut log: Queue = self.spool.ensure_queue(name)?;
-        log.store = log.store.with_lock_timeout(LOCK_TIMEOUT.min(self.spool.lock_timeout));
-        let offer: Offer<'_> = Offer { frames, source: None, is_indivisible: false, obeys_mode: true };
+        log.store = log
+            .store
+            .with_lock_timeout(LOCK_TIMEOUT.min(self.spool.lock_timeout));
+        let offer: Offer<'_> = Offer {
+            frames,
+            source: None,
+            is_indivisible: false,
+            obeys_mode: true,
+        };
         let receipt = log.accept(&mut [offer])?.remove(0);
         Ok((receipt.taken, receipt.refusal))
     }

@@ -28,18 +28,38 @@ pub struct Jq {
 impl Jq {
     pub fn compile(code: &str) -> Result<Self> {
         let refuse = |why: String| {
-            Error::usage(format!("--where: {why}")).hint("write a jq condition, like '.payload.total > 100'")
+            Error::usage(format!("--where: {why}"))
+                .hint("write a jq condition, like '.payload.total > 100'")
         };
         let arena: Arena = Arena::default();
-        let modules = Loader::new(jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs()))
-            .load(&arena, File { code, path: () })
-            .map_err(|errors| refuse(errors.first().map(|(_, error)| describe(error)).unwrap_or_default()))?;
+        let modules = Loader::new(
+            jaq_core::defs()
+                .chain(jaq_std::defs())
+                .chain(jaq_json::defs()),
+        )
+        .load(&arena, File { code, path: () })
+        .map_err(|errors| {
+            refuse(
+                errors
+                    .first()
+                    .map(|(_, error)| describe(error))
+                    .unwrap_or_default(),
+            )
+        })?;
         let filter: Filter<JustLut<Val>> = Compiler::default()
-            .with_funs(jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs()))
+            .with_funs(
+                jaq_core::funs()
+                    .chain(jaq_std::funs())
+                    .chain(jaq_json::funs()),
+            )
             .compile(modules)
             .map_err(|errors| {
                 let first = errors.iter().flat_map(|(_, undefined)| undefined).next();
-                refuse(first.map(|(name, kind)| format!("there is no {} {name}", kind.as_str())).unwrap_or_default())
+                refuse(
+                    first
+                        .map(|(name, kind)| format!("there is no {} {name}", kind.as_str()))
+                        .unwrap_or_default(),
+                )
             })?;
         Ok(Self {
             filter,
@@ -74,7 +94,10 @@ impl Jq {
         self.input.clear();
         payload.write_json(&mut self.record);
         self.input.extend_from_slice(b"{\"payload\":");
-        self.projection.only("payload").unwrap_or(&Projection::Whole).write(&self.record, &mut self.input);
+        self.projection
+            .only("payload")
+            .unwrap_or(&Projection::Whole)
+            .write(&self.record, &mut self.input);
         self.input.push(b'}');
         self.judge(id)
     }
@@ -84,7 +107,9 @@ impl Jq {
         if is_short && let Some(answer) = self.answers.get(&self.input) {
             return *answer;
         }
-        let answer = self.run().map_err(|why| self.failures.get_or_insert((0, id, why)).0 += 1);
+        let answer = self
+            .run()
+            .map_err(|why| self.failures.get_or_insert((0, id, why)).0 += 1);
         if let (Ok(answer), true) = (answer, is_short && self.answers.len() < MAX_REMEMBERED) {
             self.answers.insert(self.input.clone(), answer);
         }
@@ -92,11 +117,17 @@ impl Jq {
     }
 
     fn run(&self) -> std::result::Result<bool, String> {
-        let input: Val = jaq_json::read::parse_single(&self.input).map_err(|why| why.to_string())?;
-        for output in self.filter.id.run((Ctx::<JustLut<Val>>::new(&self.filter.lut, Vars::new([])), input)) {
+        let input: Val =
+            jaq_json::read::parse_single(&self.input).map_err(|why| why.to_string())?;
+        for output in self.filter.id.run((
+            Ctx::<JustLut<Val>>::new(&self.filter.lut, Vars::new([])),
+            input,
+        )) {
             // Not jaq's `unwrap_valr`, which ends the process on `halt`.
-            let value: Val =
-                output.map_err(|stop| stop.get_err().map_or_else(|_| "it halted".to_owned(), |why| why.to_string()))?;
+            let value: Val = output.map_err(|stop| {
+                stop.get_err()
+                    .map_or_else(|_| "it halted".to_owned(), |why| why.to_string())
+            })?;
             if value.as_bool() {
                 return Ok(true);
             }
@@ -112,8 +143,12 @@ fn describe(error: &jaq_core::load::Error<&str>) -> String {
     };
     match error {
         jaq_core::load::Error::Io(errors) => errors.first().map(|(_, why)| why.clone()),
-        jaq_core::load::Error::Lex(errors) => errors.first().map(|(what, found)| expected(what.as_str(), found)),
-        jaq_core::load::Error::Parse(errors) => errors.first().map(|(what, found)| expected(what.as_str(), found)),
+        jaq_core::load::Error::Lex(errors) => errors
+            .first()
+            .map(|(what, found)| expected(what.as_str(), found)),
+        jaq_core::load::Error::Parse(errors) => errors
+            .first()
+            .map(|(what, found)| expected(what.as_str(), found)),
     }
     .unwrap_or_default()
 }
@@ -155,18 +190,32 @@ mod tests {
         let meta = Meta::new(Format::Json, [("key".into(), "a".into())].into());
         for code in narrow.into_iter().chain(whole) {
             let mut projected = Jq::compile(code).unwrap();
-            assert_eq!(projected.projection == Projection::Whole, whole.contains(&code), "{code}");
-            let mut plain = Jq { projection: Projection::Whole, ..Jq::compile(code).unwrap() };
+            assert_eq!(
+                projected.projection == Projection::Whole,
+                whole.contains(&code),
+                "{code}"
+            );
+            let mut plain = Jq {
+                projection: Projection::Whole,
+                ..Jq::compile(code).unwrap()
+            };
             let records = payloads.map(|payload| Record {
                 queue: "q",
                 lane: Lane::Dead,
                 meta: &meta,
                 payload: payload.as_bytes(),
             });
-            let answers =
-                |jq: &mut Jq| ([records, records].map(|all| all.map(|record| jq.accepts(record))), jq.failures.clone());
+            let answers = |jq: &mut Jq| {
+                (
+                    [records, records].map(|all| all.map(|record| jq.accepts(record))),
+                    jq.failures.clone(),
+                )
+            };
             assert_eq!(answers(&mut projected), answers(&mut plain), "{code}");
-            assert!(records.iter().any(|record| plain.accepts(*record)), "{code}");
+            assert!(
+                records.iter().any(|record| plain.accepts(*record)),
+                "{code}"
+            );
         }
     }
 }

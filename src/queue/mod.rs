@@ -55,14 +55,26 @@ pub struct Opener {
 
 impl Opener {
     pub fn on(&self, root: Root) -> Spool {
-        let Self { dir, config, reporter, lock_timeout } = self.clone();
-        Spool { root, dir, config, reporter, lock_timeout }
+        let Self {
+            dir,
+            config,
+            reporter,
+            lock_timeout,
+        } = self.clone();
+        Spool {
+            root,
+            dir,
+            config,
+            reporter,
+            lock_timeout,
+        }
     }
 
     pub fn open(&self) -> Result<Spool> {
         let root: Root = Root::open(&self.dir)?.ok_or_else(|| {
-            Error::usage(format!("there is no spool at {}", self.dir.display()))
-                .hint("name it with --dir or SPOOL_DIR; `spool enqueue` and `spool init` create one")
+            Error::usage(format!("there is no spool at {}", self.dir.display())).hint(
+                "name it with --dir or SPOOL_DIR; `spool enqueue` and `spool init` create one",
+            )
         })?;
         Ok(self.on(root))
     }
@@ -82,14 +94,21 @@ impl Opener {
 
     /// The same, for another spool and its own configuration.
     pub fn elsewhere(&self, dir: &Path) -> Result<Self> {
-        Ok(Self { dir: dir.to_owned(), config: Arc::new(Config::load(dir, None)?), ..self.clone() })
+        Ok(Self {
+            dir: dir.to_owned(),
+            config: Arc::new(Config::load(dir, None)?),
+            ..self.clone()
+        })
     }
 }
 
 fn no_such_queue<'a>(name: &QueueName, known: impl Iterator<Item = &'a QueueName>) -> Error {
     let hint: Option<String> = config::nearest(name.as_str(), known.map(QueueName::as_str))
         .map(|near| format!("the nearest is -q {near}; a new queue needs a table in spool.toml if others have one"));
-    Error { hint, ..Error::usage(format!("there is no queue named {name}")) }
+    Error {
+        hint,
+        ..Error::usage(format!("there is no queue named {name}"))
+    }
 }
 
 impl Spool {
@@ -105,7 +124,11 @@ impl Spool {
 
     /// The queues on disk and those that the configuration names.
     pub fn queue_names(&self) -> Result<BTreeSet<QueueName>> {
-        let on_disk = self.root.entries()?.into_iter().filter_map(|name| name.parse().ok());
+        let on_disk = self
+            .root
+            .entries()?
+            .into_iter()
+            .filter_map(|name| name.parse().ok());
         Ok(on_disk.chain(self.config.named_queues().cloned()).collect())
     }
 
@@ -122,12 +145,21 @@ impl Spool {
     /// `None` if nothing has created it yet.
     pub fn queue(&self, name: &QueueName) -> Result<Option<Queue>> {
         let settings: Settings = self.config.settings(name);
-        let store: Option<Store> = self.root.open_queue(name.as_str(), &self.options(&settings))?;
-        Ok(store.map(|store| Queue { store, settings: Arc::new(settings), spool: self.clone() }))
+        let store: Option<Store> = self
+            .root
+            .open_queue(name.as_str(), &self.options(&settings))?;
+        Ok(store.map(|store| Queue {
+            store,
+            settings: Arc::new(settings),
+            spool: self.clone(),
+        }))
     }
 
     /// Those of `names` that have been created.
-    pub fn queues<'a>(&'a self, names: &'a [QueueName]) -> impl Iterator<Item = Result<Queue>> + 'a {
+    pub fn queues<'a>(
+        &'a self,
+        names: &'a [QueueName],
+    ) -> impl Iterator<Item = Result<Queue>> + 'a {
         names.iter().filter_map(|name| self.queue(name).transpose())
     }
 
@@ -142,8 +174,14 @@ impl Spool {
     /// Opens or creates a queue, whether or not the configuration names it.
     pub fn force_queue(&self, name: &QueueName) -> Result<Queue> {
         let settings: Settings = self.config.settings(name);
-        let store: Store = self.root.ensure_queue(name.as_str(), &self.options(&settings))?;
-        Ok(Queue { store, settings: Arc::new(settings), spool: self.clone() })
+        let store: Store = self
+            .root
+            .ensure_queue(name.as_str(), &self.options(&settings))?;
+        Ok(Queue {
+            store,
+            settings: Arc::new(settings),
+            spool: self.clone(),
+        })
     }
 }
 
@@ -160,7 +198,9 @@ impl Queue {
     }
 
     pub fn warn(&self, message: &str) {
-        self.spool.reporter.warn(&format!("{}: {message}", self.name()));
+        self.spool
+            .reporter
+            .warn(&format!("{}: {message}", self.name()));
     }
 
     pub fn set_paused(&self, paused: bool) -> Result<State> {
@@ -175,12 +215,20 @@ impl Queue {
     /// Frees the space of delivered events that are still in a segment with others.
     pub fn give_space_back(&self) -> Result<()> {
         let lanes: [Lane; 2] = [Lane::Pending, Lane::Retry];
-        self.store.change(|txn| lanes.into_iter().try_for_each(|lane| txn.release_delivered(lane))).map(drop)
+        self.store
+            .change(|txn| {
+                lanes
+                    .into_iter()
+                    .try_for_each(|lane| txn.release_delivered(lane))
+            })
+            .map(drop)
     }
 
     /// Sets a lane's damage aside so that the rest can flow, and says what was found.
     pub fn step_over_damage(&self, lane: Lane) -> Result<()> {
-        let lost: u64 = self.store.mend_lane(lane, &mut |finding| self.store.report_damage(&finding.to_string()))?;
+        let lost: u64 = self.store.mend_lane(lane, &mut |finding| {
+            self.store.report_damage(&finding.to_string())
+        })?;
         if lost > 0 {
             self.store.report_damage(&format!(
                 "{}: {lost} of its {lane} events could not be read; what is left of them is in the queue's quarantine folder",
@@ -193,7 +241,10 @@ impl Queue {
     /// Mends everything that `verify` would report, and closes the incident. Returns how many events were lost.
     pub fn repair(&self, report: &mut dyn FnMut(Finding)) -> Result<u64> {
         self.store.mend_files(report)?;
-        let lost: u64 = Lane::ALL.into_iter().map(|lane| self.store.mend_lane(lane, report)).sum::<Result<u64>>()?;
+        let lost: u64 = Lane::ALL
+            .into_iter()
+            .map(|lane| self.store.mend_lane(lane, report))
+            .sum::<Result<u64>>()?;
         self.store.change(|txn| {
             txn.state.resolve(AlertKind::Damage);
             txn.discard_uncommitted()

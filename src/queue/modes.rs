@@ -11,22 +11,40 @@ pub type SourceModes = BTreeMap<String, Mode>;
 
 impl Queue {
     pub fn source_modes(&self) -> Result<SourceModes> {
-        Ok(self.store.read_side(SideFile::SourceModes)?.unwrap_or_default())
+        Ok(self
+            .store
+            .read_side(SideFile::SourceModes)?
+            .unwrap_or_default())
     }
 
     pub fn mode_for(&self, source: Option<&str>, state: &State) -> Result<Mode> {
-        let Some(source) = source else { return Ok(state.mode) };
-        Ok(match self.store.read_side::<SourceModes>(SideFile::SourceModes)? {
-            Some(modes) => modes.get(source).copied().unwrap_or(state.mode),
-            // What was wanted is unknown. Deferring neither loses the event nor sends one that was meant to wait.
-            None => Mode::Defer,
-        })
+        let Some(source) = source else {
+            return Ok(state.mode);
+        };
+        Ok(
+            match self.store.read_side::<SourceModes>(SideFile::SourceModes)? {
+                Some(modes) => modes.get(source).copied().unwrap_or(state.mode),
+                // What was wanted is unknown. Deferring neither loses the event nor sends one that was meant to wait.
+                None => Mode::Defer,
+            },
+        )
     }
 
     pub fn closed_error(&self, source: Option<&str>) -> Error {
-        let from: String = source.map(|source| format!(" from {source}")).unwrap_or_default();
-        Error::new(Kind::Closed, format!("ProcessingClosed: the queue {} refuses new events{from}", self.name()))
-            .hint(format!("`spool mode -q {}` shows the modes; `spool mode open` opens it", self.name()))
+        let from: String = source
+            .map(|source| format!(" from {source}"))
+            .unwrap_or_default();
+        Error::new(
+            Kind::Closed,
+            format!(
+                "ProcessingClosed: the queue {} refuses new events{from}",
+                self.name()
+            ),
+        )
+        .hint(format!(
+            "`spool mode -q {}` shows the modes; `spool mode open` opens it",
+            self.name()
+        ))
     }
 
     pub fn set_mode(&self, mode: Mode) -> Result<State> {

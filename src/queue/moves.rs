@@ -57,7 +57,10 @@ impl Change<'_> {
             }
             Self::Edit { payloads, by } => {
                 (meta.format, meta.edits) = (payloads[&meta.id].0, meta.edits + 1);
-                meta.remember(Step::Edited { at: now, by: (*by).to_owned() });
+                meta.remember(Step::Edited {
+                    at: now,
+                    by: (*by).to_owned(),
+                });
             }
             Self::Purge(_) | Self::Release => {}
         }
@@ -116,23 +119,49 @@ impl Queue {
         watcher: &mut dyn Watcher,
         changed: &mut Changed,
     ) -> Result<()> {
-        let state: State = if is_dry_run { self.store.snapshot()? } else { self.store.update(|_| ())? };
+        let state: State = if is_dry_run {
+            self.store.snapshot()?
+        } else {
+            self.store.update(|_| ())?
+        };
         let watcher = std::cell::RefCell::new(watcher);
-        let mut mover: Mover<'_> =
-            Mover { queue: self, change, changed, is_dry_run, chunk: Vec::new(), chunk_bytes: 0, own_epoch: None };
+        let mut mover: Mover<'_> = Mover {
+            queue: self,
+            change,
+            changed,
+            is_dry_run,
+            chunk: Vec::new(),
+            chunk_bytes: 0,
+            own_epoch: None,
+        };
         for lane in change.sources() {
             mover.own_epoch = Some(state.lane(*lane).epoch);
             let progress = |bytes: u64| watcher.borrow_mut().has_read(bytes);
-            self.select(*lane, &state, selection, progress, |mut picked| match picked.meta() {
-                Ok(meta) => {
-                    let event: Event =
-                        Event { arrival: picked.frame.arrival, meta, payload: picked.frame.payload.to_vec() };
-                    mover
-                        .take(Stored { span: picked.frame.span, event: Box::new(event) }, *watcher.borrow_mut())
-                        .map(Ok)
-                }
-                Err(damage) => Ok(Err(damage)),
-            })?;
+            self.select(
+                *lane,
+                &state,
+                selection,
+                progress,
+                |mut picked| match picked.meta() {
+                    Ok(meta) => {
+                        let event: Event = Event {
+                            arrival: picked.frame.arrival,
+                            meta,
+                            payload: picked.frame.payload.to_vec(),
+                        };
+                        mover
+                            .take(
+                                Stored {
+                                    span: picked.frame.span,
+                                    event: Box::new(event),
+                                },
+                                *watcher.borrow_mut(),
+                            )
+                            .map(Ok)
+                    }
+                    Err(damage) => Ok(Err(damage)),
+                },
+            )?;
             mover.flush(*watcher.borrow_mut())?;
         }
         if !is_dry_run && change.sources() == [Lane::Dead] {
@@ -143,7 +172,13 @@ impl Queue {
 
     /// Empties the deferred lane into pending, and opens the queue in the commit that takes the last event.
     pub fn release_and_open(&self, watcher: &mut dyn Watcher, changed: &mut Changed) -> Result<()> {
-        self.change(&Change::Release, &mut Selection::default(), false, watcher, changed)?;
+        self.change(
+            &Change::Release,
+            &mut Selection::default(),
+            false,
+            watcher,
+            changed,
+        )?;
         // What arrived meanwhile is read under the lock, so that nothing can slip in behind the last of it.
         loop {
             let (moved, state) = self.store.change(|txn| {
@@ -151,7 +186,9 @@ impl Queue {
                 let mut frames: Frames = Frames::default();
                 let mut moved: Vec<Meta> = Vec::new();
                 while (frames.byte_len() as u64) < CHUNK_BYTES && txn.has_room() {
-                    let Some(Ok(stored)) = scanner.next_stored()? else { break };
+                    let Some(Ok(stored)) = scanner.next_stored()? else {
+                        break;
+                    };
                     frames.push_event(&stored.event);
                     txn.remove(&stored, true);
                     moved.push(stored.event.meta);
@@ -182,9 +219,15 @@ impl Mover<'_> {
             // Pending is in order of age, near enough: the forwarder looks at each event again as it reads it.
             Change::Expire(cutoff) if meta.waiting_since() >= *cutoff => {
                 let is_pending: bool = stored.span.lane == Lane::Pending;
-                return Ok(if is_pending { ControlFlow::Break(()) } else { ControlFlow::Continue(()) });
+                return Ok(if is_pending {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                });
             }
-            Change::Replay { takes_invalid: false } if meta.died_of == Some(Reason::Invalid) && meta.edits == 0 => {
+            Change::Replay {
+                takes_invalid: false,
+            } if meta.died_of == Some(Reason::Invalid) && meta.edits == 0 => {
                 self.changed.invalid += 1;
                 watcher.skipped(meta.id, "it is not valid JSON");
                 return Ok(ControlFlow::Continue(()));
@@ -209,12 +252,16 @@ impl Mover<'_> {
         while let Some(lane) = self.chunk.first().map(|stored| stored.span.lane) {
             let mut in_flight: Vec<Stored> = Vec::new();
             let queue: &Queue = self.queue;
-            let (moved, state) = queue.store.change(|txn| self.move_some(txn, lane, &mut in_flight))?;
+            let (moved, state) = queue
+                .store
+                .change(|txn| self.move_some(txn, lane, &mut in_flight))?;
             self.own_epoch = self.own_epoch.map(|_| state.lane(lane).epoch);
             self.chunk.drain(..moved.len());
             self.changed.events += moved.len() as u64;
             self.changed.in_flight += in_flight.len() as u64;
-            in_flight.iter().for_each(|stored| watcher.skipped(stored.event.meta.id, "it is being sent just now"));
+            in_flight.iter().for_each(|stored| {
+                watcher.skipped(stored.event.meta.id, "it is being sent just now")
+            });
             queue.log(moved.iter().map(|meta| self.change.entry(meta)));
             super::give_way();
         }
@@ -222,21 +269,32 @@ impl Mover<'_> {
     }
 
     /// Moves as many from the front of the chunk as one commit has room for. Returns their new metadata.
-    fn move_some(&mut self, txn: &mut Txn<'_>, lane: Lane, in_flight: &mut Vec<Stored>) -> Result<Vec<Meta>> {
+    fn move_some(
+        &mut self,
+        txn: &mut Txn<'_>,
+        lane: Lane,
+        in_flight: &mut Vec<Stored>,
+    ) -> Result<Vec<Meta>> {
         if matches!(self.change, Change::Purge(_)) {
             // A move that was cut short may have left a copy of these events past the end of another lane.
             txn.discard_uncommitted()?;
         }
-        self.own_epoch.take_if(|epoch| *epoch != txn.state.lane(lane).epoch);
+        self.own_epoch
+            .take_if(|epoch| *epoch != txn.state.lane(lane).epoch);
         if self.own_epoch.is_none() {
             txn.retain_live(&mut self.chunk, |stored| stored.span)?;
         }
         let sending = txn.state.flights.iter().filter(|flight| flight.sending);
-        let sending: Vec<Span> =
-            sending.flat_map(|flight| &flight.spans).filter(|span| span.lane == lane).copied().collect();
+        let sending: Vec<Span> = sending
+            .flat_map(|flight| &flight.spans)
+            .filter(|span| span.lane == lane)
+            .copied()
+            .collect();
         // A forwarder takes its role under the write lock, so this look cannot turn one away.
         if !sending.is_empty() && self.queue.store.try_role(Role::Forwarder)?.is_none() {
-            in_flight.extend(self.chunk.extract_if(.., |stored| sending.iter().any(|span| span.contains(stored.span))));
+            in_flight.extend(self.chunk.extract_if(.., |stored| {
+                sending.iter().any(|span| span.contains(stored.span))
+            }));
         }
         let (mut frames, mut moved): (Frames, Vec<Meta>) = Default::default();
         for stored in &self.chunk {
@@ -247,11 +305,16 @@ impl Mover<'_> {
             txn.remove(stored, true);
             match self.change {
                 Change::Purge(_) => txn.state.totals.purged += 1,
-                Change::Edit { payloads, .. } => frames.push(stored.event.arrival, &meta, &payloads[&meta.id].1),
+                Change::Edit { payloads, .. } => {
+                    frames.push(stored.event.arrival, &meta, &payloads[&meta.id].1)
+                }
                 _ => frames.push(stored.event.arrival, &meta, &stored.event.payload),
             }
-            if let (Change::Expire(_), Some(fault), Some(kind)) = (self.change, &meta.error, Reason::Expired.alert()) {
-                txn.state.raise(kind, || Note::new(Some(meta.id), fault, &[]));
+            if let (Change::Expire(_), Some(fault), Some(kind)) =
+                (self.change, &meta.error, Reason::Expired.alert())
+            {
+                txn.state
+                    .raise(kind, || Note::new(Some(meta.id), fault, &[]));
             }
             if self.change.destination() != Some(Lane::Dead) {
                 txn.state.blocked_by.take_if(|(id, _)| *id == meta.id);

@@ -19,23 +19,33 @@ pub enum Projection {
 
 /// The key in `.key` or `.["key"]`, if it has nothing in it that JSON would escape.
 fn constant_key<'a>(part: &Part<Term<&'a str>>) -> Option<&'a str> {
-    let Part::Index(Term::Str(None, pieces)) = part else { return None };
-    let [StrPart::Str(key)] = pieces[..] else { return None };
+    let Part::Index(Term::Str(None, pieces)) = part else {
+        return None;
+    };
+    let [StrPart::Str(key)] = pieces[..] else {
+        return None;
+    };
     Some(key).filter(|key| !key.contains(char::is_control))
 }
 
 impl Projection {
     pub fn of(filter: &str) -> Self {
         let mut projection: Self = Self::Keys(Vec::new());
-        projection.take_in(&jaq_core::load::parse(filter, |parser| parser.term()).unwrap_or(Term::Id));
+        projection
+            .take_in(&jaq_core::load::parse(filter, |parser| parser.term()).unwrap_or(Term::Id));
         projection
     }
 
     fn keep(&mut self, path: &[&str]) {
         match (&mut *self, path) {
             (Self::Keys(keys), [first, rest @ ..]) => {
-                let place: usize = keys.iter().position(|(key, _)| key == first).unwrap_or(keys.len());
-                keys.extend((place == keys.len()).then(|| ((*first).to_owned(), Self::Keys(Vec::new()))));
+                let place: usize = keys
+                    .iter()
+                    .position(|(key, _)| key == first)
+                    .unwrap_or(keys.len());
+                keys.extend(
+                    (place == keys.len()).then(|| ((*first).to_owned(), Self::Keys(Vec::new()))),
+                );
                 keys[place].1.keep(rest);
             }
             _ => *self = Self::Whole,
@@ -53,12 +63,17 @@ impl Projection {
                 }
             }),
             // What follows a pipe sees only what was kept whole for the left side.
-            Term::Arr(Some(inner)) | Term::Neg(inner) | Term::BinOp(inner, BinaryOp::Pipe(None), _) => {
-                self.take_in(inner)
-            }
+            Term::Arr(Some(inner))
+            | Term::Neg(inner)
+            | Term::BinOp(inner, BinaryOp::Pipe(None), _) => self.take_in(inner),
             Term::BinOp(
                 left,
-                BinaryOp::Comma | BinaryOp::Alt | BinaryOp::Or | BinaryOp::And | BinaryOp::Math(_) | BinaryOp::Cmp(_),
+                BinaryOp::Comma
+                | BinaryOp::Alt
+                | BinaryOp::Or
+                | BinaryOp::And
+                | BinaryOp::Math(_)
+                | BinaryOp::Cmp(_),
                 right,
             ) => {
                 self.take_in(left);
@@ -66,15 +81,21 @@ impl Projection {
             }
             Term::Path(base, path) => {
                 match **base {
-                    Term::Id => {
-                        self.keep(&path.0.iter().map_while(|(part, _)| constant_key(part)).collect::<Vec<&str>>())
-                    }
+                    Term::Id => self.keep(
+                        &path
+                            .0
+                            .iter()
+                            .map_while(|(part, _)| constant_key(part))
+                            .collect::<Vec<&str>>(),
+                    ),
                     _ => self.take_in(base),
                 }
                 for (part, _) in &path.0 {
                     match part {
                         Part::Index(index) => self.take_in(index),
-                        Part::Range(from, to) => from.iter().chain(to).for_each(|bound| self.take_in(bound)),
+                        Part::Range(from, to) => {
+                            from.iter().chain(to).for_each(|bound| self.take_in(bound))
+                        }
                     }
                 }
             }
@@ -100,7 +121,9 @@ impl Projection {
         match self {
             Self::Keys(keys)
                 if json.starts_with('{')
-                    && serde_json::Deserializer::from_str(json).deserialize_map(Sieve(keys, out)).is_ok() => {}
+                    && serde_json::Deserializer::from_str(json)
+                        .deserialize_map(Sieve(keys, out))
+                        .is_ok() => {}
             _ => {
                 out.truncate(start);
                 out.extend_from_slice(json.as_bytes());
@@ -129,7 +152,9 @@ impl<'de> Visitor<'de> for Sieve<'_> {
                 continue;
             };
             out.extend((out.len() > first).then_some(b','));
-            [b"\"", key.as_bytes(), b"\":"].iter().for_each(|piece| out.extend_from_slice(piece));
+            [b"\"", key.as_bytes(), b"\":"]
+                .iter()
+                .for_each(|piece| out.extend_from_slice(piece));
             inner.write_text(map.next_value::<&RawValue>()?.get(), out);
         }
         out.push(b'}');

@@ -21,13 +21,24 @@ impl IdSet {
     pub fn new(mut ids: Vec<Id>) -> Self {
         ids.sort_unstable();
         ids.dedup();
-        Self { found: vec![false; ids.len()], missing: ids.len(), ids }
+        Self {
+            found: vec![false; ids.len()],
+            missing: ids.len(),
+            ids,
+        }
     }
 
     fn tick_off(&mut self, id: Id) -> bool {
         // A short id stands for one event, even in the one case in millions where two end alike.
-        let by_short = || self.ids.binary_search(&id.short()).ok().filter(|place| !self.found[*place]);
-        let Some(place) = self.ids.binary_search(&id).ok().or_else(by_short) else { return false };
+        let by_short = || {
+            self.ids
+                .binary_search(&id.short())
+                .ok()
+                .filter(|place| !self.found[*place])
+        };
+        let Some(place) = self.ids.binary_search(&id).ok().or_else(by_short) else {
+            return false;
+        };
         self.missing -= usize::from(!std::mem::replace(&mut self.found[place], true));
         true
     }
@@ -38,7 +49,11 @@ impl IdSet {
     }
 
     pub fn missing(&self) -> impl Iterator<Item = Id> {
-        self.ids.iter().zip(&self.found).filter(|(_, found)| !**found).map(|(id, _)| *id)
+        self.ids
+            .iter()
+            .zip(&self.found)
+            .filter(|(_, found)| !**found)
+            .map(|(id, _)| *id)
     }
 }
 
@@ -94,14 +109,20 @@ impl Selection {
         Ok(match &mut self.ids {
             Some(ids) => ids.tick_off(id()?),
             None => true,
-        } && self.contains.iter().all(|text| text.find(payload).is_some()))
+        } && self
+            .contains
+            .iter()
+            .all(|text| text.find(payload).is_some()))
     }
 
     fn needs_meta(&self) -> bool {
         !(self.reasons.is_empty() && self.codes.is_empty() && self.labels.is_empty())
             || (self.since.is_some()
                 || self.until.is_some()
-                || self.filter.as_ref().is_some_and(|filter| !filter.sees_only_payload()))
+                || self
+                    .filter
+                    .as_ref()
+                    .is_some_and(|filter| !filter.sees_only_payload()))
     }
 
     fn admits_meta(&mut self, record: Record<'_>) -> bool {
@@ -109,16 +130,22 @@ impl Selection {
         let code: Option<&String> = error.and_then(|fault| fault.code.as_ref());
         (self.reasons.is_empty() || error.is_some_and(|fault| self.reasons.contains(&fault.reason)))
             && (self.codes.is_empty() || self.codes.iter().any(|wanted| Some(&wanted.0) == code))
-            && self.labels.iter().all(|(name, value)| record.meta.labels.get(name) == Some(value))
+            && self
+                .labels
+                .iter()
+                .all(|(name, value)| record.meta.labels.get(name) == Some(value))
             && self.since.is_none_or(|since| time >= since)
             && self.until.is_none_or(|until| time < until)
-            && self.filter.as_mut().is_none_or(|filter| filter.accepts(record))
+            && self
+                .filter
+                .as_mut()
+                .is_none_or(|filter| filter.accepts(record))
     }
 
     /// Tests an event that is not in a spool, and counts it if it is picked.
     pub fn picks(&mut self, record: Record<'_>) -> bool {
-        let is_picked: bool =
-            self.admits_bytes(|| Ok(record.meta.id), record.payload) == Ok(true) && self.admits_meta(record);
+        let is_picked: bool = self.admits_bytes(|| Ok(record.meta.id), record.payload) == Ok(true)
+            && self.admits_meta(record);
         self.picked += u64::from(is_picked);
         is_picked
     }
@@ -130,7 +157,12 @@ impl Selection {
         }
         let decoded: Option<Meta> = self.needs_meta().then(|| frame.meta()).transpose()?;
         if let Some(meta) = &decoded
-            && !self.admits_meta(Record { queue, lane: frame.span.lane, meta, payload: frame.payload })
+            && !self.admits_meta(Record {
+                queue,
+                lane: frame.span.lane,
+                meta,
+                payload: frame.payload,
+            })
         {
             return Ok(None);
         }

@@ -23,7 +23,10 @@ impl Health {
     pub fn of(state: &State) -> Self {
         match state {
             State { paused: true, .. } => Self::Paused,
-            State { blocked_by: Some(_), .. } => Self::Blocked,
+            State {
+                blocked_by: Some(_),
+                ..
+            } => Self::Blocked,
             State { storing: true, .. } => Self::Storing,
             _ => Self::Ready,
         }
@@ -73,10 +76,18 @@ impl Spool {
     /// A queue that only the configuration knows of is empty.
     pub fn status(&self, name: &QueueName) -> Result<Status> {
         let queue: Option<Queue> = self.queue(name)?;
-        let state: State = queue.as_ref().map(|queue| queue.store.snapshot()).transpose()?.unwrap_or_default();
+        let state: State = queue
+            .as_ref()
+            .map(|queue| queue.store.snapshot())
+            .transpose()?
+            .unwrap_or_default();
         let mut firsts: Vec<Time> = Vec::new();
         for lane in [Lane::Retry, Lane::Pending] {
-            firsts.extend(queue.as_ref().map_or(Ok(None), |queue| queue.first_arrival_time(lane, &state))?);
+            firsts.extend(
+                queue
+                    .as_ref()
+                    .map_or(Ok(None), |queue| queue.first_arrival_time(lane, &state))?,
+            );
         }
         Ok(Status {
             queue: name.to_string(),
@@ -91,7 +102,10 @@ impl Spool {
             blocked_by: state.blocked_by.map(|(id, _)| id),
             not_before: state.not_before.filter(|time| *time > Time::now()),
             has_output: self.config.settings(name).to.is_some(),
-            incidents: AlertKind::ALL.into_iter().filter(|kind| state.latches[*kind as usize].is_some()).collect(),
+            incidents: AlertKind::ALL
+                .into_iter()
+                .filter(|kind| state.latches[*kind as usize].is_some())
+                .collect(),
             last_error: state.last_error,
             totals: state.totals,
         })

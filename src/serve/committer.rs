@@ -33,7 +33,13 @@ impl Committer {
     /// Stores all of the events or none. `None` if the thread has gone.
     pub async fn store(&self, frames: Frames, source: Option<String>) -> Option<Landing> {
         let (reply, landing) = oneshot::channel::<Landing>();
-        self.jobs.send(Job { frames, source, reply }).ok()?;
+        self.jobs
+            .send(Job {
+                frames,
+                source,
+                reply,
+            })
+            .ok()?;
         landing.await.ok()
     }
 }
@@ -48,19 +54,32 @@ impl Committers {
             return Ok(committer.clone());
         }
         if running.len() >= MAX_QUEUES {
-            return Err(Error::new(Kind::Busy, format!("one server takes events for at most {MAX_QUEUES} queues")));
+            return Err(Error::new(
+                Kind::Busy,
+                format!("one server takes events for at most {MAX_QUEUES} queues"),
+            ));
         }
         let (inlet, (jobs, waiting)) = (Inlet::open(opener, name)?, mpsc::channel::<Job>());
-        let committer: Committer = Committer { jobs, max_event_bytes: inlet.settings.max_event_size() };
+        let committer: Committer = Committer {
+            jobs,
+            max_event_bytes: inlet.settings.max_event_size(),
+        };
         let opener: Opener = opener.clone();
-        running.insert(name.clone(), (committer.clone(), std::thread::spawn(move || work(inlet, &waiting, &opener))));
+        running.insert(
+            name.clone(),
+            (
+                committer.clone(),
+                std::thread::spawn(move || work(inlet, &waiting, &opener)),
+            ),
+        );
         Ok(committer)
     }
 
     /// Waits for the last commits and alerts.
     pub fn finish(&self) {
         for (committer, thread) in
-            std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner)).into_values()
+            std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner))
+                .into_values()
         {
             drop(committer);
             let _ = thread.join();
@@ -88,12 +107,21 @@ fn work(mut inlet: Inlet, waiting: &Receiver<Job>, opener: &Opener) {
             .collect();
         let landings: Vec<Landing> = inlet.accept(&mut offers);
         for (job, landing) in group.into_iter().zip(landings) {
-            let refusal = landing.receipt.refusal.as_ref().filter(|refusal| refusal.kind != Kind::Closed);
-            let trouble: Option<String> = refusal.or(landing.diverted.as_ref()).map(|error| error.message.clone());
+            let refusal = landing
+                .receipt
+                .refusal
+                .as_ref()
+                .filter(|refusal| refusal.kind != Kind::Closed);
+            let trouble: Option<String> = refusal
+                .or(landing.diverted.as_ref())
+                .map(|error| error.message.clone());
             // Once for as long as it lasts, not once for each request.
             if let Some(news) = trouble.as_ref().filter(|_| trouble != last_trouble) {
-                let outcome: &str =
-                    if refusal.is_some() { "requests are refused" } else { "events go to fallback_dir" };
+                let outcome: &str = if refusal.is_some() {
+                    "requests are refused"
+                } else {
+                    "events go to fallback_dir"
+                };
                 opener.reporter.warn(&format!("{news}; {outcome}"));
             }
             last_trouble = trouble;

@@ -34,16 +34,25 @@ pub struct Options {
 }
 
 /// Answers until `stop`, and then finishes the requests that have begun.
-pub fn serve(listener: std::net::TcpListener, opener: Opener, options: Options, stop: &AtomicBool) -> Result<()> {
+pub fn serve(
+    listener: std::net::TcpListener,
+    opener: Opener,
+    options: Options,
+    stop: &AtomicBool,
+) -> Result<()> {
     let routes: Arc<Routes> = Arc::new(Routes::new(opener, options));
     let run = || -> std::io::Result<()> {
         listener.set_nonblocking(true)?;
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            accept_until(TcpListener::from_std(listener)?, &routes, stop).await;
-            Ok(())
-        })
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?
+            .block_on(async {
+                accept_until(TcpListener::from_std(listener)?, &routes, stop).await;
+                Ok(())
+            })
     };
-    let outcome: Result<()> = run().map_err(|cause| Error::failed(format!("cannot serve: {cause}")));
+    let outcome: Result<()> =
+        run().map_err(|cause| Error::failed(format!("cannot serve: {cause}")));
     routes.committers.finish();
     outcome
 }
@@ -52,14 +61,21 @@ async fn accept_until(listener: TcpListener, routes: &Arc<Routes>, stop: &Atomic
     let seats: Arc<Semaphore> = Arc::new(Semaphore::new(routes.options.max_connections));
     let graceful: GracefulShutdown = GracefulShutdown::new();
     let mut http: http1::Builder = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(routes.options.timeout).max_buf_size(MAX_HEAD_BYTES);
+    http.timer(TokioTimer::new())
+        .header_read_timeout(routes.options.timeout)
+        .max_buf_size(MAX_HEAD_BYTES);
     // `nc` and some devices close their side as soon as they have sent the request.
     http.half_close(true);
     while !stop.load(Ordering::Relaxed) {
-        let Ok(Some((stream, seat))) = tokio::time::timeout(NAP, accept(&listener, &seats)).await else { continue };
+        let Ok(Some((stream, seat))) = tokio::time::timeout(NAP, accept(&listener, &seats)).await
+        else {
+            continue;
+        };
         let _ = stream.set_nodelay(true);
-        let _ =
-            rustix::net::sockopt::set_tcp_user_timeout(&stream, routes.options.timeout.as_millis().min(1 << 30) as u32);
+        let _ = rustix::net::sockopt::set_tcp_user_timeout(
+            &stream,
+            routes.options.timeout.as_millis().min(1 << 30) as u32,
+        );
         let routes: Arc<Routes> = routes.clone();
         let service = service_fn(move |request| routes.clone().answer(request));
         let connection = graceful.watch(http.serve_connection(TokioIo::new(stream), service));
@@ -73,7 +89,10 @@ async fn accept_until(listener: TcpListener, routes: &Arc<Routes>, stop: &Atomic
 }
 
 /// Past the limit, clients wait in the kernel's queue.
-async fn accept(listener: &TcpListener, seats: &Arc<Semaphore>) -> Option<(TcpStream, OwnedSemaphorePermit)> {
+async fn accept(
+    listener: &TcpListener,
+    seats: &Arc<Semaphore>,
+) -> Option<(TcpStream, OwnedSemaphorePermit)> {
     let seat: OwnedSemaphorePermit = seats.clone().acquire_owned().await.ok()?;
     match listener.accept().await {
         Ok((stream, _)) => Some((stream, seat)),

@@ -40,7 +40,9 @@ struct Refusal(StatusCode, &'static str, String);
 fn answer_with(status: StatusCode, content_type: &'static str, body: String) -> Answer {
     let mut answer: Answer = Response::new(body.into());
     *answer.status_mut() = status;
-    answer.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    answer
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     answer
 }
 
@@ -66,7 +68,9 @@ impl Refusal {
             StatusCode::METHOD_NOT_ALLOWED => Some((header::ALLOW, "POST")),
             _ => None,
         };
-        answer.headers_mut().extend(extra.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        answer
+            .headers_mut()
+            .extend(extra.map(|(name, value)| (name, HeaderValue::from_static(value))));
         answer
     }
 }
@@ -75,52 +79,106 @@ impl Refusal {
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let later = |name: &'static str| {
-            Self(StatusCode::SERVICE_UNAVAILABLE, name, "nothing was stored; try again later".into())
+            Self(
+                StatusCode::SERVICE_UNAVAILABLE,
+                name,
+                "nothing was stored; try again later".into(),
+            )
         };
         match error.kind {
             Kind::Usage => Self(StatusCode::NOT_FOUND, "NoSuchQueue", error.message),
-            Kind::Closed => Self(StatusCode::INTERNAL_SERVER_ERROR, "ProcessingClosed", String::new()),
+            Kind::Closed => Self(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "ProcessingClosed",
+                String::new(),
+            ),
             Kind::TooLarge => Self::too_large(error.message),
             Kind::DiskFull | Kind::QueueFull => later("Full"),
             Kind::Busy => later("Busy"),
-            _ => Self(StatusCode::INTERNAL_SERVER_ERROR, "Failed", "the server's log says why".into()),
+            _ => Self(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "Failed",
+                "the server's log says why".into(),
+            ),
         }
     }
 }
 
 fn header_text(head: &Parts, name: HeaderName) -> &str {
-    head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default().trim()
+    head.headers
+        .get(name)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default()
+        .trim()
 }
 
 fn format_of(head: &Parts) -> Format {
-    let media: String =
-        header_text(head, header::CONTENT_TYPE).split(';').next().unwrap_or_default().trim().to_lowercase();
-    let is_json = |subtype: &str| ["json", "ndjson", "jsonl", "jsonlines"].contains(&subtype.trim_start_matches("x-"));
-    if media.rsplit(['/', '+']).next().is_some_and(is_json) { Format::Json } else { Format::Raw }
+    let media: String = header_text(head, header::CONTENT_TYPE)
+        .split(';')
+        .next()
+        .unwrap_or_default()
+        .trim()
+        .to_lowercase();
+    let is_json = |subtype: &str| {
+        ["json", "ndjson", "jsonl", "jsonlines"].contains(&subtype.trim_start_matches("x-"))
+    };
+    if media.rsplit(['/', '+']).next().is_some_and(is_json) {
+        Format::Json
+    } else {
+        Format::Raw
+    }
 }
 
 fn source_of(head: &Parts) -> Result<Option<String>, Refusal> {
     let mut pairs = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-    match pairs.find(|(name, _)| name == SOURCE_LABEL).map(|(_, source)| source.into_owned()) {
+    match pairs
+        .find(|(name, _)| name == SOURCE_LABEL)
+        .map(|(_, source)| source.into_owned())
+    {
         Some(source) if !(1..=MAX_SOURCE_BYTES).contains(&source.len()) => {
-            Err(Refusal::bad_request(format!("a source's name is from 1 to {MAX_SOURCE_BYTES} bytes")))
+            Err(Refusal::bad_request(format!(
+                "a source's name is from 1 to {MAX_SOURCE_BYTES} bytes"
+            )))
         }
         source => Ok(source),
     }
 }
 
 /// Every event in the body, or a refusal if any part of it is not one.
-fn events_in(body: Vec<u8>, format: Format, source: Option<&str>, max_event_bytes: usize) -> Result<Frames, Refusal> {
-    let labels: Labels = source.map(|source| (SOURCE_LABEL.to_owned(), source.to_owned())).into_iter().collect();
-    let enough: usize = body.len() + MAX_EVENTS * (FRAME_OVERHEAD_BYTES + source.map_or(0, str::len));
-    let recipe: Recipe = Recipe { format, labels, max_event_bytes, ..Recipe::default() };
+fn events_in(
+    body: Vec<u8>,
+    format: Format,
+    source: Option<&str>,
+    max_event_bytes: usize,
+) -> Result<Frames, Refusal> {
+    let labels: Labels = source
+        .map(|source| (SOURCE_LABEL.to_owned(), source.to_owned()))
+        .into_iter()
+        .collect();
+    let enough: usize =
+        body.len() + MAX_EVENTS * (FRAME_OVERHEAD_BYTES + source.map_or(0, str::len));
+    let recipe: Recipe = Recipe {
+        format,
+        labels,
+        max_event_bytes,
+        ..Recipe::default()
+    };
     let mut chunk: Chunk = Chunk::default();
-    Reader::new(vec![Source::Bytes { name: "the body", bytes: body }], recipe).fill(&mut chunk, enough);
+    Reader::new(
+        vec![Source::Bytes {
+            name: "the body",
+            bytes: body,
+        }],
+        recipe,
+    )
+    .fill(&mut chunk, enough);
     if let Some(problem) = chunk.problems.into_iter().next() {
         return Err(Refusal(StatusCode::BAD_REQUEST, "InvalidJson", problem));
     }
     let ending = chunk.ending.filter(|_| chunk.frames.len() <= MAX_EVENTS);
-    ending.ok_or_else(|| Refusal::too_large(format!("a request may hold at most {MAX_EVENTS} events")))??;
+    ending.ok_or_else(|| {
+        Refusal::too_large(format!("a request may hold at most {MAX_EVENTS} events"))
+    })??;
     Ok(chunk.frames)
 }
 
@@ -134,33 +192,60 @@ pub struct Routes {
 impl Routes {
     pub fn new(opener: Opener, options: Options) -> Self {
         let memory: Semaphore = Semaphore::new(MEMORY_BYTES.max(4 * options.max_body_bytes));
-        Self { opener, options, committers: Committers::default(), memory }
+        Self {
+            opener,
+            options,
+            committers: Committers::default(),
+            memory,
+        }
     }
 
     pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Answer, Infallible> {
         let (head, mut body) = request.into_parts();
-        let answer: Answer = self.route(&head, &mut body).await.unwrap_or_else(Refusal::into_answer);
+        let answer: Answer = self
+            .route(&head, &mut body)
+            .await
+            .unwrap_or_else(Refusal::into_answer);
         // Reading would tell a client that waits for leave to go ahead.
         if !body.is_end_stream() && !head.headers.contains_key(header::EXPECT) {
-            tokio::spawn(tokio::time::timeout(LINGER, async move { while let Some(Ok(_)) = body.frame().await {} }));
+            tokio::spawn(tokio::time::timeout(LINGER, async move {
+                while let Some(Ok(_)) = body.frame().await {}
+            }));
         }
         Ok(answer)
     }
 
     async fn route(&self, head: &Parts, body: &mut Incoming) -> Result<Answer, Refusal> {
-        let (path, is_get): (&str, bool) = (head.uri.path(), matches!(head.method, Method::GET | Method::HEAD));
+        let (path, is_get): (&str, bool) = (
+            head.uri.path(),
+            matches!(head.method, Method::GET | Method::HEAD),
+        );
         if is_get && path == "/healthz" {
             return Ok(answer_with(StatusCode::OK, "text/plain", "ok\n".to_owned()));
         }
         self.authorise(head)?;
         match path.strip_prefix("/queues/") {
             Some(name) if head.method == Method::POST => self.enqueue(name, head, body).await,
-            Some(_) => Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", "send events with POST".into())),
+            Some(_) => Err(Refusal(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "MethodNotAllowed",
+                "send events with POST".into(),
+            )),
             None if is_get && path == "/metrics" => {
-                let metrics: String = self.metrics().inspect_err(|error| self.opener.reporter.warn(&error.message))?;
-                Ok(answer_with(StatusCode::OK, "text/plain; version=0.0.4", metrics))
+                let metrics: String = self
+                    .metrics()
+                    .inspect_err(|error| self.opener.reporter.warn(&error.message))?;
+                Ok(answer_with(
+                    StatusCode::OK,
+                    "text/plain; version=0.0.4",
+                    metrics,
+                ))
             }
-            None => Err(Refusal(StatusCode::NOT_FOUND, "NotFound", "POST events to /queues/NAME".into())),
+            None => Err(Refusal(
+                StatusCode::NOT_FOUND,
+                "NotFound",
+                "POST events to /queues/NAME".into(),
+            )),
         }
     }
 
@@ -169,16 +254,24 @@ impl Routes {
             .split_once(' ')
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         match &self.options.token {
-            Some(token) if given.is_some_and(|(_, given)| given.trim().as_bytes().ct_eq(token.as_bytes()).into()) => {
+            Some(token)
+                if given.is_some_and(|(_, given)| {
+                    given.trim().as_bytes().ct_eq(token.as_bytes()).into()
+                }) =>
+            {
                 Ok(())
             }
-            Some(_) => {
-                Err(Refusal(StatusCode::UNAUTHORIZED, "Unauthorized", "send `Authorization: Bearer TOKEN`".into()))
-            }
+            Some(_) => Err(Refusal(
+                StatusCode::UNAUTHORIZED,
+                "Unauthorized",
+                "send `Authorization: Bearer TOKEN`".into(),
+            )),
             // Any web page that is open on this machine can have the browser POST to loopback.
-            None if head.headers.contains_key(header::ORIGIN) => {
-                Err(Refusal(StatusCode::FORBIDDEN, "Forbidden", "requests from web pages need --token-file".into()))
-            }
+            None if head.headers.contains_key(header::ORIGIN) => Err(Refusal(
+                StatusCode::FORBIDDEN,
+                "Forbidden",
+                "requests from web pages need --token-file".into(),
+            )),
             None => Ok(()),
         }
     }
@@ -187,56 +280,104 @@ impl Routes {
         let spool: Spool = self.opener.open()?;
         let names: Vec<QueueName> = spool.chosen_or_all(self.options.only_queue.as_ref())?;
         Ok(Status::prometheus(
-            &names.iter().map(|name| spool.status(name)).collect::<crate::error::Result<Vec<Status>>>()?,
+            &names
+                .iter()
+                .map(|name| spool.status(name))
+                .collect::<crate::error::Result<Vec<Status>>>()?,
         ))
     }
 
-    async fn enqueue(&self, name: &str, head: &Parts, body: &mut Incoming) -> Result<Answer, Refusal> {
+    async fn enqueue(
+        &self,
+        name: &str,
+        head: &Parts,
+        body: &mut Incoming,
+    ) -> Result<Answer, Refusal> {
         let name: QueueName = name.parse().map_err(Error::usage)?;
-        if self.options.only_queue.as_ref().is_some_and(|only| *only != name) {
+        if self
+            .options
+            .only_queue
+            .as_ref()
+            .is_some_and(|only| *only != name)
+        {
             return Err(Error::usage(format!("the queue {name} is not served here")).into());
         }
         // HTTP takes such a request to have no body, so whatever the client sends next would be dropped under a 200.
-        if ![header::CONTENT_LENGTH, header::TRANSFER_ENCODING].iter().any(|name| head.headers.contains_key(name)) {
-            return Err(Refusal(StatusCode::LENGTH_REQUIRED, "LengthRequired", "send Content-Length".into()));
+        if ![header::CONTENT_LENGTH, header::TRANSFER_ENCODING]
+            .iter()
+            .any(|name| head.headers.contains_key(name))
+        {
+            return Err(Refusal(
+                StatusCode::LENGTH_REQUIRED,
+                "LengthRequired",
+                "send Content-Length".into(),
+            ));
         }
         let source: Option<String> = source_of(head)?;
         let committer: Committer = self.committers.get(&self.opener, &name)?;
         let mut held: SemaphorePermit<'_> = self.reserve(0)?;
-        let too_slow = |_| Refusal(StatusCode::REQUEST_TIMEOUT, "Timeout", "the body took too long to arrive".into());
-        let bytes: Vec<u8> =
-            tokio::time::timeout(self.options.timeout, self.read(body, &mut held)).await.map_err(too_slow)??;
-        let frames: Frames =
-            events_in(self.unpack(head, bytes)?, format_of(head), source.as_deref(), committer.max_event_bytes)?;
+        let too_slow = |_| {
+            Refusal(
+                StatusCode::REQUEST_TIMEOUT,
+                "Timeout",
+                "the body took too long to arrive".into(),
+            )
+        };
+        let bytes: Vec<u8> = tokio::time::timeout(self.options.timeout, self.read(body, &mut held))
+            .await
+            .map_err(too_slow)??;
+        let frames: Frames = events_in(
+            self.unpack(head, bytes)?,
+            format_of(head),
+            source.as_deref(),
+            committer.max_event_bytes,
+        )?;
         held.merge(self.reserve(frames.byte_len().saturating_sub(held.num_permits()))?);
         let mut ids: Vec<Id> = (0..frames.len()).map(|n| frames.id(n)).collect();
-        let landing =
-            committer.store(frames, source).await.ok_or_else(|| Error::failed("the committer has stopped"))?;
+        let landing = committer
+            .store(frames, source)
+            .await
+            .ok_or_else(|| Error::failed("the committer has stopped"))?;
         landing.receipt.refusal.map_or(Ok(()), Err)?;
         ids.retain(|_| landing.receipt.mode != Mode::Discard);
-        Ok(answer_with(StatusCode::OK, "application/json", format!("{}\n", serde_json::json!({ "ids": ids }))))
+        Ok(answer_with(
+            StatusCode::OK,
+            "application/json",
+            format!("{}\n", serde_json::json!({ "ids": ids })),
+        ))
     }
 
     fn reserve(&self, bytes: usize) -> Result<SemaphorePermit<'_>, Refusal> {
-        let permit = u32::try_from(bytes).ok().and_then(|bytes| self.memory.try_acquire_many(bytes).ok());
+        let permit = u32::try_from(bytes)
+            .ok()
+            .and_then(|bytes| self.memory.try_acquire_many(bytes).ok());
         Ok(permit.ok_or_else(|| Error::new(Kind::Busy, "too much is arriving at once"))?)
     }
 
     fn check_size(&self, bytes: u64) -> Result<(), Refusal> {
         let most: u64 = self.options.max_body_bytes as u64;
         if bytes > most {
-            Err(Refusal::too_large(format!("a body may be at most {}", bytesize::ByteSize(most))))
+            Err(Refusal::too_large(format!(
+                "a body may be at most {}",
+                bytesize::ByteSize(most)
+            )))
         } else {
             Ok(())
         }
     }
 
-    async fn read<'a>(&'a self, body: &mut Incoming, held: &mut SemaphorePermit<'a>) -> Result<Vec<u8>, Refusal> {
+    async fn read<'a>(
+        &'a self,
+        body: &mut Incoming,
+        held: &mut SemaphorePermit<'a>,
+    ) -> Result<Vec<u8>, Refusal> {
         self.check_size(body.size_hint().lower())?;
         let mut bytes: Vec<u8> = Vec::new();
         while let Some(frame) = body.frame().await {
-            let part: Bytes =
-                frame.map_err(|_| Refusal::bad_request("the body broke off"))?.into_data().unwrap_or_default();
+            let part: Bytes = frame
+                .map_err(|_| Refusal::bad_request("the body broke off"))?
+                .into_data()
+                .unwrap_or_default();
             self.check_size((bytes.len() + part.len()) as u64)?;
             held.merge(self.reserve(part.len())?);
             bytes.extend_from_slice(&part);
@@ -245,20 +386,25 @@ impl Routes {
     }
 
     fn unpack(&self, head: &Parts, bytes: Vec<u8>) -> Result<Vec<u8>, Refusal> {
-        match header_text(head, header::CONTENT_ENCODING).to_lowercase().as_str() {
+        match header_text(head, header::CONTENT_ENCODING)
+            .to_lowercase()
+            .as_str()
+        {
             "" | "identity" => Ok(bytes),
             "gzip" => {
                 let mut unpacked: Vec<u8> = Vec::new();
-                let mut decoder =
-                    flate2::read::MultiGzDecoder::new(&bytes[..]).take(self.options.max_body_bytes as u64 + 1);
+                let mut decoder = flate2::read::MultiGzDecoder::new(&bytes[..])
+                    .take(self.options.max_body_bytes as u64 + 1);
                 decoder
                     .read_to_end(&mut unpacked)
                     .map_err(|why| Refusal::bad_request(format!("the body is not gzip: {why}")))?;
                 self.check_size(unpacked.len() as u64).map(|()| unpacked)
             }
-            _ => {
-                Err(Refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, "UnknownEncoding", "send it plain or with gzip".into()))
-            }
+            _ => Err(Refusal(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "UnknownEncoding",
+                "send it plain or with gzip".into(),
+            )),
         }
     }
 }

@@ -20,13 +20,19 @@ impl Appender {
     pub fn new(folder: Folder, lane: &mut LaneState, segment_bytes: u64) -> Result<Self> {
         let mut open: Option<Segment> = None;
         if lane.end.offset > 0 {
-            open = Segment::open(&folder, lane.end.segment, Access::Write)?.filter(Segment::is_readable);
+            open = Segment::open(&folder, lane.end.segment, Access::Write)?
+                .filter(Segment::is_readable);
             if open.is_none() {
                 // It is lost or unreadable. That is for a repair to count; new events go in a sound file.
                 lane.end = Pos::start_of(lane.end.segment + 1);
             }
         }
-        Ok(Self { folder, segment_bytes, open, has_new_files: false })
+        Ok(Self {
+            folder,
+            segment_bytes,
+            open,
+            has_new_files: false,
+        })
     }
 
     /// Writes the frames in `range` and moves `lane`'s end past them.
@@ -66,11 +72,24 @@ impl Appender {
             }
             // Under a journal, a sync after a change of length is four times dearer. So the length goes up a block at a
             // time, once the file is past a size where it matters. If this fails, the write says whether that is serious.
-            if lane.end.offset > first_offset.next_multiple_of(BLOCK_BYTES).max(2 * BLOCK_BYTES) {
-                let padded: u64 = lane.end.offset.next_multiple_of(BLOCK_BYTES).min(self.segment_bytes);
-                let _ = segment.file.allocate(first_offset, padded.max(lane.end.offset));
+            if lane.end.offset
+                > first_offset
+                    .next_multiple_of(BLOCK_BYTES)
+                    .max(2 * BLOCK_BYTES)
+            {
+                let padded: u64 = lane
+                    .end
+                    .offset
+                    .next_multiple_of(BLOCK_BYTES)
+                    .min(self.segment_bytes);
+                let _ = segment
+                    .file
+                    .allocate(first_offset, padded.max(lane.end.offset));
             }
-            segment.file.write_at(&frames.bytes[first_byte..frames.start_of(next)], first_offset)?;
+            segment.file.write_at(
+                &frames.bytes[first_byte..frames.start_of(next)],
+                first_offset,
+            )?;
             if next < range.end {
                 segment.seal_at(lane.end.offset)?;
                 // Synced now, so that one transaction never holds more than one file of a lane open.

@@ -24,20 +24,35 @@ pub struct Finding {
     pub problem: String,
 }
 
-fn path_as_text<S: serde::Serializer>(path: &std::path::Path, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+fn path_as_text<S: serde::Serializer>(
+    path: &std::path::Path,
+    serializer: S,
+) -> std::result::Result<S::Ok, S::Error> {
     serializer.collect_str(&path.display())
 }
 
 impl From<&Damage> for Finding {
     fn from(damage: &Damage) -> Self {
-        Self { file: damage.path.clone(), offset: Some(damage.span.from), problem: damage.problem.to_owned() }
+        Self {
+            file: damage.path.clone(),
+            offset: Some(damage.span.from),
+            problem: damage.problem.to_owned(),
+        }
     }
 }
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place: String = self.offset.map(|offset| format!(" at offset {offset}")).unwrap_or_default();
-        write!(f, "{} is damaged{place}: {}", self.file.display(), self.problem)
+        let place: String = self
+            .offset
+            .map(|offset| format!(" at offset {offset}"))
+            .unwrap_or_default();
+        write!(
+            f,
+            "{} is damaged{place}: {}",
+            self.file.display(),
+            self.problem
+        )
     }
 }
 
@@ -79,24 +94,48 @@ impl Store {
     /// A finding if a whole scan of `lane` under `state` met `found` events, and nobody's removals explain that.
     pub fn miscount(&self, lane: Lane, state: &State, found: u64) -> Result<Option<Finding>> {
         let counted: u64 = state.count(lane);
-        if found == counted || self.read_state()?.is_some_and(|now| now.lane(lane).epoch != state.lane(lane).epoch) {
+        if found == counted
+            || self
+                .read_state()?
+                .is_some_and(|now| now.lane(lane).epoch != state.lane(lane).epoch)
+        {
             return Ok(None);
         }
         let problem: String = format!("it should hold {counted} events, and {found} can be read");
-        Ok(Some(Finding { file: self.folder.path().join(segment::folder_name(lane)), offset: None, problem }))
+        Ok(Some(Finding {
+            file: self.folder.path().join(segment::folder_name(lane)),
+            offset: None,
+            problem,
+        }))
     }
 
     /// Reads everything and changes nothing. Returns how many events are sound, and how many are lost.
-    pub fn verify(&self, report: &mut dyn FnMut(Finding), progress: &mut dyn FnMut(u64)) -> Result<(u64, u64)> {
+    pub fn verify(
+        &self,
+        report: &mut dyn FnMut(Finding),
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<(u64, u64)> {
         let (state, is_stored) = self.state_or_estimate()?;
         if !is_stored {
-            let problem: String = "it holds no usable state, and will be rebuilt from the segments".to_owned();
-            report(Finding { file: self.folder.path().join(slots::NAME), offset: Some(0), problem });
+            let problem: String =
+                "it holds no usable state, and will be rebuilt from the segments".to_owned();
+            report(Finding {
+                file: self.folder.path().join(slots::NAME),
+                offset: Some(0),
+                problem,
+            });
         } else if let Some(file) = self.folder.open(slots::NAME, Access::Read)? {
             // A sector that is being written just now is sound on a second look.
             let first_look: Vec<Finding> = state_findings(&file)?;
-            let second_look: Vec<Finding> = if first_look.is_empty() { Vec::new() } else { state_findings(&file)? };
-            second_look.into_iter().filter(|finding| first_look.contains(finding)).for_each(&mut *report);
+            let second_look: Vec<Finding> = if first_look.is_empty() {
+                Vec::new()
+            } else {
+                state_findings(&file)?
+            };
+            second_look
+                .into_iter()
+                .filter(|finding| first_look.contains(finding))
+                .for_each(&mut *report);
         }
         for side in SideFile::ALL {
             self.side_finding(side)?.map(&mut *report);
@@ -114,10 +153,20 @@ impl Store {
     }
 
     fn side_finding(&self, side: SideFile) -> Result<Option<Finding>> {
-        let Some(copies) = side::read_copies(&self.folder, side)? else { return Ok(None) };
-        let problem: &str = if copies.content.is_some() { "one copy is unreadable" } else { "its content is lost" };
+        let Some(copies) = side::read_copies(&self.folder, side)? else {
+            return Ok(None);
+        };
+        let problem: &str = if copies.content.is_some() {
+            "one copy is unreadable"
+        } else {
+            "its content is lost"
+        };
         let file: PathBuf = self.folder.path().join(side.name());
-        Ok(copies.damaged_at.map(|offset| Finding { file, offset: Some(offset), problem: problem.to_owned() }))
+        Ok(copies.damaged_at.map(|offset| Finding {
+            file,
+            offset: Some(offset),
+            problem: problem.to_owned(),
+        }))
     }
 
     /// Writes the state file and the side files afresh, if they have damaged parts.
@@ -128,12 +177,15 @@ impl Store {
         if !findings.is_empty() {
             quarantine::keep(self, &file, slots::NAME, 0, REST)?;
             recover::clear_mark(&lock)?;
-            self.folder.replace(slots::NAME, &slots::image(&commit.state)?)?;
+            self.folder
+                .replace(slots::NAME, &slots::image(&commit.state)?)?;
             findings.into_iter().for_each(&mut *report);
         }
         for side in SideFile::ALL {
-            let (Some(finding), Some(file)) = (self.side_finding(side)?, self.folder.open(side.name(), Access::Read)?)
-            else {
+            let (Some(finding), Some(file)) = (
+                self.side_finding(side)?,
+                self.folder.open(side.name(), Access::Read)?,
+            ) else {
                 continue;
             };
             quarantine::keep(self, &file, side.name(), 0, REST)?;
@@ -151,7 +203,10 @@ impl Store {
         let (mut lost, mut tries): (u64, u32) = (0, 0);
         loop {
             let mut txn: Option<Txn<'_>> = Some(self.begin()?);
-            let before: State = txn.as_ref().map(|txn| txn.state.clone()).unwrap_or_default();
+            let before: State = txn
+                .as_ref()
+                .map(|txn| txn.state.clone())
+                .unwrap_or_default();
             tries += 1;
             txn.take_if(|_| tries <= UNLOCKED_TRIES);
             let survey: Survey = self.survey(lane, &before, &mut drop, &mut drop)?;
@@ -162,7 +217,9 @@ impl Store {
             let mut txn: Txn<'_> = txn.map_or_else(|| self.begin(), Ok)?;
             // Appends since the survey do not matter, unless they had to leave a damaged last segment behind.
             let now: &LaneState = txn.state.lane(lane);
-            if now.epoch != believed.epoch || (now.end.segment != believed.end.segment && !survey.damage.is_empty()) {
+            if now.epoch != believed.epoch
+                || (now.end.segment != believed.end.segment && !survey.damage.is_empty())
+            {
                 continue;
             }
             let mut findings: Vec<Finding> = survey.damage.iter().map(Finding::from).collect();
@@ -173,13 +230,17 @@ impl Store {
                 self.set_aside(&mut txn, damage)?;
             }
             let missing: u64 = believed.tally.events.saturating_sub(survey.found.events);
-            txn.state.lane_mut(lane).tally.correct(&believed.tally, &survey.found);
+            txn.state
+                .lane_mut(lane)
+                .tally
+                .correct(&believed.tally, &survey.found);
             txn.state.totals.damaged += missing;
             txn.state.totals.accepted += survey.found.events.saturating_sub(believed.tally.events);
             txn.mark_recounted(lane);
             if let Some(first) = findings.first() {
                 let fault: Fault = Fault::new(Reason::Invalid, &first.to_string());
-                txn.state.raise(AlertKind::Damage, || Note::new(None, &fault, &[]));
+                txn.state
+                    .raise(AlertKind::Damage, || Note::new(None, &fault, &[]));
             }
             txn.commit()?;
             findings.into_iter().for_each(&mut *report);
@@ -192,7 +253,9 @@ impl Store {
 
     fn set_aside(&self, txn: &mut Txn<'_>, damage: &Damage) -> Result<()> {
         let span = damage.span;
-        let Some(found) = self.segment(span.lane, span.segment, Access::Write)? else { return Ok(()) };
+        let Some(found) = self.segment(span.lane, span.segment, Access::Write)? else {
+            return Ok(());
+        };
         let label: String = format!("{}-{}", segment::folder_name(span.lane), span.segment);
         self.using_reserve(|| quarantine::keep(self, &found.file, &label, span.from, span.to))?;
         if span.to <= DATA_START {
@@ -210,5 +273,8 @@ fn state_findings(file: &File) -> Result<Vec<Finding>> {
         offset: Some(sectors.start),
         problem: "a sector fails its checksum, and another copy stands in for it".to_owned(),
     };
-    Ok(slots::damaged_sectors(file)?.into_iter().map(finding).collect())
+    Ok(slots::damaged_sectors(file)?
+        .into_iter()
+        .map(finding)
+        .collect())
 }

@@ -11,7 +11,8 @@ pub const FORMAT_VERSION: u16 = 1;
 /// No decoded structure may claim more memory than this, whatever its lengths say.
 pub const MAX_DECODED_BYTES: usize = 16 << 20;
 
-const WIRE: Configuration<LittleEndian, Varint, Limit<MAX_DECODED_BYTES>> = config::standard().with_limit();
+const WIRE: Configuration<LittleEndian, Varint, Limit<MAX_DECODED_BYTES>> =
+    config::standard().with_limit();
 
 struct Appender<'a>(&'a mut Vec<u8>);
 
@@ -35,7 +36,9 @@ pub fn encode(value: &impl Encode) -> Vec<u8> {
 
 /// The value that `bytes` begin with.
 pub fn decode_prefix<T: Decode<()>>(bytes: &[u8]) -> Option<T> {
-    bincode::decode_from_slice(bytes, WIRE).ok().map(|(value, _)| value)
+    bincode::decode_from_slice(bytes, WIRE)
+        .ok()
+        .map(|(value, _)| value)
 }
 
 /// The value that takes up exactly `bytes`.
@@ -47,7 +50,9 @@ pub fn decode<T: Decode<()>>(bytes: &[u8]) -> Option<T> {
 /// The `N` bytes at `at`, for `from_le_bytes`.
 #[inline]
 pub fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
-    bytes[at..at + N].try_into().expect("the slice is N bytes long")
+    bytes[at..at + N]
+        .try_into()
+        .expect("the slice is N bytes long")
 }
 
 #[inline]
@@ -62,7 +67,9 @@ pub fn seal(block: &mut [u8]) {
 }
 
 pub fn is_sealed(block: &[u8]) -> bool {
-    block.split_last_chunk::<4>().is_some_and(|(rest, crc)| crc32fast::hash(rest) == u32::from_le_bytes(*crc))
+    block
+        .split_last_chunk::<4>()
+        .is_some_and(|(rest, crc)| crc32fast::hash(rest) == u32::from_le_bytes(*crc))
 }
 
 /// Refuses a file that some later release wrote.
@@ -71,6 +78,8 @@ pub fn check_version(version: u16, path: &std::path::Path) -> crate::error::Resu
         return Ok(());
     }
     let path = path.display();
-    let message: String = format!("{path} is in format version {version}, and this spool reads up to {FORMAT_VERSION}");
+    let message: String = format!(
+        "{path} is in format version {version}, and this spool reads up to {FORMAT_VERSION}"
+    );
     Err(crate::error::Error::failed(message).hint("upgrade spool"))
 }

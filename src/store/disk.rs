@@ -64,7 +64,13 @@ pub struct File {
 
 /// Turns the one error that the caller expects into `None`.
 fn unless<T>(expected: io::ErrorKind, result: io::Result<T>) -> io::Result<Option<T>> {
-    result.map(Some).or_else(|cause| if cause.kind() == expected { Ok(None) } else { Err(cause) })
+    result.map(Some).or_else(|cause| {
+        if cause.kind() == expected {
+            Ok(None)
+        } else {
+            Err(cause)
+        }
+    })
 }
 
 impl Folder {
@@ -81,7 +87,11 @@ impl Folder {
     }
 
     pub fn folder(&self, name: &str) -> Result<Option<Self>> {
-        let found = self.check("open", name, unless(io::ErrorKind::NotFound, self.disk.open_dir(name)))?;
+        let found = self.check(
+            "open",
+            name,
+            unless(io::ErrorKind::NotFound, self.disk.open_dir(name)),
+        )?;
         Ok(found.map(|disk| Self::new(disk, self.path.join(name))))
     }
 
@@ -91,22 +101,34 @@ impl Folder {
             if let Some(found) = self.folder(name)? {
                 return Ok(found);
             }
-            if let Some(disk) =
-                self.check("create", name, unless(io::ErrorKind::AlreadyExists, self.disk.create_dir(name)))?
-            {
+            if let Some(disk) = self.check(
+                "create",
+                name,
+                unless(io::ErrorKind::AlreadyExists, self.disk.create_dir(name)),
+            )? {
                 return Ok(Self::new(disk, self.path.join(name)));
             }
         }
     }
 
     pub fn open(&self, name: &str, access: Access) -> Result<Option<File>> {
-        let found = self.check("open", name, unless(io::ErrorKind::NotFound, self.disk.open(name, access)))?;
-        Ok(found.map(|file| File { file, path: self.path.join(name) }))
+        let found = self.check(
+            "open",
+            name,
+            unless(io::ErrorKind::NotFound, self.disk.open(name, access)),
+        )?;
+        Ok(found.map(|file| File {
+            file,
+            path: self.path.join(name),
+        }))
     }
 
     /// Whether `name` is a file that can be read, rather than a folder or a link.
     pub fn holds_file(&self, name: &str) -> bool {
-        self.disk.open(name, Access::Read).and_then(|file| file.read_at(&mut [0], 0)).is_ok()
+        self.disk
+            .open(name, Access::Read)
+            .and_then(|file| file.read_at(&mut [0], 0))
+            .is_ok()
     }
 
     /// Opens a file for writing, or creates it empty.
@@ -115,9 +137,15 @@ impl Folder {
             if let Some(found) = self.open(name, Access::Write)? {
                 return Ok(found);
             }
-            let created = unless(io::ErrorKind::AlreadyExists, self.disk.open(name, Access::Create));
+            let created = unless(
+                io::ErrorKind::AlreadyExists,
+                self.disk.open(name, Access::Create),
+            );
             if let Some(file) = self.check("create", name, created)? {
-                return Ok(File { file, path: self.path.join(name) });
+                return Ok(File {
+                    file,
+                    path: self.path.join(name),
+                });
             }
         }
     }
@@ -125,8 +153,12 @@ impl Folder {
     /// Creates an empty file, in place of any that an unfinished transaction left under this name.
     pub fn create(&self, name: &str) -> Result<File> {
         self.remove(name)?;
-        let file: Box<dyn DiskFile> = self.check("create", name, self.disk.open(name, Access::Create))?;
-        Ok(File { file, path: self.path.join(name) })
+        let file: Box<dyn DiskFile> =
+            self.check("create", name, self.disk.open(name, Access::Create))?;
+        Ok(File {
+            file,
+            path: self.path.join(name),
+        })
     }
 
     /// Gives `name` this content, all at once and durably.
@@ -146,7 +178,12 @@ impl Folder {
 
     /// Succeeds if `name` is already gone.
     pub fn remove(&self, name: &str) -> Result<()> {
-        self.check("remove", name, unless(io::ErrorKind::NotFound, self.disk.remove(name))).map(drop)
+        self.check(
+            "remove",
+            name,
+            unless(io::ErrorKind::NotFound, self.disk.remove(name)),
+        )
+        .map(drop)
     }
 
     pub fn rename(&self, from: &str, to: &str) -> Result<()> {
@@ -200,7 +237,9 @@ impl File {
     pub fn write_zeros(&self, from: u64, to: u64) -> Result<()> {
         const STEP: u64 = 256 << 10;
         let zeros: Vec<u8> = vec![0; to.saturating_sub(from).min(STEP) as usize];
-        (from..to).step_by(STEP as usize).try_for_each(|at| self.write_at(&zeros[..(to - at).min(STEP) as usize], at))
+        (from..to)
+            .step_by(STEP as usize)
+            .try_for_each(|at| self.write_at(&zeros[..(to - at).min(STEP) as usize], at))
     }
 
     pub fn len(&self) -> Result<u64> {

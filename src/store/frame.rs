@@ -23,13 +23,9 @@ pub enum Header {
         body_crc: u32,
     },
     /// The first bytes of `bytes` that hold nothing.
-    Gap {
-        bytes: u64,
-    },
+    Gap { bytes: u64 },
     /// The last bytes of a gap. It lets a removal find the gap before it, and tells a reader that it is inside one.
-    GapEnd {
-        bytes: u64,
-    },
+    GapEnd { bytes: u64 },
     /// The end of a full segment.
     Seal,
 }
@@ -42,14 +38,18 @@ fn checksum(header: &[u8], salt: u32, offset: u64) -> u32 {
 
 impl Header {
     fn unplaced(self) -> [u8; HEADER_BYTES] {
-        let (kind, meta_bytes, payload_bytes, number, body_crc): (u8, u32, u32, u64, u32) = match self {
-            Self::Event { meta_bytes, payload_bytes, arrival, body_crc } => {
-                (b'E', meta_bytes, payload_bytes, arrival, body_crc)
-            }
-            Self::Gap { bytes } => (b'G', 0, 0, bytes, 0),
-            Self::GapEnd { bytes } => (b'g', 0, 0, bytes, 0),
-            Self::Seal => (b'S', 0, 0, 0, 0),
-        };
+        let (kind, meta_bytes, payload_bytes, number, body_crc): (u8, u32, u32, u64, u32) =
+            match self {
+                Self::Event {
+                    meta_bytes,
+                    payload_bytes,
+                    arrival,
+                    body_crc,
+                } => (b'E', meta_bytes, payload_bytes, arrival, body_crc),
+                Self::Gap { bytes } => (b'G', 0, 0, bytes, 0),
+                Self::GapEnd { bytes } => (b'g', 0, 0, bytes, 0),
+                Self::Seal => (b'S', 0, 0, 0, 0),
+            };
         let mut header: [u8; HEADER_BYTES] = [0; HEADER_BYTES];
         put(&mut header, 0, [MARKER, kind]);
         put(&mut header, 4, meta_bytes.to_le_bytes());
@@ -70,14 +70,24 @@ impl Header {
         let header: &[u8; HEADER_BYTES] = bytes.first_chunk()?;
         let word = |at: usize| u32::from_le_bytes(field(header, at));
         // Bytes 2 and 3 are flags, of which this version knows none.
-        if header[0] != MARKER || header[2..4] != [0, 0] || word(CRC_AT) != checksum(header, salt, offset) {
+        if header[0] != MARKER
+            || header[2..4] != [0, 0]
+            || word(CRC_AT) != checksum(header, salt, offset)
+        {
             return None;
         }
         let number: u64 = u64::from_le_bytes(field(header, NUMBER_AT));
         let is_gap_size: bool = (2 * HEADER..=u64::from(u32::MAX)).contains(&number);
         match header[1] {
-            b'E' if word(4) as usize <= codec::MAX_DECODED_BYTES && u64::from(word(8)) <= MAX_PAYLOAD_BYTES => {
-                Some(Self::Event { meta_bytes: word(4), payload_bytes: word(8), arrival: number, body_crc: word(20) })
+            b'E' if word(4) as usize <= codec::MAX_DECODED_BYTES
+                && u64::from(word(8)) <= MAX_PAYLOAD_BYTES =>
+            {
+                Some(Self::Event {
+                    meta_bytes: word(4),
+                    payload_bytes: word(8),
+                    arrival: number,
+                    body_crc: word(20),
+                })
             }
             b'G' if is_gap_size => Some(Self::Gap { bytes: number }),
             b'g' if is_gap_size => Some(Self::GapEnd { bytes: number }),
@@ -119,7 +129,9 @@ impl Frames {
         codec::encode_into(meta, &mut self.bytes);
         let meta_bytes: usize = self.bytes.len() - body;
         // Whoever builds an event bounds its parts. Storing one that cannot be read back would lose it.
-        assert!(meta_bytes <= codec::MAX_DECODED_BYTES / 2 && payload.len() as u64 <= MAX_PAYLOAD_BYTES);
+        assert!(
+            meta_bytes <= codec::MAX_DECODED_BYTES / 2 && payload.len() as u64 <= MAX_PAYLOAD_BYTES
+        );
         self.bytes.extend_from_slice(payload);
         let header: Header = Header::Event {
             meta_bytes: meta_bytes as u32,
@@ -172,8 +184,13 @@ impl Frames {
     /// Event `n` as it was pushed, before it had an arrival number.
     pub fn event(&self, n: usize) -> Event {
         let frame: &[u8] = &self.bytes[self.start_of(n)..self.index[n].0];
-        let (meta, payload) = frame[HEADER_BYTES..].split_at(u32::from_le_bytes(field(frame, 4)) as usize);
-        Event { arrival: 0, meta: codec::decode(meta).expect("we encoded it"), payload: payload.to_vec() }
+        let (meta, payload) =
+            frame[HEADER_BYTES..].split_at(u32::from_le_bytes(field(frame, 4)) as usize);
+        Event {
+            arrival: 0,
+            meta: codec::decode(meta).expect("we encoded it"),
+            payload: payload.to_vec(),
+        }
     }
 
     pub fn id(&self, n: usize) -> crate::event::Id {

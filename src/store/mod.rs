@@ -31,7 +31,9 @@ pub use frame::Frames;
 pub use root::Root;
 pub use scan::{Damage, Frame, Item, Scanner, Stored};
 pub use side::SideFile;
-pub use state::{Bookmark, Condition, Flight, Latch, MAX_FLIGHT_SPANS, Note, Pos, Span, State, Totals};
+pub use state::{
+    Bookmark, Condition, Flight, Latch, MAX_FLIGHT_SPANS, Note, Pos, Span, State, Totals,
+};
 pub use txn::Txn;
 
 use crate::error::{Error, Kind, Result};
@@ -83,7 +85,11 @@ impl Store {
     }
 
     fn segment_bytes(&self, lane: Lane) -> u64 {
-        if lane == Lane::Dead { self.options.dlq_segment_bytes } else { self.options.segment_bytes }
+        if lane == Lane::Dead {
+            self.options.dlq_segment_bytes
+        } else {
+            self.options.segment_bytes
+        }
     }
 
     fn lane_folder(&self, lane: Lane) -> Result<Option<Folder>> {
@@ -91,14 +97,17 @@ impl Store {
     }
 
     fn segment(&self, lane: Lane, number: u64, access: Access) -> Result<Option<Segment>> {
-        self.lane_folder(lane)?.map_or(Ok(None), |folder| Segment::open(&folder, number, access))
+        self.lane_folder(lane)?
+            .map_or(Ok(None), |folder| Segment::open(&folder, number, access))
     }
 
     /// The newest commit, read without the lock. `None` if the state is lost.
     fn read_state(&self) -> Result<Option<State>> {
         // Two commits in the instant that one read takes can leave it no whole slot, but not time after time.
         for _ in 0..4 {
-            let Some(file) = self.folder.open(slots::NAME, Access::Read)? else { break };
+            let Some(file) = self.folder.open(slots::NAME, Access::Read)? else {
+                break;
+            };
             if let Some(commit) = slots::read(&file)? {
                 return Ok(Some(commit.state));
             }
@@ -108,7 +117,10 @@ impl Store {
 
     /// The newest commit and true, or what the segments imply and false.
     fn state_or_estimate(&self) -> Result<(State, bool)> {
-        self.read_state()?.map_or_else(|| Ok((rebuild::from_segments(self)?, false)), |state| Ok((state, true)))
+        self.read_state()?.map_or_else(
+            || Ok((rebuild::from_segments(self)?, false)),
+            |state| Ok((state, true)),
+        )
     }
 
     /// The queue as it is now. Takes no lock and writes nothing.
@@ -116,7 +128,10 @@ impl Store {
         let (state, is_stored) = self.state_or_estimate()?;
         if !is_stored {
             let path = self.folder.path().join(slots::NAME);
-            self.report_damage(&format!("{} is lost or damaged; this is what the segments hold", path.display()));
+            self.report_damage(&format!(
+                "{} is lost or damaged; this is what the segments hold",
+                path.display()
+            ));
         }
         Ok(state)
     }
@@ -141,7 +156,10 @@ impl Store {
             return Ok(lock);
         }
         let waited = humantime::format_duration(self.options.lock_timeout);
-        let message: String = format!("{} is still locked by another process after {waited}", lock.path().display());
+        let message: String = format!(
+            "{} is still locked by another process after {waited}",
+            lock.path().display()
+        );
         Err(Error::new(Kind::Busy, message).hint("try again, or raise --lock-timeout"))
     }
 
@@ -151,7 +169,10 @@ impl Store {
     }
 
     /// Makes one change that helps to empty the queue. If the disk is full it gives up the reserve and starts again.
-    pub fn change<T>(&self, mut change: impl FnMut(&mut Txn<'_>) -> Result<T>) -> Result<(T, State)> {
+    pub fn change<T>(
+        &self,
+        mut change: impl FnMut(&mut Txn<'_>) -> Result<T>,
+    ) -> Result<(T, State)> {
         self.using_reserve(|| {
             let mut txn: Txn<'_> = self.begin()?;
             Ok((change(&mut txn)?, txn.commit()?))
@@ -184,7 +205,10 @@ impl Store {
     pub fn read_side<T: Decode<()> + Default>(&self, side: SideFile) -> Result<Option<T>> {
         let value: Option<T> = side::read(&self.folder, side)?;
         if value.is_none() {
-            self.report_damage(&format!("{} is damaged", self.folder.path().join(side.name()).display()));
+            self.report_damage(&format!(
+                "{} is damaged",
+                self.folder.path().join(side.name()).display()
+            ));
         }
         Ok(value)
     }

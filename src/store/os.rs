@@ -3,7 +3,9 @@
 use std::fs::{self, Metadata, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::fs::{
+    DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown,
+};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -21,7 +23,14 @@ pub fn open_root(path: &Path) -> Result<Option<Folder>> {
         let flags: OFlags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let dir: fs::File = rustix::fs::open(path, flags, Mode::empty())?.into();
         let root: Metadata = dir.metadata()?;
-        Ok(OsDir { dir, owner: Owner { uid: root.uid(), gid: root.gid(), mode: root.mode() } })
+        Ok(OsDir {
+            dir,
+            owner: Owner {
+                uid: root.uid(),
+                gid: root.gid(),
+                mode: root.mode(),
+            },
+        })
     };
     match open() {
         Ok(dir) => Ok(Some(Folder::new(Arc::new(dir), path.to_owned()))),
@@ -40,7 +49,8 @@ pub fn create_root(path: &Path) -> Result<Folder> {
         .mode(0o700)
         .create(path)
         .map_err(|cause| Error::io("create the spool", path, &cause))?;
-    open_root(path)?.ok_or_else(|| Error::failed(format!("{} was removed as it was created", path.display())))
+    open_root(path)?
+        .ok_or_else(|| Error::failed(format!("{} was removed as it was created", path.display())))
 }
 
 /// Opens the spool to a group. It may only read the file of settings, which is not obeyed if others can write it.
@@ -50,7 +60,14 @@ pub fn share(path: &Path, gid: u32, settings: &str) -> Result<()> {
         let mode: u32 = dir.metadata()?.mode() | 0o2070;
         fchown(&dir, None, Some(gid))?;
         dir.set_permissions(Permissions::from_mode(mode))?;
-        let root: OsDir = OsDir { owner: Owner { uid: dir.metadata()?.uid(), gid, mode }, dir };
+        let root: OsDir = OsDir {
+            owner: Owner {
+                uid: dir.metadata()?.uid(),
+                gid,
+                mode,
+            },
+            dir,
+        };
         if let Ok(file) = root.open_at(settings, OFlags::RDONLY)
             && file.metadata()?.nlink() == 1
         {
@@ -60,21 +77,33 @@ pub fn share(path: &Path, gid: u32, settings: &str) -> Result<()> {
         root.adopt_all(&["queues", "reserve"])
     };
     share().map_err(|cause| {
-        Error::io("share", path, &cause).hint("run this as root, or as its owner and a member of the group")
+        Error::io("share", path, &cause)
+            .hint("run this as root, or as its owner and a member of the group")
     })
 }
 
 /// Everyone who can enter the spool may read the file, and only its owner write it. Returns false if the name is taken.
 pub fn add_settings(path: &Path, text: &str) -> Result<bool> {
     let add = || -> io::Result<()> {
-        let mut file: fs::File = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
+        let mut file: fs::File = fs::OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(path)?;
         let root: Metadata = path.parent().unwrap_or(path).metadata()?;
-        Owner { uid: root.uid(), gid: root.gid(), mode: root.mode() }.adopt(&file, 0o644)?;
+        Owner {
+            uid: root.uid(),
+            gid: root.gid(),
+            mode: root.mode(),
+        }
+        .adopt(&file, 0o644)?;
         io::Write::write_all(&mut file, text.as_bytes())
     };
     match add() {
         Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(false),
-        other => other.map(|()| true).map_err(|cause| Error::io("write", path, &cause)),
+        other => other
+            .map(|()| true)
+            .map_err(|cause| Error::io("write", path, &cause)),
     }
 }
 
@@ -117,9 +146,9 @@ impl OsDir {
         };
         match rustix::fs::openat(&self.dir, name, flags, Mode::RUSR | Mode::WUSR) {
             Ok(fd) => Ok(fd.into()),
-            Err(Errno::LOOP | Errno::NOTDIR) if is_link() => {
-                Err(io::Error::other("it is a symbolic link, and links inside a spool are not followed"))
-            }
+            Err(Errno::LOOP | Errno::NOTDIR) if is_link() => Err(io::Error::other(
+                "it is a symbolic link, and links inside a spool are not followed",
+            )),
             Err(errno) => Err(errno.into()),
         }
     }
@@ -134,7 +163,10 @@ impl OsDir {
             let about: Metadata = found.metadata()?;
             if about.is_dir() {
                 self.owner.adopt(&found, 0o2777)?;
-                let child: Self = Self { dir: found, owner: self.owner };
+                let child: Self = Self {
+                    dir: found,
+                    owner: self.owner,
+                };
                 child.adopt_all(&child.list()?)?;
             // A file with a second name may be somebody else's, linked in to be given away.
             } else if about.is_file() && about.nlink() == 1 {
@@ -145,7 +177,10 @@ impl OsDir {
     }
 
     fn child(&self, name: &str) -> io::Result<Self> {
-        Ok(Self { dir: self.open_at(name, OFlags::RDONLY | OFlags::DIRECTORY)?, owner: self.owner })
+        Ok(Self {
+            dir: self.open_at(name, OFlags::RDONLY | OFlags::DIRECTORY)?,
+            owner: self.owner,
+        })
     }
 }
 
@@ -172,13 +207,23 @@ impl Disk for OsDir {
         if access == Access::Create {
             self.owner.adopt(&file, 0o666)?;
         }
-        Ok(Box::new(OsFile { file, locked: AtomicBool::new(false) }))
+        Ok(Box::new(OsFile {
+            file,
+            locked: AtomicBool::new(false),
+        }))
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
         let mut names: Vec<String> = Vec::new();
         for entry in rustix::fs::Dir::read_from(&self.dir)? {
-            names.extend(entry?.file_name().to_str().ok().filter(|name| !matches!(*name, "." | "..")).map(Into::into));
+            names.extend(
+                entry?
+                    .file_name()
+                    .to_str()
+                    .ok()
+                    .filter(|name| !matches!(*name, "." | ".."))
+                    .map(Into::into),
+            );
         }
         Ok(names)
     }
@@ -187,10 +232,14 @@ impl Disk for OsDir {
         // A large file is slow to free, and is freed by whoever closes it last. Unless the space may be wanted at once,
         // that is left to a thread which holds no lock.
         let is_large = |file: &fs::File| file.metadata().is_ok_and(|about| about.len() > 16 << 20);
-        let has_room =
-            || rustix::fs::fstatvfs(&self.dir).is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) > 4 << 30);
-        let last_handle: Option<fs::File> =
-            self.open_at(name, OFlags::RDONLY).ok().filter(|file| is_large(file) && has_room());
+        let has_room = || {
+            rustix::fs::fstatvfs(&self.dir)
+                .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) > 4 << 30)
+        };
+        let last_handle: Option<fs::File> = self
+            .open_at(name, OFlags::RDONLY)
+            .ok()
+            .filter(|file| is_large(file) && has_room());
         match rustix::fs::unlinkat(&self.dir, name, AtFlags::empty()) {
             Err(Errno::ISDIR) => rustix::fs::unlinkat(&self.dir, name, AtFlags::REMOVEDIR)?,
             other => other?,
@@ -242,7 +291,9 @@ impl OsFile {
         std::thread::Builder::new()
             .stack_size(64 << 10)
             .spawn(move || sender.send(fs2::FileExt::lock_exclusive(&twin)))?;
-        receiver.recv_timeout(wait).map_or(Ok(false), |locked| locked.map(|()| true))
+        receiver
+            .recv_timeout(wait)
+            .map_or(Ok(false), |locked| locked.map(|()| true))
     }
 }
 
@@ -250,7 +301,10 @@ impl DiskFile for OsFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let mut filled: usize = 0;
         while filled < buffer.len() {
-            match self.file.read_at(&mut buffer[filled..], offset + filled as u64)? {
+            match self
+                .file
+                .read_at(&mut buffer[filled..], offset + filled as u64)?
+            {
                 0 => break,
                 read => filled += read,
             }
@@ -260,13 +314,21 @@ impl DiskFile for OsFile {
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         const PIECE_BYTES: usize = 1 << 20;
-        for (piece, at) in bytes.chunks(PIECE_BYTES).zip((offset..).step_by(PIECE_BYTES)) {
+        for (piece, at) in bytes
+            .chunks(PIECE_BYTES)
+            .zip((offset..).step_by(PIECE_BYTES))
+        {
             self.file.write_all_at(piece, at)?;
             if piece.len() == PIECE_BYTES {
                 // Sets the disk to work while the next piece is copied. It promises nothing, and a failure shows at the sync.
                 // SAFETY: the call takes only numbers, and the descriptor is open.
                 unsafe {
-                    libc::sync_file_range(self.file.as_raw_fd(), at as _, PIECE_BYTES as _, libc::SYNC_FILE_RANGE_WRITE)
+                    libc::sync_file_range(
+                        self.file.as_raw_fd(),
+                        at as _,
+                        PIECE_BYTES as _,
+                        libc::SYNC_FILE_RANGE_WRITE,
+                    )
                 };
             }
         }
@@ -283,11 +345,21 @@ impl DiskFile for OsFile {
 
     fn allocate(&self, offset: u64, len: u64) -> io::Result<()> {
         // Not fs2's `allocate`: it reports a stale errno, and a full disk must be known for what it is.
-        Ok(rustix::fs::fallocate(&self.file, FallocateFlags::empty(), offset, len)?)
+        Ok(rustix::fs::fallocate(
+            &self.file,
+            FallocateFlags::empty(),
+            offset,
+            len,
+        )?)
     }
 
     fn punch(&self, offset: u64, len: u64) -> io::Result<()> {
-        Ok(rustix::fs::fallocate(&self.file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, len)?)
+        Ok(rustix::fs::fallocate(
+            &self.file,
+            FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+            offset,
+            len,
+        )?)
     }
 
     fn sync(&self) -> io::Result<()> {
@@ -297,7 +369,9 @@ impl DiskFile for OsFile {
     fn lock(&self, wait: Duration) -> io::Result<bool> {
         let locked: bool = match fs2::FileExt::try_lock_exclusive(&self.file) {
             Ok(()) => true,
-            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => !wait.is_zero() && self.wait_for_lock(wait)?,
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                !wait.is_zero() && self.wait_for_lock(wait)?
+            }
             Err(cause) => return Err(cause),
         };
         self.locked.store(locked, Ordering::Relaxed);

@@ -8,7 +8,12 @@ use crate::event::Time;
 const STEP_BYTES: u64 = 256 << 10;
 
 /// Calls `visit` with the offset and bytes of each part of `from..to` that is not all zeros.
-fn each_part(file: &File, from: u64, to: u64, mut visit: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
+fn each_part(
+    file: &File,
+    from: u64,
+    to: u64,
+    mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
+) -> Result<()> {
     let to: u64 = to.min(file.len()?);
     let mut buffer: Vec<u8> = vec![0; to.saturating_sub(from).min(STEP_BYTES) as usize];
     for at in (from..to).step_by(STEP_BYTES as usize) {

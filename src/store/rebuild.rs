@@ -11,10 +11,15 @@ use crate::event::{AlertKind, Fault, Lane, Reason, Time};
 pub fn from_segments(store: &Store) -> Result<State> {
     let mut state: State = State::default();
     for lane in Lane::ALL {
-        let Some(folder) = store.lane_folder(lane)? else { continue };
+        let Some(folder) = store.lane_folder(lane)? else {
+            continue;
+        };
         let numbers: Vec<u64> = segment::list(&folder)?;
-        let (Some(&first), Some(&last)) = (numbers.first(), numbers.last()) else { continue };
-        (state.lane_mut(lane).start, state.lane_mut(lane).end) = (Pos::start_of(first), Pos::start_of(last + 1));
+        let (Some(&first), Some(&last)) = (numbers.first(), numbers.last()) else {
+            continue;
+        };
+        (state.lane_mut(lane).start, state.lane_mut(lane).end) =
+            (Pos::start_of(first), Pos::start_of(last + 1));
         let mut scanner: Scanner = store.scan(lane, &state)?;
         let found: &mut LaneState = state.lane_mut(lane);
         while let Some(item) = scanner.next()? {
@@ -22,11 +27,13 @@ pub fn from_segments(store: &Store) -> Result<State> {
                 Ok((frame, meta)) => {
                     found.tally.add(frame.span.bytes(), meta.died_of);
                     found.in_order &= frame.arrival > found.last_arrival;
-                    (found.last_arrival, found.newest) = (found.last_arrival.max(frame.arrival), frame.span.start());
+                    (found.last_arrival, found.newest) =
+                        (found.last_arrival.max(frame.arrival), frame.span.start());
                 }
                 // The last segment has no seal. If nothing follows its last frame, that is where the lane ends.
                 Err(damage) if (damage.span.segment, damage.span.to) == (last, REST) => {
-                    if let Some(open) = Segment::open(&folder, last, Access::Read)?.filter(Segment::is_readable)
+                    if let Some(open) =
+                        Segment::open(&folder, last, Access::Read)?.filter(Segment::is_readable)
                         && !quarantine::has_content(&open.file, damage.span.from, REST)?
                     {
                         found.end = damage.span.start();
@@ -58,7 +65,9 @@ pub fn replace_state(store: &Store, lock: &File) -> Result<()> {
         quarantine::keep(store, &lost, slots::NAME, 0, REST)?;
     }
     for lane in Lane::ALL {
-        let Some(folder) = store.lane_folder(lane)? else { continue };
+        let Some(folder) = store.lane_folder(lane)? else {
+            continue;
+        };
         // The new state commits whatever was found, even frames whose writer died before syncing them.
         for number in segment::list(&folder)? {
             if let Some(file) = folder.open(&segment::file_name(number), Access::Write)? {

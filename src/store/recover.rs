@@ -20,11 +20,17 @@ use crate::event::Lane;
 const MARK_BYTES: usize = 12;
 
 fn mark_of(commit: &Commit) -> Vec<u8> {
-    [&commit.generation.to_le_bytes()[..], &commit.checksum.to_le_bytes()].concat()
+    [
+        &commit.generation.to_le_bytes()[..],
+        &commit.checksum.to_le_bytes(),
+    ]
+    .concat()
 }
 
 fn read_state(store: &Store) -> Result<Option<(File, Commit)>> {
-    let Some(file) = store.folder.open(slots::NAME, Access::Write)? else { return Ok(None) };
+    let Some(file) = store.folder.open(slots::NAME, Access::Write)? else {
+        return Ok(None);
+    };
     Ok(slots::read(&file)?.map(|commit| (file, commit)))
 }
 
@@ -37,7 +43,8 @@ pub fn open_state(store: &Store, lock: &File) -> Result<(File, Commit)> {
         Some(found) => found,
         None => {
             store.using_reserve(|| rebuild::replace_state(store, lock))?;
-            read_state(store)?.ok_or_else(|| Error::failed("the rebuilt state cannot be read back"))?
+            read_state(store)?
+                .ok_or_else(|| Error::failed("the rebuilt state cannot be read back"))?
         }
     };
     // Its writer may have died before the sync, or seen the sync fail and leave the pages clean but unwritten.
@@ -56,7 +63,11 @@ pub fn open_state(store: &Store, lock: &File) -> Result<(File, Commit)> {
 
 /// Applies a durable commit's removals, and marks it finished.
 pub fn finish(store: &Store, lock: &File, commit: &Commit) -> Result<()> {
-    for removals in commit.state.removals.chunk_by(|a: &Removal, b: &Removal| a.span.lane == b.span.lane) {
+    for removals in commit
+        .state
+        .removals
+        .chunk_by(|a: &Removal, b: &Removal| a.span.lane == b.span.lane)
+    {
         if let Some(folder) = store.lane_folder(removals[0].span.lane)? {
             store.using_reserve(|| remove::apply(&folder, removals))?;
         }
@@ -72,9 +83,14 @@ pub fn clear_mark(lock: &File) -> Result<()> {
 
 /// Removes whatever lies past the lane's committed end. It may be a copy of an event that is about to be purged.
 pub fn discard_past_end(store: &Store, lane: Lane, state: &State) -> Result<()> {
-    let Some(folder) = store.lane_folder(lane)? else { return Ok(()) };
+    let Some(folder) = store.lane_folder(lane)? else {
+        return Ok(());
+    };
     let end: Pos = state.lane(lane).end;
-    for number in segment::list(&folder)?.into_iter().filter(|number| Pos::start_of(*number) >= end) {
+    for number in segment::list(&folder)?
+        .into_iter()
+        .filter(|number| Pos::start_of(*number) >= end)
+    {
         folder.remove(&segment::file_name(number))?;
     }
     // Synced even if there is nothing to see: a process that died may have removed it and not synced.

@@ -63,11 +63,14 @@ impl Planner<'_> {
         if at >= self.state.end || at.offset == REST {
             return Ok(None);
         }
-        self.segment(at.segment)?.map_or(Ok(None), |segment| segment.header_at(at.offset))
+        self.segment(at.segment)?
+            .map_or(Ok(None), |segment| segment.header_at(at.offset))
     }
 
     fn ends_segment(&mut self, span: Span) -> Result<bool> {
-        Ok(span.to == REST || span.end() == self.state.end || self.header_at(span.end())? == Some(Header::Seal))
+        Ok(span.to == REST
+            || span.end() == self.state.end
+            || self.header_at(span.end())? == Some(Header::Seal))
     }
 
     fn merge_with_gaps(&mut self, runs: &[Run]) -> Result<Vec<(Removal, bool)>> {
@@ -81,22 +84,44 @@ impl Planner<'_> {
                 span.to += bytes;
             }
             match merged.last_mut() {
-                Some((last, erase)) if last.span.in_segment_of(span) && last.span.to >= span.from => {
+                Some((last, erase))
+                    if last.span.in_segment_of(span) && last.span.to >= span.from =>
+                {
                     (last.span.to, last.wipe_to) = (last.span.to.max(span.to), run.span.to);
                     *erase |= run.erase;
                 }
-                _ => merged.push((Removal { span, wipe_from: run.span.from, wipe_to: run.span.to }, run.erase)),
+                _ => merged.push((
+                    Removal {
+                        span,
+                        wipe_from: run.span.from,
+                        wipe_to: run.span.to,
+                    },
+                    run.erase,
+                )),
             }
         }
         Ok(merged)
     }
 
     fn unlink(&mut self, segment: u64) {
-        let span: Span = Span { lane: self.lane, segment, from: 0, to: REST };
-        while self.removals.last().is_some_and(|last| last.span.in_segment_of(span)) {
+        let span: Span = Span {
+            lane: self.lane,
+            segment,
+            from: 0,
+            to: REST,
+        };
+        while self
+            .removals
+            .last()
+            .is_some_and(|last| last.span.in_segment_of(span))
+        {
             self.removals.pop();
         }
-        self.removals.push(Removal { span, wipe_from: 0, wipe_to: 0 });
+        self.removals.push(Removal {
+            span,
+            wipe_from: 0,
+            wipe_to: 0,
+        });
         if segment == self.state.end.segment {
             self.state.end = Pos::start_of(segment + 1);
         }
@@ -110,7 +135,9 @@ impl Planner<'_> {
         while self.state.start < self.state.end {
             let number: u64 = self.state.start.segment;
             if self.segment(number)?.is_none() {
-                let next: Option<u64> = segment::list(self.folder)?.into_iter().find(|n| *n > number);
+                let next: Option<u64> = segment::list(self.folder)?
+                    .into_iter()
+                    .find(|n| *n > number);
                 self.state.start = next.map_or(self.state.end, Pos::start_of);
                 continue;
             }
@@ -138,9 +165,15 @@ pub fn apply(folder: &Folder, removals: &[Removal]) -> Result<()> {
         if group.iter().any(|removal| removal.span.from == 0) {
             folder.remove(&segment::file_name(number))?;
             has_unlinked = true;
-        } else if let Some(segment) = Segment::open(folder, number, Access::Write)?.filter(Segment::is_readable) {
+        } else if let Some(segment) =
+            Segment::open(folder, number, Access::Write)?.filter(Segment::is_readable)
+        {
             for removal in group {
-                if removal.span.to == REST { segment.seal_at(removal.span.from)? } else { make_gap(&segment, removal)? }
+                if removal.span.to == REST {
+                    segment.seal_at(removal.span.from)?
+                } else {
+                    make_gap(&segment, removal)?
+                }
             }
             // The next commit forgets these removals. Were they not durable by then, the events would come back.
             segment.file.sync()?;
@@ -159,7 +192,9 @@ fn make_gap(segment: &Segment, removal: &Removal) -> Result<()> {
     let wipe_from: u64 = removal.wipe_from.saturating_sub(HEADER).max(from);
     let wipe_to: u64 = removal.wipe_to.saturating_add(HEADER).min(to);
     let block_below = |offset: u64| offset - offset % BLOCK_BYTES;
-    let hole_from: u64 = (from + HEADER).next_multiple_of(BLOCK_BYTES).max(block_below(wipe_from));
+    let hole_from: u64 = (from + HEADER)
+        .next_multiple_of(BLOCK_BYTES)
+        .max(block_below(wipe_from));
     let hole_to: u64 = block_below(to - HEADER).min(wipe_to.next_multiple_of(BLOCK_BYTES));
     // Not every filesystem can punch holes. Zeros keep every promise but that of giving the space back early.
     if hole_from < hole_to && segment.file.punch(hole_from, hole_to).is_ok() {

@@ -24,7 +24,9 @@ impl Root {
     }
 
     pub fn create(path: &Path) -> Result<Self> {
-        Ok(Self { folder: os::create_root(path)? })
+        Ok(Self {
+            folder: os::create_root(path)?,
+        })
     }
 
     /// Gives the spool and all that is in it to a group. What is created later takes after the spool's directory.
@@ -40,7 +42,9 @@ impl Root {
 
     /// Everything in the folder of queues, in no order. Not all of it need be a queue.
     pub fn entries(&self) -> Result<Vec<String>> {
-        let Some(queues) = self.folder.folder(QUEUES)? else { return Ok(Vec::new()) };
+        let Some(queues) = self.folder.folder(QUEUES)? else {
+            return Ok(Vec::new());
+        };
         let mut names: Vec<String> = queues.list()?;
         // A stray file is not ours. A folder that cannot be opened is left in, to be reported by whoever needs it.
         names.retain(|name| queues.folder(name).is_ok() || !queues.holds_file(name));
@@ -48,8 +52,14 @@ impl Root {
     }
 
     pub fn open_queue(&self, name: &str, options: &Options) -> Result<Option<Store>> {
-        let Some(queues) = self.folder.folder(QUEUES)? else { return Ok(None) };
-        Ok(queues.folder(name)?.map(|folder| Store { root: self.clone(), folder, options: options.clone() }))
+        let Some(queues) = self.folder.folder(QUEUES)? else {
+            return Ok(None);
+        };
+        Ok(queues.folder(name)?.map(|folder| Store {
+            root: self.clone(),
+            folder,
+            options: options.clone(),
+        }))
     }
 
     /// Opens a queue, creating it if need be. It is built under another name, so nobody ever sees half of one.
@@ -63,7 +73,9 @@ impl Root {
             let draft: Folder = queues.ensure_folder(&draft_name)?;
             // The first transaction finds no mark in the lock file, so it syncs the new name before it commits.
             if let Err(error) = furnish(&draft).and_then(|()| queues.rename(&draft_name, name)) {
-                let _ = draft.list().map(|names| names.iter().try_for_each(|name| draft.remove(name)));
+                let _ = draft
+                    .list()
+                    .map(|names| names.iter().try_for_each(|name| draft.remove(name)));
                 let _ = queues.remove(&draft_name);
                 // Another process may have been quicker.
                 return self.open_queue(name, options)?.ok_or(error);
@@ -89,9 +101,12 @@ impl Root {
 
     /// Whether this freed anything.
     pub(super) fn release_reserve(&self) -> bool {
-        let Ok(Some(reserve)) = self.folder.open(RESERVE, Access::Write) else { return false };
+        let Ok(Some(reserve)) = self.folder.open(RESERVE, Access::Write) else {
+            return false;
+        };
         // A journalling filesystem hands freed blocks out again only once their release is committed.
-        reserve.len().is_ok_and(|len| len > 0) && reserve.set_len(0).and_then(|()| reserve.sync()).is_ok()
+        reserve.len().is_ok_and(|len| len > 0)
+            && reserve.set_len(0).and_then(|()| reserve.sync()).is_ok()
     }
 }
 

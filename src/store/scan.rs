@@ -39,7 +39,11 @@ pub struct Frame<'a> {
 impl Frame<'_> {
     fn undecodable(&self) -> Damage {
         let path: PathBuf = self.segment.file.path().to_owned();
-        Damage { span: self.span, path, problem: "an event's metadata cannot be decoded" }
+        Damage {
+            span: self.span,
+            path,
+            problem: "an event's metadata cannot be decoded",
+        }
     }
 
     pub fn meta(&self) -> std::result::Result<Meta, Damage> {
@@ -48,13 +52,21 @@ impl Frame<'_> {
 
     /// The first fields of the metadata, without the cost of the rest.
     pub fn id_and_format(&self) -> std::result::Result<(Id, Format), Damage> {
-        let (id, _, format): (Id, Time, Format) = codec::decode_prefix(self.meta).ok_or_else(|| self.undecodable())?;
+        let (id, _, format): (Id, Time, Format) =
+            codec::decode_prefix(self.meta).ok_or_else(|| self.undecodable())?;
         Ok((id, format))
     }
 
     pub fn to_stored(self) -> std::result::Result<Stored, Damage> {
-        let event: Event = Event { arrival: self.arrival, meta: self.meta()?, payload: self.payload.to_vec() };
-        Ok(Stored { span: self.span, event: Box::new(event) })
+        let event: Event = Event {
+            arrival: self.arrival,
+            meta: self.meta()?,
+            payload: self.payload.to_vec(),
+        };
+        Ok(Stored {
+            span: self.span,
+            event: Box::new(event),
+        })
     }
 }
 
@@ -67,7 +79,13 @@ pub struct Damage {
 
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} is damaged at offset {}: {}", self.path.display(), self.span.from, self.problem)
+        write!(
+            f,
+            "{} is damaged at offset {}: {}",
+            self.path.display(),
+            self.span.from,
+            self.problem
+        )
     }
 }
 
@@ -107,7 +125,8 @@ impl Window {
 
     fn load(&mut self, segment: &Segment, offset: u64, wanted: usize, limit: u64) -> Result<()> {
         self.next_read = (self.next_read * 2).clamp(FIRST_READ_BYTES, MAX_READ_BYTES);
-        let size: usize = (wanted.max(self.next_read) as u64).min(limit.saturating_sub(offset)) as usize;
+        let size: usize =
+            (wanted.max(self.next_read) as u64).min(limit.saturating_sub(offset)) as usize;
         if self.bytes.len() < size {
             self.bytes.try_reserve_exact(size - self.bytes.len()).map_err(|_| {
                 let path = segment.file.path().display();
@@ -169,13 +188,21 @@ impl Scanner {
 
     /// Also reads the gaps, to see that they hold nothing.
     pub fn checking_gaps(self) -> Self {
-        Self { checks_gaps: true, ..self }
+        Self {
+            checks_gaps: true,
+            ..self
+        }
     }
 
     /// Takes in what has been removed since the scan began, and drops whatever was read before then.
     pub fn refresh(&mut self, state: &State) {
         (self.start, self.epoch) = (state.lane(self.lane).start, state.lane(self.lane).epoch);
-        self.removals = state.removals.iter().map(|gone| gone.span).filter(|span| span.lane == self.lane).collect();
+        self.removals = state
+            .removals
+            .iter()
+            .map(|gone| gone.span)
+            .filter(|span| span.lane == self.lane)
+            .collect();
         self.removals.sort_unstable();
         self.segment = None;
         self.window.forget();
@@ -183,7 +210,9 @@ impl Scanner {
 
     /// Limits the scan to the frames that begin in `from..to`. `from` is, or once was, the start of a frame.
     pub fn seek(&mut self, from: Pos, to: Pos) {
-        if !(self.window.offset..=self.window.offset + self.window.filled as u64).contains(&from.offset) {
+        if !(self.window.offset..=self.window.offset + self.window.filled as u64)
+            .contains(&from.offset)
+        {
             self.window.forget();
         }
         (self.at, self.stop) = (from, to.min(self.end));
@@ -194,27 +223,55 @@ impl Scanner {
         loop {
             let step: Step = self.step()?;
             let Pos { segment, offset } = self.at;
-            let span_to = |to: u64| Span { lane: self.lane, segment, from: offset, to };
+            let span_to = |to: u64| Span {
+                lane: self.lane,
+                segment,
+                from: offset,
+                to,
+            };
             match step {
                 Step::End => return Ok(None),
                 Step::Moved => {}
-                Step::Event { meta_bytes, frame_bytes, arrival } => {
+                Step::Event {
+                    meta_bytes,
+                    frame_bytes,
+                    arrival,
+                } => {
                     let span: Span = span_to(offset + frame_bytes as u64);
                     self.at.offset = span.to;
-                    let frame: &[u8] = &self.window.bytes[(offset - self.window.offset) as usize..][..frame_bytes];
+                    let frame: &[u8] =
+                        &self.window.bytes[(offset - self.window.offset) as usize..][..frame_bytes];
                     let (meta, payload) = frame[HEADER_BYTES..].split_at(meta_bytes);
-                    let (segment, _) = self.segment.as_ref().expect("the frame was just read from it");
-                    return Ok(Some(Ok(Frame { span, arrival, payload, meta, segment })));
+                    let (segment, _) = self
+                        .segment
+                        .as_ref()
+                        .expect("the frame was just read from it");
+                    return Ok(Some(Ok(Frame {
+                        span,
+                        arrival,
+                        payload,
+                        meta,
+                        segment,
+                    })));
                 }
                 Step::Suspect(to, problem) => {
                     let span: Span = span_to(to);
                     let now: Option<State> = self.store.read_state()?;
-                    match now.filter(|now| !is_second_look || now.lane(self.lane).epoch != self.epoch) {
+                    match now
+                        .filter(|now| !is_second_look || now.lane(self.lane).epoch != self.epoch)
+                    {
                         Some(now) => self.refresh(&now),
                         None => {
                             self.at.offset = to;
-                            let (segment, _) = self.segment.as_ref().expect("the bytes were just read from it");
-                            return Ok(Some(Err(Damage { span, path: segment.file.path().to_owned(), problem })));
+                            let (segment, _) = self
+                                .segment
+                                .as_ref()
+                                .expect("the bytes were just read from it");
+                            return Ok(Some(Err(Damage {
+                                span,
+                                path: segment.file.path().to_owned(),
+                                problem,
+                            })));
                         }
                     }
                     is_second_look = true;
@@ -230,14 +287,22 @@ impl Scanner {
     #[inline]
     fn step(&mut self) -> Result<Step> {
         // The segment's header is before the lane's start, but it is checked all the same.
-        if self.at < self.start && (self.at.segment < self.start.segment || self.at.offset >= DATA_START) {
-            self.at = if self.at.segment < self.start.segment { Pos::start_of(self.start.segment) } else { self.start };
+        if self.at < self.start
+            && (self.at.segment < self.start.segment || self.at.offset >= DATA_START)
+        {
+            self.at = if self.at.segment < self.start.segment {
+                Pos::start_of(self.start.segment)
+            } else {
+                self.start
+            };
         }
         if self.at >= self.stop || self.start >= self.stop {
             return Ok(Step::End);
         }
-        let next_removal: Option<Span> =
-            self.removals.get(self.removals.partition_point(|span| span.end() <= self.at)).copied();
+        let next_removal: Option<Span> = self
+            .removals
+            .get(self.removals.partition_point(|span| span.end() <= self.at))
+            .copied();
         if let Some(removal) = next_removal.filter(|span| span.start() <= self.at) {
             self.at = removal.end();
             return Ok(Step::Moved);
@@ -246,30 +311,57 @@ impl Scanner {
             self.at = Pos::start_of(self.at.segment + 1);
             return Ok(Step::Moved);
         }
-        let Some((segment, limit)) = self.segment.as_ref().filter(|(open, _)| open.number == self.at.segment) else {
+        let Some((segment, limit)) = self
+            .segment
+            .as_ref()
+            .filter(|(open, _)| open.number == self.at.segment)
+        else {
             return self.open_segment();
         };
         let (offset, limit): (u64, u64) = (self.at.offset, *limit);
         if !segment.is_readable() {
             self.at.offset = 0;
-            return Ok(Step::Suspect(REST, "both copies of the segment's header are unreadable"));
+            return Ok(Step::Suspect(
+                REST,
+                "both copies of the segment's header are unreadable",
+            ));
         }
         if offset < DATA_START {
             if !segment.sound_copies[(offset / COPY_BYTES) as usize] {
-                return Ok(Step::Suspect(offset + COPY_BYTES, "one copy of the segment's header is unreadable"));
+                return Ok(Step::Suspect(
+                    offset + COPY_BYTES,
+                    "one copy of the segment's header is unreadable",
+                ));
             }
             self.at.offset += COPY_BYTES;
             return Ok(Step::Moved);
         }
-        match Header::decode(self.window.at(segment, offset, HEADER_BYTES, limit)?, segment.salt, offset) {
-            Some(Header::Event { meta_bytes, payload_bytes, arrival, body_crc }) => {
-                let frame_bytes: usize = HEADER_BYTES + meta_bytes as usize + payload_bytes as usize;
+        match Header::decode(
+            self.window.at(segment, offset, HEADER_BYTES, limit)?,
+            segment.salt,
+            offset,
+        ) {
+            Some(Header::Event {
+                meta_bytes,
+                payload_bytes,
+                arrival,
+                body_crc,
+            }) => {
+                let frame_bytes: usize =
+                    HEADER_BYTES + meta_bytes as usize + payload_bytes as usize;
                 let to: u64 = offset + frame_bytes as u64;
                 if to <= limit
-                    && let Some(frame) = self.window.at(segment, offset, frame_bytes, limit)?.get(..frame_bytes)
+                    && let Some(frame) = self
+                        .window
+                        .at(segment, offset, frame_bytes, limit)?
+                        .get(..frame_bytes)
                 {
                     return Ok(match crc32fast::hash(&frame[HEADER_BYTES..]) == body_crc {
-                        true => Step::Event { meta_bytes: meta_bytes as usize, frame_bytes, arrival },
+                        true => Step::Event {
+                            meta_bytes: meta_bytes as usize,
+                            frame_bytes,
+                            arrival,
+                        },
                         false => Step::Suspect(to, "an event fails its checksum"),
                     });
                 }
@@ -286,14 +378,26 @@ impl Scanner {
     }
 
     fn open_segment(&mut self) -> Result<Step> {
-        let Some(folder) = &self.folder else { return Ok(Step::End) };
+        let Some(folder) = &self.folder else {
+            return Ok(Step::End);
+        };
         self.window.filled = 0;
         self.segment = None;
         let number: u64 = self.at.segment;
-        let is_listed: bool = self.listing.as_ref().is_none_or(|known| known.binary_search(&number).is_ok());
+        let is_listed: bool = self
+            .listing
+            .as_ref()
+            .is_none_or(|known| known.binary_search(&number).is_ok());
         if is_listed && let Some(segment) = Segment::open(folder, number, Access::Read)? {
             let len: u64 = segment.file.len()?;
-            self.segment = Some((segment, if number == self.end.segment { len.min(self.end.offset) } else { len }));
+            self.segment = Some((
+                segment,
+                if number == self.end.segment {
+                    len.min(self.end.offset)
+                } else {
+                    len
+                },
+            ));
             return Ok(Step::Moved);
         }
         // Emptied segments are unlinked. One that vanished with events in it shows in the lane's count.
@@ -301,7 +405,9 @@ impl Scanner {
             Some(known) => known,
             unlisted => unlisted.insert(segment::list(folder)?),
         };
-        self.at = known.get(known.partition_point(|n| *n <= number)).map_or(self.stop, |next| Pos::start_of(*next));
+        self.at = known
+            .get(known.partition_point(|n| *n <= number))
+            .map_or(self.stop, |next| Pos::start_of(*next));
         Ok(Step::Moved)
     }
 
@@ -328,12 +434,21 @@ impl Scanner {
     /// Looks for the next sound header after one that is not, giving up where a listed removal begins.
     fn resynchronise(&mut self, removal_from: Option<u64>) -> Result<Step> {
         const PROBLEM: &str = "no frame can be read there";
-        let (segment, limit) = self.segment.as_ref().expect("a header was just read from it");
-        let (lost_at, give_up_at): (u64, u64) = (self.at.offset, removal_from.map_or(*limit, |from| from.min(*limit)));
+        let (segment, limit) = self
+            .segment
+            .as_ref()
+            .expect("a header was just read from it");
+        let (lost_at, give_up_at): (u64, u64) = (
+            self.at.offset,
+            removal_from.map_or(*limit, |from| from.min(*limit)),
+        );
         let mut at: u64 = lost_at + 1;
         while at < give_up_at {
             let bytes: &[u8] = self.window.at(segment, at, HEADER_BYTES, *limit)?;
-            match (memchr::memchr(MARKER, bytes), Header::decode(bytes, segment.salt, at)) {
+            match (
+                memchr::memchr(MARKER, bytes),
+                Header::decode(bytes, segment.salt, at),
+            ) {
                 _ if bytes.is_empty() => break,
                 (None, _) => at += bytes.len() as u64,
                 (Some(ahead), None) => at += ahead.max(1) as u64,
@@ -351,14 +466,33 @@ impl Scanner {
         if is_last && removal_from.is_none() && self.has_gap_grown_past_end()? {
             return Ok(Step::End);
         }
-        let to: u64 = removal_from.unwrap_or(REST).min(if is_last { self.end.offset } else { REST });
-        let is_short: bool = removal_from.is_none() && if is_last { *limit < to } else { lost_at + HEADER > *limit };
-        Ok(Step::Suspect(to, if is_short { "the file has been cut short" } else { PROBLEM }))
+        let to: u64 =
+            removal_from
+                .unwrap_or(REST)
+                .min(if is_last { self.end.offset } else { REST });
+        let is_short: bool = removal_from.is_none()
+            && if is_last {
+                *limit < to
+            } else {
+                lost_at + HEADER > *limit
+            };
+        Ok(Step::Suspect(
+            to,
+            if is_short {
+                "the file has been cut short"
+            } else {
+                PROBLEM
+            },
+        ))
     }
 
     /// Whether the current position lies in a gap that ends past this scan's end, as a newer state would show.
     fn has_gap_grown_past_end(&self) -> Result<bool> {
-        let Some(now) = self.store.read_state()?.filter(|now| now.lane(self.lane).end > self.end) else {
+        let Some(now) = self
+            .store
+            .read_state()?
+            .filter(|now| now.lane(self.lane).end > self.end)
+        else {
             return Ok(false);
         };
         let mut newer: Self = Self::new(&self.store, self.lane, &now)?;

@@ -12,7 +12,11 @@ pub const COPY_BYTES: u64 = 32;
 pub const DATA_START: u64 = 2 * COPY_BYTES;
 
 pub fn folder_name(lane: Lane) -> &'static str {
-    if lane == Lane::Dead { "dlq" } else { lane.name() }
+    if lane == Lane::Dead {
+        "dlq"
+    } else {
+        lane.name()
+    }
 }
 
 pub fn file_name(number: u64) -> String {
@@ -21,8 +25,18 @@ pub fn file_name(number: u64) -> String {
 
 /// The segments in a lane's folder, in order. Any other file there is not ours.
 pub fn list(folder: &Folder) -> Result<Vec<u64>> {
-    let number = |name: &String| name.strip_suffix(".seg")?.parse::<u64>().ok().filter(|n| file_name(*n) == *name);
-    let mut numbers: Vec<u64> = folder.list()?.iter().filter_map(number).filter(|n| *n < 10_u64.pow(16)).collect();
+    let number = |name: &String| {
+        name.strip_suffix(".seg")?
+            .parse::<u64>()
+            .ok()
+            .filter(|n| file_name(*n) == *name)
+    };
+    let mut numbers: Vec<u64> = folder
+        .list()?
+        .iter()
+        .filter_map(number)
+        .filter(|n| *n < 10_u64.pow(16))
+        .collect();
     numbers.sort_unstable();
     Ok(numbers)
 }
@@ -38,16 +52,28 @@ pub struct Segment {
 impl Segment {
     pub fn create(folder: &Folder, number: u64) -> Result<Self> {
         let file: File = folder.create(&file_name(number))?;
-        let segment: Self = Self { file, number, salt: fastrand::u32(..), sound_copies: [true; 2] };
+        let segment: Self = Self {
+            file,
+            number,
+            salt: fastrand::u32(..),
+            sound_copies: [true; 2],
+        };
         segment.write_header()?;
         Ok(segment)
     }
 
     pub fn open(folder: &Folder, number: u64, access: Access) -> Result<Option<Self>> {
-        let Some(file) = folder.open(&file_name(number), access)? else { return Ok(None) };
+        let Some(file) = folder.open(&file_name(number), access)? else {
+            return Ok(None);
+        };
         let mut header: [u8; DATA_START as usize] = [0; DATA_START as usize];
         file.read_at(&mut header, 0)?;
-        let mut segment: Self = Self { file, number, salt: 0, sound_copies: [false; 2] };
+        let mut segment: Self = Self {
+            file,
+            number,
+            salt: 0,
+            sound_copies: [false; 2],
+        };
         for (n, copy) in header.chunks(COPY_BYTES as usize).enumerate() {
             if copy.starts_with(&MAGIC) && codec::is_sealed(copy) {
                 codec::check_version(u16::from_le_bytes(field(copy, 8)), segment.file.path())?;

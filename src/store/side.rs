@@ -37,10 +37,15 @@ pub struct Copies {
 
 /// `None` if there is no such file.
 pub fn read_copies(folder: &Folder, side: SideFile) -> Result<Option<Copies>> {
-    let Some(file) = folder.open(side.name(), Access::Read)? else { return Ok(None) };
+    let Some(file) = folder.open(side.name(), Access::Read)? else {
+        return Ok(None);
+    };
     let bytes: Vec<u8> = file.read_start(4 * MAX_CONTENT_BYTES as u64)?;
     let (first, second) = bytes.split_at(bytes.len() / 2);
-    let mut copies: Copies = Copies { content: None, damaged_at: None };
+    let mut copies: Copies = Copies {
+        content: None,
+        damaged_at: None,
+    };
     for (offset, copy) in [(first.len() as u64, second), (0, first)] {
         if copy.len() >= CONTENT_AT + 4 && copy.starts_with(&MAGIC) && codec::is_sealed(copy) {
             codec::check_version(u16::from_le_bytes(field(copy, 4)), file.path())?;
@@ -67,7 +72,10 @@ pub fn write(folder: &Folder, side: SideFile, value: &impl Encode) -> Result<()>
 pub fn write_encoded(folder: &Folder, side: SideFile, content: &[u8]) -> Result<()> {
     if content.len() > MAX_CONTENT_BYTES {
         let path = folder.path().join(side.name());
-        return Err(Error::failed(format!("{} is at its limit of {MAX_CONTENT_BYTES} bytes", path.display())));
+        return Err(Error::failed(format!(
+            "{} is at its limit of {MAX_CONTENT_BYTES} bytes",
+            path.display()
+        )));
     }
     let mut copy: Vec<u8> = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), content, &[0; 4]].concat();
     codec::seal(&mut copy);

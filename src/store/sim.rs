@@ -144,7 +144,8 @@ impl World {
     fn call(&mut self, needs_space: bool) -> io::Result<()> {
         let call = self.calls;
         self.calls += 1;
-        let strikes = |fault: &Fault| call == fault.at_call || (call > fault.at_call && fault.lasts);
+        let strikes =
+            |fault: &Fault| call == fault.at_call || (call > fault.at_call && fault.lasts);
         match self.fault.filter(strikes).map(|fault| fault.trouble) {
             None => Ok(()),
             Some(Trouble::NoSpace) if !needs_space => Ok(()),
@@ -167,29 +168,46 @@ impl World {
         let (seed, is_dead) = (self.calls, self.is_in(Trouble::Kill));
         let inode = &mut self.inodes[inode];
         match &outcome {
-            Ok(()) => std::mem::take(&mut inode.unsynced).iter().for_each(|edit| inode.durable.apply(edit)),
+            Ok(()) => std::mem::take(&mut inode.unsynced)
+                .iter()
+                .for_each(|edit| inode.durable.apply(edit)),
             // A folder's changes are in the journal, and are not forgotten.
             Err(_) if is_dead || inode.is_dir => {}
             Err(_) => {
-                let (sizes, data) =
-                    std::mem::take(&mut inode.unsynced).into_iter().partition(|e| matches!(e, Edit::Resize(_)));
+                let (sizes, data) = std::mem::take(&mut inode.unsynced)
+                    .into_iter()
+                    .partition(|e| matches!(e, Edit::Resize(_)));
                 inode.durable.apply_some_of(data, &mut Rng::with_seed(seed));
-                inode.unsynced.extend((!Vec::is_empty(&sizes)).then_some(Edit::Resize(inode.seen.content.len)));
+                inode.unsynced.extend(
+                    (!Vec::is_empty(&sizes)).then_some(Edit::Resize(inode.seen.content.len)),
+                );
             }
         }
         outcome
     }
 
     fn find(&self, dir: usize, name: &str) -> io::Result<usize> {
-        self.inodes[dir].seen.entries.get(name).copied().ok_or(io::ErrorKind::NotFound.into())
+        self.inodes[dir]
+            .seen
+            .entries
+            .get(name)
+            .copied()
+            .ok_or(io::ErrorKind::NotFound.into())
     }
 
     fn create(&mut self, dir: usize, name: &str, is_dir: bool) -> io::Result<usize> {
         if self.find(dir, name).is_ok() {
             return Err(io::ErrorKind::AlreadyExists.into());
         }
-        self.inodes.push(Inode { is_dir, parent: dir, ..Inode::default() });
-        self.edit(dir, Edit::Link(vec![(name.to_owned(), Some(self.inodes.len() - 1))]));
+        self.inodes.push(Inode {
+            is_dir,
+            parent: dir,
+            ..Inode::default()
+        });
+        self.edit(
+            dir,
+            Edit::Link(vec![(name.to_owned(), Some(self.inodes.len() - 1))]),
+        );
         Ok(self.inodes.len() - 1)
     }
 }
@@ -201,7 +219,10 @@ pub struct Sim(Arc<Mutex<World>>);
 impl Sim {
     pub fn new() -> Self {
         Self(Arc::new(Mutex::new(World {
-            inodes: vec![Inode { is_dir: true, ..Inode::default() }],
+            inodes: vec![Inode {
+                is_dir: true,
+                ..Inode::default()
+            }],
             ..World::default()
         })))
     }
@@ -212,8 +233,13 @@ impl Sim {
 
     pub fn root(&self) -> Root {
         let mut world = self.world();
-        let inode = world.find(0, "spool").or_else(|_| world.create(0, "spool", true)).unwrap();
-        Root { folder: Folder::new(Arc::new(Handle::on(self, inode)), "spool".into()) }
+        let inode = world
+            .find(0, "spool")
+            .or_else(|_| world.create(0, "spool", true))
+            .unwrap();
+        Root {
+            folder: Folder::new(Arc::new(Handle::on(self, inode)), "spool".into()),
+        }
     }
 
     /// A copy for a new process: no fault, no locks, and no calls counted.
@@ -244,7 +270,11 @@ impl Sim {
     /// A copy as it is when the power comes back.
     pub fn after(&self, cut: Cut) -> Self {
         let copy = self.fork();
-        let mut rng = if let Cut::Scramble(seed) = cut { Some(Rng::with_seed(seed)) } else { None };
+        let mut rng = if let Cut::Scramble(seed) = cut {
+            Some(Rng::with_seed(seed))
+        } else {
+            None
+        };
         for inode in &mut copy.world().inodes {
             let unsynced = std::mem::take(&mut inode.unsynced);
             if let Some(rng) = &mut rng {
@@ -259,12 +289,18 @@ impl Sim {
     pub fn files(&self) -> BTreeMap<String, Arc<Vec<u8>>> {
         let world = self.world();
         let mut found = BTreeMap::new();
-        let mut folders: Vec<_> = world.find(0, "spool").map(|root| (String::new(), root)).into_iter().collect();
+        let mut folders: Vec<_> = world
+            .find(0, "spool")
+            .map(|root| (String::new(), root))
+            .into_iter()
+            .collect();
         while let Some((path, folder)) = folders.pop() {
             for (name, inode) in &world.inodes[folder].seen.entries {
                 match &world.inodes[*inode] {
                     Inode { is_dir: true, .. } => folders.push((format!("{path}{name}/"), *inode)),
-                    file => drop(found.insert(format!("{path}{name}"), file.seen.content.bytes.clone())),
+                    file => {
+                        drop(found.insert(format!("{path}{name}"), file.seen.content.bytes.clone()))
+                    }
                 }
             }
         }
@@ -275,12 +311,17 @@ impl Sim {
     pub fn tampered(&self, path: &str, content: Option<Vec<u8>>) -> Self {
         let copy = self.fork();
         let mut world = copy.world();
-        let inode = format!("spool/{path}").split('/').fold(0, |dir, name| world.find(dir, name).unwrap());
+        let inode = format!("spool/{path}")
+            .split('/')
+            .fold(0, |dir, name| world.find(dir, name).unwrap());
         let (target, edits) = match content {
             Some(bytes) => (inode, vec![Edit::Resize(0), Edit::Write(0, bytes)]),
             None => (
                 world.inodes[inode].parent,
-                vec![Edit::Link(vec![(path.rsplit('/').next().unwrap().to_owned(), None)])],
+                vec![Edit::Link(vec![(
+                    path.rsplit('/').next().unwrap().to_owned(),
+                    None,
+                )])],
             ),
         };
         edits.into_iter().for_each(|edit| world.edit(target, edit));
@@ -299,7 +340,12 @@ struct Handle {
 
 impl Handle {
     fn on(sim: &Sim, inode: usize) -> Self {
-        Self { sim: sim.clone(), inode, is_writable: false, holds_lock: Mutex::new(false) }
+        Self {
+            sim: sim.clone(),
+            inode,
+            is_writable: false,
+            holds_lock: Mutex::new(false),
+        }
     }
 
     fn call(&self, needs_space: bool) -> io::Result<MutexGuard<'_, World>> {
@@ -308,7 +354,10 @@ impl Handle {
     }
 
     fn change(&self, needs_space: bool, edit: impl FnOnce(usize) -> Edit) -> io::Result<()> {
-        assert!(self.is_writable, "a file that was opened for reading was changed");
+        assert!(
+            self.is_writable,
+            "a file that was opened for reading was changed"
+        );
         let mut world = self.call(needs_space)?;
         let edit = edit(world.inodes[self.inode].seen.content.len);
         world.edit(self.inode, edit);
@@ -346,7 +395,12 @@ impl Disk for Handle {
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        Ok(self.call(false)?.inodes[self.inode].seen.entries.keys().cloned().collect())
+        Ok(self.call(false)?.inodes[self.inode]
+            .seen
+            .entries
+            .keys()
+            .cloned()
+            .collect())
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
@@ -359,7 +413,10 @@ impl Disk for Handle {
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         let mut world = self.call(true)?;
         let inode = world.find(self.inode, from)?;
-        world.edit(self.inode, Edit::Link(vec![(from.to_owned(), None), (to.to_owned(), Some(inode))]));
+        world.edit(
+            self.inode,
+            Edit::Link(vec![(from.to_owned(), None), (to.to_owned(), Some(inode))]),
+        );
         Ok(())
     }
 
@@ -399,7 +456,10 @@ impl DiskFile for Handle {
                 .checked_sub(offset as usize)
                 .filter(|kept| *kept > 0 || bytes.len() >= SECTOR)
                 .unwrap_or(bytes.len() / 2);
-            world.edit(self.inode, Edit::Write(offset as usize, bytes[..kept].to_vec()));
+            world.edit(
+                self.inode,
+                Edit::Write(offset as usize, bytes[..kept].to_vec()),
+            );
         }
         outcome
     }
@@ -421,7 +481,12 @@ impl DiskFile for Handle {
             return Err(io::ErrorKind::Unsupported.into());
         }
         let from = offset as usize;
-        self.change(true, |now| Edit::Write(from.min(now), vec![0; (len as usize).min(now.saturating_sub(from))]))
+        self.change(true, |now| {
+            Edit::Write(
+                from.min(now),
+                vec![0; (len as usize).min(now.saturating_sub(from))],
+            )
+        })
     }
 
     fn sync(&self) -> io::Result<()> {

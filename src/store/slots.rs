@@ -50,7 +50,8 @@ impl Stamp {
 
     /// `None` if the sector is damaged.
     fn of(sector: &[u8], file: &File) -> Result<Option<Self>> {
-        if sector.len() != SECTOR_BYTES || !sector.starts_with(&MAGIC) || !codec::is_sealed(sector) {
+        if sector.len() != SECTOR_BYTES || !sector.starts_with(&MAGIC) || !codec::is_sealed(sector)
+        {
             return Ok(None);
         }
         codec::check_version(u16::from_le_bytes(field(sector, 4)), file.path())?;
@@ -82,11 +83,17 @@ fn read_copy(file: &File, offset: u64, first: &[u8], stamp: Stamp) -> Result<Cop
         }
     }
     data.truncate(state_bytes);
-    let Stamp { generation, checksum, .. } = stamp;
+    let Stamp {
+        generation,
+        checksum,
+        ..
+    } = stamp;
     Ok(match codec::decode::<State>(&data) {
-        Some(state) if crc32fast::hash(&data) == checksum => {
-            Copy::Whole(Box::new(Commit { generation, state, checksum }))
-        }
+        Some(state) if crc32fast::hash(&data) == checksum => Copy::Whole(Box::new(Commit {
+            generation,
+            state,
+            checksum,
+        })),
         _ => Copy::Damaged,
     })
 }
@@ -124,10 +131,20 @@ pub fn read(file: &File) -> Result<Option<Commit>> {
 fn encode(generation: u64, state: &State) -> Result<(Vec<u8>, u32)> {
     let data: Vec<u8> = codec::encode(state);
     if data.len() > MAX_STATE_BYTES {
-        return Err(Error::failed("the queue's state does not fit in its slot").hint("this is a bug in spool"));
+        return Err(Error::failed("the queue's state does not fit in its slot")
+            .hint("this is a bug in spool"));
     }
-    let stamp: Stamp = Stamp { generation, state_bytes: data.len() as u16, checksum: crc32fast::hash(&data) };
-    Ok((data.chunks(DATA_BYTES).flat_map(|part| stamp.sector(part)).collect(), stamp.checksum))
+    let stamp: Stamp = Stamp {
+        generation,
+        state_bytes: data.len() as u16,
+        checksum: crc32fast::hash(&data),
+    };
+    Ok((
+        data.chunks(DATA_BYTES)
+            .flat_map(|part| stamp.sector(part))
+            .collect(),
+        stamp.checksum,
+    ))
 }
 
 /// Writes both copies of this generation's slot, without syncing. Returns the state's checksum.
@@ -151,7 +168,11 @@ pub fn image(state: &State) -> Result<Vec<u8>> {
 /// The byte ranges of the sectors that fail their checksums, in use or not.
 pub fn damaged_sectors(file: &File) -> Result<Vec<std::ops::Range<u64>>> {
     let mut damaged: Vec<std::ops::Range<u64>> = Vec::new();
-    for (n, sector) in file.read_start(FILE_BYTES)?.chunks(SECTOR_BYTES).enumerate() {
+    for (n, sector) in file
+        .read_start(FILE_BYTES)?
+        .chunks(SECTOR_BYTES)
+        .enumerate()
+    {
         if Stamp::of(sector, file)?.is_none() {
             let from: u64 = (n * SECTOR_BYTES) as u64;
             match damaged.last_mut() {

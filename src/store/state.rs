@@ -36,11 +36,17 @@ pub struct Span {
 
 impl Span {
     pub fn start(self) -> Pos {
-        Pos { segment: self.segment, offset: self.from }
+        Pos {
+            segment: self.segment,
+            offset: self.from,
+        }
     }
 
     pub fn end(self) -> Pos {
-        Pos { segment: self.segment, offset: self.to }
+        Pos {
+            segment: self.segment,
+            offset: self.to,
+        }
     }
 
     pub fn bytes(self) -> u64 {
@@ -92,7 +98,8 @@ impl Tally {
 
     /// Corrects for a part of the lane that was thought to hold `believed` and turned out to hold `found`.
     pub fn correct(&mut self, believed: &Self, found: &Self) {
-        let corrected = |now: u64, believed: u64, found: u64| (now + found).saturating_sub(believed);
+        let corrected =
+            |now: u64, believed: u64, found: u64| (now + found).saturating_sub(believed);
         self.events = corrected(self.events, believed.events, found.events);
         self.bytes = corrected(self.bytes, believed.bytes, found.bytes);
         for (n, count) in self.died_of.iter_mut().enumerate() {
@@ -101,7 +108,11 @@ impl Tally {
     }
 
     pub fn count(&self, wanted: impl Fn(Reason) -> bool) -> u64 {
-        Reason::ALL.into_iter().filter(|reason| wanted(*reason)).map(|reason| self.died_of[reason as usize]).sum()
+        Reason::ALL
+            .into_iter()
+            .filter(|reason| wanted(*reason))
+            .map(|reason| self.died_of[reason as usize])
+            .sum()
     }
 }
 
@@ -126,7 +137,15 @@ impl Default for LaneState {
     fn default() -> Self {
         let first: Pos = Pos::start_of(1);
         let tally: Tally = Tally::default();
-        Self { start: first, end: first, newest: first, tally, epoch: 0, last_arrival: 0, in_order: true }
+        Self {
+            start: first,
+            end: first,
+            newest: first,
+            tally,
+            epoch: 0,
+            last_arrival: 0,
+            in_order: true,
+        }
     }
 }
 
@@ -179,7 +198,11 @@ impl Note {
             output: fault.output.as_deref().map(|output| clip(output, 120)),
             ..*fault
         };
-        let mut causes: Vec<String> = causes.iter().take(3).map(|cause| clip(cause, 140)).collect();
+        let mut causes: Vec<String> = causes
+            .iter()
+            .take(3)
+            .map(|cause| clip(cause, 140))
+            .collect();
         if causes.is_empty() {
             causes.push(fault.message.clone());
         }
@@ -285,7 +308,10 @@ impl State {
 
     /// Opens an incident, unless one of this kind is open already.
     pub fn raise(&mut self, kind: AlertKind, note: impl FnOnce() -> Note) {
-        self.latches[kind as usize].get_or_insert_with(|| Latch { note: note(), sent_at: [None; 2] });
+        self.latches[kind as usize].get_or_insert_with(|| Latch {
+            note: note(),
+            sent_at: [None; 2],
+        });
     }
 
     pub fn resolve(&mut self, kind: AlertKind) {
@@ -297,13 +323,18 @@ impl State {
     }
 
     pub fn set_announced(&mut self, condition: Condition, announced: bool) {
-        self.announced = self.announced & !(1 << condition as u8) | u8::from(announced) << condition as u8;
+        self.announced =
+            self.announced & !(1 << condition as u8) | u8::from(announced) << condition as u8;
     }
 
     /// Closes whatever the counts show to be over. Every commit does this, so no command can forget to.
     pub(super) fn close_finished_incidents(&mut self) {
         for kind in Reason::ALL.into_iter().filter_map(Reason::alert) {
-            if self.lanes.iter().all(|lane| lane.tally.count(|reason| reason.alert() == Some(kind)) == 0) {
+            if self
+                .lanes
+                .iter()
+                .all(|lane| lane.tally.count(|reason| reason.alert() == Some(kind)) == 0)
+            {
                 self.resolve(kind);
             }
         }

@@ -39,7 +39,17 @@ impl<'a> Txn<'a> {
         before.state.removals.clear();
         let state: State = before.state.clone();
         let (appenders, recounted) = Default::default();
-        Ok(Self { store, lock, state_file, before, state, appenders, runs: Vec::new(), recounted, has_reserve: false })
+        Ok(Self {
+            store,
+            lock,
+            state_file,
+            before,
+            state,
+            appenders,
+            runs: Vec::new(),
+            recounted,
+            has_reserve: false,
+        })
     }
 
     /// Must succeed before new events are appended.
@@ -55,12 +65,20 @@ impl<'a> Txn<'a> {
         if range.is_empty() {
             return Ok(());
         }
-        let State { lanes, last_arrival, .. } = &mut self.state;
+        let State {
+            lanes,
+            last_arrival,
+            ..
+        } = &mut self.state;
         let appender: &mut Appender = match &mut self.appenders[lane as usize] {
             Some(appender) => appender,
             unopened => {
                 let folder: Folder = lane_folder(self.store, &self.lock, lane)?;
-                unopened.insert(Appender::new(folder, &mut lanes[lane as usize], self.store.segment_bytes(lane))?)
+                unopened.insert(Appender::new(
+                    folder,
+                    &mut lanes[lane as usize],
+                    self.store.segment_bytes(lane),
+                )?)
             }
         };
         appender.append(frames, range, &mut lanes[lane as usize], last_arrival)
@@ -78,7 +96,10 @@ impl<'a> Txn<'a> {
     /// Takes out an event that is known to be live. With `erase`, its bytes go even from the start of the lane.
     pub fn remove(&mut self, stored: &Stored, erase: bool) {
         let meta = &stored.event.meta;
-        self.state.lane_mut(stored.span.lane).tally.remove(stored.span.bytes(), meta.died_of);
+        self.state
+            .lane_mut(stored.span.lane)
+            .tally
+            .remove(stored.span.bytes(), meta.died_of);
         self.remove_bytes(stored.span, erase);
     }
 
@@ -101,10 +122,15 @@ impl<'a> Txn<'a> {
         let mut live: Vec<bool> = Vec::with_capacity(events.len());
         for span in events.iter().map(span_of) {
             if open.as_ref().is_none_or(|(of, _)| !of.in_segment_of(span)) {
-                open = Some((span, self.store.segment(span.lane, span.segment, Access::Read)?));
+                open = Some((
+                    span,
+                    self.store.segment(span.lane, span.segment, Access::Read)?,
+                ));
             }
             live.push(match &open {
-                Some((_, Some(segment))) if span.start() >= self.before.state.lane(span.lane).start => {
+                Some((_, Some(segment)))
+                    if span.start() >= self.before.state.lane(span.lane).start =>
+                {
                     matches!(segment.header_at(span.from)?, Some(Header::Event { .. }))
                 }
                 _ => false,
@@ -117,8 +143,15 @@ impl<'a> Txn<'a> {
 
     /// Gives back the space of the delivered events before the lane's start, without waiting for the segment to empty.
     pub fn release_delivered(&mut self, lane: Lane) -> Result<()> {
-        let Pos { segment: number, offset: to } = self.state.lane(lane).start;
-        let Some(segment) = self.store.segment(lane, number, Access::Read)?.filter(Segment::is_readable) else {
+        let Pos {
+            segment: number,
+            offset: to,
+        } = self.state.lane(lane).start;
+        let Some(segment) = self
+            .store
+            .segment(lane, number, Access::Read)?
+            .filter(Segment::is_readable)
+        else {
             return Ok(());
         };
         let from: u64 = match segment.header_at(DATA_START)? {
@@ -126,7 +159,15 @@ impl<'a> Txn<'a> {
             _ => DATA_START,
         };
         if from < to {
-            self.remove_bytes(Span { lane, segment: number, from, to }, true);
+            self.remove_bytes(
+                Span {
+                    lane,
+                    segment: number,
+                    from,
+                    to,
+                },
+                true,
+            );
         }
         Ok(())
     }
@@ -140,12 +181,17 @@ impl<'a> Txn<'a> {
 
     /// Removes what unfinished transactions left past the committed ends. Call it before appending.
     pub fn discard_uncommitted(&self) -> Result<()> {
-        Lane::ALL.into_iter().try_for_each(|lane| recover::discard_past_end(self.store, lane, &self.before.state))
+        Lane::ALL
+            .into_iter()
+            .try_for_each(|lane| recover::discard_past_end(self.store, lane, &self.before.state))
     }
 
     /// Makes the change durable, and returns the state that it leaves. If nothing changed, nothing is written.
     pub fn commit(mut self) -> Result<State> {
-        self.appenders.iter().flatten().try_for_each(Appender::sync)?;
+        self.appenders
+            .iter()
+            .flatten()
+            .try_for_each(Appender::sync)?;
         self.plan_removals()?;
         self.state.close_finished_incidents();
         if self.state == self.before.state {
@@ -160,13 +206,21 @@ impl<'a> Txn<'a> {
                 .context("the change may or may not have been stored")
                 .hint("check the disk, then see `spool status`")
         };
-        let checksum: u32 =
-            self.store.using_reserve(|| slots::write(&self.state_file, generation, &self.state)).map_err(unknown)?;
+        let checksum: u32 = self
+            .store
+            .using_reserve(|| slots::write(&self.state_file, generation, &self.state))
+            .map_err(unknown)?;
         // This is the commit. A sync that failed is never tried again: the kernel may have dropped the pages.
         self.state_file.sync().map_err(unknown)?;
-        let commit: Commit = Commit { generation, state: std::mem::take(&mut self.state), checksum };
+        let commit: Commit = Commit {
+            generation,
+            state: std::mem::take(&mut self.state),
+            checksum,
+        };
         recover::finish(self.store, &self.lock, &commit).map_err(|error| {
-            error.with_kind(Kind::Failed).context("the change is stored, but the space it freed is not yet wiped")
+            error
+                .with_kind(Kind::Failed)
+                .context("the change is stored, but the space it freed is not yet wiped")
         })?;
         Ok(commit.state)
     }
@@ -180,12 +234,25 @@ impl<'a> Txn<'a> {
     fn plan_removals(&mut self) -> Result<()> {
         self.runs.sort_unstable();
         for lane in Lane::ALL {
-            let runs: Vec<Run> = self.runs.iter().filter(|run| run.span.lane == lane).copied().collect();
+            let runs: Vec<Run> = self
+                .runs
+                .iter()
+                .filter(|run| run.span.lane == lane)
+                .copied()
+                .collect();
             if !runs.is_empty() || self.recounted[lane as usize] {
                 let folder: Folder = lane_folder(self.store, &self.lock, lane)?;
-                let State { lanes, removals, .. } = &mut self.state;
-                Planner { folder: &folder, lane, state: &mut lanes[lane as usize], removals, open: None }
-                    .plan(&runs)?;
+                let State {
+                    lanes, removals, ..
+                } = &mut self.state;
+                Planner {
+                    folder: &folder,
+                    lane,
+                    state: &mut lanes[lane as usize],
+                    removals,
+                    open: None,
+                }
+                .plan(&runs)?;
             }
         }
         Ok(())

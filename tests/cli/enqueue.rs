@@ -10,7 +10,10 @@ use crate::support::{Rig, events, upto};
 fn files_as_people_save_them_give_the_same_events() {
     let clean = "{\"a\":\"é😀\"}\n{\"b\":[1,2]}\n";
     let utf16 = |to_bytes: fn(u16) -> [u8; 2]| {
-        format!("\u{feff}{clean}").encode_utf16().flat_map(to_bytes).collect::<Vec<u8>>()
+        format!("\u{feff}{clean}")
+            .encode_utf16()
+            .flat_map(to_bytes)
+            .collect::<Vec<u8>>()
     };
     for saved in [
         clean.replace('\n', "\r\n").into_bytes(),
@@ -20,7 +23,8 @@ fn files_as_people_save_them_give_the_same_events() {
     ] {
         for format in ["json", "lines"] {
             let rig = Rig::new();
-            rig.feed(&format!("enqueue --format {format}"), saved.clone()).exits(0);
+            rig.feed(&format!("enqueue --format {format}"), saved.clone())
+                .exits(0);
             assert_eq!(rig.run("dump --payload").out, clean);
         }
     }
@@ -32,12 +36,18 @@ fn whatever_is_accepted_comes_back_byte_for_byte() {
     let odd = "18446744073709551616\n1e400\n{ \"z\" : 1.10, \"z\":\"\\ud800\\u0000\" }\n";
     rig.feed("enqueue", odd).exits(0);
     assert_eq!(rig.run("forward --to -").exits(0).out, odd);
-    for raw in [b"\0\xff\r\nno newline".to_vec(), vec![b'x'; 1000], Vec::new()] {
+    for raw in [
+        b"\0\xff\r\nno newline".to_vec(),
+        vec![b'x'; 1000],
+        Vec::new(),
+    ] {
         rig.feed("enqueue --format raw", raw.clone()).exits(0);
         assert_eq!(rig.run("dump --payload").bytes, raw);
         assert_eq!(rig.run("forward --to exec:cat").exits(0).bytes, raw);
     }
-    rig.feed("enqueue --format raw", vec![b'x'; 1001]).exits(1).says("max_event_size");
+    rig.feed("enqueue --format raw", vec![b'x'; 1001])
+        .exits(1)
+        .says("max_event_size");
     assert_eq!(rig.lanes(), [0; 4]);
 }
 
@@ -45,11 +55,21 @@ fn whatever_is_accepted_comes_back_byte_for_byte() {
 fn invalid_input_becomes_a_dead_letter_that_names_its_place() {
     let rig = Rig::new();
     rig.write("in.json", "{\"n\":1}\n{oops\n{\n  \"n\": 2\n}\n");
-    let ran = rig.run("enqueue in.json --json --source erp").exits(65).says("in.json line 2");
-    assert_eq!(ran.row(), json!({"enqueued": 2, "deferred": 0, "discarded": 0, "dead": 1, "stored_lines": 5}));
+    let ran = rig
+        .run("enqueue in.json --json --source erp")
+        .exits(65)
+        .says("in.json line 2");
+    assert_eq!(
+        ran.row(),
+        json!({"enqueued": 2, "deferred": 0, "discarded": 0, "dead": 1, "stored_lines": 5})
+    );
     let letter = &rig.letters()[0];
     assert_eq!(
-        [&letter["payload"], &letter["error"]["reason"], &letter["labels"]["source"]],
+        [
+            &letter["payload"],
+            &letter["error"]["reason"],
+            &letter["labels"]["source"]
+        ],
         ["{oops", "invalid", "erp"]
     );
     rig.run("dlq replay --all").exits(65).says("dlq edit");
@@ -60,11 +80,24 @@ fn invalid_input_becomes_a_dead_letter_that_names_its_place() {
 fn an_open_pipe_is_committed_as_it_goes_and_holds_up_nobody() {
     let rig = Rig::new();
     let mut tail = rig.start("enqueue --print-ids");
-    tail.0.stdin.as_mut().unwrap().write_all(b"{\"n\":1}\n{\"n\":").unwrap();
-    let id = BufReader::new(tail.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
-    rig.feed("enqueue --lock-timeout 5s", events(2..=2)).exits(0);
+    tail.0
+        .stdin
+        .as_mut()
+        .unwrap()
+        .write_all(b"{\"n\":1}\n{\"n\":")
+        .unwrap();
+    let id = BufReader::new(tail.0.stdout.as_mut().unwrap())
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap();
+    rig.feed("enqueue --lock-timeout 5s", events(2..=2))
+        .exits(0);
     drop(tail);
-    assert_eq!((rig.numbers(&format!("dump {id}")), rig.numbers("dump")), (vec![1], vec![1, 2]));
+    assert_eq!(
+        (rig.numbers(&format!("dump {id}")), rig.numbers("dump")),
+        (vec![1], vec![1, 2])
+    );
 }
 
 #[test]
@@ -87,7 +120,9 @@ fn a_full_queue_says_where_to_resume_and_drops_nothing() {
 fn an_array_larger_than_any_event_is_split() {
     let rig = Rig::holding(0, "max_event_size = 100");
     let array = format!("[{}]", events(1..=50_000).trim_end().replace('\n', ","));
-    rig.feed("enqueue", array.clone()).exits(1).says("--split-arrays");
+    rig.feed("enqueue", array.clone())
+        .exits(1)
+        .says("--split-arrays");
     rig.feed("enqueue --split-arrays", array).exits(0);
     assert_eq!(rig.numbers("dump"), upto(50_000));
 }
@@ -102,24 +137,37 @@ fn endless_input_is_refused_under_a_memory_cap() {
         ("yes [ | tr -d '\\n'", "json"),
         ("echo [; yes 1,", "json"),
     ] {
-        rig.sh(&format!("ulimit -d 200000; ({source}) | spool enqueue --format {format}"))
-            .exits(1)
-            .says("max_event_size");
+        rig.sh(&format!(
+            "ulimit -d 200000; ({source}) | spool enqueue --format {format}"
+        ))
+        .exits(1)
+        .says("max_event_size");
     }
-    rig.feed("enqueue", "[".repeat(200) + &"]".repeat(200)).exits(65).says("128");
+    rig.feed("enqueue", "[".repeat(200) + &"]".repeat(200))
+        .exits(65)
+        .says("128");
     assert_eq!(rig.lanes(), [0, 0, 1, 0]);
 }
 
 #[test]
 fn what_cannot_be_committed_goes_to_the_fallback_and_alerts_once() {
-    let rig = Rig::holding(1, "max_size = 100\nfallback_dir = '../spare'\nalert_command = 'cat >> alerts'");
+    let rig = Rig::holding(
+        1,
+        "max_size = 100\nfallback_dir = '../spare'\nalert_command = 'cat >> alerts'",
+    );
     for n in 2..=3 {
         rig.feed("enqueue", events(n..=n)).exits(65);
     }
-    assert_eq!(rig.numbers("--dir spare dlq inspect --reason not-committed"), [2, 3]);
+    assert_eq!(
+        rig.numbers("--dir spare dlq inspect --reason not-committed"),
+        [2, 3]
+    );
     assert_eq!(rig.read("alerts").lines().count(), 1);
     rig.run("--dir spare dlq replay --all").exits(0);
-    assert_eq!(rig.run("--dir spare forward --to -").exits(0).out, events(2..=3));
+    assert_eq!(
+        rig.run("--dir spare forward --to -").exits(0).out,
+        events(2..=3)
+    );
 }
 
 #[test]

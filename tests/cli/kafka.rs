@@ -13,7 +13,13 @@ type Cluster = MockCluster<'static, DefaultProducerContext>;
 fn cluster_and_rig(count: u64, settings: &str) -> (Cluster, Rig) {
     let cluster = MockCluster::new(1).unwrap();
     cluster.create_topic("events", 1, 1).unwrap();
-    let rig = Rig::holding(count, &format!("to = 'kafka://{}/events'\n{settings}", cluster.bootstrap_servers()));
+    let rig = Rig::holding(
+        count,
+        &format!(
+            "to = 'kafka://{}/events'\n{settings}",
+            cluster.bootstrap_servers()
+        ),
+    );
     (cluster, rig)
 }
 
@@ -24,10 +30,18 @@ fn kcat_reads_back_every_event_in_order_with_its_key_and_id() {
         0,
         "kafka_key = 'customer'\nkafka_properties = { 'compression.type' = 'gzip', 'linger.ms' = 2 }",
     );
-    let ids = rig.feed("enqueue --label customer=c7 --print-ids", events(1..=2500)).exits(0).out;
+    let ids = rig
+        .feed("enqueue --label customer=c7 --print-ids", events(1..=2500))
+        .exits(0)
+        .out;
     rig.run("forward").exits(0);
-    let read =
-        rig.sh(&format!("kcat -b {} -C -t events -e -q -f '%k %h %s\\n'", cluster.bootstrap_servers())).exits(0).out;
+    let read = rig
+        .sh(&format!(
+            "kcat -b {} -C -t events -e -q -f '%k %h %s\\n'",
+            cluster.bootstrap_servers()
+        ))
+        .exits(0)
+        .out;
     assert_eq!(
         read,
         ids.lines()
@@ -43,7 +57,10 @@ fn a_broker_that_is_down_or_denies_the_topic_kills_nothing() {
     cluster.broker_down(1).unwrap();
     rig.run("forward --timeout 1s --in-doubt hold").exits(75);
     cluster.broker_up(1).unwrap();
-    cluster.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED]);
+    cluster.request_errors(
+        RDKafkaApiKey::Produce,
+        &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED],
+    );
     rig.run("forward").exits(75).says("uthorization");
     assert_eq!(rig.lanes()[2], 0);
     rig.run("forward").exits(0);
@@ -52,12 +69,29 @@ fn a_broker_that_is_down_or_denies_the_topic_kills_nothing() {
 #[test]
 fn a_message_that_is_too_large_dies_alone() {
     let (cluster, rig) = cluster_and_rig(2, "kafka_properties = { 'message.max.bytes' = 1000 }");
-    rig.feed("enqueue", format!("{{\"n\":3,\"x\":\"{}\"}}\n{}", "x".repeat(2000), events(4..=5))).exits(0);
+    rig.feed(
+        "enqueue",
+        format!(
+            "{{\"n\":3,\"x\":\"{}\"}}\n{}",
+            "x".repeat(2000),
+            events(4..=5)
+        ),
+    )
+    .exits(0);
     rig.run("forward").exits(65);
     rig.feed("enqueue", events(6..=7)).exits(0);
-    cluster.request_errors(RDKafkaApiKey::Produce, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE]);
+    cluster.request_errors(
+        RDKafkaApiKey::Produce,
+        &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE],
+    );
     rig.run("forward --batch 1").exits(65);
-    assert_eq!((rig.numbers("dlq inspect --code kafka:MessageSizeTooLarge"), rig.lanes()), (vec![3, 6], [0, 0, 2, 0]));
+    assert_eq!(
+        (
+            rig.numbers("dlq inspect --code kafka:MessageSizeTooLarge"),
+            rig.lanes()
+        ),
+        (vec![3, 6], [0, 0, 2, 0])
+    );
 }
 
 #[test]
@@ -65,7 +99,9 @@ fn a_lost_acknowledgement_is_doubt() {
     let (cluster, rig) = cluster_and_rig(1, "in_doubt = 'hold'\ntimeout = '3s'");
     let _follower = rig.start("forward --follow");
     crate::support::wait_for(|| rig.status()["pending"] == 0);
-    cluster.broker_round_trip_time(1, Duration::from_secs(60)).unwrap();
+    cluster
+        .broker_round_trip_time(1, Duration::from_secs(60))
+        .unwrap();
     rig.feed("enqueue", events(2..=2)).exits(0);
     crate::support::wait_for(|| rig.status()["pending"] == 0);
     assert_eq!(rig.numbers("dlq inspect --reason in-doubt"), [2]);
@@ -73,9 +109,22 @@ fn a_lost_acknowledgement_is_doubt() {
 
 #[test]
 fn properties_are_checked_first_and_never_quoted() {
-    for properties in ["acks = 0", "'no.such' = 'hush'", "sasl.password = 'hush'", "'sasl.password' = '${UNSET}'"] {
+    for properties in [
+        "acks = 0",
+        "'no.such' = 'hush'",
+        "sasl.password = 'hush'",
+        "'sasl.password' = '${UNSET}'",
+    ] {
         let (_cluster, rig) = cluster_and_rig(0, "");
-        rig.configure(&format!("to = 'kafka://localhost:9092/events'\nkafka_properties = {{ {properties} }}"));
-        assert!(!rig.run("forward").exits(2).says("line 3").err.contains("hush"));
+        rig.configure(&format!(
+            "to = 'kafka://localhost:9092/events'\nkafka_properties = {{ {properties} }}"
+        ));
+        assert!(
+            !rig.run("forward")
+                .exits(2)
+                .says("line 3")
+                .err
+                .contains("hush")
+        );
     }
 }

@@ -6,7 +6,10 @@ use crate::support::{Rig, events, rows, upto, wait_for};
 const ALERTS: &str = "alert_command = 'cat >> alerts'\n";
 
 fn alerts(rig: &Rig) -> Vec<String> {
-    rows(&rig.read("alerts")).iter().map(|alert| alert["kind"].as_str().unwrap().to_owned()).collect()
+    rows(&rig.read("alerts"))
+        .iter()
+        .map(|alert| alert["kind"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 #[test]
@@ -14,24 +17,39 @@ fn a_continuous_queue_goes_on_and_alerts_again_only_once_all_is_resolved() {
     let endpoint = Endpoint::rejecting(&[5, 7, 11, 12]);
     let rig = Rig::holding(10, &(endpoint.to() + ALERTS));
     rig.run("forward").exits(65);
-    assert_eq!((endpoint.taken().len(), rig.numbers("dlq inspect")), (8, vec![5, 7]));
-    rig.sh("spool dlq purge --contains 5; spool enqueue -d '{\"n\":11}'; spool forward").exits(65);
+    assert_eq!(
+        (endpoint.taken().len(), rig.numbers("dlq inspect")),
+        (8, vec![5, 7])
+    );
+    rig.sh("spool dlq purge --contains 5; spool enqueue -d '{\"n\":11}'; spool forward")
+        .exits(65);
     assert_eq!(alerts(&rig), ["dead-letter"]);
-    rig.sh("spool dlq purge --all; spool enqueue -d '{\"n\":12}'; spool forward").exits(65);
+    rig.sh("spool dlq purge --all; spool enqueue -d '{\"n\":12}'; spool forward")
+        .exits(65);
     assert_eq!(alerts(&rig), ["dead-letter"; 2]);
 }
 
 #[test]
 fn a_sequential_queue_is_blocked_until_its_letter_is_replayed_or_purged() {
-    for (verb, expected) in [("replay", upto(10)), ("purge", vec![1, 2, 3, 4, 6, 7, 8, 9, 10])] {
+    for (verb, expected) in [
+        ("replay", upto(10)),
+        ("purge", vec![1, 2, 3, 4, 6, 7, 8, 9, 10]),
+    ] {
         let endpoint = Endpoint::rejecting(&[5]);
-        let rig = Rig::holding(10, &(endpoint.to() + "ordering = 'sequential'\nbody = 'ndjson'"));
+        let rig = Rig::holding(
+            10,
+            &(endpoint.to() + "ordering = 'sequential'\nbody = 'ndjson'"),
+        );
         rig.run("forward").exits(69);
         let id = rig.letters()[0]["id"].as_str().unwrap().to_owned();
         endpoint.answer(|_| 200);
         rig.run("forward").exits(69).says(&id);
-        assert_eq!((endpoint.taken(), &rig.status()["blocked_by"]), (upto(4), &id.as_str().into()));
-        rig.sh(&format!("spool dlq {verb} {id}; spool forward")).exits(0);
+        assert_eq!(
+            (endpoint.taken(), &rig.status()["blocked_by"]),
+            (upto(4), &id.as_str().into())
+        );
+        rig.sh(&format!("spool dlq {verb} {id}; spool forward"))
+            .exits(0);
         assert_eq!(endpoint.taken(), expected);
     }
 }
@@ -41,8 +59,15 @@ fn an_expired_letter_stops_blocking_and_old_events_expire() {
     let endpoint = Endpoint::rejecting(&[1]);
     let rig = Rig::holding(2, &(endpoint.to() + "ordering = 'sequential'"));
     rig.run("forward").exits(69);
-    rig.sh("sleep 0.1; spool forward --expire-after 50ms").exits(65);
-    assert_eq!((rig.numbers("dlq inspect --reason expired"), &rig.status()["state"]), (vec![2], &"ready".into()));
+    rig.sh("sleep 0.1; spool forward --expire-after 50ms")
+        .exits(65);
+    assert_eq!(
+        (
+            rig.numbers("dlq inspect --reason expired"),
+            &rig.status()["state"]
+        ),
+        (vec![2], &"ready".into())
+    );
 }
 
 #[test]
@@ -68,7 +93,10 @@ fn rejections_can_be_discarded_or_pause_the_queue() {
     let rig = Rig::holding(9, &(endpoint.to() + ALERTS));
     rig.run("forward --on-reject discard --limit 2").exits(0);
     rig.run("forward --pause-after-rejects 5").exits(69);
-    assert_eq!((rig.lanes(), &rig.status()["state"]), ([4, 0, 3, 0], &"paused".into()));
+    assert_eq!(
+        (rig.lanes(), &rig.status()["state"]),
+        ([4, 0, 3, 0], &"paused".into())
+    );
     assert!(alerts(&rig).contains(&"outage".to_owned()));
 }
 
@@ -78,7 +106,13 @@ fn a_500_is_blamed_on_an_event_only_once_others_pass() {
     let rig = Rig::holding(100, &endpoint.to());
     rig.run("forward").exits(75);
     assert!(rig.lanes() == [100, 0, 0, 0] && endpoint.requests().len() <= 12);
-    endpoint.answer(|request| if request.has_any(&[1, 2, 3, 4, 5, 6, 50]) { 500 } else { 200 });
+    endpoint.answer(|request| {
+        if request.has_any(&[1, 2, 3, 4, 5, 6, 50]) {
+            500
+        } else {
+            200
+        }
+    });
     rig.run("forward").exits(65);
     assert_eq!(rig.lanes(), [0, 0, 7, 0]);
 }
@@ -87,14 +121,22 @@ fn a_500_is_blamed_on_an_event_only_once_others_pass() {
 fn rules_go_by_label_and_neither_soft_nor_periodic_errors_block() {
     let endpoint = Endpoint::new(|request| if request.has_any(&[3]) { 200 } else { 400 });
     let rules = "rules = [{ labels = { op = 'read' }, codes = ['http:400'], then = 'soft' }, { labels = { op = 'write' }, message = 'said 4', then = 'store' }]";
-    let rig = Rig::holding(0, &format!("{}{ALERTS}ordering = 'sequential'\n{rules}", endpoint.to()));
+    let rig = Rig::holding(
+        0,
+        &format!("{}{ALERTS}ordering = 'sequential'\n{rules}", endpoint.to()),
+    );
     for (n, flags) in (1..).zip(["--label op=read", "--periodic", "", "--label op=write"]) {
-        rig.feed(&format!("enqueue {flags}"), events(n..=n)).exits(0);
+        rig.feed(&format!("enqueue {flags}"), events(n..=n))
+            .exits(0);
     }
     rig.run("forward --log-file log").exits(75);
     assert!(rig.read("log").contains("no label op"));
     assert_eq!(
-        (rig.numbers("dlq inspect --reason soft"), endpoint.taken(), rig.numbers("dump")),
+        (
+            rig.numbers("dlq inspect --reason soft"),
+            endpoint.taken(),
+            rig.numbers("dump")
+        ),
         (vec![1], vec![3], vec![4])
     );
     assert_eq!(alerts(&rig), ["soft", "outage"]);
@@ -107,7 +149,8 @@ fn on_outage_pause_stores_until_a_person_resumes() {
     rig.run("forward").exits(69);
     endpoint.answer(|_| 200);
     rig.run("forward").exits(69).says("resume");
-    rig.sh("spool dlq replay --reason unavailable; spool resume; spool forward").exits(0);
+    rig.sh("spool dlq replay --reason unavailable; spool resume; spool forward")
+        .exits(0);
     assert_eq!(endpoint.taken(), upto(3));
 }
 
@@ -128,12 +171,23 @@ fn only_the_request_in_flight_is_resent_and_with_the_same_key() {
         rig.feed("enqueue", events(7..=7)).exits(0);
         (0..10).for_each(|_| drop(rig.run("forward").exits(0)));
         let requests = endpoint.requests();
-        assert_eq!((requests.len(), endpoint.taken(), requests[2].numbers()), (4, upto(7), vec![5, 6]));
-        assert_eq!(requests[1].headers["idempotency-key"], requests[2].headers["idempotency-key"]);
+        assert_eq!(
+            (requests.len(), endpoint.taken(), requests[2].numbers()),
+            (4, upto(7), vec![5, 6])
+        );
+        assert_eq!(
+            requests[1].headers["idempotency-key"],
+            requests[2].headers["idempotency-key"]
+        );
     }
 }
 
-const SHAPES: [&str; 4] = ["", "concurrency = 2", "body = 'ndjson'", "body = 'ndjson'\nbatch = 2\nconcurrency = 2"];
+const SHAPES: [&str; 4] = [
+    "",
+    "concurrency = 2",
+    "body = 'ndjson'",
+    "body = 'ndjson'\nbatch = 2\nconcurrency = 2",
+];
 
 #[test]
 fn an_endpoint_that_answers_nothing_is_an_outage_from_the_third_run_and_kills_nothing() {
@@ -142,7 +196,11 @@ fn an_endpoint_that_answers_nothing_is_an_outage_from_the_third_run_and_kills_no
         let rig = Rig::holding(12, &(endpoint.to() + ALERTS + shape));
         for run in 1..=6 {
             rig.run("forward").exits(75);
-            assert_eq!(alerts(&rig), ["outage"][..usize::from(run >= 3)], "{shape}, run {run}");
+            assert_eq!(
+                alerts(&rig),
+                ["outage"][..usize::from(run >= 3)],
+                "{shape}, run {run}"
+            );
         }
         endpoint.answer(|_| 200);
         rig.run("forward").exits(0);
@@ -156,7 +214,10 @@ fn an_endpoint_that_answers_nothing_is_an_outage_from_the_third_run_and_kills_no
 
 #[test]
 fn several_events_that_hang_the_endpoint_die_and_the_rest_flow() {
-    for (shape, first) in SHAPES.into_iter().flat_map(|shape| [(shape, 504), (shape, 500)]) {
+    for (shape, first) in SHAPES
+        .into_iter()
+        .flat_map(|shape| [(shape, 504), (shape, 500)])
+    {
         let answer = move |request: &Request| match (request.has_any(&[1]), request.has_any(&[2])) {
             (true, _) => first,
             (_, true) => 504,
@@ -164,10 +225,16 @@ fn several_events_that_hang_the_endpoint_die_and_the_rest_flow() {
         };
         let rig = Rig::holding(40, &(Endpoint::new(answer).to() + shape));
         // A bad event that is left alone is blamed only once a new one has passed.
-        let said: String = (0..8).map(|_| rig.sh("spool enqueue -d '{\"n\":50}'; spool forward").err).collect();
+        let said: String = (0..8)
+            .map(|_| rig.sh("spool enqueue -d '{\"n\":50}'; spool forward").err)
+            .collect();
         let mut dead = rig.numbers("dlq inspect");
         dead.sort();
-        assert_eq!((dead, rig.lanes()), (vec![1, 2], [0, 0, 2, 0]), "{shape}, {first}: {said}");
+        assert_eq!(
+            (dead, rig.lanes()),
+            (vec![1, 2], [0, 0, 2, 0]),
+            "{shape}, {first}: {said}"
+        );
     }
 }
 
@@ -177,7 +244,11 @@ fn doubt_can_be_held_for_a_person() {
     let rig = Rig::holding(3, &(endpoint.to() + ALERTS + "in_doubt = 'hold'"));
     rig.run("forward").exits(65);
     assert_eq!(
-        (rig.numbers("dlq inspect --reason in-doubt"), rig.numbers("dump"), alerts(&rig)),
+        (
+            rig.numbers("dlq inspect --reason in-doubt"),
+            rig.numbers("dump"),
+            alerts(&rig)
+        ),
         (vec![2], vec![3], vec!["in-doubt".into()])
     );
 }

@@ -26,8 +26,15 @@ fn a_planted_link_is_never_followed() {
     ] {
         let rig = Rig::holding(1, "");
         rig.write("victim", "precious");
-        let ran = rig.sh(&format!("ln -sf \"$PWD/victim\" s/{name}; spool enqueue -d 1")).says("link");
-        assert!(matches!(ran.code, Some(1 | 2)) && rig.read("victim") == "precious", "{name}");
+        let ran = rig
+            .sh(&format!(
+                "ln -sf \"$PWD/victim\" s/{name}; spool enqueue -d 1"
+            ))
+            .says("link");
+        assert!(
+            matches!(ran.code, Some(1 | 2)) && rig.read("victim") == "precious",
+            "{name}"
+        );
     }
 }
 
@@ -45,9 +52,12 @@ fn commands_in_a_file_that_others_can_write_are_obeyed_only_if_it_is_named() {
 #[test]
 fn a_lock_dies_with_its_process_even_if_a_child_lives_on() {
     let rig = Rig::holding(1, "");
-    let forwarder = rig.start("forward --to 'exec:touch began; while [ -e began ]; do sleep 0.1; done'");
+    let forwarder =
+        rig.start("forward --to 'exec:touch began; while [ -e began ]; do sleep 0.1; done'");
     wait_for(|| rig.path("began").exists());
-    rig.run("forward --to -").exits(75).says("another forwarder");
+    rig.run("forward --to -")
+        .exits(75)
+        .says("another forwarder");
     drop(forwarder);
     assert_eq!(rig.run("forward --to -").exits(0).out, events(1..=1));
 }
@@ -57,7 +67,9 @@ fn a_busy_lock_is_a_reason_to_try_later_and_stops_no_listing() {
     let rig = Rig::holding(1, "");
     let lock = std::fs::File::open(rig.path("s/queues/default/write.lock")).unwrap();
     lock.lock().unwrap();
-    rig.run("enqueue -d 1 --lock-timeout 50ms").exits(75).says("locked");
+    rig.run("enqueue -d 1 --lock-timeout 50ms")
+        .exits(75)
+        .says("locked");
     assert_eq!((rig.numbers("dump"), rig.lanes()), (vec![1], [1, 0, 0, 0]));
 }
 
@@ -67,7 +79,9 @@ fn as_user(rig: &Rig, uid: u32, groups: &str, script: &str) -> Ran {
         std::fs::copy(BINARY, rig.path("spool")).unwrap();
     }
     let script = shlex::try_quote(script).unwrap();
-    rig.sh(&format!("PATH=$PWD:$PATH setpriv --reuid {uid} --regid {uid} --groups {groups} sh -ec {script}"))
+    rig.sh(&format!(
+        "PATH=$PWD:$PATH setpriv --reuid {uid} --regid {uid} --groups {groups} sh -ec {script}"
+    ))
 }
 
 #[test]
@@ -85,11 +99,16 @@ fn two_users_and_root_share_a_spool_under_any_umask() {
         "umask 077; spool enqueue -d 1 -d 2; spool mode defer --source erp; spool enqueue -q new -d 9",
     )
     .exits(0);
-    rig.sh("umask 077; spool enqueue -d 3; spool hold -q default --contains 2").exits(0);
-    let script =
-        "umask 027; spool dlq replay -q default --all; spool forward -q default --to -; spool forward -q new --to -";
-    assert_eq!(as_user(&rig, 5002, "5000", script).exits(0).out, "2\n0\n1\n3\n9\n");
-    let outsider = as_user(&rig, 5003, "5003", "spool enqueue -d 1").exits(1).says("Permission denied");
+    rig.sh("umask 077; spool enqueue -d 3; spool hold -q default --contains 2")
+        .exits(0);
+    let script = "umask 027; spool dlq replay -q default --all; spool forward -q default --to -; spool forward -q new --to -";
+    assert_eq!(
+        as_user(&rig, 5002, "5000", script).exits(0).out,
+        "2\n0\n1\n3\n9\n"
+    );
+    let outsider = as_user(&rig, 5003, "5003", "spool enqueue -d 1")
+        .exits(1)
+        .says("Permission denied");
     assert!(!outsider.err.contains("lock"));
 }
 
@@ -97,17 +116,28 @@ fn two_users_and_root_share_a_spool_under_any_umask() {
 #[ignore = "needs root"]
 fn a_run_as_root_neither_locks_the_owner_out_nor_obeys_the_owners_commands() {
     let rig = Rig::new();
-    rig.sh("mkdir -m 700 s; chown 5001:5001 s; umask 077; spool init; spool enqueue -d 1").exits(0);
-    as_user(&rig, 5001, "5001", "spool enqueue -d 2; printf \"[defaults]\\nto = 'exec:cat'\" > s/spool.toml").exits(0);
+    rig.sh("mkdir -m 700 s; chown 5001:5001 s; umask 077; spool init; spool enqueue -d 1")
+        .exits(0);
+    as_user(
+        &rig,
+        5001,
+        "5001",
+        "spool enqueue -d 2; printf \"[defaults]\\nto = 'exec:cat'\" > s/spool.toml",
+    )
+    .exits(0);
     rig.run("forward").exits(2).says("another user");
-    assert_eq!(as_user(&rig, 5001, "5001", "spool forward").exits(0).out, "1\n2\n");
+    assert_eq!(
+        as_user(&rig, 5001, "5001", "spool forward").exits(0).out,
+        "1\n2\n"
+    );
 }
 
 #[test]
 #[ignore = "needs root"]
 fn a_read_only_copy_can_be_listed_and_verified() {
     let rig = Rig::holding(3, "");
-    rig.sh("spool hold --limit 1 --all; chmod -R a=rX s").exits(0);
+    rig.sh("spool hold --limit 1 --all; chmod -R a=rX s")
+        .exits(0);
     let before = rig.files("s");
     let listed = as_user(
         &rig,
@@ -117,7 +147,11 @@ fn a_read_only_copy_can_be_listed_and_verified() {
     );
     assert_eq!(listed.exits(0).rows().len(), 6);
     assert!(
-        !as_user(&rig, 5001, "5001", "spool dlq purge --all").exits(1).says("Permission denied").err.contains("locked")
+        !as_user(&rig, 5001, "5001", "spool dlq purge --all")
+            .exits(1)
+            .says("Permission denied")
+            .err
+            .contains("locked")
     );
     assert!(rig.files("s") == before);
 }

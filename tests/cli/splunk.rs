@@ -13,8 +13,13 @@ fn says(status: u16, body: Value) -> Reply {
 }
 
 fn rig_for(endpoint: &Endpoint, count: u64, settings: &str) -> Rig {
-    let rig =
-        Rig::holding(count, &format!("to = 'splunk+http://{}'\ntoken_file = '../token'\n{settings}", endpoint.address));
+    let rig = Rig::holding(
+        count,
+        &format!(
+            "to = 'splunk+http://{}'\ntoken_file = '../token'\n{settings}",
+            endpoint.address
+        ),
+    );
     rig.write("token", "hush-token");
     rig
 }
@@ -25,7 +30,9 @@ fn collector(code_for: fn(u64) -> Option<u64>) -> (Endpoint, Arc<Mutex<Vec<u64>>
     let index = indexed.clone();
     let endpoint = Endpoint::new(move |request| {
         for (place, envelope) in request.values().iter().enumerate() {
-            let n = envelope["event"]["n"].as_u64().expect("no blank event is sent");
+            let n = envelope["event"]["n"]
+                .as_u64()
+                .expect("no blank event is sent");
             if let Some(code) = code_for(n) {
                 return says(
                     400,
@@ -49,26 +56,52 @@ fn an_envelope_has_the_events_time_and_the_settings() {
     );
     let record = rig.run("dump").row();
     rig.run("forward").exits(0);
-    let time =
-        record["enqueued_at"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_millisecond() as f64 / 1000.0;
+    let time = record["enqueued_at"]
+        .as_str()
+        .unwrap()
+        .parse::<jiff::Timestamp>()
+        .unwrap()
+        .as_millisecond() as f64
+        / 1000.0;
     let request = endpoint.requests().remove(0);
     let expected = json!({"time": time, "index": "main", "source": "a\"b", "sourcetype": "_json", "host": "h", "fields": {"spool_id": record["id"]}, "event": {"n": 1}});
     assert_eq!(request.values(), [expected]);
     assert_eq!(
         [&request.target, &request.headers["authorization"]],
-        ["POST /services/collector/event HTTP/1.1", "Splunk hush-token"]
+        [
+            "POST /services/collector/event HTTP/1.1",
+            "Splunk hush-token"
+        ]
     );
 }
 
 #[test]
 fn only_the_named_event_and_blank_ones_die_and_nothing_is_indexed_twice() {
-    let (endpoint, indexed) =
-        collector(|n| [(1, 6), (4, 15), (8, 6)].into_iter().find(|bad| bad.0 == n).map(|bad| bad.1));
+    let (endpoint, indexed) = collector(|n| {
+        [(1, 6), (4, 15), (8, 6)]
+            .into_iter()
+            .find(|bad| bad.0 == n)
+            .map(|bad| bad.1)
+    });
     let rig = rig_for(&endpoint, 5, "");
-    rig.feed("enqueue", format!("\" \"\nnull\n{}", events(6..=9))).exits(0);
+    rig.feed("enqueue", format!("\" \"\nnull\n{}", events(6..=9)))
+        .exits(0);
     rig.run("forward").exits(65);
-    let codes: Vec<Value> = rig.letters().iter().map(|letter| letter["error"]["code"].clone()).collect();
-    assert_eq!(codes, ["splunk:6", "splunk:15", "splunk:13", "splunk:13", "splunk:6"]);
+    let codes: Vec<Value> = rig
+        .letters()
+        .iter()
+        .map(|letter| letter["error"]["code"].clone())
+        .collect();
+    assert_eq!(
+        codes,
+        [
+            "splunk:6",
+            "splunk:15",
+            "splunk:13",
+            "splunk:13",
+            "splunk:6"
+        ]
+    );
     assert!(*indexed.lock().unwrap() == [2, 3, 5, 6, 7, 9] && !rig.stores("hush"));
 }
 
@@ -77,14 +110,31 @@ fn trouble_that_is_not_the_events_kills_nothing_whatever_the_status() {
     let (endpoint, indexed) = collector(|n| (n == 3).then_some(7));
     let rig = rig_for(&endpoint, 4, "alert_command = 'cat >> alerts'");
     rig.run("forward").exits(75);
-    for (status, code) in [(400, 22), (400, 21), (403, 4), (400, 10), (503, 9), (500, 8), (200, 17), (400, 99)] {
+    for (status, code) in [
+        (400, 22),
+        (400, 21),
+        (403, 4),
+        (400, 10),
+        (503, 9),
+        (500, 8),
+        (200, 17),
+        (400, 99),
+    ] {
         endpoint.answer(move |_| says(status, json!({"text": "no", "code": code})));
-        rig.run("forward").exits(75).says(&format!("\"code\":{code}"));
+        rig.run("forward")
+            .exits(75)
+            .says(&format!("\"code\":{code}"));
     }
     endpoint.answer(|_| 200);
-    rig.run("forward").exits(75).says("not from a Splunk collector");
+    rig.run("forward")
+        .exits(75)
+        .says("not from a Splunk collector");
     assert_eq!(
-        (indexed.lock().unwrap().clone(), rig.lanes(), rig.read("alerts").lines().count()),
+        (
+            indexed.lock().unwrap().clone(),
+            rig.lanes(),
+            rig.read("alerts").lines().count()
+        ),
         (upto(2), [2, 0, 0, 0], 1)
     );
 }
@@ -101,17 +151,32 @@ fn balanced(confirms_after: usize) -> Endpoint {
                 json!({"code": 0, "ackId": 0}).to_string(),
             );
         }
-        let is_first = request.headers.get("cookie").is_some_and(|cookie| cookie == "node=first");
-        says(200, json!({"acks": {"0": !is_first || polls.fetch_add(1, Relaxed) >= confirms_after}}))
+        let is_first = request
+            .headers
+            .get("cookie")
+            .is_some_and(|cookie| cookie == "node=first");
+        says(
+            200,
+            json!({"acks": {"0": !is_first || polls.fetch_add(1, Relaxed) >= confirms_after}}),
+        )
     })
 }
 
 #[test]
 fn an_acknowledgement_is_asked_of_the_same_indexer_and_one_that_never_comes_is_doubt() {
     let endpoint = balanced(2);
-    rig_for(&endpoint, 3, "splunk_ack = true").run("forward").exits(0);
+    rig_for(&endpoint, 3, "splunk_ack = true")
+        .run("forward")
+        .exits(0);
     assert_eq!(endpoint.requests().len(), 4);
-    let rig = rig_for(&balanced(usize::MAX), 3, "splunk_ack = true\nsplunk_ack_timeout = '200ms'\nin_doubt = 'hold'");
+    let rig = rig_for(
+        &balanced(usize::MAX),
+        3,
+        "splunk_ack = true\nsplunk_ack_timeout = '200ms'\nin_doubt = 'hold'",
+    );
     rig.run("forward").exits(65);
-    assert_eq!(rig.numbers("dlq inspect --reason in-doubt --code splunk:ack"), upto(3));
+    assert_eq!(
+        rig.numbers("dlq inspect --reason in-doubt --code splunk:ack"),
+        upto(3)
+    );
 }

@@ -26,7 +26,10 @@ pub fn upto(last: u64) -> Vec<u64> {
 }
 
 pub fn rows(text: &str) -> Vec<Value> {
-    serde_json::Deserializer::from_str(text).into_iter().map(Result::unwrap).collect()
+    serde_json::Deserializer::from_str(text)
+        .into_iter()
+        .map(Result::unwrap)
+        .collect()
 }
 
 #[track_caller]
@@ -48,14 +51,29 @@ pub struct Ran {
 
 impl Ran {
     pub fn of(command: Command, stdin: impl Into<Vec<u8>>) -> Self {
-        let output = assert_cmd::Command::from_std(command).write_stdin(stdin).timeout(PATIENCE).output().unwrap();
+        let output = assert_cmd::Command::from_std(command)
+            .write_stdin(stdin)
+            .timeout(PATIENCE)
+            .output()
+            .unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Self { code: output.status.code(), out: text(&output.stdout), err: text(&output.stderr), bytes: output.stdout }
+        Self {
+            code: output.status.code(),
+            out: text(&output.stdout),
+            err: text(&output.stderr),
+            bytes: output.stdout,
+        }
     }
 
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "stdout: {:.2000}\nstderr: {}", self.out, self.err);
+        assert_eq!(
+            self.code,
+            Some(code),
+            "stdout: {:.2000}\nstderr: {}",
+            self.out,
+            self.err
+        );
         self
     }
 
@@ -104,7 +122,13 @@ impl Rig {
     }
 
     pub fn using(binary: PathBuf) -> Self {
-        Self(tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir().unwrap(), binary)
+        Self(
+            tempfile::Builder::new()
+                .permissions(PermissionsExt::from_mode(0o755))
+                .tempdir()
+                .unwrap(),
+            binary,
+        )
     }
 
     /// With the events 1 to `count` pending, under these `[defaults]`.
@@ -140,10 +164,20 @@ impl Rig {
     }
 
     pub fn program(&self, program: impl AsRef<Path>) -> Command {
-        let path = format!("{}:{}:/usr/sbin:/sbin", self.1.parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let path = format!(
+            "{}:{}:/usr/sbin:/sbin",
+            self.1.parent().unwrap().display(),
+            std::env::var("PATH").unwrap()
+        );
         let mut command = Command::new(program.as_ref());
-        command.env_clear().env("PATH", path).env("HOME", self.0.path()).env("TMPDIR", self.0.path());
-        command.env("SPOOL_DIR", self.path("s")).current_dir(self.0.path());
+        command
+            .env_clear()
+            .env("PATH", path)
+            .env("HOME", self.0.path())
+            .env("TMPDIR", self.0.path());
+        command
+            .env("SPOOL_DIR", self.path("s"))
+            .current_dir(self.0.path());
         command
     }
 
@@ -168,7 +202,14 @@ impl Rig {
     }
 
     pub fn start(&self, line: &str) -> Running {
-        Running(self.command(line).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap())
+        Running(
+            self.command(line)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        )
     }
 
     #[track_caller]
@@ -180,18 +221,31 @@ impl Rig {
     #[track_caller]
     pub fn lanes(&self) -> [u64; 4] {
         let status = self.status();
-        let lanes = ["pending", "retry", "dead", "deferred"].map(|lane| status[lane].as_u64().unwrap());
-        let gone =
-            ["delivered", "purged", "discarded", "damaged"].map(|total| status["totals"][total].as_u64().unwrap());
-        assert_eq!(status["totals"]["accepted"], lanes.iter().chain(&gone).sum::<u64>(), "{status}");
-        assert_eq!(self.run("verify --json").exits(0).row()["events"], lanes.iter().sum::<u64>());
+        let lanes =
+            ["pending", "retry", "dead", "deferred"].map(|lane| status[lane].as_u64().unwrap());
+        let gone = ["delivered", "purged", "discarded", "damaged"]
+            .map(|total| status["totals"][total].as_u64().unwrap());
+        assert_eq!(
+            status["totals"]["accepted"],
+            lanes.iter().chain(&gone).sum::<u64>(),
+            "{status}"
+        );
+        assert_eq!(
+            self.run("verify --json").exits(0).row()["events"],
+            lanes.iter().sum::<u64>()
+        );
         lanes
     }
 
     /// The `n` of each payload that a listing gives.
     #[track_caller]
     pub fn numbers(&self, line: &str) -> Vec<u64> {
-        self.run(line).exits(0).rows().iter().map(|record| record["payload"]["n"].as_u64().unwrap()).collect()
+        self.run(line)
+            .exits(0)
+            .rows()
+            .iter()
+            .map(|record| record["payload"]["n"].as_u64().unwrap())
+            .collect()
     }
 
     #[track_caller]
@@ -208,7 +262,14 @@ impl Rig {
     }
 
     pub fn files(&self, folder: &str) -> Vec<(PathBuf, Vec<u8>)> {
-        self.entries(folder).map(|entry| (entry.path().to_owned(), std::fs::read(entry.path()).unwrap())).collect()
+        self.entries(folder)
+            .map(|entry| {
+                (
+                    entry.path().to_owned(),
+                    std::fs::read(entry.path()).unwrap(),
+                )
+            })
+            .collect()
     }
 
     pub fn file_count(&self, folder: &str) -> usize {
@@ -216,11 +277,15 @@ impl Rig {
     }
 
     pub fn disk_bytes(&self, folder: &str) -> u64 {
-        self.entries(folder).map(|entry| entry.metadata().unwrap().blocks() * 512).sum()
+        self.entries(folder)
+            .map(|entry| entry.metadata().unwrap().blocks() * 512)
+            .sum()
     }
 
     /// Whether any file of the spool, other than its settings, has this in it.
     pub fn stores(&self, text: &str) -> bool {
-        self.files("s/queues").iter().any(|(_, bytes)| memchr::memmem::find(bytes, text.as_bytes()).is_some())
+        self.files("s/queues")
+            .iter()
+            .any(|(_, bytes)| memchr::memmem::find(bytes, text.as_bytes()).is_some())
     }
 }

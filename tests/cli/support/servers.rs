@@ -20,7 +20,13 @@ pub fn make_certificates(rig: &Rig) {
 }
 
 pub fn start_listening(mut command: Command, port: u16) -> Running {
-    let running = Running(command.stdin(Stdio::null()).stdout(Stdio::null()).spawn().unwrap());
+    let running = Running(
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
     wait_for(|| TcpStream::connect(("127.0.0.1", port)).is_ok());
     running
 }
@@ -45,7 +51,12 @@ pub fn start_nginx(rig: &Rig, port: u16, listen: &str, extra: &str) -> Running {
     );
     rig.write("nginx.conf", config);
     let mut nginx = rig.program("nginx");
-    nginx.args(["-e", &format!("{here}nginx.err"), "-c", &format!("{here}nginx.conf")]);
+    nginx.args([
+        "-e",
+        &format!("{here}nginx.err"),
+        "-c",
+        &format!("{here}nginx.conf"),
+    ]);
     start_listening(nginx, port)
 }
 
@@ -82,10 +93,18 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new() -> Self {
-        let cluster = Self { rig: Rig::new(), port: closed_port() };
+        let cluster = Self {
+            rig: Rig::new(),
+            port: closed_port(),
+        };
         make_certificates(&cluster.rig);
-        cluster.rig.sh("mkdir pg; echo 'hush/pw' > pg/password; cp server.* pg; chown -R postgres pg").exits(0);
-        cluster.tool("initdb --no-sync -E UTF8 -A scram-sha-256 --pwfile pg/password pg/data").exits(0);
+        cluster
+            .rig
+            .sh("mkdir pg; echo 'hush/pw' > pg/password; cp server.* pg; chown -R postgres pg")
+            .exits(0);
+        cluster
+            .tool("initdb --no-sync -E UTF8 -A scram-sha-256 --pwfile pg/password pg/data")
+            .exits(0);
         let settings = format!(
             "port = {}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = ''\nssl_cert_file = '../server.pem'\nssl_key_file = '../server.key'\n",
             cluster.port.1
@@ -96,7 +115,9 @@ impl Cluster {
     }
 
     fn tool(&self, line: &str) -> Ran {
-        self.rig.sh(&format!("runuser -u postgres -- $(ls -d /usr/lib/postgresql/*/bin | tail -n 1)/{line}"))
+        self.rig.sh(&format!(
+            "runuser -u postgres -- $(ls -d /usr/lib/postgresql/*/bin | tail -n 1)/{line}"
+        ))
     }
 
     pub fn control(&self, action: &str) -> Ran {
@@ -104,7 +125,10 @@ impl Cluster {
     }
 
     pub fn url(&self) -> String {
-        format!("postgres://postgres:hush%2Fpw@127.0.0.1:{}/postgres", self.port.1)
+        format!(
+            "postgres://postgres:hush%2Fpw@127.0.0.1:{}/postgres",
+            self.port.1
+        )
     }
 
     pub fn query(&self, sql: &str) -> String {
