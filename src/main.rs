@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 
 /// A static glibc would load the system's other name services, and they may belong to a later glibc than ours.
-#[cfg(static_glibc)]
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
 fn use_built_in_name_services() {
     use std::ffi::{c_char, c_int};
     unsafe extern "C" {
@@ -24,7 +24,7 @@ fn use_built_in_name_services() {
 }
 
 fn main() -> io::Result<ExitCode> {
-    #[cfg(static_glibc)]
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     use_built_in_name_services();
     let unbuffered = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(File::from);
     let (stdin, stdout, stderr) = (
