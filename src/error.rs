@@ -54,7 +54,7 @@ impl Error {
 
     /// `doing` completes "cannot …", as in `Error::io("open", path, cause)`.
     pub fn io(doing: &str, path: &Path, cause: &io::Error) -> Self {
-        let error: Self = Self::failed(format!("cannot {doing} {}: {cause}", path.display()));
+        let error = Self::failed(format!("cannot {doing} {}: {cause}", path.display()));
         match cause.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => error
                 .with_kind(Kind::DiskFull)

@@ -27,11 +27,9 @@ fn main() -> io::Result<ExitCode> {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     use_built_in_name_services();
     let unbuffered = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(File::from);
-    let (stdin, stdout, stderr) = (
-        unbuffered(&io::stdin())?,
-        unbuffered(&io::stdout())?,
-        unbuffered(&io::stderr())?,
-    );
+    let stdin = unbuffered(&io::stdin())?;
+    let stdout = unbuffered(&io::stdout())?;
+    let stderr = unbuffered(&io::stderr())?;
     Ok(ExitCode::from(spool::run(
         std::env::args_os().collect(),
         stdin,

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use race::{Entrant, race, show, show_memory};
+use race::{race, show, show_memory};
 use support::Rig;
 use support::endpoint::{Endpoint, closed_port};
 use support::servers::{Cluster, start_listening, start_nginx};
@@ -26,18 +26,17 @@ const FILL: &str = "rm -rf s; spool enqueue events";
 
 /// Orders of about 300 bytes, one in twenty of them failed.
 fn events() -> String {
-    let (mut rng, mut text): (fastrand::Rng, String) = (fastrand::Rng::with_seed(1), String::new());
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut text = String::new();
     for n in 0..EVENTS {
-        let state: &str = if rng.u8(..20) == 0 { "failed" } else { "paid" };
+        let state = if rng.u8(..20) == 0 { "failed" } else { "paid" };
         let note: String = (0..rng.usize(10..26))
             .map(|_| ["left ", "at ", "the ", "side ", "door ", "please "][rng.usize(..6)])
             .collect();
-        let (trace, customer, cents, sku) = (
-            rng.u128(..),
-            rng.u32(..100_000),
-            rng.u32(..100_000),
-            rng.u16(..),
-        );
+        let trace = rng.u128(..);
+        let customer = rng.u32(..100_000);
+        let cents = rng.u32(..100_000);
+        let sku = rng.u16(..);
         let _ = writeln!(
             text,
             r#"{{"order":{n},"at":"2026-01-01T00:00:00.000Z","state":"{state}","trace":"{trace:032x}","customer":{{"id":{customer},"country":"NL"}},"lines":[{{"sku":"A-{sku}","count":2,"cents":{cents}}}],"gift":false,"note":"{note}"}}"#
@@ -47,7 +46,7 @@ fn events() -> String {
 }
 
 fn bulk(rig: &Rig) {
-    let entrants: [Entrant<'_>; 3] = [
+    let entrants = [
         ("rm -rf s", "spool enqueue events"),
         ("rm -f copy", "dd if=events of=copy bs=1M conv=fdatasync"),
         ("rm -f db*", SQLITE_IMPORT),
@@ -67,9 +66,9 @@ fn single(rig: &Rig) {
         "{FILL}; rm -rf empty db*; spool enqueue --dir empty one; sqlite3 db 'CREATE TABLE q(body)'"
     ))
     .exits(0);
-    let insert: &str = r#"sqlite3 db '.timeout 60000' "PRAGMA synchronous=FULL; INSERT INTO q VALUES (readfile('one'))""#;
-    let append: &str = "dd if=one of=appended oflag=append conv=notrunc,fdatasync status=none";
-    let loops: [String; 4] = [
+    let insert = r#"sqlite3 db '.timeout 60000' "PRAGMA synchronous=FULL; INSERT INTO q VALUES (readfile('one'))""#;
+    let append = "dd if=one of=appended oflag=append conv=notrunc,fdatasync status=none";
+    let loops = [
         "spool enqueue one",
         "spool enqueue --dir empty one",
         append,
@@ -95,7 +94,7 @@ fn single(rig: &Rig) {
         "an empty spool",
         empty,
     );
-    let eight: [String; 2] = ["spool enqueue one", insert]
+    let eight = ["spool enqueue one", insert]
         .map(|command| repeated(&format!("({}) & :", repeated(command, 50)), 8) + "; wait");
     let [ours, sqlite] = race(rig, eight.each_ref().map(|script| ("", script.as_str())));
     show("The same, eight at a time", ours, "sqlite3 INSERT", sqlite);
@@ -109,8 +108,8 @@ fn drain(rig: &Rig) {
     );
     rig.sh("rm -rf parts; mkdir parts; split -l 1000 -a 3 -d events parts/")
         .exits(0);
-    let forward: String = format!("forward --to {url} --body ndjson");
-    let curl: String = format!("curl -fsS -H Expect: -X POST -T 'parts/[000-999]' {url}");
+    let forward = format!("forward --to {url} --body ndjson");
+    let curl = format!("curl -fsS -H Expect: -X POST -T 'parts/[000-999]' {url}");
     let [ours, curl] = race(
         rig,
         [
@@ -129,11 +128,11 @@ fn drain(rig: &Rig) {
 }
 
 fn concurrency(rig: &Rig) {
-    let endpoint: Endpoint = Endpoint::new(|_| {
+    let endpoint = Endpoint::new(|_| {
         std::thread::sleep(Duration::from_millis(50));
         200
     });
-    let fill: &str = "rm -rf s; head -n 320 events | spool enqueue";
+    let fill = "rm -rf s; head -n 320 events | spool enqueue";
     let [many, one] = [32, 1].map(|requests| {
         format!(
             "spool forward --to http://{} --concurrency {requests}",
@@ -154,7 +153,7 @@ fn letters(rig: &Rig) {
         "{FILL}; spool hold --all; rm -f db*; {SQLITE_IMPORT}"
     ))
     .exits(0);
-    let scripts: [&str; 7] = [
+    let scripts = [
         "spool dlq inspect --payload > /dev/null",
         "sqlite3 db 'SELECT body FROM q' > /dev/null",
         "spool dlq inspect --payload --contains failed > contains",
@@ -184,11 +183,9 @@ fn letters(rig: &Rig) {
 }
 
 fn scale(rig: &Rig) {
-    let ten: String = "events ".repeat(10);
-    let (big, small) = (
-        format!("spool enqueue --dir big {ten}"),
-        repeated("spool enqueue --dir small/$n events", 10),
-    );
+    let ten = "events ".repeat(10);
+    let big = format!("spool enqueue --dir big {ten}");
+    let small = repeated("spool enqueue --dir small/$n events", 10);
     let [big_fill, small_fill] = race(rig, [("rm -rf big", &big), ("rm -rf small", &small)]);
     show(
         "Enqueue ten million",
@@ -205,12 +202,10 @@ fn scale(rig: &Rig) {
         let [big, small] = race(rig, [("", &big), ("", &small)]);
         show(what, big, "on a million", small);
     }
-    let drain: &str = "forward --to file:/dev/null --dir";
-    let (big_refill, small_refill) = (
-        format!("rm -rf big; {big}"),
-        format!("rm -rf small; {small}"),
-    );
-    let drains: [String; 2] = [
+    let drain = "forward --to file:/dev/null --dir";
+    let big_refill = format!("rm -rf big; {big}");
+    let small_refill = format!("rm -rf small; {small}");
+    let drains = [
         format!("spool {drain} big"),
         repeated(&format!("spool {drain} small/$n"), 10),
     ];
@@ -228,7 +223,7 @@ fn scale(rig: &Rig) {
     // The first file of dead letters is full, and the letter lies near its end.
     rig.sh("rm -rf s; spool enqueue events events events; spool hold --all")
         .exits(0);
-    let pick: &str = "spool dlq inspect --ids --limit 2400000 | tail -n 1 > id";
+    let pick = "spool dlq inspect --ids --limit 2400000 | tail -n 1 > id";
     let [purge, find] = race(
         rig,
         [
@@ -245,15 +240,13 @@ fn scale(rig: &Rig) {
 }
 
 fn postgres(rig: &Rig) {
-    let cluster: Cluster = Cluster::new();
-    let (psql, forward) = (
-        format!("psql -q {} -c", cluster.url()),
-        format!("spool forward --create-table --to {}", cluster.url()),
-    );
-    let tabulate: &str = r#"spool dump | sed -E 's/^\{"id":"([^"]*)".*"enqueued_at":"([^"]*)".*"payload":(.*)\}$/\1\t\2\t\3/' > rows"#;
+    let cluster = Cluster::new();
+    let psql = format!("psql -q {} -c", cluster.url());
+    let forward = format!("spool forward --create-table --to {}", cluster.url());
+    let tabulate = r#"spool dump | sed -E 's/^\{"id":"([^"]*)".*"enqueued_at":"([^"]*)".*"payload":(.*)\}$/\1\t\2\t\3/' > rows"#;
     rig.sh(&format!("{FILL}; {tabulate}; {forward} --limit 1"))
         .exits(0);
-    let empty: String = format!("{psql} 'TRUNCATE events' -c CHECKPOINT");
+    let empty = format!("{psql} 'TRUNCATE events' -c CHECKPOINT");
     let [ours, copy] = race(
         rig,
         [
@@ -271,7 +264,7 @@ fn logstash(rig: &Rig) {
             writer::wrapped("org.jruby.RubyString", &writer::text(&"x".repeat(30))),
         )
     };
-    let entry: Vec<u8> = writer::entry(
+    let entry = writer::entry(
         &writer::typed(&(0..8).map(field).collect::<Vec<_>>()),
         &"why ".repeat(90),
     );
@@ -279,7 +272,7 @@ fn logstash(rig: &Rig) {
         "main/1.log",
         writer::segment(std::iter::repeat_n(entry, EVENTS)),
     );
-    let entrants: [Entrant<'_>; 3] = [
+    let entrants = [
         ("", "spool logstash inspect main > /dev/null"),
         ("rm -rf s", "spool logstash import main"),
         (
@@ -310,13 +303,13 @@ fn serve(rig: &Rig) {
         "wrk.method, wrk.body, wrk.headers['Content-Type'] = 'POST', io.open('one'):read('*a'), 'application/json'",
     );
     for connections in [1, 64] {
-        let report: String = rig
+        let report = rig
             .sh(&format!(
                 "wrk -t1 -c{connections} -d5s -s post.lua http://127.0.0.1:{port}/queues/default"
             ))
             .exits(0)
             .out;
-        let rate: &str = report
+        let rate = report
             .lines()
             .find_map(|line| line.strip_prefix("Requests/sec:"))
             .filter(|_| !report.contains("Non-2xx"))
@@ -357,7 +350,8 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let (rig, events): (Rig, String) = (Rig::using(release_binary()), events());
+    let rig = Rig::using(release_binary());
+    let events = events();
     rig.write(
         "one",
         events.split_inclusive('\n').next().unwrap_or_default(),

@@ -13,13 +13,13 @@ pub type Entrant<'a> = (&'a str, &'a str);
 pub fn race<const N: usize>(rig: &Rig, entrants: [Entrant<'_>; N]) -> [f64; N] {
     let time = |(prepare, script): Entrant<'_>| {
         rig.sh(&format!("{prepare}\nsync -f .")).exits(0);
-        let began: Instant = Instant::now();
+        let began = Instant::now();
         rig.sh(script).exits(0);
         began.elapsed().as_secs_f64()
     };
     let rounds: [[f64; N]; ROUNDS] = std::array::from_fn(|_| entrants.map(time));
     std::array::from_fn(|n| {
-        let mut seconds: [f64; ROUNDS] = rounds.map(|round| round[n]);
+        let mut seconds = rounds.map(|round| round[n]);
         seconds.sort_by(f64::total_cmp);
         seconds[ROUNDS / 2]
     })

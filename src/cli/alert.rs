@@ -36,9 +36,10 @@ pub fn run(Command::Test { all_queues }: &Command, context: &Context) -> Result<
     queues.iter().try_for_each(alert::check_settings)?;
     for settings in &queues {
         for channel in alert::channels(settings) {
-            let (queue, key): (&str, &str) = (settings.queue.as_str(), channel.key());
+            let queue = settings.queue.as_str();
+            let key = channel.key();
             let outcome = Alert::trial(&spool, settings).send(channel, settings);
-            let words: String = if outcome.is_ok() {
+            let words = if outcome.is_ok() {
                 format!("{queue}: sent by {key}")
             } else {
                 String::new()

@@ -63,7 +63,7 @@ impl Watcher for Follower<'_> {
         let Some(path) = self.archive else {
             return Ok(());
         };
-        let mut lines: Vec<u8> = Vec::new();
+        let mut lines = Vec::new();
         for Stored { span, event } in events {
             Record {
                 queue: queue.name().as_str(),
@@ -81,7 +81,8 @@ impl Watcher for Follower<'_> {
 
 impl Job<'_> {
     pub fn run(&self, args: &ChangeArgs, context: &Context) -> Result<()> {
-        let (console, noun): (&Console, &str) = (&context.console, noun_for(self.change.sources()));
+        let console = &context.console;
+        let noun = noun_for(self.change.sources());
         if !args.selection.is_given() && !self.is_all_by_default {
             return Err(Error::usage(format!("say which {noun}s to {}", self.verb))
                 .hint("give their ids, or - to read them from stdin, or a filter such as --older-than 7d, or --all"));
@@ -90,18 +91,18 @@ impl Job<'_> {
             true => context.queues_to_change(args.all_queues)?,
             false => context.queues_to_read()?,
         };
-        let asks: bool = !args.yes && !args.dry_run && console.stdin.is_terminal();
-        let mut changed: Changed = Changed::default();
-        let outcome: Result<()> = args.selection.each_pass(console, noun, |selection| {
+        let asks = !args.yes && !args.dry_run && console.stdin.is_terminal();
+        let mut changed = Changed::default();
+        let outcome = args.selection.each_pass(console, noun, |selection| {
             if asks {
                 self.confirm(console, &spool, &names, selection)?;
             }
-            let progress: Progress = console.progress(
+            let progress = console.progress(
                 self.verb,
                 Some(bytes_in(&spool, &names, self.change.sources())?),
                 true,
             );
-            let mut follower: Follower<'_> = Follower {
+            let mut follower = Follower {
                 console,
                 progress,
                 archive: self.archive,
@@ -128,21 +129,24 @@ impl Job<'_> {
         names: &[QueueName],
         selection: &mut Selection,
     ) -> Result<()> {
-        let (picked, asked_at): (u64, Time) = (selection.picked, Time::now());
-        let (mut counts, mut total): (Vec<String>, u64) = (Vec::new(), 0);
-        let progress: Progress = console.progress(
+        let picked = selection.picked;
+        let asked_at = Time::now();
+        let mut counts = Vec::new();
+        let mut total = 0;
+        let progress = console.progress(
             "counting",
             Some(bytes_in(spool, names, self.change.sources())?),
             true,
         );
-        let mut follower: Follower<'_> = Follower {
+        let mut follower = Follower {
             console,
             progress,
             archive: None,
             is_silent: true,
         };
         for queue in spool.queues(names) {
-            let (queue, mut found): (Queue, Changed) = (queue?, Changed::default());
+            let queue = queue?;
+            let mut found = Changed::default();
             queue.change(&self.change, selection, true, &mut follower, &mut found)?;
             let state = queue.store.snapshot()?;
             let held: u64 = self
@@ -161,7 +165,7 @@ impl Job<'_> {
             }));
             total += found.events;
         }
-        let question: String = format!(
+        let question = format!(
             "{} {} ({})?",
             self.verb,
             counted(total, noun_for(self.change.sources())),
@@ -188,7 +192,7 @@ impl Job<'_> {
         is_dry_run: bool,
         outcome: Result<()>,
     ) -> Result<()> {
-        let events: String = counted(changed.events, noun_for(self.change.sources()));
+        let events = counted(changed.events, noun_for(self.change.sources()));
         let mut summary = serde_json::json!({ self.done: changed.events });
         if is_dry_run {
             summary["dry_run"] = true.into();
@@ -200,7 +204,7 @@ impl Job<'_> {
                 ));
             }
         } else {
-            let is_worth_saying: bool = outcome.is_ok() || changed.events > 0;
+            let is_worth_saying = outcome.is_ok() || changed.events > 0;
             console.summary(
                 &summary,
                 &if is_worth_saying {
@@ -211,7 +215,7 @@ impl Job<'_> {
             );
         }
         if changed.in_flight > 0 {
-            let error: Error = Error::failed(format!(
+            let error = Error::failed(format!(
                 "skipped {} in flight",
                 counted(changed.in_flight, "event")
             ));
@@ -221,7 +225,7 @@ impl Job<'_> {
             );
         }
         if changed.invalid > 0 {
-            let error: Error = Error::failed(format!(
+            let error = Error::failed(format!(
                 "skipped {}",
                 counted(changed.invalid, "invalid letter")
             ));

@@ -143,8 +143,7 @@ impl Console {
     }
 
     pub fn write_json(&self, value: &impl Serialize) -> Result<()> {
-        let line: String =
-            serde_json::to_string(value).map_err(|why| Error::failed(why.to_string()))?;
+        let line = serde_json::to_string(value).map_err(|why| Error::failed(why.to_string()))?;
         self.write(
             (if self.is_stdout_terminal() {
                 escape(&line)
@@ -158,7 +157,7 @@ impl Console {
     /// Writes to stderr as it is. There is nowhere to report a failure to.
     pub fn write_stderr(&self, text: &str) {
         let write = || drop((&self.stderr).write_all(text.as_bytes()));
-        let bar: Option<ProgressBar> = self.tab().bar.clone();
+        let bar = self.tab().bar.clone();
         bar.map_or_else(write, |bar| bar.suspend(write));
     }
 
@@ -182,7 +181,7 @@ impl Console {
         let Some(path) = self.log_file.as_ref().filter(|_| !self.tab().is_log_muted) else {
             return false;
         };
-        let line: String = format!("{} {level}: {}\n", Time::now(), escape(message));
+        let line = format!("{} {level}: {}\n", Time::now(), escape(message));
         let file = OpenOptions::new()
             .append(true)
             .create(true)
@@ -204,7 +203,7 @@ impl Console {
             self.count_unshown();
         }
         let mut tab = self.tab();
-        let count: &mut u32 = &mut tab.warnings.get_or_insert_with(|| (Instant::now(), 0)).1;
+        let count = &mut tab.warnings.get_or_insert_with(|| (Instant::now(), 0)).1;
         *count = count.saturating_add(1);
         if *count > MAX_WARNINGS {
             tab.unshown += 1;
@@ -215,7 +214,7 @@ impl Console {
     }
 
     fn count_unshown(&self) {
-        let unshown: u64 = std::mem::take(&mut self.tab().unshown);
+        let unshown = std::mem::take(&mut self.tab().unshown);
         if unshown > 0 {
             self.say(&format!(
                 "spool: warning: {unshown} more warnings were not shown; --log-file keeps them all"
@@ -229,7 +228,7 @@ impl Console {
         if error.kind != Kind::Closed {
             self.log("error", &error.message);
         }
-        let hint: String = error
+        let hint = error
             .hint
             .as_ref()
             .map(|hint| format!("hint: {}\n", escape(hint)))
@@ -241,7 +240,7 @@ impl Console {
     pub fn confirm(&self, question: &str) -> bool {
         self.end_progress();
         self.write_stderr(&format!("{} [y/N] ", escape(question)));
-        let mut answer: String = String::new();
+        let mut answer = String::new();
         let _ = std::io::BufRead::read_line(&mut std::io::BufReader::new(&self.stdin), &mut answer);
         matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
     }
@@ -257,17 +256,17 @@ impl Console {
         let Some((input, output)) = streams.flatten() else {
             return Progress::default();
         };
-        let template: &str = match (total, is_in_bytes) {
+        let template = match (total, is_in_bytes) {
             (Some(_), true) => "{msg} [{wide_bar}] {bytes}/{total_bytes}, {eta} left",
             (Some(_), false) => "{msg} [{wide_bar}] {human_pos}/{human_len} events, {eta} left",
             (None, true) => "{msg} {bytes}",
             (None, false) => "{msg} {human_pos} events",
         };
-        let style: ProgressStyle = ProgressStyle::with_template(template)
+        let style = ProgressStyle::with_template(template)
             .expect("it is valid")
             .progress_chars("=> ");
-        let bar: ProgressBar = ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden());
-        let bar: ProgressBar = bar
+        let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden());
+        let bar = bar
             .with_style(style)
             .with_message(verb)
             .with_finish(ProgressFinish::AndClear);
@@ -304,7 +303,7 @@ impl Progress {
     pub fn add_bytes(&mut self, bytes: u64) {
         self.unshown += bytes;
         if self.unshown >= 1 << 20 {
-            let unshown: u64 = std::mem::take(&mut self.unshown);
+            let unshown = std::mem::take(&mut self.unshown);
             self.add(unshown);
         }
     }

@@ -6,7 +6,7 @@ use super::dlq::PurgeArgs;
 use super::listing::{self, ListArgs, bytes_in};
 use crate::error::{Error, Result};
 use crate::event::{Lane, Mode};
-use crate::queue::{Change, Changed, Queue};
+use crate::queue::{Change, Changed};
 
 /// Look at, release or delete the events kept by `spool mode defer`
 #[derive(clap::Subcommand)]
@@ -68,15 +68,15 @@ fn replay_and_open(args: &ChangeArgs, context: &Context) -> Result<()> {
         Some(bytes_in(&spool, &names, &[Lane::Deferred])?),
         true,
     );
-    let mut follower: Follower<'_> = Follower {
+    let mut follower = Follower {
         console: &context.console,
         progress,
         archive: None,
         is_silent: false,
     };
-    let mut changed: Changed = Changed::default();
-    let outcome: Result<()> = spool.queues(&names).try_for_each(|queue| {
-        let queue: Queue = queue?;
+    let mut changed = Changed::default();
+    let outcome = spool.queues(&names).try_for_each(|queue| {
+        let queue = queue?;
         queue.release_and_open(&mut follower, &mut changed)?;
         for (source, _) in queue
             .source_modes()?

@@ -84,7 +84,8 @@ pub struct PurgeArgs {
 
 impl PurgeArgs {
     pub fn run(&self, lane: Lane, context: &Context) -> Result<()> {
-        let (change, archive) = (Change::Purge(lane), self.archive.as_deref());
+        let change = Change::Purge(lane);
+        let archive = self.archive.as_deref();
         Job {
             change,
             verb: "purge",
@@ -106,7 +107,7 @@ pub fn run(command: &Command, context: &Context) -> Result<()> {
             force,
             change: args,
         } => {
-            let change: Change<'_> = Change::Replay {
+            let change = Change::Replay {
                 takes_invalid: *force,
             };
             Job {

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::io::IsTerminal;
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::process::Command;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -60,7 +59,7 @@ fn format_after_edit(letter: &Event) -> Format {
 }
 
 fn checked(format: Format, bytes: &[u8], queue: &Queue) -> Checked {
-    let payload: Vec<u8> = match format {
+    let payload = match format {
         Format::Json => {
             json::exactly_one(bytes).map_err(|why| format!("it is not valid JSON: {why}"))?
         }
@@ -79,14 +78,15 @@ fn checked(format: Format, bytes: &[u8], queue: &Queue) -> Checked {
 impl Given {
     /// `None` if the record still has the payload that the letter has.
     fn payload_for(&self, letter: &Event, queue: &Queue) -> Option<Checked> {
-        let (json, stored): (&str, Body<'_>) = (self.payload.get(), letter.body());
+        let json = self.payload.get();
+        let stored = letter.body();
         // It is what jq makes of a misspelt field, and an edit cannot be undone.
         if json == "null" && (letter.meta.format, &letter.payload[..]) != (Format::Json, b"null") {
             return Some(Err(
                 "its new payload is null; if that is meant, edit it by its id".to_owned(),
             ));
         }
-        let bytes: Vec<u8> = match (
+        let bytes = match (
             self.format.as_deref().unwrap_or(stored.format_name()),
             serde_json::from_str::<String>(json),
         ) {
@@ -105,7 +105,7 @@ impl Given {
                     .filter(|new| !new.as_ref().is_ok_and(is_same));
             }
         };
-        let format: Format = if letter.meta.format == Format::Json {
+        let format = if letter.meta.format == Format::Json {
             Format::Raw
         } else {
             format_after_edit(letter)
@@ -125,19 +125,18 @@ struct Editor<'a> {
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
     let (spool, names) = context.queues_to_read()?;
-    let uid: u32 = uzers::get_current_uid();
-    let listed: Option<String> =
-        uzers::get_current_username().map(|name| name.to_string_lossy().into_owned());
-    let user: String = listed.unwrap_or_else(|| {
+    let uid = uzers::get_current_uid();
+    let listed = uzers::get_current_username().map(|name| name.to_string_lossy().into_owned());
+    let user = listed.unwrap_or_else(|| {
         format!(
             "{} (uid {uid})",
             clip(&std::env::var("USER").unwrap_or_default(), 64)
         )
     });
-    let by: String = std::env::var("SUDO_USER").map_or(user.clone(), |caller| {
+    let by = std::env::var("SUDO_USER").map_or(user.clone(), |caller| {
         format!("{} as {user}", clip(&caller, 64))
     });
-    let mut editor: Editor<'_> = Editor {
+    let mut editor = Editor {
         console: &context.console,
         spool,
         names,
@@ -145,7 +144,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         is_dry_run: args.dry_run,
         changed: Changed::default(),
     };
-    let outcome: Result<()> = if args.id == "-" {
+    let outcome = if args.id == "-" {
         editor.apply_stdin()
     } else {
         editor.open_in_editor(&args.id, !args.yes && context.console.stdin.is_terminal())
@@ -158,7 +157,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
             error
         }
     });
-    let change: Change<'_> = Change::Edit {
+    let change = Change::Edit {
         payloads: &HashMap::new(),
         by: "",
     };
@@ -181,12 +180,12 @@ impl Editor<'_> {
 
     /// Visits the letters with these ids, and names those that there are none of.
     fn each_letter(&self, ids: Vec<Id>, mut visit: impl FnMut(&Queue, Event)) -> Result<()> {
-        let mut selection: Selection = Selection {
+        let mut selection = Selection {
             ids: Some(IdSet::new(ids)),
             ..Selection::default()
         };
         for queue in self.spool.queues(&self.names) {
-            let queue: Queue = queue?;
+            let queue = queue?;
             queue.select(
                 Lane::Dead,
                 &queue.store.snapshot()?,
@@ -235,9 +234,10 @@ impl Editor<'_> {
     }
 
     fn apply_stdin(&mut self) -> Result<()> {
-        let mut records: Values<'_> = Values::new(&self.console.stdin);
+        let mut records = Values::new(&self.console.stdin);
         loop {
-            let (mut lot, mut bytes): (HashMap<Id, Given>, usize) = (HashMap::new(), 0);
+            let mut lot = HashMap::new();
+            let mut bytes = 0;
             while bytes < LOT_BYTES
                 && let Some(given) = records.next_record::<Given>(MAX_RECORD_BYTES)?
             {
@@ -250,9 +250,9 @@ impl Editor<'_> {
             if bytes == 0 {
                 return Ok(());
             }
-            let mut payloads: HashMap<Id, Payload> = HashMap::new();
+            let mut payloads = HashMap::new();
             self.each_letter(lot.keys().copied().collect(), |queue, letter| {
-                let id: Id = letter.meta.id;
+                let id = letter.meta.id;
                 match lot
                     .remove(&id)
                     .or_else(|| lot.remove(&id.short()))
@@ -278,8 +278,8 @@ impl Editor<'_> {
         let Some((queue, letter)) = found else {
             return Ok(());
         };
-        let format: Format = format_after_edit(&letter);
-        let mut shown: Vec<u8> = if letter.meta.format == Format::Json {
+        let format = format_after_edit(&letter);
+        let mut shown = if letter.meta.format == Format::Json {
             json::indented(&letter.payload)
         } else {
             letter.payload
@@ -296,16 +296,16 @@ impl Editor<'_> {
                 ".txt"
             })
             .tempfile();
-        let path: tempfile::TempPath = file.map_err(unusable)?.into_temp_path();
+        let path = file.map_err(unusable)?.into_temp_path();
         std::fs::write(&path, &shown).map_err(unusable)?;
-        let outcome: Result<()> = loop {
+        let outcome = loop {
             self.run_editor(&path)?;
-            let mut edited: Vec<u8> = std::fs::read(&path).map_err(unusable)?;
+            let mut edited = std::fs::read(&path).map_err(unusable)?;
             if edited == shown {
                 return Ok(());
             }
             if format != Format::Raw {
-                let saved: Vec<u8> = std::mem::take(&mut edited);
+                let saved = std::mem::take(&mut edited);
                 std::io::copy(&mut text_of(&saved[..]), &mut edited).map_err(unusable)?;
                 edited.truncate(
                     edited
@@ -334,9 +334,9 @@ impl Editor<'_> {
         let named = ["VISUAL", "EDITOR"]
             .iter()
             .find_map(|name| std::env::var(name).ok().filter(|editor| !editor.is_empty()));
-        let editor: String = named.unwrap_or_else(|| "vi".to_owned());
+        let editor = named.unwrap_or_else(|| "vi".to_owned());
         // The variable may have arguments in it. The path is passed apart, so the shell never reads it.
-        let mut command: Command = crate::output::shell::command(&format!("{editor} \"$1\""));
+        let mut command = crate::output::shell::command(&format!("{editor} \"$1\""));
         match command.arg("sh").arg(path).status() {
             Ok(status) if status.success() => Ok(()),
             Ok(status) => Err(Error::failed(format!(

@@ -104,7 +104,8 @@ impl Args {
     fn sources(&self, console: &Console) -> Result<(Vec<Source>, Option<u64>)> {
         let only_stdin: Option<PathBuf> =
             (self.files.is_empty() && self.data.is_empty()).then(|| "-".into());
-        let (mut sources, mut total): (Vec<Source>, Option<u64>) = (Vec::new(), Some(0));
+        let mut sources = Vec::new();
+        let mut total = Some(0);
         for path in self.files.iter().chain(&only_stdin) {
             let unreadable =
                 |cause: std::io::Error| Error::io("read", path, &cause).with_kind(Kind::Usage);
@@ -115,7 +116,7 @@ impl Args {
                 ),
                 false => (Source::File(path.clone()), path.metadata()),
             };
-            let about: std::fs::Metadata = about.map_err(unreadable)?;
+            let about = about.map_err(unreadable)?;
             if about.is_dir() {
                 return Err(unreadable(std::io::ErrorKind::IsADirectory.into()));
             }
@@ -139,13 +140,13 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     if args.split_arrays && args.format != Format::Json {
         return Err(Error::usage("--split-arrays goes only with --format json"));
     }
-    let console: &Console = &context.console;
+    let console = &context.console;
     let (labels, (sources, total_bytes)) = (args.labels()?, args.sources(console)?);
-    let inlet: Inlet = Inlet::open(
+    let inlet = Inlet::open(
         &context.opener()?,
         &context.queue.clone().unwrap_or_default(),
     )?;
-    let recipe: Recipe = Recipe {
+    let recipe = Recipe {
         format: args.format,
         splits_arrays: args.split_arrays,
         labels: labels.clone(),
@@ -156,7 +157,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
             events: args.skip_events,
         },
     };
-    let mut run: Run<'_> = Run {
+    let mut run = Run {
         console,
         inlet,
         source: labels.get(SOURCE_LABEL).map(String::as_str),
@@ -167,7 +168,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         stored: recipe.skip,
         summary: Summary::default(),
     };
-    let mut outcome: Result<()> = run.inlet.check_mode(run.source);
+    let mut outcome = run.inlet.check_mode(run.source);
     if outcome.is_ok() {
         input::pump(Reader::new(sources, recipe), |chunk| {
             outcome = run.store(chunk).and(chunk.ending.take().unwrap_or(Ok(())));
@@ -198,7 +199,7 @@ impl Run<'_> {
             self.stored = chunk.end;
             return Ok(());
         }
-        let offer: Offer<'_> = Offer {
+        let offer = Offer {
             frames: &mut chunk.frames,
             source: self.source,
             is_indivisible: false,
@@ -206,7 +207,7 @@ impl Run<'_> {
         };
         let Landing { receipt, diverted } = self.inlet.accept(&mut [offer]).remove(0);
         self.console.mute_log(receipt.mode != Mode::Open);
-        let kept: usize = if diverted.is_some() {
+        let kept = if diverted.is_some() {
             chunk.frames.len()
         } else {
             receipt.taken
@@ -246,7 +247,8 @@ impl Run<'_> {
 
     fn finish(mut self, outcome: Result<()>, format: Format) -> Result<()> {
         let Mark { lines, events } = self.stored;
-        (self.summary.stored_lines, self.summary.stored_events) = (lines, events);
+        self.summary.stored_lines = lines;
+        self.summary.stored_events = events;
         let Summary {
             enqueued,
             deferred,
@@ -261,12 +263,12 @@ impl Run<'_> {
         ]
         .into_iter()
         .filter(|other| other.0 > 0);
-        let first: String = format!(
+        let first = format!(
             "enqueued {} in {}",
             counted(enqueued, "event"),
             self.inlet.settings.queue
         );
-        let words: String = others.fold(first, |words, (count, what)| {
+        let words = others.fold(first, |words, (count, what)| {
             format!("{words}, {} {what}", number(count))
         });
         self.console.summary(
@@ -282,8 +284,8 @@ impl Run<'_> {
         }
         self.inlet.finish();
         outcome.map_err(|error| {
-            let unit: &str = if format == Format::Raw { "file" } else { "line" };
-            let resume: String = match (lines, events) {
+            let unit = if format == Format::Raw { "file" } else { "line" };
+            let resume = match (lines, events) {
                 (0, 0) if error.kind == Kind::UnknownOutcome => "no input is known to be stored".to_owned(),
                 (0, 0) => "none of the input was stored".to_owned(),
                 (_, 0) => format!("the input is stored up to {unit} {lines}, so resume with --skip-lines {lines}"),

@@ -80,7 +80,7 @@ impl Args {
         name: &QueueName,
         context: &Context,
     ) -> Result<Option<(Settings, Route)>> {
-        let configured: Settings = spool.config.settings(name);
+        let configured = spool.config.settings(name);
         if self.settings.to.as_deref() == Some("-")
             && configured.to.as_ref().is_some_and(|to| to != "-")
             && !self.force
@@ -90,13 +90,13 @@ impl Args {
             ))
             .hint("`spool dump --payload` prints them and leaves them there; --force takes them"));
         }
-        let settings: Settings = configured.with_flags(&self.settings)?;
+        let settings = configured.with_flags(&self.settings)?;
         if settings.to.is_none() {
             return Ok(None);
         }
         settings.require_trust_to_forward()?;
         alert::check_settings(&settings)?;
-        let route: Route = Route::open(&settings, &context.console.stdout)?;
+        let route = Route::open(&settings, &context.console.stdout)?;
         Ok(Some((settings, route)))
     }
 }
@@ -106,7 +106,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         true => context.queues_to_change(args.all_queues)?,
         false => context.queues_to_read()?,
     };
-    let takes_new_queues: bool =
+    let takes_new_queues =
         args.all_queues || (context.queue.is_none() && args.settings.to.is_none());
     // A spool with no queue yet will get this one from a plain `enqueue`.
     names.extend(names.is_empty().then(QueueName::default));
@@ -119,14 +119,14 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         return Err(Error::usage("there is nowhere to send to")
             .hint("give --to, or set `to` in spool.toml"));
     }
-    let reporter: Reports<'_> = Reports {
+    let reporter = Reports {
         context,
         follows: args.follow,
         progress: Mutex::new(progress(args, context, &spool, &waiting)?),
     };
-    let stop: Arc<AtomicBool> = stop_flag()?;
-    let deadline: Option<Instant> = args.max_time.map(|most| Instant::now() + most.0);
-    let orders: Orders<'_> = Orders {
+    let stop = stop_flag()?;
+    let deadline = args.max_time.map(|most| Instant::now() + most.0);
+    let orders = Orders {
         follow: args.follow,
         limit: args.limit,
         deadline,
@@ -135,18 +135,16 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         listener: &reporter,
     };
     std::thread::scope(|scope| {
-        let mut running: Vec<std::thread::ScopedJoinHandle<'_, ()>> = Vec::new();
+        let mut running = Vec::new();
         loop {
             for (settings, route) in std::mem::take(&mut waiting) {
                 match spool.queue(&settings.queue) {
                     Ok(Some(queue)) => {
-                        let (queue, orders) = (
-                            Queue {
-                                settings: Arc::new(settings),
-                                ..queue
-                            },
-                            &orders,
-                        );
+                        let queue = Queue {
+                            settings: Arc::new(settings),
+                            ..queue
+                        };
+                        let orders = &orders;
                         running.push(
                             scope.spawn(move || forward_queue(queue, route, orders, context)),
                         );
@@ -160,7 +158,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
                     Err(error) => context.console.error(&error, Exit::of(&error)),
                 }
             }
-            let have_all_ended: bool =
+            let have_all_ended =
                 waiting.is_empty() && running.iter().all(|thread| thread.is_finished());
             if !args.follow
                 || have_all_ended
@@ -203,7 +201,7 @@ fn progress(
         return Ok(Progress::default());
     }
     let count = |(settings, _): &(Settings, Route)| {
-        let state: State = spool.queue(&settings.queue).ok()??.store.snapshot().ok()?;
+        let state = spool.queue(&settings.queue).ok()??.store.snapshot().ok()?;
         Some(
             (state.count(Lane::Retry) + state.count(Lane::Pending))
                 .min(args.limit.unwrap_or(u64::MAX)),
@@ -215,8 +213,8 @@ fn progress(
 }
 
 fn forward_queue(queue: Queue, route: Route, orders: &Orders<'_>, context: &Context) {
-    let name: QueueName = queue.name().clone();
-    let mut forwarder: Forwarder = Forwarder::new(queue, route);
+    let name = queue.name().clone();
+    let mut forwarder = Forwarder::new(queue, route);
     match forwarder.run(orders, &context.console.stdout) {
         Ok(halt) => context.console.raise(halt.map_or(Exit::Done, exit_for)),
         Err(error) => context
@@ -240,8 +238,8 @@ fn report(queue: &QueueName, summary: &Summary, state: Health, context: &Context
         (summary.retrying, "to be tried again"),
         (summary.discarded, "discarded"),
     ];
-    let first: String = format!("{queue}: delivered {}", counted(summary.delivered, "event"));
-    let words: String = others
+    let first = format!("{queue}: delivered {}", counted(summary.delivered, "event"));
+    let words = others
         .iter()
         .filter(|other| other.0 > 0)
         .fold(first, |words, (count, what)| {
@@ -289,16 +287,16 @@ impl Listener for Reports<'_> {
                 self.context.command_for(queue.name().as_str(), rest)
             )
         };
-        let kept: String = counted(
+        let kept = counted(
             state.count(Lane::Pending) + state.count(Lane::Retry),
             "event",
         );
-        let why: String = state
+        let why = state
             .last_error
             .as_ref()
             .map(|note| format!(": {}", note.fault.message))
             .unwrap_or_default();
-        let error: Error = match halt {
+        let error = match halt {
             Condition::OtherForwarder => Error::failed("another forwarder is running"),
             Condition::RetriesWaiting => Error::failed(format!(
                 "{} to be tried again later",
@@ -308,7 +306,7 @@ impl Listener for Reports<'_> {
             Condition::Paused => Error::failed(format!("paused with {kept} waiting{why}"))
                 .hint(format!("{} starts it again", command("resume"))),
             Condition::Blocked => {
-                let id: String = state
+                let id = state
                     .blocked_by
                     .map(|(id, _)| id.to_string())
                     .unwrap_or_default();
@@ -321,12 +319,12 @@ impl Listener for Reports<'_> {
                 ))
             }
             Condition::Outage => {
-                let output: &str = state
+                let output = state
                     .last_error
                     .as_ref()
                     .and_then(|note| note.fault.output.as_deref())
                     .unwrap_or("the output");
-                let next: String = match state.not_before.filter(|time| *time > Time::now()) {
+                let next = match state.not_before.filter(|time| *time > Time::now()) {
                     Some(time) => format!("it asked to be left until {time}; --force tries sooner"),
                     None => "the next run tries again".to_owned(),
                 };
@@ -334,7 +332,7 @@ impl Listener for Reports<'_> {
                     .hint(format!("nothing is lost, with {kept} waiting; {next}"))
             }
         };
-        let error: Error = error.context(queue.name());
+        let error = error.context(queue.name());
         match self.follows && halt != Condition::OtherForwarder {
             true => self.context.console.warn(&error.message),
             false => self.context.console.error(&error, exit_for(halt)),

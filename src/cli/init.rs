@@ -3,7 +3,6 @@
 use super::Context;
 use crate::config;
 use crate::error::{Error, Result};
-use crate::queue::Spool;
 use crate::store::Root;
 
 /// Create a spool, with a spool.toml that explains the settings
@@ -30,19 +29,19 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
                 .hint("for a group that is not in /etc/group, give its number")
         })
     };
-    let (gid, opener): (Option<u32>, _) =
-        (args.group.as_ref().map(gid).transpose()?, context.opener()?);
+    let gid = args.group.as_ref().map(gid).transpose()?;
+    let opener = context.opener()?;
     if let Some(name) = &context.queue {
         opener.create_queue(name)?;
     }
-    let mut root: Root = Root::create(&opener.dir)?;
+    let mut root = Root::create(&opener.dir)?;
     if let Some(gid) = gid {
         root = root.share_with(gid, config::FILE_NAME)?;
     }
-    let is_new: bool = root.add_settings(config::FILE_NAME, config::TEMPLATE)?;
-    let spool: Spool = opener.on(root);
+    let is_new = root.add_settings(config::FILE_NAME, config::TEMPLATE)?;
+    let spool = opener.on(root);
     let file = spool.dir.join(config::FILE_NAME);
-    let words: String = format!(
+    let words = format!(
         "the spool is ready; its settings {} {}",
         if is_new {
             "go in"

@@ -17,7 +17,7 @@ fn heading_of(fault: &Fault) -> String {
 
 pub fn in_full(record: Record<'_>, screen: Screen) -> String {
     let meta = record.meta;
-    let mut facts: Vec<(&str, String)> = vec![
+    let mut facts = vec![
         ("id", meta.id.to_string()),
         (
             "queue",
@@ -49,7 +49,7 @@ pub fn in_full(record: Record<'_>, screen: Screen) -> String {
     }
     facts.extend(meta.due_at.map(|due| ("due", due.to_string())));
     for (n, step) in meta.history.iter().enumerate() {
-        let line: String = match step {
+        let line = match step {
             Step::Failed(fault) => format!("{} {}: {}", fault.at, heading_of(fault), fault.message),
             Step::Edited { at, by } => format!("{at} edited by {by}"),
             Step::Replayed { at } => format!("{at} replayed"),
@@ -61,7 +61,7 @@ pub fn in_full(record: Record<'_>, screen: Screen) -> String {
         .iter()
         .map(|(name, fact)| screen.wrap(&lead(name), fact))
         .collect();
-    let payload: String = match record.body() {
+    let payload = match record.body() {
         Body::Json(value) => String::from_utf8_lossy(&json::indented(value)).into_owned(),
         Body::Text(text) => text.to_owned(),
         Body::Binary(bytes) => format!(

@@ -67,7 +67,7 @@ impl<'a> Lister<'a> {
         shows_errors: bool,
         shows_queue: bool,
     ) -> Self {
-        let form: Form = match args {
+        let form = match args {
             ListArgs { payload: true, .. } => Form::Payloads,
             ListArgs { ids_only: true, .. } => Form::Ids,
             ListArgs { count: true, .. } => Form::Count,
@@ -75,8 +75,8 @@ impl<'a> Lister<'a> {
             _ if !args.selection.ids.is_empty() && !args.selection.reads_stdin() => Form::InFull,
             _ => Form::Table,
         };
-        let screen: Screen = Screen::of(console);
-        let columns: [(&str, Fit, bool); 9] = [
+        let screen = Screen::of(console);
+        let columns = [
             ("ID", Fit::Left, true),
             ("QUEUE", Fit::Left, shows_queue),
             ("LANE", Fit::Left, !shows_errors),
@@ -124,7 +124,9 @@ impl<'a> Lister<'a> {
                 self.part(id, format, frame.payload);
             }
             _ => {
-                let (queue, lane, meta) = (queue.name().as_str(), frame.span.lane, &picked.meta()?);
+                let queue = queue.name().as_str();
+                let lane = frame.span.lane;
+                let meta = &picked.meta()?;
                 self.record(Record {
                     queue,
                     lane,
@@ -141,7 +143,7 @@ impl<'a> Lister<'a> {
         if std::mem::take(&mut self.is_in_line) {
             self.out.push(b'\n');
         }
-        let start: usize = self.out.len();
+        let start = self.out.len();
         match self.form {
             Form::Ids => self.out.extend_from_slice(id.to_string().as_bytes()),
             _ if self.quotes_text => Body::of(format, payload).write_json(&mut self.out),
@@ -158,7 +160,7 @@ impl<'a> Lister<'a> {
     #[inline]
     fn end_line(&mut self, start: usize) {
         if self.is_terminal {
-            let line: String = escape(&String::from_utf8_lossy(&self.out.split_off(start)));
+            let line = escape(&String::from_utf8_lossy(&self.out.split_off(start)));
             self.out.extend_from_slice(line.as_bytes());
         }
         self.out.push(b'\n');
@@ -172,7 +174,7 @@ impl<'a> Lister<'a> {
                 self.part(record.meta.id, record.meta.format, record.payload)
             }
             Form::Records => {
-                let start: usize = self.out.len();
+                let start = self.out.len();
                 record.write_json(&mut self.out);
                 self.end_line(start);
             }
@@ -197,7 +199,7 @@ impl<'a> Lister<'a> {
 
     fn draw_rows(&mut self) {
         let table: &Table = self.table.get_or_insert_with(|| {
-            let table: Table = Table::fitting(self.screen, &self.columns, &self.sample);
+            let table = Table::fitting(self.screen, &self.columns, &self.sample);
             self.out.extend_from_slice(table.heading().as_bytes());
             table
         });
@@ -274,7 +276,7 @@ pub fn gist(message: &str) -> String {
     let is_status = |(status, _): &(&str, &str)| {
         status.starts_with("HTTP ") || status.starts_with("the command exited")
     };
-    let said: &str = message
+    let said = message
         .split_once(": ")
         .filter(is_status)
         .map_or(message, |(_, said)| said);
@@ -325,8 +327,8 @@ pub fn each_selected(
 ) -> Result<()> {
     selection.each_pass(console, noun_for(lanes), |selection| {
         for queue in spool.queues(names) {
-            let queue: Queue = queue?;
-            let state: State = queue.store.snapshot()?;
+            let queue = queue?;
+            let state = queue.store.snapshot()?;
             for lane in lanes {
                 let has_read = |bytes: u64| progress.add_bytes(bytes);
                 queue.select(*lane, &state, selection, has_read, |picked| {
@@ -340,14 +342,14 @@ pub fn each_selected(
 
 pub fn list(args: &ListArgs, context: &Context, lanes: &[Lane]) -> Result<()> {
     let (spool, names) = context.queues_to_read()?;
-    let mut lister: Lister<'_> = Lister::new(
+    let mut lister = Lister::new(
         args,
         &context.console,
         lanes == [Lane::Dead],
         names.len() > 1,
     );
-    let progress: Progress = lister.progress(bytes_in(&spool, &names, lanes)?);
-    let outcome: Result<()> = each_selected(
+    let progress = lister.progress(bytes_in(&spool, &names, lanes)?);
+    let outcome = each_selected(
         &args.selection,
         &context.console,
         (&spool, &names, lanes),

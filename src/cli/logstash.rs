@@ -11,7 +11,6 @@ use crate::config::Size;
 use crate::error::Result;
 use crate::event::{Id, Lane, Record};
 use crate::logstash::{self, Decimals, Found, Importer, Letters, Options};
-use crate::queue::Queue;
 
 const NOUN: &str = "Logstash event";
 
@@ -72,7 +71,7 @@ pub fn run(command: &Command, context: &Context) -> Result<()> {
             decimals,
             list,
         } => {
-            let max_event_bytes: usize = max_event_size.0.min(1 << 30) as usize;
+            let max_event_bytes = max_event_size.0.min(1 << 30) as usize;
             inspect(
                 (**list).clone(),
                 Options {
@@ -106,20 +105,21 @@ fn inspect(mut args: ListArgs, options: Options, console: &Console) -> Result<()
             "name a file or a folder to read",
         ));
     }
-    let files: Vec<Found> = logstash::find(&paths, console)?;
+    let files = logstash::find(&paths, console)?;
     let pipelines: BTreeSet<String> = files.iter().map(Found::pipeline).collect();
-    let mut lister: Lister<'_> = Lister::new(&args, console, true, pipelines.len() > 1);
+    let mut lister = Lister::new(&args, console, true, pipelines.len() > 1);
     let mut progress: Progress = lister.progress(files.iter().map(|found| found.bytes).sum());
-    let outcome: Result<()> = args.selection.each_pass(console, NOUN, |selection| {
+    let outcome = args.selection.each_pass(console, NOUN, |selection| {
         for found in &files {
             let Some(mut letters) = Letters::open(found, options, console)? else {
                 continue;
             };
-            let (pipeline, mut shown): (String, u64) = (found.pipeline(), 0);
+            let pipeline = found.pipeline();
+            let mut shown = 0;
             while !selection.is_finished()
                 && let Some(event) = letters.next()?
             {
-                let record: Record<'_> = Record {
+                let record = Record {
                     queue: &pipeline,
                     lane: Lane::Dead,
                     meta: &event.meta,
@@ -151,7 +151,7 @@ fn import(
 ) -> Result<()> {
     let console: &Console = &context.console;
     let files: Vec<Found> = logstash::find(paths, console)?;
-    let queue: Queue = context
+    let queue = context
         .opener()?
         .create_queue(&context.queue.clone().unwrap_or_default())?;
     let options: Options = Options {
@@ -164,12 +164,12 @@ fn import(
         Some(files.iter().map(|found| found.bytes).sum()),
         true,
     );
-    let mut importer: Importer<'_> = Importer {
+    let mut importer = Importer {
         queue: &queue,
         is_pending,
         imported: 0,
     };
-    let outcome: Result<()> = files.iter().try_for_each(|found| {
+    let outcome = files.iter().try_for_each(|found| {
         let (Some(mut letters), mut shown) = (Letters::open(found, options, console)?, 0) else {
             return Ok(());
         };
@@ -179,11 +179,11 @@ fn import(
         progress.add(found.bytes.saturating_sub(shown));
         Ok(())
     });
-    let events: String = counted(
+    let events = counted(
         importer.imported,
         if is_pending { "event" } else { "dead letter" },
     );
-    let words: String = format!(
+    let words = format!(
         "imported {events} into {} from {}",
         queue.name(),
         counted(files.len() as u64, "file")

@@ -34,20 +34,20 @@ pub struct ManArgs {
 }
 
 pub fn completions(args: &CompletionsArgs, context: &Context) -> Result<()> {
-    let mut script: Vec<u8> = Vec::new();
+    let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut <Cli>::command(), "spool", &mut script);
     unless_pipe_closed(context.console.write(&script))
 }
 
 pub fn man(args: &ManArgs, context: &Context) -> Result<()> {
-    let mut spool: clap::Command = <Cli>::command().disable_help_subcommand(true);
+    let mut spool = <Cli>::command().disable_help_subcommand(true);
     if let Some(folder) = &args.out {
         let written =
             std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(spool, folder));
         return written.map_err(|cause| Error::io("write manual pages to", folder, &cause));
     }
     spool.build();
-    let command: &clap::Command = (args.command.iter())
+    let command = (args.command.iter())
         .try_fold(&spool, |command, name| command.find_subcommand(name))
         .ok_or_else(|| {
             Error::usage(format!(
@@ -55,7 +55,7 @@ pub fn man(args: &ManArgs, context: &Context) -> Result<()> {
                 args.command.join(" ")
             ))
         })?;
-    let mut page: Vec<u8> = Vec::new();
+    let mut page = Vec::new();
     clap_mangen::Man::new(command.clone())
         .render(&mut page)
         .map_err(|why| Error::failed(why.to_string()))?;

@@ -176,8 +176,8 @@ impl Context {
     }
 
     fn opener(&self) -> Result<Opener> {
-        let dir: PathBuf = self.dir()?;
-        let config: Arc<Config> = Arc::new(Config::load(&dir, self.config.as_deref())?);
+        let dir = self.dir()?;
+        let config = Arc::new(Config::load(&dir, self.config.as_deref())?);
         Ok(Opener {
             dir,
             config,
@@ -188,16 +188,15 @@ impl Context {
 
     /// The queue that `-q` names, or all of them.
     fn queues_to_read(&self) -> Result<(Spool, Vec<QueueName>)> {
-        let spool: Spool = self.opener()?.open()?;
-        let names: Vec<QueueName> = spool.chosen_or_all(self.queue.as_ref())?;
+        let spool = self.opener()?.open()?;
+        let names = spool.chosen_or_all(self.queue.as_ref())?;
         Ok((spool, names))
     }
 
     /// The queue that `-q` names, or the only one there is, or with `--all-queues` all of them.
     fn queues_to_change(&self, all_queues: bool) -> Result<(Spool, Vec<QueueName>)> {
-        let spool: Spool = self.opener()?.open()?;
-        let names: Vec<QueueName> =
-            spool.chosen_or_all(self.queue.as_ref().filter(|_| !all_queues))?;
+        let spool = self.opener()?.open()?;
+        let names = spool.chosen_or_all(self.queue.as_ref().filter(|_| !all_queues))?;
         if names.len() > 1 && !all_queues {
             let names: Vec<&str> = names.iter().map(QueueName::as_str).collect();
             return Err(Error::usage(format!(
@@ -211,8 +210,7 @@ impl Context {
 
     /// A command that acts on this spool and queue when it is pasted into the same shell.
     fn command_for(&self, queue: &str, rest: &str) -> String {
-        let is_from_environment: bool =
-            self.dir == std::env::var_os("SPOOL_DIR").map(PathBuf::from);
+        let is_from_environment = self.dir == std::env::var_os("SPOOL_DIR").map(PathBuf::from);
         let option = |name: &str, path: Option<&PathBuf>| {
             path.map(|path| {
                 format!(
@@ -221,7 +219,7 @@ impl Context {
                 )
             })
         };
-        let dir: String =
+        let dir =
             option("--dir", self.dir.as_ref().filter(|_| !is_from_environment)).unwrap_or_default();
         format!(
             "spool{dir}{} -q {queue} {rest}",
@@ -232,13 +230,13 @@ impl Context {
 
 /// Runs one `spool` command line on the given streams, and returns its exit code. `args` begins with the program's name.
 pub fn run(args: Vec<OsString>, stdin: File, stdout: File, stderr: File) -> u8 {
-    let cli: Cli = match parse(&args) {
+    let cli = match parse(&args) {
         Ok(cli) => cli,
         Err(answer) => {
-            let mut stream: File = if answer.use_stderr() { stderr } else { stdout };
-            let has_colour: bool = stream.is_terminal()
+            let mut stream = if answer.use_stderr() { stderr } else { stdout };
+            let has_colour = stream.is_terminal()
                 && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-            let text: String = if has_colour {
+            let text = if has_colour {
                 answer.render().ansi().to_string()
             } else {
                 answer.render().to_string()
@@ -263,12 +261,12 @@ pub fn run(args: Vec<OsString>, stdin: File, stdout: File, stderr: File) -> u8 {
         log_file,
         lock_timeout,
     } = cli;
-    let console: Arc<Console> = Arc::new(Console::new(
+    let console = Arc::new(Console::new(
         [stdin, stdout, stderr],
         log_file,
         (json || table).then_some(json),
     ));
-    let context: Context = Context {
+    let context = Context {
         console,
         dir,
         queue,
@@ -276,7 +274,7 @@ pub fn run(args: Vec<OsString>, stdin: File, stdout: File, stderr: File) -> u8 {
         quiet,
         lock_timeout,
     };
-    let outcome: Result<()> = match &command {
+    let outcome = match &command {
         Command::Enqueue(args) => enqueue::run(args, &context),
         Command::Forward(args) => forward::run(args, &context),
         Command::Status(args) => status::run(args, &context),

@@ -4,12 +4,11 @@ use clap::builder::NonEmptyStringValueParser;
 
 use super::Context;
 use super::listing::unless_pipe_closed;
-use super::table::{Cell, Fit, Screen, Table, counted};
+use super::table::{Fit, Screen, Table, counted};
 use crate::config::QueueName;
 use crate::error::Result;
 use crate::event::{Lane, Mode};
-use crate::queue::{Queue, Reporter};
-use crate::store::State;
+use crate::queue::Reporter;
 
 /// Show or set what happens to new events
 ///
@@ -51,13 +50,13 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     }
     names.extend(names.is_empty().then(QueueName::default));
     for name in &names {
-        let queue: Queue = opener.create_queue(name)?;
-        let state: State = match &args.source {
+        let queue = opener.create_queue(name)?;
+        let state = match &args.source {
             Some(source) => queue.set_source_mode(source, args.mode)?,
             None => queue.set_mode(args.mode.unwrap_or(Mode::Open))?,
         };
-        let mode: Mode = args.mode.unwrap_or(state.mode);
-        let whose: String = args
+        let mode = args.mode.unwrap_or(state.mode);
+        let whose = args
             .source
             .as_ref()
             .map(|source| format!("the source {source} in "))
@@ -68,10 +67,8 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
             .console
             .summary(&summary, &format!("the mode of {whose}{name} is {mode}"));
         if mode == Mode::Open && state.count(Lane::Deferred) > 0 {
-            let (left, command) = (
-                state.count(Lane::Deferred),
-                context.command_for(name.as_str(), "defer replay"),
-            );
+            let left = state.count(Lane::Deferred);
+            let command = context.command_for(name.as_str(), "defer replay");
             context.console.warn(&format!(
                 "{name} still holds {}; `{command}` sends them on",
                 counted(left, "deferred event")
@@ -87,7 +84,7 @@ fn show(only_source: Option<&str>, context: &Context) -> Result<()> {
         |name| context.opener()?.create_queue(name).map(drop),
     )?;
     let (spool, names) = context.queues_to_read()?;
-    let mut rows: Vec<Vec<Cell>> = Vec::new();
+    let mut rows = Vec::new();
     for name in &names {
         let (mode, mut sources) = match spool.queue(name)? {
             Some(queue) => (queue.store.snapshot()?.mode, queue.source_modes()?),

@@ -36,7 +36,7 @@ fn set_paused(paused: bool, all_queues: bool, context: &Context) -> Result<()> {
     let (spool, names) = context.queues_to_change(all_queues)?;
     for name in &names {
         let state = spool.ensure_queue(name)?.set_paused(paused)?;
-        let words: String = format!(
+        let words = format!(
             "{name} is {}",
             if paused { "paused" } else { "no longer paused" }
         );

@@ -7,7 +7,7 @@ use super::console::{Console, Exit};
 use super::table::counted;
 use crate::config::{Code, Period};
 use crate::error::{Error, Result};
-use crate::event::{Id, Reason, Time, clip};
+use crate::event::{Reason, Time, clip};
 use crate::input::Values;
 use crate::queue::{IdSet, Jq, Reporter, Selection};
 
@@ -64,9 +64,8 @@ pub struct SelectionArgs {
 impl SelectionArgs {
     /// Whether anything was selected. `--limit` alone is not enough to act on.
     pub fn is_given(&self) -> bool {
-        let has_times: bool =
-            self.older_than.is_some() || self.since.is_some() || self.until.is_some();
-        let lists: usize = self.ids.len()
+        let has_times = self.older_than.is_some() || self.since.is_some() || self.until.is_some();
+        let lists = self.ids.len()
             + self.reason.len()
             + self.code.len()
             + self.label.len()
@@ -86,7 +85,7 @@ impl SelectionArgs {
         {
             return Err(Error::usage("--where is empty"));
         }
-        let cutoff: Option<Time> = self.older_than.map(|age| {
+        let cutoff = self.older_than.map(|age| {
             Time::now()
                 .minus(age.0)
                 .plus(std::time::Duration::from_millis(1))
@@ -115,12 +114,12 @@ impl SelectionArgs {
         noun: &str,
         mut pass: impl FnMut(&mut Selection) -> Result<()>,
     ) -> Result<()> {
-        let mut selection: Selection = self.compile()?;
+        let mut selection = self.compile()?;
         let not_found = |id: &str| {
             console.raise(Exit::WithLosses);
             console.warn(&format!("there is no {noun} with the id {}", clip(id, 80)));
         };
-        let mut stdin: Option<Values<'_>> = self.reads_stdin().then(|| Values::new(&console.stdin));
+        let mut stdin = self.reads_stdin().then(|| Values::new(&console.stdin));
         let piped = std::iter::from_fn(|| stdin.as_mut()?.next_id().transpose());
         let mut words = self
             .ids
@@ -135,9 +134,9 @@ impl SelectionArgs {
             pass(&mut selection)?;
         }
         while !selection.is_at_limit() && words.peek().is_some() {
-            let mut ids: Vec<Id> = Vec::new();
+            let mut ids = Vec::new();
             for word in words.by_ref().take(IDS_PER_PASS) {
-                let word: String = word?;
+                let word = word?;
                 word.parse()
                     .map_or_else(|_| not_found(&word), |id| ids.push(id));
             }
@@ -150,7 +149,8 @@ impl SelectionArgs {
                 .for_each(|id| not_found(&id.to_string()));
         }
         if let Some((count, id, why)) = selection.filter.and_then(|filter| filter.failures) {
-            let (count, why): (String, String) = (counted(count, "record"), clip(&why, 200));
+            let count = counted(count, "record");
+            let why = clip(&why, 200);
             console.warn(&format!(
                 "--where failed on {count}, which it did not select; the first was {id}: {why}"
             ));

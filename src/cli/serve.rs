@@ -7,7 +7,6 @@ use super::Context;
 use super::forward::stop_flag;
 use crate::config::{Layer, Period, Secrets, Settings, Size};
 use crate::error::{Error, Result};
-use crate::queue::Opener;
 use crate::serve::{self, Options};
 
 /// Take events over HTTP, from sources that can only POST
@@ -40,12 +39,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
-    let flags: Layer = Layer {
+    let flags = Layer {
         token_file: args.token_file.clone(),
         timeout: Some(args.timeout),
         ..Layer::default()
     };
-    let token: Option<String> = Settings::default()
+    let token = Settings::default()
         .with_flags(&flags)?
         .token(&mut Secrets::default())?;
     let addresses = args.listen.to_socket_addrs().map_err(|why| {
@@ -62,7 +61,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     if args.max_body.0 > 1 << 30 {
         return Err(Error::usage("--max-body: it can be at most 1GiB"));
     }
-    let opener: Opener = context.opener()?;
+    let opener = context.opener()?;
     match &context.queue {
         Some(name) => drop(opener.create_queue(name)?),
         None => drop(opener.create()?),
@@ -70,8 +69,8 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     let stop = stop_flag()?;
     let cannot_listen =
         |why: std::io::Error| Error::failed(format!("cannot listen on {}: {why}", args.listen));
-    let listener: TcpListener = TcpListener::bind(&addresses[..]).map_err(cannot_listen)?;
-    let address: SocketAddr = listener.local_addr().map_err(cannot_listen)?;
+    let listener = TcpListener::bind(&addresses[..]).map_err(cannot_listen)?;
+    let address = listener.local_addr().map_err(cannot_listen)?;
     context.console.summary(
         &serde_json::json!({ "listening": address }),
         &format!("listening on http://{address}"),

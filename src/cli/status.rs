@@ -85,7 +85,7 @@ fn for_people(statuses: &[Status], spool: &Spool, args: &Args, context: &Context
     if statuses.is_empty() {
         return "no queues yet; `spool enqueue` creates one\n".to_owned();
     }
-    let screen: Screen = Screen::of(&context.console);
+    let screen = Screen::of(&context.console);
     let wary_if = |is_amiss: bool| if is_amiss { Tone::Wary } else { Tone::Plain };
     let row = |status: &Status| {
         vec![
@@ -106,7 +106,7 @@ fn for_people(statuses: &[Status], spool: &Spool, args: &Args, context: &Context
             ),
         ]
     };
-    let mut text: String = Table::whole(
+    let mut text = Table::whole(
         screen,
         &COLUMNS,
         &statuses.iter().map(row).collect::<Vec<_>>(),
@@ -133,14 +133,14 @@ fn for_people(statuses: &[Status], spool: &Spool, args: &Args, context: &Context
 
 /// Each thing that is amiss, in words that follow the queue's name, and the commands that come next.
 fn advice(status: &Status, spool: &Spool, args: &Args) -> Vec<(String, Vec<String>)> {
-    let mut advice: Vec<(String, Vec<String>)> = Vec::new();
+    let mut advice = Vec::new();
     let mut add = |words: String, commands: &[&str]| {
         advice.push((words, commands.iter().map(|c| (*c).to_owned()).collect()))
     };
     let last = status.last_error.as_ref();
-    let why: String = last
+    let why = last
         .map(|note| {
-            let code: String = note
+            let code = note
                 .fault
                 .code
                 .as_ref()
@@ -153,7 +153,7 @@ fn advice(status: &Status, spool: &Spool, args: &Args) -> Vec<(String, Vec<Strin
             )
         })
         .unwrap_or_default();
-    let waiting: u64 = status.pending + status.retry;
+    let waiting = status.pending + status.retry;
     if let Ok(name) = status.queue.parse()
         && let Err(refusal) = spool.config.settings(&name).require_trust_to_forward()
     {
@@ -170,7 +170,7 @@ fn advice(status: &Status, spool: &Spool, args: &Args) -> Vec<(String, Vec<Strin
         && status.dead > 0
         && last.is_some_and(|note| note.fault.reason == Reason::Unavailable)
     {
-        let words: String =
+        let words =
             format!("is paused by an outage{why}. The event that met it is dead. When it is over:");
         add(words, &["dlq replay --reason unavailable", "resume"]);
     } else if status.state == Health::Paused {
@@ -180,18 +180,18 @@ fn advice(status: &Status, spool: &Spool, args: &Args) -> Vec<(String, Vec<Strin
         );
     }
     if let Some(id) = status.blocked_by.map(|id| id.short()) {
-        let commands: [String; 4] =
+        let commands =
             ["inspect", "edit", "replay", "purge"].map(|verb| format!("dlq {verb} {id}"));
-        let words: String = format!(
+        let words = format!(
             "keeps its events in order, and is blocked by one that failed{why}. Look at it, mend and replay it, or purge it:"
         );
         add(words, &commands.each_ref().map(String::as_str));
     }
     if status.state == Health::Storing {
-        let output: &str = last
+        let output = last
             .and_then(|note| note.fault.output.as_deref())
             .unwrap_or("its output");
-        let words: String = format!("cannot deliver to {output}{why}. Nothing is lost.");
+        let words = format!("cannot deliver to {output}{why}. Nothing is lost.");
         let is_unexplained = |code: &str| {
             code == "http:500"
                 || code.starts_with("exit:") && !["exit:75", "exit:126", "exit:127"].contains(&code)

@@ -66,7 +66,7 @@ impl Histogram {
             .is_some_and(|(first, last)| last - first >= MAX_BARS)
             && self.width + 1 < BAR_WIDTHS.len()
         {
-            let factor: u64 = BAR_WIDTHS[self.width + 1] / BAR_WIDTHS[self.width];
+            let factor = BAR_WIDTHS[self.width + 1] / BAR_WIDTHS[self.width];
             self.width += 1;
             for (period, count) in std::mem::take(&mut self.counts) {
                 *self.counts.entry(period / factor).or_default() += count;
@@ -82,22 +82,20 @@ impl Histogram {
     }
 
     fn draw(&self, screen: Screen) -> String {
-        let (seconds, most): (u64, u64) = (
-            BAR_WIDTHS[self.width],
-            self.counts.values().copied().max().unwrap_or(1),
-        );
-        let (first, last): (u64, u64) = self.periods().unwrap_or_default();
-        let shown: usize = match seconds {
+        let seconds = BAR_WIDTHS[self.width];
+        let most = self.counts.values().copied().max().unwrap_or(1);
+        let (first, last) = self.periods().unwrap_or_default();
+        let shown = match seconds {
             ..60 => "2026-01-01 00:00:00".len(),
             60..86_400 => "2026-01-01 00:00".len(),
             _ => "2026-01-01".len(),
         };
-        let digits: usize = number(most).len();
-        let room: u64 = screen.width.saturating_sub(shown + digits + 4).clamp(1, 60) as u64;
+        let digits = number(most).len();
+        let room = screen.width.saturating_sub(shown + digits + 4).clamp(1, 60) as u64;
         let bar = |period: u64| {
-            let count: u64 = self.counts.get(&period).copied().unwrap_or(0);
-            let from: String = Time(period * seconds * 1000).to_string().replace('T', " ");
-            let bar: String = "█".repeat((count * room).div_ceil(most) as usize);
+            let count = self.counts.get(&period).copied().unwrap_or(0);
+            let from = Time(period * seconds * 1000).to_string().replace('T', " ");
+            let bar = "█".repeat((count * room).div_ceil(most) as usize);
             format!("{}  {:>digits$}  {bar}", &from[..shown], number(count))
                 .trim_end()
                 .to_owned()
@@ -114,8 +112,8 @@ impl Histogram {
 
 pub fn run(selection: &SelectionArgs, context: &Context) -> Result<()> {
     let ((spool, names), console) = (context.queues_to_read()?, &context.console);
-    let mut groups: BTreeMap<(String, Reason, Option<String>), Group> = BTreeMap::new();
-    let mut histogram: Histogram = Histogram::default();
+    let mut groups = BTreeMap::new();
+    let mut histogram = Histogram::default();
     let progress = console.progress(
         "reading",
         Some(bytes_in(&spool, &names, &[Lane::Dead])?),
@@ -142,24 +140,26 @@ pub fn run(selection: &SelectionArgs, context: &Context) -> Result<()> {
                 if groups.len() >= MAX_GROUPS && !groups.contains_key(&key) {
                     key.2 = None;
                 }
-                let group: &mut Group =
-                    groups
-                        .entry(key)
-                        .or_insert_with_key(|(queue, _, code)| Group {
-                            queue: queue.clone(),
-                            reason,
-                            code: code.clone(),
-                            count: 0,
-                            first_at: at,
-                            last_at: at,
-                            message: String::new(),
-                            sample_id: meta.id,
-                            messages_differ: false,
-                        });
+                let group = groups
+                    .entry(key)
+                    .or_insert_with_key(|(queue, _, code)| Group {
+                        queue: queue.clone(),
+                        reason,
+                        code: code.clone(),
+                        count: 0,
+                        first_at: at,
+                        last_at: at,
+                        message: String::new(),
+                        sample_id: meta.id,
+                        messages_differ: false,
+                    });
                 group.messages_differ |= group.count > 0 && group.message != message;
-                (group.count, group.first_at) = (group.count + 1, group.first_at.min(at));
+                group.count = group.count + 1;
+                group.first_at = group.first_at.min(at);
                 if at >= group.last_at {
-                    (group.last_at, group.message, group.sample_id) = (at, message, meta.id);
+                    group.last_at = at;
+                    group.message = message;
+                    group.sample_id = meta.id;
                 }
                 histogram.add(at);
             }))
@@ -196,7 +196,8 @@ fn for_people(
     let Some(largest) = groups.first() else {
         return "no dead letters\n".to_owned();
     };
-    let (screen, from): (Screen, usize) = (Screen::of(&context.console), usize::from(!shows_queue));
+    let screen = Screen::of(&context.console);
+    let from = usize::from(!shows_queue);
     let row = |group: &Group| {
         let cells: [Cell; 7] = [
             group.queue.as_str().into(),
@@ -209,17 +210,17 @@ fn for_people(
         ];
         cells[from..].to_vec()
     };
-    let table: String = Table::whole(
+    let table = Table::whole(
         screen,
         &COLUMNS[from..],
         &groups.iter().map(row).collect::<Vec<Vec<Cell>>>(),
     );
-    let shown: String = format!("{table}\n{}", histogram.draw(screen));
+    let shown = format!("{table}\n{}", histogram.draw(screen));
     // The commands below would reach letters that the selection left out.
     if selection.is_given() || selection.limit.is_some() {
         return shown;
     }
-    let same_code: usize = groups
+    let same_code = groups
         .iter()
         .filter(|group| (&group.queue, &group.code) == (&largest.queue, &largest.code))
         .count();
@@ -227,18 +228,17 @@ fn for_people(
         .code
         .as_ref()
         .map(|code| format!("--code {}", shlex::try_quote(code).unwrap_or_default()));
-    let reason: Option<String> =
-        (code.is_none() || same_code > 1).then(|| format!("--reason {}", largest.reason));
-    let these: String = reason
+    let reason = (code.is_none() || same_code > 1).then(|| format!("--reason {}", largest.reason));
+    let these = reason
         .into_iter()
         .chain(code)
         .collect::<Vec<String>>()
         .join(" ");
-    let mend: String = match largest.reason {
+    let mend = match largest.reason {
         Reason::Invalid => format!("edit {}", largest.sample_id.short()),
         _ => format!("replay {these}"),
     };
-    let (words, look_at): (&str, String) = match largest.messages_differ {
+    let (words, look_at) = match largest.messages_differ {
         true => (
             "The first row's messages differ, so it may have several causes. Look at them",
             these.clone(),
@@ -257,7 +257,7 @@ fn for_people(
             )
         )
     });
-    let advice: String = screen.wrap(
+    let advice = screen.wrap(
         "",
         &format!("{words}, mend the cause and send them again, or delete them:"),
     );
@@ -270,7 +270,8 @@ mod tests {
 
     #[test]
     fn the_histogram_keeps_every_count_in_a_few_bars() {
-        let (mut histogram, mut rng) = (Histogram::default(), fastrand::Rng::with_seed(1));
+        let mut histogram = Histogram::default();
+        let mut rng = fastrand::Rng::with_seed(1);
         for n in 1..=48 {
             histogram.add(Time(rng.u64(..1 << n)));
             let (first, last) = histogram.periods().unwrap();

@@ -58,7 +58,7 @@ impl Screen {
     }
 
     pub fn paint(self, text: &str, tone: Tone) -> String {
-        let style: Style = match tone {
+        let style = match tone {
             Tone::Plain => Style::new(),
             Tone::Heading => Style::new().bold(),
             Tone::Good => Style::new().green(),
@@ -73,10 +73,11 @@ impl Screen {
 
     /// `text` broken between words, after `lead` on the first line and as many spaces on the rest.
     pub fn wrap(self, lead: &str, text: &str) -> String {
-        let indent: usize = measure_text_width(lead);
-        let (mut wrapped, mut column): (String, usize) = (lead.to_owned(), indent);
+        let indent = measure_text_width(lead);
+        let mut wrapped = lead.to_owned();
+        let mut column = indent;
         for word in escape(text).split(' ') {
-            let width: usize = measure_text_width(word);
+            let width = measure_text_width(word);
             if column > indent && column + 1 + width > self.width {
                 wrapped += &format!("\n{:indent$}", "");
                 column = indent;
@@ -113,7 +114,7 @@ impl Table {
             .iter()
             .map(|(_, fit, width)| if *fit == Fit::Elastic { 0 } else { *width })
             .sum();
-        let mut room: usize = screen
+        let mut room = screen
             .width
             .saturating_sub(rigid + GAP.len() * (columns.len() - 1));
         let mut elastic: Vec<&mut (&str, Fit, usize)> = columns
@@ -147,7 +148,7 @@ impl Table {
     }
 
     pub fn row(&self, cells: &[Cell]) -> String {
-        let mut line: String = String::new();
+        let mut line = String::new();
         for (n, (Cell(text, tone), (_, fit, width))) in cells.iter().zip(&self.columns).enumerate()
         {
             let text = if *fit == Fit::Elastic {
@@ -155,7 +156,7 @@ impl Table {
             } else {
                 text.into()
             };
-            let alignment: Alignment = if *fit == Fit::Right {
+            let alignment = if *fit == Fit::Right {
                 Alignment::Right
             } else {
                 Alignment::Left
@@ -167,7 +168,7 @@ impl Table {
     }
 
     pub fn whole(screen: Screen, columns: &[(&'static str, Fit)], rows: &[Vec<Cell>]) -> String {
-        let table: Self = Self::fitting(screen, columns, rows);
+        let table = Self::fitting(screen, columns, rows);
         rows.iter()
             .fold(table.heading(), |text, row| text + &table.row(row))
     }
@@ -188,8 +189,8 @@ pub fn counted(count: u64, noun: &str) -> String {
 
 /// In the largest unit that there are two of, which is also how `--older-than` takes it.
 pub fn span(duration: Duration) -> String {
-    let seconds: u64 = duration.as_secs();
-    let units: [(u64, char); 3] = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let seconds = duration.as_secs();
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
     let (size, unit) = units
         .into_iter()
         .find(|(size, _)| seconds >= 2 * size)

@@ -60,7 +60,7 @@ pub fn verify(_: &VerifyArgs, context: &Context) -> Result<()> {
 }
 
 fn verify_queue(queue: &Queue, context: &Context) -> Result<()> {
-    let mut summary: Summary = Summary {
+    let mut summary = Summary {
         queue: queue.name().to_string(),
         ..Summary::default()
     };
@@ -69,15 +69,17 @@ fn verify_queue(queue: &Queue, context: &Context) -> Result<()> {
         &mut |finding| summary.note(finding, context),
         &mut |bytes| progress.add_bytes(bytes),
     )?;
-    (summary.events, summary.lost) = (events, lost);
-    let sound: String = format!("{}: {}, no damage", summary.queue, counted(events, "event"));
+    summary.events = events;
+    summary.lost = lost;
+    let sound = format!("{}: {}, no damage", summary.queue, counted(events, "event"));
     context
         .console
         .summary(&summary, if summary.problems == 0 { &sound } else { "" });
     if summary.problems > 0 {
-        let (places, lost) = (counted(summary.problems, "problem"), counted(lost, "event"));
-        let command: String = context.command_for(&summary.queue, "repair");
-        let error: Error = Error::failed(format!(
+        let places = counted(summary.problems, "problem");
+        let lost = counted(lost, "event");
+        let command = context.command_for(&summary.queue, "repair");
+        let error = Error::failed(format!(
             "{}: found {places}; {lost} cannot be read, and {events} can",
             summary.queue
         ));
@@ -92,12 +94,12 @@ fn verify_queue(queue: &Queue, context: &Context) -> Result<()> {
 pub fn repair(args: &RepairArgs, context: &Context) -> Result<()> {
     let (spool, names) = context.queues_to_change(args.all_queues)?;
     for queue in spool.queues(&names) {
-        let queue: Queue = queue?;
+        let queue = queue?;
         if args.dry_run {
             verify_queue(&queue, context)?;
             continue;
         }
-        let mut summary: Summary = Summary {
+        let mut summary = Summary {
             queue: queue.name().to_string(),
             ..Summary::default()
         };
@@ -109,10 +111,8 @@ pub fn repair(args: &RepairArgs, context: &Context) -> Result<()> {
             .iter()
             .map(|lane| lane.tally.events)
             .sum();
-        let (places, lost) = (
-            counted(summary.problems, "problem"),
-            counted(summary.lost, "event"),
-        );
+        let places = counted(summary.problems, "problem");
+        let lost = counted(summary.lost, "event");
         context.console.summary(
             &summary,
             &format!("{}: repaired {places}; {lost} lost", summary.queue),

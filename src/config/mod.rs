@@ -49,8 +49,8 @@ pub struct Config {
 impl Config {
     /// Reads `named`, which is trusted for having been named, or else the spool's own file if it has one.
     pub fn load(spool_dir: &Path, named: Option<&Path>) -> Result<Self> {
-        let path: PathBuf = named.map_or_else(|| spool_dir.join(FILE_NAME), Path::to_owned);
-        let care: OFlags = if named.is_some() {
+        let path = named.map_or_else(|| spool_dir.join(FILE_NAME), Path::to_owned);
+        let care = if named.is_some() {
             OFlags::empty()
         } else {
             OFlags::NOFOLLOW | OFlags::NONBLOCK
@@ -62,13 +62,13 @@ impl Config {
                 Mode::empty(),
             )?
             .into();
-            let mut text: String = String::new();
+            let mut text = String::new();
             encoding_rs_io::DecodeReaderBytes::new(&file)
                 .take(MAX_FILE_BYTES + 1)
                 .read_to_string(&mut text)?;
             Ok((text, file.metadata()?))
         };
-        let (text, about): (String, Metadata) = match read() {
+        let (text, about) = match read() {
             Ok((text, _)) if text.len() as u64 > MAX_FILE_BYTES => {
                 return Err(Error::usage(format!(
                     "{} is larger than 1 MiB",
@@ -86,7 +86,7 @@ impl Config {
                 return Ok(Self::default());
             }
             Err(_) if named.is_none() && path.is_symlink() => {
-                let message: String = format!(
+                let message = format!(
                     "{} is a symbolic link, which is not followed",
                     path.display()
                 );
@@ -111,7 +111,7 @@ impl Config {
         // Not the parser's own rendering: that quotes the line, which may hold a password.
         let refuse = |why: toml::de::Error| {
             let (message, hint) = explain(why.message());
-            let line: usize = line_at(why.span().map_or(0, |span| span.start));
+            let line = line_at(why.span().map_or(0, |span| span.start));
             Error {
                 hint,
                 ..Error::usage(format!("{} line {line}: {message}", path.display()))
@@ -123,7 +123,7 @@ impl Config {
             keys.map(|key| (key.get_ref().to_string(), line_at(key.span().start)))
                 .collect()
         };
-        let default_lines: Lines = document
+        let default_lines = document
             .get_ref()
             .get("defaults")
             .map(|t| entries(t.get_ref()))
@@ -132,9 +132,8 @@ impl Config {
             .flat_map(|queues| queues.get_ref().as_table().into_iter().flatten())
             .map(|(name, table)| (name.get_ref().to_string(), entries(table.get_ref())))
             .collect();
-        let tables: Tables =
-            Tables::deserialize(toml::de::Deserializer::from(document)).map_err(refuse)?;
-        let config: Self = Self {
+        let tables = Tables::deserialize(toml::de::Deserializer::from(document)).map_err(refuse)?;
+        let config = Self {
             path,
             tables,
             default_lines,
@@ -146,9 +145,9 @@ impl Config {
     }
 
     fn check(&self) -> Result<()> {
-        let unnamed: Option<QueueName> = self.tables.queues.is_empty().then(QueueName::default);
+        let unnamed = self.tables.queues.is_empty().then(QueueName::default);
         for name in self.named_queues().chain(&unnamed) {
-            let settings: Settings = self.settings(name);
+            let settings = self.settings(name);
             settings.check()?;
             let logs = std::iter::successors(settings.transaction_log.clone(), |log| {
                 self.settings(log).transaction_log.clone()
@@ -185,10 +184,11 @@ impl Config {
     }
 
     pub fn settings(&self, name: &QueueName) -> Settings {
-        let (mut layer, mut lines): (Layer, Lines) =
-            (self.tables.defaults.clone(), self.default_lines.clone());
+        let mut layer = self.tables.defaults.clone();
+        let mut lines = self.default_lines.clone();
         if self.log_queues().any(|log| log == name) {
-            (layer.to, layer.transaction_log) = (None, None);
+            layer.to = None;
+            layer.transaction_log = None;
             lines.retain(|key, _| key != "to" && key != "transaction_log");
         }
         if let Some(own) = self.tables.queues.get(name) {
@@ -200,7 +200,8 @@ impl Config {
                     .unwrap_or_default(),
             );
         }
-        let (file, distrust) = (self.path.clone(), self.distrust.clone());
+        let file = self.path.clone();
+        let distrust = self.distrust.clone();
         Settings {
             queue: name.clone(),
             layer,
@@ -240,8 +241,8 @@ fn explain(message: &str) -> (String, Option<String>) {
         return (message.trim().to_owned(), None);
     };
     let mut names = rest.split('`').skip(1).step_by(2);
-    let given: &str = names.next().unwrap_or_default();
-    let hint: Option<String> = match nearest(given, names) {
+    let given = names.next().unwrap_or_default();
+    let hint = match nearest(given, names) {
         Some("defaults" | "queues") => {
             Some("settings go under [defaults] or [queues.NAME]".to_owned())
         }

@@ -13,7 +13,7 @@ pub struct Secrets(Vec<String>);
 
 impl Secrets {
     pub fn add(&mut self, secret: &str) {
-        let in_json: String = serde_json::Value::from(secret).to_string();
+        let in_json = serde_json::Value::from(secret).to_string();
         let in_url: String = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
         for spelling in [secret, &in_json[1..in_json.len() - 1], &in_url] {
             if secret.len() >= MIN_SECRET_BYTES && !self.0.iter().any(|known| known == spelling) {
@@ -28,7 +28,7 @@ impl Secrets {
     pub fn add_login(&mut self, url: &Url) -> Option<(String, String)> {
         let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         // With no password, the user's name is often a token.
-        let secret: &str = url.password().unwrap_or(url.username());
+        let secret = url.password().unwrap_or(url.username());
         self.add(secret);
         self.add(&decoded(secret));
         (!secret.is_empty() || !url.username().is_empty()).then(|| {

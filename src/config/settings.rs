@@ -62,7 +62,7 @@ impl Deref for Settings {
 impl Settings {
     /// These settings with `flags` on top.
     pub fn with_flags(&self, flags: &Layer) -> Result<Self> {
-        let mut merged: Self = Self {
+        let mut merged = Self {
             layer: flags.over(&self.layer),
             ..self.clone()
         };
@@ -86,11 +86,11 @@ impl Settings {
 
     pub(super) fn check(&self) -> Result<()> {
         let over = |size: Option<Size>, limit: u64| size.is_some_and(|size| size.0 > limit);
-        let mails: bool = self
+        let mails = self
             .alert_email
             .as_ref()
             .is_some_and(|addresses| !addresses.is_empty());
-        let problems: [(&str, bool, &str); 9] = [
+        let problems = [
             (
                 "concurrency",
                 self.concurrency() > MAX_CONCURRENCY as usize,
@@ -167,7 +167,7 @@ impl Settings {
 
     /// Reads the file that a setting names.
     pub fn read(&self, key: &str, path: &Path) -> Result<Vec<u8>> {
-        let path: PathBuf = self.path(key, path);
+        let path = self.path(key, path);
         std::fs::read(&path)
             .map_err(|cause| self.bad(key, format!("cannot read {}: {cause}", path.display())))
     }
@@ -177,12 +177,13 @@ impl Settings {
         if !self.lines.contains_key(key) {
             return Ok(text.to_owned());
         }
-        let (mut expanded, mut rest): (String, &str) = (String::new(), text);
+        let mut expanded = String::new();
+        let mut rest = text;
         while let Some((before, after)) = rest.split_once("${") {
             let (name, after) = after
                 .split_once('}')
                 .ok_or_else(|| self.bad(key, "a ${ has no closing }"))?;
-            let value: String = self.variable(key, name)?;
+            let value = self.variable(key, name)?;
             secrets.add(&value);
             expanded = expanded + before + &value;
             rest = after;
@@ -209,7 +210,7 @@ impl Settings {
 
     /// The token or password, from `token_file` or else `token_env`.
     pub fn token(&self, secrets: &mut Secrets) -> Result<Option<String>> {
-        let (key, token): (&str, String) = match (&self.token_file, &self.token_env) {
+        let (key, token) = match (&self.token_file, &self.token_env) {
             (Some(path), _) => (
                 "token_file",
                 String::from_utf8_lossy(&self.read("token_file", path)?).into_owned(),
@@ -217,7 +218,7 @@ impl Settings {
             (None, Some(name)) => ("token_env", self.variable("token_env", name)?),
             (None, None) => return Ok(None),
         };
-        let token: &str = token.trim_start_matches('\u{feff}').trim();
+        let token = token.trim_start_matches('\u{feff}').trim();
         if token.is_empty() || token.contains(char::is_control) {
             return Err(self.bad(key, "it must hold the token alone, on one line"));
         }

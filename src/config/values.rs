@@ -84,12 +84,12 @@ impl FromStr for QueueName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let is_valid: bool = text.len() <= 64
+        let is_valid = text.len() <= 64
             && text.starts_with(|c: char| c.is_ascii_alphanumeric())
             && text
                 .chars()
                 .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-        let rule: &str =
+        let rule =
             "a queue's name is up to 64 of A-Z a-z 0-9 . _ - and starts with a letter or digit";
         is_valid
             .then(|| Self(text.to_owned()))
@@ -156,7 +156,7 @@ impl<'de> Deserialize<'de> for Scalar {
 pub fn one_or_many<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Option<Vec<String>>, D::Error> {
-    let items: Vec<toml::Value> = match toml::Value::deserialize(deserializer)? {
+    let items = match toml::Value::deserialize(deserializer)? {
         toml::Value::Array(items) => items,
         one => vec![one],
     };

@@ -62,7 +62,7 @@ impl Id {
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut buffer = Uuid::encode_buffer();
-        let text: &str = Uuid::from_bytes(self.0)
+        let text = Uuid::from_bytes(self.0)
             .hyphenated()
             .encode_lower(&mut buffer);
         f.write_str(if *self == self.short() {
@@ -270,7 +270,7 @@ impl Meta {
     /// Makes `fault` the current error, and the one before it history.
     pub fn fail(&mut self, fault: Fault) {
         if let Some(earlier) = self.error.replace(fault) {
-            let message: String = clip(&earlier.message, MAX_HISTORY_MESSAGE_BYTES);
+            let message = clip(&earlier.message, MAX_HISTORY_MESSAGE_BYTES);
             self.remember(Step::Failed(Fault { message, ..earlier }));
         }
     }
@@ -282,7 +282,7 @@ impl Meta {
     }
 
     pub fn expire(&mut self) {
-        let message: String = format!(
+        let message = format!(
             "it had waited since {}, which is past expire_after",
             self.waiting_since()
         );
@@ -291,7 +291,7 @@ impl Meta {
 
     pub fn remember(&mut self, step: Step) {
         // A failure joins the history only when the next one displaces it, so it belongs before the steps since.
-        let place: usize = match &step {
+        let place = match &step {
             Step::Failed(fault) => {
                 let is_earlier = |old: &Step| match old {
                     Step::Failed(_) => true,
@@ -359,9 +359,9 @@ pub fn clip(text: &str, max_bytes: usize) -> String {
 
 /// `text` with nothing in it that a terminal, a log reader or a mail header would obey.
 pub fn escape(text: &str) -> String {
-    let mut safe: String = String::with_capacity(text.len());
+    let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        let reorders_text: bool = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        let reorders_text = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
         if c.is_control() || reorders_text {
             safe.extend(c.escape_default())
         } else {

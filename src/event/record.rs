@@ -80,8 +80,9 @@ impl Record<'_> {
 
     /// Appends the record, without a newline.
     pub fn write_json(&self, out: &mut Vec<u8>) {
-        let (meta, body): (&Meta, Body<'_>) = (self.meta, self.body());
-        let fields: Fields<'_> = Fields {
+        let meta = self.meta;
+        let body = self.body();
+        let fields = Fields {
             id: meta.id,
             queue: self.queue,
             lane: self.lane,

@@ -32,11 +32,11 @@ impl Channel {
 }
 
 pub fn channels(settings: &Settings) -> impl Iterator<Item = Channel> + use<> {
-    let by_command: bool = settings
+    let by_command = settings
         .alert_command
         .as_ref()
         .is_some_and(|command| !command.is_empty());
-    let by_mail: bool = settings
+    let by_mail = settings
         .alert_email
         .as_ref()
         .is_some_and(|addresses| !addresses.is_empty());
@@ -81,11 +81,11 @@ impl Alert {
         queue: &str,
         is_paused: bool,
     ) -> Self {
-        let dir: String = std::path::absolute(&spool.dir)
+        let dir = std::path::absolute(&spool.dir)
             .unwrap_or_else(|_| spool.dir.clone())
             .display()
             .to_string();
-        let letters: String = format!("--reason {}", note.fault.reason);
+        let letters = format!("--reason {}", note.fault.reason);
         let steps: Vec<String> = match kind {
             None => vec!["status".to_owned()],
             Some(AlertKind::Damage) => vec!["verify".to_owned(), "repair".to_owned()],
@@ -97,7 +97,7 @@ impl Alert {
                 .map(|verb| format!("dlq {verb} {letters}"))
                 .into(),
         };
-        let place: String = format!(
+        let place = format!(
             "spool --dir {} -q {queue}",
             shlex::try_quote(&dir).unwrap_or_default()
         );
@@ -105,7 +105,7 @@ impl Alert {
             .into_iter()
             .chain(is_paused.then(|| "resume".to_owned()));
         let resolve: Vec<String> = steps.map(|step| format!("{place} {step}")).collect();
-        let kind: &str = kind.map_or("test", AlertKind::name);
+        let kind = kind.map_or("test", AlertKind::name);
         Self {
             kind,
             queue: queue.to_owned(),
@@ -118,7 +118,7 @@ impl Alert {
     }
 
     pub fn trial(spool: &Spool, settings: &Settings) -> Self {
-        let fault: Fault = Fault::new(
+        let fault = Fault::new(
             Reason::Held,
             "this is a trial from `spool alert test`; nothing is wrong",
         );
@@ -133,7 +133,7 @@ impl Alert {
 
     fn mail_body(&self) -> String {
         let Note { fault, causes, .. } = &self.error;
-        let facts: [(&str, Option<String>); 7] = [
+        let facts = [
             ("Alert", Some(self.kind.to_owned())),
             ("Queue", Some(self.queue.clone())),
             ("Spool", Some(format!("{} on {}", self.dir, self.host))),
@@ -160,15 +160,14 @@ impl Alert {
 
     pub fn send(&self, channel: Channel, settings: &Settings) -> std::result::Result<(), String> {
         if channel == Channel::Mail {
-            let subject: String = escape(&format!(
+            let subject = escape(&format!(
                 "[spool] {} in {} on {}",
                 self.kind, self.queue, self.host
             ));
-            let mailer: Option<Mailer> =
-                Mailer::new(settings, &self.host).map_err(|error| error.message)?;
+            let mailer = Mailer::new(settings, &self.host).map_err(|error| error.message)?;
             return mailer.map_or(Ok(()), |mailer| mailer.send(&subject, &self.mail_body()));
         }
-        let line: String = serde_json::to_string(self).map_err(|why| why.to_string())? + "\n";
+        let line = serde_json::to_string(self).map_err(|why| why.to_string())? + "\n";
         let mut command = shell::command(settings.alert_command.as_deref().unwrap_or_default());
         // Our stdout may be carrying events or ids.
         command.stdout(std::process::Stdio::null());
@@ -209,15 +208,15 @@ fn due<'a>(
 
 /// Sends what `queue` owes. What cannot be sent stays owed.
 fn send_due(queue: &Queue) {
-    let settings: &Settings = &queue.settings;
+    let settings = &queue.settings;
     let send = || -> Result<()> {
         check_settings(settings)?;
         let Some(_role) = queue.store.try_role(Role::Alerter)? else {
             return Ok(());
         };
-        let state: State = queue.store.snapshot()?;
+        let state = queue.store.snapshot()?;
         for (kind, channel, latch) in due(&state, settings) {
-            let alert: Alert = Alert::new(
+            let alert = Alert::new(
                 Some(kind),
                 latch.note.clone(),
                 &queue.spool,
@@ -288,8 +287,9 @@ impl Alerter {
         {
             return;
         }
-        (self.tried, self.tried_at) = (owed, Instant::now());
-        let queue: Queue = self.queue.clone();
+        self.tried = owed;
+        self.tried_at = Instant::now();
+        let queue = self.queue.clone();
         self.thread = Some(std::thread::spawn(move || send_due(&queue)));
     }
 

@@ -6,7 +6,7 @@ use super::batch::Batch;
 use crate::error::Result;
 use crate::event::{Format, Lane, Meta, Time};
 use crate::queue::Queue;
-use crate::store::{Flight, Item, Pos, Scanner, Span, State, Stored, Txn};
+use crate::store::{Flight, Pos, Scanner, Span, State, Stored, Txn};
 
 /// How many retries are put in order at a time. A lane that holds more, out of order, is read once for each lot.
 const WINDOW_EVENTS: usize = if cfg!(test) { 4 } else { 256 << 10 };
@@ -55,9 +55,9 @@ impl Feed {
         due_by: Time,
         skips_retries: bool,
     ) -> Result<Self> {
-        let mut pending: Scanner = queue.store.scan(Lane::Pending, state)?;
+        let mut pending = queue.store.scan(Lane::Pending, state)?;
         pending.seek(Pos::default(), pending_end);
-        let is_whole_lane: bool = pending_end >= state.lane(Lane::Pending).end;
+        let is_whole_lane = pending_end >= state.lane(Lane::Pending).end;
         Ok(Self {
             queue: queue.clone(),
             due_by,
@@ -79,9 +79,9 @@ impl Feed {
 
     /// What is left of a request that an earlier run recorded.
     pub fn take_flight(&mut self, flight: &Flight, state: &State) -> Result<Batch> {
-        let mut events: Vec<Stored> = Vec::new();
+        let mut events = Vec::new();
         for span in &flight.spans {
-            let mut scanner: Scanner = self.queue.store.scan(span.lane, state)?;
+            let mut scanner = self.queue.store.scan(span.lane, state)?;
             scanner.seek(span.start(), span.end());
             while let Some(item) = scanner.next_stored()? {
                 events.extend(item.ok().filter(|stored| self.taken.insert(stored.span)));
@@ -118,9 +118,10 @@ impl Feed {
 
     /// The next events of one lane. Empty when there are no more.
     pub fn next_batch(&mut self, limits: BatchLimits) -> Result<Vec<Stored>> {
-        let most_events: usize = limits.events.min(MAX_BATCH_EVENTS);
-        let mut events: Vec<Stored> = Vec::with_capacity(most_events.min(1000));
-        let (mut bytes, mut spans): (usize, usize) = (0, 0);
+        let most_events = limits.events.min(MAX_BATCH_EVENTS);
+        let mut events = Vec::with_capacity(most_events.min(1000));
+        let mut bytes = 0;
+        let mut spans = 0;
         while events.len() < most_events {
             let Some(next) = self.next()? else { break };
             let is_alone =
@@ -129,7 +130,7 @@ impl Feed {
             // One more for the newline or comma.
             bytes += next.event.payload.len() + 1;
             spans += usize::from(last.is_none_or(|last| last.span.end() != next.span.start()));
-            let is_full: bool = bytes > limits.bytes || spans > limits.spans;
+            let is_full = bytes > limits.bytes || spans > limits.spans;
             if last.is_some_and(|last| {
                 is_full || last.span.lane != next.span.lane || is_alone(last) || is_alone(&next)
             }) {
@@ -143,7 +144,7 @@ impl Feed {
 
     fn next(&mut self) -> Result<Option<Stored>> {
         loop {
-            let next: Option<Stored> = match self.peeked.pop() {
+            let next = match self.peeked.pop() {
                 Some(peeked) => Some(peeked),
                 None => self
                     .next_retry()?
@@ -204,7 +205,8 @@ impl Feed {
                     return Ok(Some(stored));
                 }
                 Some(Ok(waiting)) => {
-                    (self.next_due, self.window_after) = (waiting.event.meta.due_at, None);
+                    self.next_due = waiting.event.meta.due_at;
+                    self.window_after = None;
                     self.window.clear();
                 }
                 Some(Err(damage)) => self.mend(Lane::Retry, Some(damage.to_string()))?,
@@ -215,12 +217,14 @@ impl Feed {
 
     /// Finds the retries with the lowest arrival numbers above `after`.
     fn fill_window(&mut self, after: u64) -> Result<()> {
-        let state: State = self.queue.store.snapshot()?;
-        let mut scanner: Scanner = self.queue.store.scan(Lane::Retry, &state)?;
-        let mut lowest: BinaryHeap<(u64, Pos)> = BinaryHeap::new();
-        let (mut found, mut has_more, mut damage): (u64, bool, Option<String>) = (0, false, None);
+        let state = self.queue.store.snapshot()?;
+        let mut scanner = self.queue.store.scan(Lane::Retry, &state)?;
+        let mut lowest = BinaryHeap::new();
+        let mut found = 0;
+        let mut has_more = false;
+        let mut damage: Option<String> = None;
         while let Some(item) = scanner.next()? {
-            let read: Item<_> =
+            let read =
                 item.and_then(|frame| Ok((frame.arrival, frame.span.start(), frame.meta()?)));
             let (arrival, at, meta) = match read {
                 Ok(read) => read,

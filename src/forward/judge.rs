@@ -5,14 +5,14 @@ use super::ledger::{Fate, News};
 use super::pass::{Pass, Stop};
 use super::policy::{self, Action, Attempt, Decision, Evidence};
 use super::probe::Trial;
-use crate::event::{Fault, Id, Lane, Meta, Reason, Time};
+use crate::event::{Fault, Lane, Meta, Reason, Time};
 use crate::output::{Class, Failure, Sent};
 use crate::store::{Note, Stored};
 
 impl Pass<'_> {
     pub(super) fn judge(&mut self, batch: Batch, sent: Sent) {
         self.tick += 1;
-        let mut again: Vec<Batch> = Vec::new();
+        let mut again = Vec::new();
         self.judge_part(batch, sent, &mut again);
         // Whatever goes again goes before anything that was read after it.
         again
@@ -43,15 +43,15 @@ impl Pass<'_> {
                 // Being turned away at the door says nothing about an earlier request that went unanswered.
                 batch.is_pinned = failure.class == Class::InDoubt
                     || (batch.is_pinned && failure.class != Class::Rejected);
-                let evidence: Evidence = self.witnesses.evidence(&batch);
+                let evidence = self.witnesses.evidence(&batch);
                 self.act(batch, &failure, evidence, again);
             }
             Sent::Parts(parts) => {
-                let mut is_behind_failure: bool = false;
+                let mut is_behind_failure = false;
                 for (count, part) in parts.into_iter().filter(|(count, _)| *count > 0) {
-                    let rest: Batch = batch.split_off(count.min(batch.events.len()));
-                    let these: Batch = std::mem::replace(&mut batch, rest);
-                    let is_delivered: bool = part == Some(Sent::Delivered);
+                    let rest = batch.split_off(count.min(batch.events.len()));
+                    let these = std::mem::replace(&mut batch, rest);
+                    let is_delivered = part == Some(Sent::Delivered);
                     match part {
                         // In a sequential queue, an event is judged only once all before it are out of the way.
                         Some(part) if is_delivered || !is_behind_failure => {
@@ -82,7 +82,7 @@ impl Pass<'_> {
         // Where events go one by one, it is the same request when its turn comes.
         if self.pool.route.batch > 1 {
             self.claim_probe(&mut probe);
-            let accused: Option<Id> = self.trial.as_ref().map(|trial| trial.accused);
+            let accused = self.trial.as_ref().map(|trial| trial.accused);
             let goes_before = |batch: &Batch| batch.is_pinned || batch.first_id() == accused;
             self.ready.insert(
                 self.ready
@@ -123,7 +123,7 @@ impl Pass<'_> {
         );
         for label in missing_labels {
             if self.memory.warned_labels.insert(label.to_owned()) {
-                let code: &str = &failure.code;
+                let code = &failure.code;
                 self.queue.warn(&format!(
                     "a rule for {code} does not apply to an event that has no label {label}"
                 ));
@@ -144,9 +144,9 @@ impl Pass<'_> {
             Action::Split => {
                 batch.first_failed = batch.first_failed.or(Some(self.tick));
                 // Until something passes this may be an outage, which one event shows in fewer requests than halving.
-                let may_be_outage: bool =
+                let may_be_outage =
                     failure.class != Class::Rejected && self.witnesses.last_delivered.is_none();
-                let rest: Batch = batch.split_off(if may_be_outage {
+                let rest = batch.split_off(if may_be_outage {
                     1
                 } else {
                     batch.events.len() / 2
@@ -154,7 +154,8 @@ impl Pass<'_> {
                 again.extend([batch, rest]);
             }
             Action::Probe => {
-                let (failure, since) = (failure.clone(), self.tick);
+                let failure = failure.clone();
+                let since = self.tick;
                 self.trial.get_or_insert(Trial {
                     failure,
                     accused: first,
@@ -165,13 +166,13 @@ impl Pass<'_> {
                 again.push(batch);
             }
             Action::Store | Action::Pause => {
-                let fault: Fault = self.fault(Reason::Unavailable, failure);
+                let fault = self.fault(Reason::Unavailable, failure);
                 if action == Action::Pause && !matches!(self.stop, Some(Stop::Outage(_))) {
                     self.ledger.news.push(News::Pause(note(&fault)));
-                    let stored: Stored = batch.events.remove(0);
+                    let stored = batch.events.remove(0);
                     self.fail(stored, Action::Die(Reason::Unavailable), failure);
                 }
-                let until: Option<Time> = failure.retry_after.map(|wait| Time::now().plus(wait));
+                let until = failure.retry_after.map(|wait| Time::now().plus(wait));
                 self.stop_for(Stop::Outage(Some(Box::new(News::Outage {
                     note: note(&fault),
                     until,
@@ -179,7 +180,7 @@ impl Pass<'_> {
                 again.push(batch);
             }
             Action::Resend => {
-                let news: News = News::Doubt(note(&self.fault(Reason::InDoubt, failure)));
+                let news = News::Doubt(note(&self.fault(Reason::InDoubt, failure)));
                 self.stop_for(Stop::Outage(Some(Box::new(news))));
                 again.push(batch);
             }
@@ -193,10 +194,8 @@ impl Pass<'_> {
     }
 
     fn fault(&self, reason: Reason, failure: &Failure) -> Fault {
-        let (code, output) = (
-            Some(failure.code.clone()),
-            Some(self.pool.route.name.clone()),
-        );
+        let code = Some(failure.code.clone());
+        let output = Some(self.pool.route.name.clone());
         Fault {
             code,
             output,
@@ -206,14 +205,14 @@ impl Pass<'_> {
 
     /// Takes one event out of its lane for a failure.
     pub(super) fn fail(&mut self, stored: Stored, action: Action, failure: &Failure) {
-        let reason: Reason = if let Action::Die(reason) = action {
+        let reason = if let Action::Die(reason) = action {
             reason
         } else {
             Reason::Rejected
         };
-        let (mut meta, fault): (Meta, Fault) =
-            (stored.event.meta.clone(), self.fault(reason, failure));
-        let said: String = crate::event::clip(&fault.message, 300);
+        let mut meta = stored.event.meta.clone();
+        let fault = self.fault(reason, failure);
+        let said = crate::event::clip(&fault.message, 300);
         match reason {
             Reason::Rejected => self.ledger.news.push(News::Rejection(Note::new(
                 Some(meta.id),
@@ -229,9 +228,9 @@ impl Pass<'_> {
         meta.tries = meta
             .tries
             .saturating_add(u32::from(matches!(reason, Reason::Rejected | Reason::Soft)));
-        let fate: Fate = match action {
+        let fate = match action {
             Action::Retry => {
-                let due: Time = Time::now().plus(self.queue.settings.retry_delay());
+                let due = Time::now().plus(self.queue.settings.retry_delay());
                 // Once, or a queue that retries for ever would have cron send mail for ever.
                 if meta.tries == 1 {
                     self.queue.warn(&format!(
@@ -283,8 +282,8 @@ impl Pass<'_> {
         else {
             return;
         };
-        let (evidence, mut again): (Evidence, Vec<Batch>) =
-            (self.witnesses.verdict(trial, &accused), Vec::new());
+        let evidence = self.witnesses.verdict(trial, &accused);
+        let mut again = Vec::new();
         self.act(accused, &trial.failure, evidence, &mut again);
         again
             .into_iter()

@@ -46,7 +46,9 @@ impl Ledger {
         self.news
             .iter()
             .for_each(|news| record(news, queue, &mut txn.state));
-        let (mut retry, mut dead, mut written): (Frames, Frames, usize) = Default::default();
+        let mut retry = Frames::default();
+        let mut dead = Frames::default();
+        let mut written = usize::default();
         for (stored, fate) in &self.fates {
             if !txn.has_room() {
                 break;
@@ -74,20 +76,23 @@ impl Ledger {
 fn record(news: &News, queue: &Queue, state: &mut State) {
     match news {
         News::Delivery => {
-            (state.storing, state.not_before, state.rejects_running) = (false, None, 0);
+            state.storing = false;
+            state.not_before = None;
+            state.rejects_running = 0;
             state.last_error.take_if(|_| !state.paused);
             state.resolve(AlertKind::Outage);
         }
         News::Rejection(note) => {
-            (state.storing, state.not_before, state.last_error) = (false, None, Some(note.clone()));
+            state.storing = false;
+            state.not_before = None;
+            state.last_error = Some(note.clone());
             state.rejects_running = state.rejects_running.saturating_add(1);
             if queue
                 .settings
                 .pause_after_rejects
                 .is_some_and(|most| most > 0 && state.rejects_running >= most)
             {
-                let why: String =
-                    format!("paused after {} rejections in a row", state.rejects_running);
+                let why = format!("paused after {} rejections in a row", state.rejects_running);
                 let fault = crate::event::Fault {
                     message: format!("{why}: {}", note.fault.message),
                     ..note.fault.clone()
@@ -106,12 +111,14 @@ fn record(news: &News, queue: &Queue, state: &mut State) {
         News::SoftError => state.resolve(AlertKind::Soft),
         News::Doubt(note) => (state.storing, state.last_error) = (true, Some(note.clone())),
         News::Outage { note, until } => {
-            (state.storing, state.not_before, state.last_error) =
-                (true, *until, Some(note.clone()));
+            state.storing = true;
+            state.not_before = *until;
+            state.last_error = Some(note.clone());
             state.raise(AlertKind::Outage, || note.clone());
         }
         News::Pause(note) => {
-            (state.paused, state.last_error) = (true, Some(note.clone()));
+            state.paused = true;
+            state.last_error = Some(note.clone());
             state.raise(AlertKind::Outage, || note.clone());
         }
     }

@@ -29,25 +29,25 @@ impl Mailer {
             text.parse::<Mailbox>()
                 .map_err(|why| settings.bad(key, format!("it is not a mail address: {why}")))
         };
-        let to: Vec<Mailbox> = addresses
+        let to = addresses
             .iter()
             .map(|text| mailbox("alert_email", text))
             .collect::<Result<_>>()?;
-        let from: Mailbox = match &settings.smtp_from {
+        let from = match &settings.smtp_from {
             Some(text) => mailbox("smtp_from", text)?,
             None => mailbox("smtp_from", &format!("spool@{host}"))
                 .or_else(|_| mailbox("smtp_from", "spool@localhost"))?,
         };
-        let mut secrets: Secrets = Secrets::default();
-        let url: Url = Url::parse(&settings.expand("smtp_url", written, &mut secrets)?)
+        let mut secrets = Secrets::default();
+        let url = Url::parse(&settings.expand("smtp_url", written, &mut secrets)?)
             .map_err(|why| settings.bad("smtp_url", format!("it is not a URL: {why}")))?;
-        let login: Option<(String, String)> = secrets.add_login(&url);
-        let server: &str = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let asked: Option<String> = url
+        let login = secrets.add_login(&url);
+        let server = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let asked = url
             .query_pairs()
             .find(|(name, _)| name == "tls")
             .map(|(_, value)| value.into_owned());
-        let (tls, port): (Tls, u16) = match (url.scheme(), asked.as_deref()) {
+        let (tls, port) = match (url.scheme(), asked.as_deref()) {
             _ if server.is_empty() => return Err(settings.bad("smtp_url", "it names no server")),
             ("smtps", None) => (Tls::Wrapper(tls_parameters(server, settings)?), 465),
             ("smtp", Some("required")) => (Tls::Required(tls_parameters(server, settings)?), 587),
@@ -87,7 +87,7 @@ impl Mailer {
             .iter()
             .cloned()
             .fold(head.message_id(None), |head, to| head.to(to));
-        let message: Message = head.body(body.to_owned()).map_err(|why| why.to_string())?;
+        let message = head.body(body.to_owned()).map_err(|why| why.to_string())?;
         self.transport
             .send(&message)
             .map(drop)

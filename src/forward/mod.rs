@@ -107,7 +107,7 @@ impl Memory {
     fn is_first_soft_error(&mut self) -> bool {
         self.soft_error_at
             .take_if(|at| self.is_following && at.elapsed() > FOLLOW_RUN);
-        let is_first: bool = self.soft_error_at.is_none();
+        let is_first = self.soft_error_at.is_none();
         self.soft_error_at.get_or_insert_with(Instant::now);
         is_first
     }
@@ -132,7 +132,7 @@ pub struct Forwarder {
 
 impl Forwarder {
     pub fn new(queue: Queue, route: Route) -> Self {
-        let memory: Memory = Memory {
+        let memory = Memory {
             alerter: Alerter::new(&queue),
             warned_labels: HashSet::new(),
             soft_error_at: None,
@@ -166,13 +166,13 @@ impl Forwarder {
             return Ok(Some(Condition::OtherForwarder));
         };
         self.memory.is_following = orders.follow;
-        let halt: Result<Option<Condition>> = if orders.follow {
+        let halt = if orders.follow {
             self.follow(orders, stdout)
         } else {
             self.run_once(orders, &state)
         };
         // Also after a failure, since a full disk is one.
-        let freed: Result<()> = self.queue.give_space_back();
+        let freed = self.queue.give_space_back();
         drop(role);
         self.memory.alerter.finish();
         halt.and_then(|halt| freed.map(|()| halt))
@@ -184,10 +184,9 @@ impl Forwarder {
 
     fn run_once(&mut self, orders: &Orders<'_>, at_start: &State) -> Result<Option<Condition>> {
         loop {
-            let ending: Ending =
-                self.pass(orders, orders.force, Some(at_start.lane(Lane::Pending).end))?;
+            let ending = self.pass(orders, orders.force, Some(at_start.lane(Lane::Pending).end))?;
             // Retries that came due during the run are tried in it, unless they would never run out.
-            let has_due_retries: bool = ending.halt == Some(Condition::RetriesWaiting)
+            let has_due_retries = ending.halt == Some(Condition::RetriesWaiting)
                 && self.queue.settings.max_tries() > 0
                 && self
                     .memory
@@ -204,15 +203,17 @@ impl Forwarder {
     }
 
     fn follow(&mut self, orders: &Orders<'_>, stdout: &Stdout) -> Result<Option<Condition>> {
-        let (mut backoff, mut force): (Duration, bool) = (FIRST_BACKOFF, orders.force);
-        let (mut last_halt, mut last_error): (Option<Condition>, Option<String>) = (None, None);
+        let mut backoff = FIRST_BACKOFF;
+        let mut force = orders.force;
+        let mut last_halt: Option<Condition> = None;
+        let mut last_error: Option<String> = None;
         while !orders.must_stop()
             && orders
                 .limit
                 .is_none_or(|limit| self.summary.settled < limit)
         {
-            let delivered: u64 = self.summary.delivered;
-            let ending: Option<Ending> = match self.pass(orders, std::mem::take(&mut force), None) {
+            let delivered = self.summary.delivered;
+            let ending = match self.pass(orders, std::mem::take(&mut force), None) {
                 Ok(ending) => Some(ending),
                 Err(error) if matches!(error.kind, Kind::Busy | Kind::DiskFull) => {
                     if last_error.replace(error.message.clone()).as_ref() != Some(&error.message) {
@@ -222,12 +223,10 @@ impl Forwarder {
                 }
                 Err(error) => return Err(error),
             };
-            let has_progressed: bool = self.summary.delivered > delivered;
+            let has_progressed = self.summary.delivered > delivered;
             if has_progressed {
-                (backoff, last_halt) = (
-                    FIRST_BACKOFF,
-                    last_halt.filter(|halt| *halt != Condition::Outage),
-                );
+                backoff = FIRST_BACKOFF;
+                last_halt = last_halt.filter(|halt| *halt != Condition::Outage);
             }
             if let Some(ending) = &ending
                 && std::mem::replace(&mut last_halt, ending.halt) != ending.halt
@@ -242,9 +241,9 @@ impl Forwarder {
                 }
                 ending => {
                     // With jitter, so that the hosts that lost an endpoint together do not all return together.
-                    let wait: Duration = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
-                    let asked: Option<Time> = ending.and_then(|ending| ending.state.not_before);
-                    let until: Instant =
+                    let wait = backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
+                    let asked = ending.and_then(|ending| ending.state.not_before);
+                    let until =
                         Instant::now() + wait.max(asked.unwrap_or_default().since(Time::now()));
                     orders.wait_until(|| Instant::now() >= until);
                     backoff = MAX_BACKOFF.min(backoff * 2);
@@ -260,7 +259,7 @@ impl Forwarder {
 
     /// Sleeps until there are new events, a retry is due, or a pause or block may have ended.
     fn wait_for_work(&mut self, orders: &Orders<'_>, ending: &Ending, has_progressed: bool) {
-        let is_held_up: bool = matches!(ending.halt, Some(Condition::Paused | Condition::Blocked));
+        let is_held_up = matches!(ending.halt, Some(Condition::Paused | Condition::Blocked));
         let watched = |state: &State| {
             (
                 state.paused,
@@ -269,18 +268,18 @@ impl Forwarder {
                 state.lane(Lane::Retry).epoch,
             )
         };
-        let due: Option<Time> = self
+        let due = self
             .memory
             .retries_wait
             .map(|(_, due)| due)
             .filter(|_| !is_held_up);
-        let waits_for_retry: bool = due.is_some() && self.queue.settings.is_sequential();
-        let longest: Duration = self
+        let waits_for_retry = due.is_some() && self.queue.settings.is_sequential();
+        let longest = self
             .queue
             .settings
             .expire_after
             .map_or(FOLLOW_RUN, |after| FOLLOW_RUN.min(after.0 / 4));
-        let began: Instant = Instant::now();
+        let began = Instant::now();
         orders.wait_until(|| {
             let Ok(now) = self.queue.store.snapshot() else {
                 return true;
@@ -297,7 +296,7 @@ impl Forwarder {
     }
 
     fn announce(&self, halt: Condition, state: &State, orders: &Orders<'_>) -> Result<()> {
-        let is_news: bool = !state.has_announced(halt);
+        let is_news = !state.has_announced(halt);
         orders.listener.halted(&self.queue, halt, state, is_news);
         if is_news {
             self.queue
@@ -310,7 +309,7 @@ impl Forwarder {
     /// Brings the state up to date with the settings and the clock: what has expired, and what blocks.
     fn take_stock(&mut self) -> Result<State> {
         let settings = &self.queue.settings;
-        let cutoff: Option<Time> = settings
+        let cutoff = settings
             .expire_after
             .map(|after| Time::now().minus(after.0));
         self.queue.store.update(|state| {
@@ -323,8 +322,8 @@ impl Forwarder {
             }
         })?;
         if let Some(cutoff) = cutoff {
-            let mut expired: Changed = Changed::default();
-            let outcome: Result<()> = self.queue.change(
+            let mut expired = Changed::default();
+            let outcome = self.queue.change(
                 &Change::Expire(cutoff),
                 &mut Selection::default(),
                 false,
@@ -357,11 +356,11 @@ impl Forwarder {
         force: bool,
         pending_end: Option<Pos>,
     ) -> Result<Ending> {
-        let state: State = self.take_stock()?;
-        let has_work: bool = state.count(Lane::Pending) + state.count(Lane::Retry) > 0;
-        let must_wait: bool =
+        let state = self.take_stock()?;
+        let has_work = state.count(Lane::Pending) + state.count(Lane::Retry) > 0;
+        let must_wait =
             has_work && !force && state.not_before.is_some_and(|time| time > Time::now());
-        let halt: Option<Condition> = held_up_by(&state).or(must_wait.then_some(Condition::Outage));
+        let halt = held_up_by(&state).or(must_wait.then_some(Condition::Outage));
         // What a killed forwarder left in flight is settled even so, or `hold` would take it for our request.
         if let Some(halt) = halt.filter(|_| !state.flights.iter().any(|flight| flight.sending)) {
             self.memory.alerter.nudge(&state);
@@ -372,14 +371,14 @@ impl Forwarder {
                 state,
             });
         }
-        let due_by: Time = Time::now();
+        let due_by = Time::now();
         let retries = state.lane(Lane::Retry);
-        let known_wait: Option<Time> = (self.memory.retries_wait.take())
+        let known_wait = (self.memory.retries_wait.take())
             .filter(|(end, due)| {
                 *end == retries.end && *due > due_by && !self.queue.settings.is_sequential()
             })
             .map(|(_, due)| due);
-        let pending_end: Pos = pending_end.unwrap_or(state.lane(Lane::Pending).end);
+        let pending_end = pending_end.unwrap_or(state.lane(Lane::Pending).end);
         let mut pass: Pass<'_> = Pass {
             queue: &self.queue,
             orders,
@@ -412,7 +411,7 @@ impl Forwarder {
             no_room: None,
             unheld: Default::default(),
         };
-        let outcome: Result<()> = pass.run();
+        let outcome = pass.run();
         let Pass {
             stop,
             state,
@@ -423,23 +422,22 @@ impl Forwarder {
         } = pass;
         self.pool.abandon();
         outcome.and(no_room.map_or(Ok(()), Err))?;
-        let next_due: Option<Time> = [known_wait, feed.next_due, postponed_until]
+        let next_due = [known_wait, feed.next_due, postponed_until]
             .into_iter()
             .flatten()
             .min();
-        let next_due: Option<Time> = next_due.filter(|_| state.count(Lane::Retry) > 0);
+        let next_due = next_due.filter(|_| state.count(Lane::Retry) > 0);
         // A pass that stopped early may have left retries that are due now.
-        let has_read_all: bool = stop.is_none() || self.queue.settings.is_sequential();
+        let has_read_all = stop.is_none() || self.queue.settings.is_sequential();
         self.memory.retries_wait = next_due
             .filter(|_| has_read_all)
             .map(|due| (state.lane(Lane::Retry).end, due));
-        let halt: Option<Condition> = held_up_by(&state).or(match stop {
+        let halt = held_up_by(&state).or(match stop {
             Some(Stop::Outage(_)) => Some(Condition::Outage),
             Some(Stop::Asked | Stop::Replayed | Stop::Doubt) => None,
             Some(Stop::Held) | None => next_due.map(|_| Condition::RetriesWaiting),
         });
-        let is_troubled: bool =
-            halt == Some(Condition::Outage) || matches!(stop, Some(Stop::Doubt));
+        let is_troubled = halt == Some(Condition::Outage) || matches!(stop, Some(Stop::Doubt));
         Ok(Ending {
             halt,
             is_unfinished: matches!(stop, Some(Stop::Replayed)),

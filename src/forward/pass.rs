@@ -13,7 +13,7 @@ use super::probe::{Trial, Witnesses};
 use super::{Memory, Orders, Summary};
 use crate::config::InDoubt;
 use crate::error::{Error, Kind, Result};
-use crate::event::{Lane, Meta, Reason, Time};
+use crate::event::{Lane, Reason, Time};
 use crate::output::{Class, Failure};
 use crate::queue::Queue;
 use crate::store::{Flight, MAX_FLIGHT_SPANS, Pos, State, Stored, Txn};
@@ -67,8 +67,8 @@ impl Pass<'_> {
     pub fn run(&mut self) -> Result<()> {
         self.take_up_flights()?;
         loop {
-            let count: usize = self.prepare()?;
-            let is_over: bool = self.flying.is_empty()
+            let count = self.prepare()?;
+            let is_over = self.flying.is_empty()
                 && (self.stop.is_some() || self.ready.is_empty())
                 && self.trial.is_none();
             if is_over && let Some(Stop::Outage(news)) = &mut self.stop {
@@ -82,11 +82,11 @@ impl Pass<'_> {
             }
             // Reading ahead now, while the endpoint is at work.
             self.read_ahead(1)?;
-            let pause: Duration = self
+            let pause = self
                 .memory
                 .next_launch
                 .saturating_duration_since(Instant::now());
-            let mut wait: Duration = if pause.is_zero() { NAP } else { pause.min(NAP) };
+            let mut wait = if pause.is_zero() { NAP } else { pause.min(NAP) };
             while (!self.flying.is_empty() || !pause.is_zero())
                 && let Some((batch, sent)) = self.pool.answer(wait)
             {
@@ -111,10 +111,10 @@ impl Pass<'_> {
     /// Deals with the requests that an earlier run left unanswered.
     fn take_up_flights(&mut self) -> Result<()> {
         for flight in self.state.flights.clone() {
-            let batch: Batch = self.feed.take_flight(&flight, &self.state)?;
+            let batch = self.feed.take_flight(&flight, &self.state)?;
             if flight.sending && self.queue.settings.in_doubt == Some(InDoubt::Hold) {
-                let what: &str = "the forwarder stopped while this was in flight, so it may or may not have arrived";
-                let failure: Failure = Failure::new(Class::InDoubt, "spool:interrupted", what);
+                let what = "the forwarder stopped while this was in flight, so it may or may not have arrived";
+                let failure = Failure::new(Class::InDoubt, "spool:interrupted", what);
                 batch
                     .events
                     .into_iter()
@@ -129,10 +129,10 @@ impl Pass<'_> {
     fn limits(&self) -> BatchLimits {
         let settings = &self.queue.settings;
         // A tenth of a second's worth at a time keeps the rate even.
-        let paced: usize = settings
+        let paced = settings
             .rate
             .map_or(usize::MAX, |rate| (rate / 10.0) as usize);
-        let allowed: usize = self.orders.limit.map_or(usize::MAX, |limit| limit as usize);
+        let allowed = self.orders.limit.map_or(usize::MAX, |limit| limit as usize);
         BatchLimits {
             events: self.pool.route.batch.min(paced).min(allowed).max(1),
             bytes: settings.batch_bytes(),
@@ -145,11 +145,11 @@ impl Pass<'_> {
     fn read_ahead(&mut self, batches: usize) -> Result<()> {
         self.ready.retain(|batch| !batch.events.is_empty());
         while self.stop.is_none() && self.ready.len() < batches {
-            let mut events: Vec<Stored> = self.feed.next_batch(self.limits())?;
+            let mut events = self.feed.next_batch(self.limits())?;
             if events.is_empty() {
                 break;
             }
-            let cutoff: Option<Time> = self
+            let cutoff = self
                 .queue
                 .settings
                 .expire_after
@@ -158,9 +158,9 @@ impl Pass<'_> {
                 cutoff.is_some_and(|cutoff| stored.event.meta.waiting_since() < cutoff)
             };
             let expired: Vec<Stored> = events.extract_if(.., is_expired).collect();
-            let has_expired: bool = !expired.is_empty();
+            let has_expired = !expired.is_empty();
             for stored in expired {
-                let mut meta: Meta = stored.event.meta.clone();
+                let mut meta = stored.event.meta.clone();
                 meta.expire();
                 self.settle(
                     stored,
@@ -178,19 +178,19 @@ impl Pass<'_> {
 
     /// Lines up the next requests at the front of `ready`, and returns how many may set out.
     fn prepare(&mut self) -> Result<usize> {
-        let begun: usize = self.ledger.fates.len()
+        let begun = self.ledger.fates.len()
             + self
                 .flying
                 .values()
                 .map(|(_, events)| events)
                 .sum::<usize>();
-        let mut allowed: u64 = self.orders.limit.map_or(u64::MAX, |limit| {
+        let mut allowed = self.orders.limit.map_or(u64::MAX, |limit| {
             limit.saturating_sub(self.summary.settled + begun as u64)
         });
         if self.orders.must_stop() || (allowed == 0 && self.flying.is_empty()) {
             self.stop_for(Stop::Asked);
         }
-        let free: usize = self
+        let free = self
             .advance_trial()?
             .min(self.queue.settings.concurrency() - self.flying.len());
         if self.stop.is_some() {
@@ -203,21 +203,22 @@ impl Pass<'_> {
             .values()
             .map(|(flight, _)| flight.spans.len())
             .sum();
-        let (most_events, mut count): (usize, usize) = (self.pool.route.batch, 0);
+        let most_events = self.pool.route.batch;
+        let mut count = 0;
         while count < free && allowed > 0 && self.memory.next_launch <= Instant::now() {
             let Some(batch) = self.ready.get_mut(count) else {
                 break;
             };
             // A batch that may have arrived keeps its members, unless the output no longer takes batches.
-            let most: usize = if batch.is_pinned && most_events > 1 {
+            let most = if batch.is_pinned && most_events > 1 {
                 usize::MAX
             } else {
                 most_events.min(allowed as usize)
             };
             // Whoever held some of its events may have left it in more pieces than can be recorded as in flight.
-            let most: usize = most.min(batch.events_within(MAX_FLIGHT_SPANS));
-            let rest: Option<Batch> = (batch.events.len() > most).then(|| batch.split_off(most));
-            let events: usize = batch.events.len();
+            let most = most.min(batch.events_within(MAX_FLIGHT_SPANS));
+            let rest = (batch.events.len() > most).then(|| batch.split_off(most));
+            let events = batch.events.len();
             spans += batch.flight(true).spans.len();
             rest.into_iter()
                 .for_each(|rest| self.ready.insert(count + 1, rest));
@@ -226,10 +227,11 @@ impl Pass<'_> {
             }
             if let Some(rate) = self.queue.settings.rate {
                 // A little lateness is made up for, or the time that commits take would lower the rate.
-                let from: Instant = self.memory.next_launch.max(Instant::now() - NAP);
+                let from = self.memory.next_launch.max(Instant::now() - NAP);
                 self.memory.next_launch = from + Duration::from_secs_f64(events as f64 / rate);
             }
-            (count, allowed) = (count + 1, allowed.saturating_sub(events as u64));
+            count = count + 1;
+            allowed = allowed.saturating_sub(events as u64);
         }
         Ok(count)
     }
@@ -269,9 +271,10 @@ impl Pass<'_> {
 
     /// Records the ledger, and then sends the first `count` batches.
     fn commit(&mut self, count: usize) -> Result<()> {
-        let (mut has_freed_space, mut has_waited): (bool, bool) = (false, false);
+        let mut has_freed_space = false;
+        let mut has_waited = false;
         loop {
-            let queue: &Queue = self.queue;
+            let queue = self.queue;
             let ((written, count), state) = match queue.store.change(|txn| self.write(txn, count)) {
                 // Giving up would forget the answers, and the next run would send those events again.
                 Err(error)
@@ -334,7 +337,7 @@ impl Pass<'_> {
 
     /// Gives up on the moves in the ledger, so that deliveries, which free space, can still be recorded.
     fn leave_in_place(&mut self) -> bool {
-        let before: usize = self.ledger.fates.len();
+        let before = self.ledger.fates.len();
         for (stored, fate) in std::mem::take(&mut self.ledger.fates) {
             match fate {
                 Fate::Moved(Lane::Dead, after) if after.0.died_of == Some(Reason::InDoubt) => {
@@ -362,7 +365,7 @@ impl Pass<'_> {
         {
             self.drop_what_others_took(txn)?;
         }
-        let written: usize = self.ledger.write(self.queue, txn)?;
+        let written = self.ledger.write(self.queue, txn)?;
         if written < self.ledger.fates.len() {
             // The flights stand until the last of their events is settled.
             return Ok((written, 0));
@@ -382,7 +385,7 @@ impl Pass<'_> {
             spans += batch.flight(true).spans.len();
             spans <= MAX_FLIGHT_SPANS
         };
-        let count: usize = self
+        let count = self
             .ready
             .iter()
             .take(if self.stop.is_some() { 0 } else { count })
@@ -395,7 +398,7 @@ impl Pass<'_> {
             .filter(|(n, batch)| (*n < count || batch.is_pinned) && !batch.events.is_empty());
         flights.extend(listed.map(|(n, batch)| batch.flight(n < count)));
         // Only batches that are waiting to go again can be too many. Those left out are resent, but in new company.
-        let mut spans: usize = 0;
+        let mut spans = 0;
         flights.retain(|flight| {
             spans += flight.spans.len();
             spans <= MAX_FLIGHT_SPANS
@@ -419,7 +422,7 @@ impl Pass<'_> {
             txn.retain_live(events, |stored| stored.span)?;
         }
         let mut fates: Vec<(Stored, Fate)> = std::mem::take(&mut self.ledger.fates).into();
-        let checked: Result<()> = txn.retain_live(&mut fates, |(stored, _)| stored.span);
+        let checked = txn.retain_live(&mut fates, |(stored, _)| stored.span);
         self.ledger.fates = fates.into();
         checked
     }

@@ -57,15 +57,15 @@ pub fn decide<'a>(
     attempt: Attempt,
     events: &[&Meta],
 ) -> Decision<'a> {
-    let message: String = failure.message();
+    let message = failure.message();
     let rules: Vec<&Rule> = settings
         .rules
         .iter()
         .flatten()
         .filter(|rule| fits(rule, failure, &message))
         .collect();
-    let mut missing_labels: Vec<&str> = Vec::new();
-    let mut actions: Vec<Action> = Vec::with_capacity(events.len());
+    let mut missing_labels = Vec::new();
+    let mut actions = Vec::with_capacity(events.len());
     for meta in events {
         for name in rules.iter().flat_map(|rule| rule.labels.keys()) {
             if !meta.labels.contains_key(name) && !missing_labels.contains(&name.as_str()) {
@@ -77,7 +77,7 @@ pub fn decide<'a>(
                 .iter()
                 .all(|(name, value)| meta.labels.get(name) == Some(value))
         };
-        let then: Option<Then> = rules.iter().filter(applies).map(|rule| rule.then).max();
+        let then = rules.iter().filter(applies).map(|rule| rule.then).max();
         actions.push(for_event(
             settings,
             failure.class,
@@ -88,7 +88,7 @@ pub fn decide<'a>(
         ));
     }
     actions.dedup();
-    let action: Action = match actions[..] {
+    let action = match actions[..] {
         [action] if events.len() == 1 => action,
         // These are about the request as a whole. Everything else is about one event, which has to be found.
         [
@@ -123,7 +123,7 @@ fn for_event(
     meta: &Meta,
     is_alone: bool,
 ) -> Action {
-    let outage: Action = if settings.on_outage == Some(OnOutage::Pause) {
+    let outage = if settings.on_outage == Some(OnOutage::Pause) {
         Action::Pause
     } else {
         Action::Store
@@ -266,7 +266,8 @@ mod tests {
             (&soft_store, Rejected, 0, Unproven, "", Store),
         ];
         for (text, class, doubts, evidence, batch, expected) in table {
-            let (settings, batch) = (settings(text), events(batch));
+            let settings = settings(text);
+            let batch = events(batch);
             let failure = Failure::new(class, "x:1", "out of stock");
             let decision = decide(
                 &settings,

@@ -41,7 +41,8 @@ impl Pool {
             && let Some(output) = self.route.outputs.pop()
         {
             self.threads += 1;
-            let (jobs, answers) = (self.job_queue.clone(), self.answer_sender.clone());
+            let jobs = self.job_queue.clone();
+            let answers = self.answer_sender.clone();
             std::thread::spawn(move || work(output, &jobs, &answers));
         }
         self.jobs
@@ -75,7 +76,7 @@ fn work(
             return;
         };
         let events: Vec<&Event> = batch.events.iter().map(|stored| &*stored.event).collect();
-        let sent: Sent = output.send(&events);
+        let sent = output.send(&events);
         if answers.send((batch, sent)).is_err() {
             return;
         }

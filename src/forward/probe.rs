@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::event::{Id, Lane, Time};
 use crate::output::Failure;
 use crate::queue::Queue;
-use crate::store::{Pos, Scanner, State, Stored};
+use crate::store::{Pos, Stored};
 
 /// Which of the other waiting events are tried. They spread out, and the newest is tried too, so that no run of bad
 /// events at the head can pass for an outage.
@@ -45,7 +45,7 @@ impl Witnesses {
 
     /// For a request that has just failed.
     pub fn evidence(&self, batch: &Batch) -> Evidence {
-        let failed_alone: Option<Tick> = batch
+        let failed_alone = batch
             .first_id()
             .and_then(|first| self.suspects.get(&first))
             .copied();
@@ -67,14 +67,15 @@ impl Witnesses {
     }
 
     pub fn choose_probes(&self, queue: &Queue, trial: &mut Trial, due_by: Time) -> Result<()> {
-        let state: State = queue.store.snapshot()?;
+        let state = queue.store.snapshot()?;
         let is_fit = |stored: &Stored| {
             is_due(&stored.event.meta, due_by) && !self.suspects.contains_key(&stored.event.meta.id)
         };
-        let (mut probes, mut seen, mut last): (Vec<Stored>, usize, Option<Stored>) =
-            (Vec::new(), 0, None);
+        let mut probes = Vec::new();
+        let mut seen = 0;
+        let mut last: Option<Stored> = None;
         for lane in [Lane::Retry, Lane::Pending] {
-            let mut scanner: Scanner = queue.store.scan(lane, &state)?;
+            let mut scanner = queue.store.scan(lane, &state)?;
             while seen <= PLACES[PLACES.len() - 1] {
                 let Some(item) = scanner.next_stored()? else {
                     break;
@@ -90,8 +91,8 @@ impl Witnesses {
                 seen += 1;
             }
         }
-        let newest: Pos = state.lane(Lane::Pending).newest;
-        let mut scanner: Scanner = queue.store.scan(Lane::Pending, &state)?;
+        let newest = state.lane(Lane::Pending).newest;
+        let mut scanner = queue.store.scan(Lane::Pending, &state)?;
         scanner.seek(
             newest,
             Pos {
@@ -99,7 +100,7 @@ impl Witnesses {
                 ..newest
             },
         );
-        let newest: Option<Stored> = scanner
+        let newest = scanner
             .next_stored()?
             .and_then(|item| item.ok())
             .filter(is_fit);

@@ -46,7 +46,7 @@ impl<'a> Values<'a> {
         // Parsing from memory is several times quicker, and most values are there whole.
         let mut buffered = serde_json::Deserializer::from_slice(self.0.buffer()).into_iter::<T>();
         if let Some(Ok(value)) = buffered.next() {
-            let used: usize = buffered.byte_offset();
+            let used = buffered.byte_offset();
             self.0.consume(used);
             return Ok(value);
         }

@@ -2,7 +2,7 @@
 
 use crate::config::{QueueName, Settings};
 use crate::error::{Error, Kind, Result};
-use crate::event::{Event, Fault, Mode, Reason};
+use crate::event::{Fault, Mode, Reason};
 use crate::forward::alert::Alerter;
 use crate::queue::{Offer, Opener, Queue, Receipt};
 use crate::store::Frames;
@@ -27,8 +27,8 @@ pub struct Inlet {
 impl Inlet {
     /// Fails only for a queue that may not be created. Other trouble shows when events are offered.
     pub fn open(opener: &Opener, name: &QueueName) -> Result<Self> {
-        let settings: Settings = opener.config.settings(name);
-        let mut inlet: Self = Self {
+        let settings = opener.config.settings(name);
+        let mut inlet = Self {
             opener: opener.clone(),
             settings,
             queue: None,
@@ -65,7 +65,7 @@ impl Inlet {
 
     /// Commits the offers together. Whatever a landing has no refusal for is durable, here or in the fallback spool.
     pub fn accept(&mut self, offers: &mut [Offer<'_>]) -> Vec<Landing> {
-        let receipts: Vec<Receipt> = self
+        let receipts = self
             .queue()
             .and_then(|queue| queue.accept(offers))
             .unwrap_or_else(|error| {
@@ -84,7 +84,7 @@ impl Inlet {
             .zip(receipts)
             .map(|(offer, receipt)| self.land(offer.frames, receipt))
             .collect();
-        let have_dead: [bool; 2] = [
+        let have_dead = [
             landings.iter().any(|landing| landing.receipt.dead > 0),
             landings.iter().any(|landing| landing.diverted.is_some()),
         ];
@@ -105,7 +105,7 @@ impl Inlet {
     }
 
     fn land(&mut self, frames: &Frames, mut receipt: Receipt) -> Landing {
-        let may_divert: bool = self.settings.fallback_dir.is_some() && receipt.taken < frames.len();
+        let may_divert = self.settings.fallback_dir.is_some() && receipt.taken < frames.len();
         let Some(cause) = receipt
             .refusal
             .take_if(|refusal| may_divert && refusal.kind != Kind::Closed)
@@ -121,7 +121,7 @@ impl Inlet {
                 diverted: Some(cause),
             },
             Err(second) => {
-                let message: String = format!("{cause}; fallback_dir failed too: {second}");
+                let message = format!("{cause}; fallback_dir failed too: {second}");
                 Landing {
                     receipt: Receipt {
                         refusal: Some(Error { message, ..cause }),
@@ -134,7 +134,7 @@ impl Inlet {
     }
 
     fn divert(&mut self, frames: &Frames, from: usize, cause: &Error) -> Result<()> {
-        let fallback: &Queue = match (&mut self.fallback, &self.settings.fallback_dir) {
+        let fallback = match (&mut self.fallback, &self.settings.fallback_dir) {
             (Some(queue), _) => queue,
             (unopened, dir) => {
                 self.settings.require_trust(|key| key == "fallback_dir")?;
@@ -149,9 +149,9 @@ impl Inlet {
                 )
             }
         };
-        let mut letters: Frames = Frames::default();
+        let mut letters = Frames::default();
         for n in from..frames.len() {
-            let mut event: Event = frames.event(n);
+            let mut event = frames.event(n);
             // An invalid one keeps its reason, or a replay would send it on as if it were sound.
             if event.meta.died_of.is_none() {
                 event
@@ -160,7 +160,7 @@ impl Inlet {
             }
             letters.push_event(&event);
         }
-        let offer: Offer<'_> = Offer {
+        let offer = Offer {
             frames: &mut letters,
             source: None,
             is_indivisible: true,

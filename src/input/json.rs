@@ -23,10 +23,10 @@ pub fn is_space(byte: u8) -> bool {
 #[inline]
 pub fn parse(bytes: &[u8]) -> Parsed {
     let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<IgnoredAny>();
-    let value: &[u8] = match values.next() {
+    let value = match values.next() {
         Some(Ok(_)) => &bytes[..values.byte_offset()],
         Some(Err(why)) if !why.is_eof() => {
-            let text: String = why.to_string();
+            let text = why.to_string();
             return Parsed::Invalid(
                 text.split(" at line ")
                     .next()
@@ -59,9 +59,10 @@ fn too_deep() -> Parsed {
 
 /// Each byte, and whether it is outside every string.
 fn outside_strings(bytes: &[u8]) -> impl Iterator<Item = (u8, bool)> {
-    let (mut in_string, mut is_escaped): (bool, bool) = (false, false);
+    let mut in_string = false;
+    let mut is_escaped = false;
     bytes.iter().map(move |&byte| {
-        let is_outside: bool = !in_string;
+        let is_outside = !in_string;
         in_string ^= byte == b'"' && !is_escaped;
         is_escaped = in_string && byte == b'\\' && !is_escaped;
         (byte, is_outside)
@@ -114,7 +115,7 @@ pub fn on_one_line<'a>(value: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
 
 /// The one value that `text` holds, as it would be stored.
 pub fn exactly_one(text: &[u8]) -> Result<Vec<u8>, String> {
-    let text: &[u8] = text.trim_ascii();
+    let text = text.trim_ascii();
     match parse(text) {
         Parsed::Value(len) if len == text.len() => Ok(on_one_line(text, &mut Vec::new()).to_vec()),
         Parsed::Value(_) => Err("there is more after the first value".to_owned()),
@@ -128,7 +129,8 @@ pub fn indented(value: &[u8]) -> Vec<u8> {
     let mut tokens = outside_strings(value)
         .filter(|(byte, is_outside)| !(*is_outside && is_space(*byte)))
         .peekable();
-    let (mut text, mut depth): (Vec<u8>, usize) = (Vec::with_capacity(2 * value.len()), 0);
+    let mut text = Vec::with_capacity(2 * value.len());
+    let mut depth: usize = 0;
     let new_line = |text: &mut Vec<u8>, depth: usize| {
         text.extend(
             [b'\n']

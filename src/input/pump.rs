@@ -11,13 +11,13 @@ const BULK_BYTES: usize = 32 << 10;
 
 /// Calls `store` with each chunk in turn, until the input ends or it says to stop. It never waits for input after that.
 pub fn pump(mut reader: Reader, mut store: impl FnMut(&mut Chunk) -> ControlFlow<()>) {
-    let mut chunk: Chunk = Chunk::default();
+    let mut chunk = Chunk::default();
     loop {
         reader.fill(&mut chunk, FIRST_CHUNK_BYTES);
         if chunk.ending.is_none() && chunk.frames.byte_len() >= BULK_BYTES {
             break;
         }
-        let is_last: bool = chunk.ending.is_some();
+        let is_last = chunk.ending.is_some();
         if store(&mut chunk).is_break() || is_last {
             return;
         }
@@ -26,11 +26,11 @@ pub fn pump(mut reader: Reader, mut store: impl FnMut(&mut Chunk) -> ControlFlow
     let (empty_sender, empty) = mpsc::channel::<Chunk>();
     // Not joined: it may be waiting on a pipe that stays open long after a commit has failed.
     std::thread::spawn(move || {
-        let mut max_bytes: usize = FIRST_CHUNK_BYTES;
+        let mut max_bytes = FIRST_CHUNK_BYTES;
         for mut chunk in empty {
             max_bytes = CHUNK_BYTES.min(max_bytes * 2);
             reader.fill(&mut chunk, max_bytes);
-            let is_last: bool = chunk.ending.is_some();
+            let is_last = chunk.ending.is_some();
             if full_sender.send(chunk).is_err() || is_last {
                 return;
             }
@@ -41,7 +41,7 @@ pub fn pump(mut reader: Reader, mut store: impl FnMut(&mut Chunk) -> ControlFlow
         let _ = empty_sender.send(Chunk::default());
     }
     loop {
-        let is_last: bool = chunk.ending.is_some();
+        let is_last = chunk.ending.is_some();
         if store(&mut chunk).is_break() || is_last {
             return;
         }

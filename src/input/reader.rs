@@ -72,14 +72,13 @@ struct Stream {
 impl Stream {
     fn open(source: Source, recipe: &Recipe) -> Result<Self> {
         let of_file = |file: File| -> (Box<dyn Read + Send>, Option<Arc<File>>) {
-            let file: Arc<File> = Arc::new(file);
-            let may_wait: bool = !file.metadata().is_ok_and(|about| about.is_file());
+            let file = Arc::new(file);
+            let may_wait = !file.metadata().is_ok_and(|about| about.is_file());
             (Box::new(file.clone()), may_wait.then_some(file))
         };
         let (name, (mut reader, pipe)) = match source {
             Source::File(path) => {
-                let file: File =
-                    File::open(&path).map_err(|cause| Error::io("open", &path, &cause))?;
+                let file = File::open(&path).map_err(|cause| Error::io("open", &path, &cause))?;
                 (path.display().to_string(), of_file(file))
             }
             Source::Stdin(file) => ("stdin".to_owned(), of_file(file)),
@@ -138,7 +137,7 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(sources: Vec<Source>, recipe: Recipe) -> Self {
-        let template: Meta = Meta {
+        let template = Meta {
             periodic: recipe.periodic,
             ..Meta::new(recipe.format, recipe.labels.clone())
         };
@@ -162,10 +161,11 @@ impl Reader {
         chunk.frames.clear();
         chunk.marks.clear();
         chunk.problems.clear();
-        (chunk.input_bytes, chunk.ending) = (0, None);
+        chunk.input_bytes = 0;
+        chunk.ending = None;
         while chunk.ending.is_none() && chunk.frames.byte_len() < max_bytes {
             // Opening the next source may wait too, if it is a named pipe.
-            let is_ready: bool = match (&self.stream, self.sources.front()) {
+            let is_ready = match (&self.stream, self.sources.front()) {
                 (Some(stream), _) => {
                     chunk.frames.is_empty() || stream.has_more_within(Duration::ZERO)
                 }
@@ -189,12 +189,12 @@ impl Reader {
             self.stream = Some(Stream::open(source, &self.recipe)?);
             return Ok(None);
         };
-        let is_last: bool = self.read_more(&mut stream, chunk)?;
-        let skipped: usize = self.skip_lines(&mut stream, is_last);
-        let used: usize = skipped + self.split(&mut stream, skipped, is_last, chunk)?;
+        let is_last = self.read_more(&mut stream, chunk)?;
+        let skipped = self.skip_lines(&mut stream, is_last);
+        let used = skipped + self.split(&mut stream, skipped, is_last, chunk)?;
         self.buffer.copy_within(used..self.filled, 0);
         self.filled -= used;
-        let lines: u64 = match (is_last, self.recipe.format) {
+        let lines = match (is_last, self.recipe.format) {
             (true, Format::Raw) => 1,
             _ => stream.splitter.lines + u64::from(is_last && stream.is_in_line),
         };
@@ -220,10 +220,8 @@ impl Reader {
     /// Whether what is waiting for its end is too large already. Indentation that will be dropped is allowed for.
     fn is_past_saving(&self) -> bool {
         const SLACK_BYTES: usize = 4 << 10;
-        let (waiting, max): (&[u8], usize) = (
-            &self.buffer[..self.filled],
-            self.recipe.max_event_bytes + SLACK_BYTES,
-        );
+        let waiting = &self.buffer[..self.filled];
+        let max = self.recipe.max_event_bytes + SLACK_BYTES;
         let is_indented =
             || self.recipe.format == Format::Json && memchr::memchr(b'\n', waiting).is_some();
         let tokens = || {
@@ -238,14 +236,14 @@ impl Reader {
     /// Returns whether the source has ended.
     fn read_more(&mut self, stream: &mut Stream, chunk: &mut Chunk) -> Result<bool> {
         // An unfinished value is parsed from its start each time, so a large one gets half as much again between tries.
-        let enough: usize = (self.filled + self.filled / 2)
+        let enough = (self.filled + self.filled / 2)
             .min(self.recipe.max_event_bytes.max(self.filled) + MAX_READ_BYTES);
         loop {
             self.read_bytes = (self.read_bytes * 2).clamp(FIRST_READ_BYTES, MAX_READ_BYTES);
             if self.buffer.len() < self.filled + self.read_bytes {
                 self.buffer.resize(self.filled + self.read_bytes, 0);
             }
-            let read: usize = match stream
+            let read = match stream
                 .reader
                 .read(&mut self.buffer[self.filled..][..self.read_bytes])
             {
@@ -272,7 +270,7 @@ impl Reader {
     /// Passes over stored lines unparsed, so that one too large to store can be skipped too. In a split array they
     /// must be parsed, or the elements after them would not be known for elements.
     fn skip_lines(&mut self, stream: &mut Stream, is_last: bool) -> usize {
-        let wanted: u64 = self
+        let wanted = self
             .recipe
             .skip
             .lines
@@ -288,8 +286,7 @@ impl Reader {
         }
         let line_ends =
             memchr::memchr_iter(b'\n', &self.buffer[..self.filled]).take(wanted as usize);
-        let (passed, last_end): (u64, usize) =
-            line_ends.fold((0, 0), |(passed, _), at| (passed + 1, at + 1));
+        let (passed, last_end) = line_ends.fold((0, 0), |(passed, _), at| (passed + 1, at + 1));
         stream.splitter.lines += passed;
         if passed == wanted {
             last_end
@@ -318,12 +315,12 @@ impl Reader {
             if refusal.is_some() {
                 return;
             }
-            let line: u64 = *lines_before + piece.last_line;
+            let line = *lines_before + piece.last_line;
             if !recipe.splits_arrays && mark.events == 0 {
                 // Lines are then skipped unparsed, so a mark's line is never one in the middle of a value.
                 mark.lines = *lines_before + piece.first_line - 1;
             }
-            let after: Mark = match piece.ends_line {
+            let after = match piece.ends_line {
                 true => Mark {
                     lines: line,
                     events: 0,
@@ -346,11 +343,11 @@ impl Reader {
                 match piece.problem {
                     None => chunk.frames.push(0, template, piece.payload),
                     Some(why) => {
-                        let message: String = format!(
+                        let message = format!(
                             "{} line {} is not valid JSON: {why}",
                             stream.name, piece.first_line
                         );
-                        let mut meta: Meta = Meta {
+                        let mut meta = Meta {
                             format: Format::Lines,
                             ..template.clone()
                         };
@@ -363,22 +360,21 @@ impl Reader {
             }
             *mark = after;
         };
-        let used: usize =
-            stream
-                .splitter
-                .split(&self.buffer[from..self.filled], is_last, &mut emit);
+        let used = stream
+            .splitter
+            .split(&self.buffer[from..self.filled], is_last, &mut emit);
         refusal.map_or(Ok(used), Err)
     }
 }
 
 fn too_large(name: &str, line: u64, recipe: &Recipe) -> Error {
-    let place: String = if recipe.format == Format::Raw {
+    let place = if recipe.format == Format::Raw {
         name.to_owned()
     } else {
         format!("{name} line {line}")
     };
     let max = bytesize::ByteSize(recipe.max_event_bytes as u64);
-    let hint: &str = if recipe.format == Format::Json && !recipe.splits_arrays {
+    let hint = if recipe.format == Format::Json && !recipe.splits_arrays {
         "raise max_event_size in spool.toml, or use --split-arrays if it is an array of events"
     } else {
         "raise max_event_size in spool.toml"

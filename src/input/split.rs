@@ -90,15 +90,15 @@ impl Splitter {
         is_last: bool,
         emit: &mut impl FnMut(Piece<'_>),
     ) -> usize {
-        let whole_lines: usize = if is_last {
+        let whole_lines = if is_last {
             bytes.len()
         } else {
             memrchr(b'\n', bytes).map_or(0, |at| at + 1)
         };
-        let mut used: usize = 0;
+        let mut used = 0;
         while used < bytes.len() || (is_last && self.place != Place::TopLevel) {
-            let rest: &[u8] = &bytes[used..];
-            let step: Option<usize> = match (self.format, self.place) {
+            let rest = &bytes[used..];
+            let step = match (self.format, self.place) {
                 (Format::Raw, _) => None,
                 (Format::Lines, _) => self.text_line(rest, is_last, emit),
                 (Format::Json, Place::TopLevel) => {
@@ -136,11 +136,11 @@ impl Splitter {
         is_last: bool,
         emit: &mut impl FnMut(Piece<'_>),
     ) -> Option<usize> {
-        let line: &[u8] = &bytes[..line_len(bytes, is_last)?];
-        let text: &[u8] = line.strip_suffix(b"\n").unwrap_or(line);
-        let payload: &[u8] = text.strip_suffix(b"\r").unwrap_or(text);
+        let line = &bytes[..line_len(bytes, is_last)?];
+        let text = line.strip_suffix(b"\n").unwrap_or(line);
+        let payload = text.strip_suffix(b"\r").unwrap_or(text);
         if !payload.trim_ascii().is_empty() {
-            let number: u64 = self.lines + 1;
+            let number = self.lines + 1;
             emit(Piece {
                 payload,
                 problem: None,
@@ -171,8 +171,8 @@ impl Splitter {
             }
             _ => {}
         }
-        let lines: &[u8] = &bytes[..whole_lines];
-        let mut at: usize = 0;
+        let lines = &bytes[..whole_lines];
+        let mut at = 0;
         self.values.clear();
         loop {
             match json::parse(&lines[at..]) {
@@ -195,12 +195,13 @@ impl Splitter {
             }
         }
         for (n, value) in self.values.iter().enumerate() {
-            let (raw, first_line): (&[u8], u64) = (&lines[value.clone()], self.lines + 1);
-            let payload: &[u8] = json::on_one_line(raw, &mut self.scratch);
+            let raw = &lines[value.clone()];
+            let first_line = self.lines + 1;
+            let payload = json::on_one_line(raw, &mut self.scratch);
             if payload.len() < raw.len() {
                 self.lines += newlines(raw);
             }
-            let ends_line: bool = n + 1 == self.values.len();
+            let ends_line = n + 1 == self.values.len();
             emit(Piece {
                 payload,
                 problem: None,
@@ -221,14 +222,14 @@ impl Splitter {
         why: &str,
         emit: &mut impl FnMut(Piece<'_>),
     ) -> Option<usize> {
-        let line: &[u8] = &bytes[..line_len(bytes, is_last)?];
-        let last_value: usize = self
+        let line = &bytes[..line_len(bytes, is_last)?];
+        let last_value = self
             .values
             .iter()
             .map(|value| value.end)
             .rfind(|end| *end < line.len())
             .unwrap_or(0);
-        let is_spread: bool = match json::parse(&line[skip_space(line, last_value)..]) {
+        let is_spread = match json::parse(&line[skip_space(line, last_value)..]) {
             Parsed::Unfinished if line.ends_with(b"\n") => true,
             _ if !matches!(line[0], b'{' | b'[') || !json::leaves_brackets_open(line) => false,
             // The line is wrong in itself, and may yet be the first of a pretty-printed value.
@@ -238,14 +239,14 @@ impl Splitter {
                 None => return None,
             },
         };
-        let len: usize = if is_spread {
+        let len = if is_spread {
             next_value_line(bytes, is_last)?
         } else {
             line.len()
         };
         // What follows a line that was cut off is no clue to what is wrong with it.
-        let is_cut_off: bool = is_spread && bytes[line.len()..len].trim_ascii().is_empty();
-        let why: &str = if is_cut_off && json::parse(line) == Parsed::Unfinished {
+        let is_cut_off = is_spread && bytes[line.len()..len].trim_ascii().is_empty();
+        let why = if is_cut_off && json::parse(line) == Parsed::Unfinished {
             "it ends too soon"
         } else {
             why
@@ -254,11 +255,12 @@ impl Splitter {
     }
 
     fn reject(&mut self, bytes: &[u8], why: &str, emit: &mut impl FnMut(Piece<'_>)) -> usize {
-        let kept: usize = bytes
+        let kept = bytes
             .iter()
             .rposition(|byte| !matches!(byte, b'\r' | b'\n'))
             .map_or(0, |last| last + 1);
-        let (payload, first_line): (&[u8], u64) = (&bytes[..kept], self.lines + 1);
+        let payload = &bytes[..kept];
+        let first_line = self.lines + 1;
         emit(Piece {
             payload,
             problem: Some(why),
@@ -276,7 +278,7 @@ impl Splitter {
         is_last: bool,
         emit: &mut impl FnMut(Piece<'_>),
     ) -> Option<usize> {
-        let why: String = match (self.place, bytes.first()) {
+        let why = match (self.place, bytes.first()) {
             (_, Some(byte)) if json::is_space(*byte) => {
                 return Some(self.pass(&bytes[..skip_space(bytes, 0)]));
             }
@@ -306,9 +308,9 @@ impl Splitter {
             }
         };
         // An array that was cut off between elements leaves the next line's value whole.
-        let is_next_value: bool =
+        let is_next_value =
             self.place == Place::AfterElement && matches!(bytes.first(), Some(b'{' | b'['));
-        let len: usize = if is_next_value && self.is_at_line_start {
+        let len = if is_next_value && self.is_at_line_start {
             0
         } else {
             next_value_line(bytes, is_last)?
@@ -317,10 +319,10 @@ impl Splitter {
     }
 
     fn element(&mut self, raw: &[u8], emit: &mut impl FnMut(Piece<'_>)) -> usize {
-        let first_line: u64 = self.lines + 1;
+        let first_line = self.lines + 1;
         self.pass(raw);
         self.place = Place::AfterElement;
-        let payload: &[u8] = json::on_one_line(raw, &mut self.scratch);
+        let payload = json::on_one_line(raw, &mut self.scratch);
         emit(Piece {
             payload,
             problem: None,

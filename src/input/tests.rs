@@ -9,8 +9,9 @@ use crate::proofs::effort;
 
 /// Each piece, with `!` before an invalid one, when the input arrives `step` bytes at a time.
 fn split(input: &[u8], format: Format, splits_arrays: bool, step: usize) -> Vec<Vec<u8>> {
-    let (mut splitter, mut pieces, mut used) =
-        (Splitter::new(format, splits_arrays), Vec::new(), 0);
+    let mut splitter = Splitter::new(format, splits_arrays);
+    let mut pieces = Vec::new();
+    let mut used = 0;
     for (arrived, is_last) in (step..input.len())
         .step_by(step)
         .chain([input.len()])
@@ -189,11 +190,10 @@ fn random_input_loses_nothing_and_splits_the_same_however_it_arrives() {
     };
     for seed in 0..20_000 * effort() {
         let mut rng = Rng::with_seed(seed);
-        let (input, splits_arrays) = (random_input(&mut rng), rng.bool());
-        let (pieces, shown) = (
-            split(&input, Format::Json, splits_arrays, 4096),
-            input.escape_ascii(),
-        );
+        let input = random_input(&mut rng);
+        let splits_arrays = rng.bool();
+        let pieces = split(&input, Format::Json, splits_arrays, 4096);
+        let shown = input.escape_ascii();
         assert_eq!(
             split(&input, Format::Json, splits_arrays, rng.usize(1..8)),
             pieces,

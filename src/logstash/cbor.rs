@@ -68,8 +68,8 @@ pub fn decode(bytes: &[u8], max_bytes: usize, decimals: Decimals) -> Result<Deco
     let (rest, strings) = bytes
         .strip_prefix(&OPEN_REFERENCES)
         .map_or((bytes, None), |rest| (rest, Some(Vec::new())));
-    let is_typed: bool = rest.first().is_some_and(|first| first >> 5 == ARRAY);
-    let mut decoder: Decoder<'_> = Decoder {
+    let is_typed = rest.first().is_some_and(|first| first >> 5 == ARRAY);
+    let mut decoder = Decoder {
         rest,
         strings,
         is_typed,
@@ -78,7 +78,7 @@ pub fn decode(bytes: &[u8], max_bytes: usize, decimals: Decimals) -> Result<Deco
         max_bytes,
         timestamp: None,
     };
-    let mut event: Decoded = Decoded {
+    let mut event = Decoded {
         data: Vec::new(),
         metadata: b"{}".to_vec(),
         timestamp: None,
@@ -88,7 +88,7 @@ pub fn decode(bytes: &[u8], max_bytes: usize, decimals: Decimals) -> Result<Deco
             return Err(MALFORMED);
         };
         while decoder.has_more(&mut left) {
-            let key: Cow<'_, [u8]> = decoder.string()?;
+            let key = decoder.string()?;
             decoder.max_bytes = if *key == *b"DATA" {
                 max_bytes
             } else {
@@ -100,7 +100,8 @@ pub fn decode(bytes: &[u8], max_bytes: usize, decimals: Decimals) -> Result<Deco
                 0
             });
             decoder.value(0)?;
-            let (json, timestamp) = (std::mem::take(&mut decoder.out), decoder.timestamp.take());
+            let json = std::mem::take(&mut decoder.out);
+            let timestamp = decoder.timestamp.take();
             match &*key {
                 b"DATA" => (event.data, event.timestamp) = (json, timestamp),
                 b"META" => event.metadata = json,
@@ -126,7 +127,7 @@ impl<'a> Decoder<'a> {
 
     /// An item's major type and argument. The argument is `None` for an indefinite length.
     fn head(&mut self) -> Result<(u8, Option<u64>), Problem> {
-        let first: u8 = self.take(1)?[0];
+        let first = self.take(1)?[0];
         let argument: Option<u64> = match first & 31 {
             small @ 0..24 => Some(small.into()),
             size @ 24..28 => Some(big_endian(self.take(1 << (size - 24))?)),
@@ -159,7 +160,7 @@ impl<'a> Decoder<'a> {
         let (ARRAY, left @ (None | Some(2))) = self.head()? else {
             return Err(MALFORMED);
         };
-        let both: T = read_both(self)?;
+        let both = read_both(self)?;
         if left.is_none() && self.has_more(&mut None) {
             Err(MALFORMED)
         } else {
@@ -181,10 +182,10 @@ impl<'a> Decoder<'a> {
     fn string(&mut self) -> Result<Cow<'a, [u8]>, Problem> {
         match self.head()? {
             (BYTES | TEXT, Some(len)) => {
-                let string: &'a [u8] = self.take(len)?;
+                let string = self.take(len)?;
                 if let Some(strings) = &mut self.strings {
                     // A string gets a number only if a reference to it would be no longer than it is.
-                    let shortest: u64 = match strings.len() {
+                    let shortest = match strings.len() {
                         0..24 => 3,
                         24..256 => 4,
                         256..65_536 => 5,
@@ -196,9 +197,9 @@ impl<'a> Decoder<'a> {
                 Ok(string.into())
             }
             (major @ (BYTES | TEXT), None) => {
-                let mut joined: Vec<u8> = Vec::new();
+                let mut joined = Vec::new();
                 while self.has_more(&mut None) {
-                    let len: u64 = Some(self.head()?)
+                    let len = Some(self.head()?)
                         .filter(|head| head.0 == major)
                         .and_then(|head| head.1)
                         .ok_or(MALFORMED)?;
@@ -226,7 +227,7 @@ impl<'a> Decoder<'a> {
             (UNSIGNED, Some(n)) => Ok(n.to_string()),
             (NEGATIVE, Some(n)) => Ok((-1 - i128::from(n)).to_string()),
             (TAG, Some(tag @ (2 | 3))) => {
-                let bytes: Cow<'_, [u8]> = self.string()?;
+                let bytes = self.string()?;
                 if bytes.len() > MAX_NUMBER_BYTES {
                     return Err("the event has a number of more than 8 KiB");
                 }
@@ -242,21 +243,21 @@ impl<'a> Decoder<'a> {
     }
 
     fn decimal(&mut self) -> Result<String, Problem> {
-        let (stored, mantissa): (String, String) =
+        let (stored, mantissa) =
             self.pair(|decoder| Ok((decoder.integer()?, decoder.integer()?)))?;
         let stored: i64 = stored.parse::<i32>().map_err(|_| MALFORMED)?.into();
-        let exponent: i64 = match self.decimals {
+        let exponent = match self.decimals {
             Decimals::Legacy => -stored,
             // References came long after the sign was put right.
             Decimals::Auto if self.strings.is_none() => -stored.abs(),
             _ => stored,
         };
         let (sign, digits) = mantissa.split_at(usize::from(mantissa.starts_with('-')));
-        let places: usize = exponent.unsigned_abs() as usize;
+        let places = exponent.unsigned_abs() as usize;
         Ok(match exponent {
             0 => mantissa.clone(),
             ..0 if places <= digits.len() + 20 => {
-                let padded: String = "0".repeat((places + 1).saturating_sub(digits.len())) + digits;
+                let padded = "0".repeat((places + 1).saturating_sub(digits.len())) + digits;
                 let (whole, fraction) = padded.split_at(padded.len() - places);
                 format!("{sign}{whole}.{fraction}")
             }
@@ -265,11 +266,11 @@ impl<'a> Decoder<'a> {
     }
 
     fn write_string(&mut self) -> Result<(), Problem> {
-        let string: Cow<'_, [u8]> = self.string()?;
+        let string = self.string()?;
         if self.out.len() + string.len() > self.max_bytes {
             return Err(TOO_LARGE);
         }
-        let text: Cow<'_, str> = std::str::from_utf8(&string)
+        let text = std::str::from_utf8(&string)
             .map_or_else(|_| String::from_utf8_lossy(&string), Cow::from);
         serde_json::to_writer(&mut self.out, &text).map_err(|_| MALFORMED)
     }
@@ -294,7 +295,7 @@ impl<'a> Decoder<'a> {
     }
 
     fn bare_value(&mut self, depth: usize) -> Result<(), Problem> {
-        let item: &'a [u8] = self.rest;
+        let item = self.rest;
         let text: Cow<'_, str> = match (self.head()?, item[0]) {
             ((ARRAY | MAP, _), _) if depth >= MAX_DEPTH => {
                 return Err("the event is nested more than 128 deep");
@@ -312,7 +313,9 @@ impl<'a> Decoder<'a> {
             }
             ((TAG, Some(4)), _) => self.decimal()?.into(),
             ((TAG, Some(5)), _) => {
-                return Err("the event has a decimal in the form of Logstash 5, which is not known");
+                return Err(
+                    "the event has a decimal in the form of Logstash 5, which is not known",
+                );
             }
             (_, 0xf4) => "false".into(),
             (_, 0xf5) => "true".into(),
@@ -333,15 +336,15 @@ impl<'a> Decoder<'a> {
 
     fn container(&mut self, is_map: bool, mut left: Left, depth: usize) -> Result<(), Problem> {
         self.out.push(if is_map { b'{' } else { b'[' });
-        let first: usize = self.out.len();
+        let first = self.out.len();
         while self.has_more(&mut left) {
             self.out.extend((self.out.len() > first).then_some(b','));
-            let key: usize = self.out.len();
+            let key = self.out.len();
             if is_map {
                 self.write_string()?;
                 self.out.push(b':');
             }
-            let value: usize = self.out.len();
+            let value = self.out.len();
             self.value(depth)?;
             if depth == 1 && self.out[key..value] == *b"\"@timestamp\":" {
                 self.timestamp = Some(value..self.out.len());

@@ -22,7 +22,7 @@ impl Checkpoint {
     /// `None` if it is missing or damaged.
     pub fn read(path: &Path) -> Option<Self> {
         let bytes: [u8; BYTES] = Window::open(path).ok()?.array(0).ok()??;
-        let is_sound: bool =
+        let is_sound =
             bytes[..2] == [0, 1] && crc32fast::hash(&bytes[..30]).to_be_bytes() == bytes[30..];
         is_sound.then(|| Self {
             page: big_endian(&bytes[2..6]),
@@ -35,7 +35,7 @@ impl Checkpoint {
 
     /// The head goes first: after a crash, both it and a numbered one can describe the same page.
     pub fn of_page(folder: &Path, page: u64) -> Option<Self> {
-        let names: [String; 2] = [HEAD.to_owned(), format!("checkpoint.{page}")];
+        let names = [HEAD.to_owned(), format!("checkpoint.{page}")];
         names
             .iter()
             .filter_map(|name| Self::read(&folder.join(name)))

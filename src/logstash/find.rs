@@ -55,7 +55,7 @@ fn by_name(name: &str) -> Option<(bool, Option<u64>)> {
             .iter()
             .find_map(|suffix| number_in(name.strip_suffix(suffix)?))
     };
-    let page: Option<u64> = name.strip_prefix("page.").and_then(number_in);
+    let page = name.strip_prefix("page.").and_then(number_in);
     page.or_else(segment)
         .map(|number| (page.is_some(), Some(number)))
 }
@@ -77,15 +77,16 @@ fn by_content(path: &Path) -> std::io::Result<Option<(bool, Option<u64>)>> {
 
 /// The segments and pages at or under these paths, each folder's in Logstash's order.
 pub fn find(paths: &[PathBuf], reporter: &dyn Reporter) -> Result<Vec<Found>> {
-    let mut all: Vec<Found> = Vec::new();
+    let mut all = Vec::new();
     for given in paths {
         let unreadable = |path: &Path, cause: &std::io::Error| {
             Error::io("read", path, cause).with_kind(Kind::Usage)
         };
-        let root: PathBuf = given
+        let root = given
             .canonicalize()
             .map_err(|cause| unreadable(given, &cause))?;
-        let (before, mut is_logstash): (usize, bool) = (all.len(), false);
+        let before = all.len();
+        let mut is_logstash = false;
         for entry in WalkDir::new(&root).follow_links(true) {
             // A link that leads nowhere or in a circle hides nothing, and a running Logstash deletes files.
             if entry.as_ref().is_err_and(|why| {
@@ -95,9 +96,9 @@ pub fn find(paths: &[PathBuf], reporter: &dyn Reporter) -> Result<Vec<Found>> {
                 continue;
             }
             let entry = entry.map_err(|why| Error::usage(why.to_string()))?;
-            let (path, name): (&Path, &str) =
-                (entry.path(), entry.file_name().to_str().unwrap_or_default());
-            let folder: PathBuf = path.parent().unwrap_or(path).to_owned();
+            let path = entry.path();
+            let name = entry.file_name().to_str().unwrap_or_default();
+            let folder = path.parent().unwrap_or(path).to_owned();
             is_logstash |= SIGNS.contains(&name) && root.is_dir();
             let Some(about) = path.metadata().ok().filter(|about| about.is_file()) else {
                 continue;
@@ -132,7 +133,7 @@ pub fn find(paths: &[PathBuf], reporter: &dyn Reporter) -> Result<Vec<Found>> {
             }
         }
         if all.len() == before && !is_logstash {
-            let what: &str = if root.is_dir() {
+            let what = if root.is_dir() {
                 "has no Logstash dead-letter or queue file in it"
             } else {
                 "is not a Logstash dead-letter segment or queue page"
@@ -151,11 +152,9 @@ fn report_missing_page(checkpoint: &Path, folder: &Path, reporter: &dyn Reporter
     else {
         return;
     };
-    let (page, owed): (PathBuf, u64) = (
-        folder.join(format!("page.{}", checkpoint.page)),
-        checkpoint.owed_from(0),
-    );
-    let is_reached: bool = Checkpoint::read(&folder.join(checkpoint::HEAD))
+    let page = folder.join(format!("page.{}", checkpoint.page));
+    let owed = checkpoint.owed_from(0);
+    let is_reached = Checkpoint::read(&folder.join(checkpoint::HEAD))
         .is_none_or(|head| head.reaches(checkpoint.page));
     if owed > 0 && is_reached && !page.exists() {
         reporter.damage(&format!(

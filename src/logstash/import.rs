@@ -10,7 +10,7 @@ use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Id, Mode, Time};
 use crate::queue::{Offer, Queue, Receipt};
-use crate::store::{Bookmark, Frames, SideFile, State, Txn};
+use crate::store::{Bookmark, Frames, SideFile, State};
 
 const CHUNK_BYTES: usize = 8 << 20;
 
@@ -56,16 +56,18 @@ impl Importer<'_> {
         let Some(mut source) = letters.source else {
             return letters.next().map(drop);
         };
-        let state: State = self.queue.store.update(|_| ())?;
-        let mut known: Option<Bookmark> = self.bookmark(source, &state)?;
+        let state = self.queue.store.update(|_| ())?;
+        let mut known = self.bookmark(source, &state)?;
         while let Some(bookmark) = known
             && !letters.resume(bookmark)?
         {
             // Another file that begins the same way. It gets a bookmark of its own.
             source = Id::derived_from(&source.0);
-            (letters.source, known) = (Some(source), self.bookmark(source, &state)?);
+            letters.source = Some(source);
+            known = self.bookmark(source, &state)?;
         }
-        let (mut frames, mut marks): (Frames, Vec<Bookmark>) = Default::default();
+        let mut frames = Frames::default();
+        let mut marks = Vec::default();
         loop {
             while frames.byte_len() < CHUNK_BYTES
                 && let Some(mut event) = letters.next()?
@@ -77,7 +79,8 @@ impl Importer<'_> {
                     );
                 }
                 if self.is_pending {
-                    (event.meta.died_of, event.meta.replayed_at) = (None, Some(Time::now()));
+                    event.meta.died_of = None;
+                    event.meta.replayed_at = Some(Time::now());
                 }
                 frames.push_event(&event);
                 marks.push(letters.bookmark(source));
@@ -98,8 +101,8 @@ impl Importer<'_> {
         marks: &[Bookmark],
         known: Option<Bookmark>,
     ) -> Result<()> {
-        let txn: Txn<'_> = self.queue.store.begin()?;
-        let source: Id = marks[0].source;
+        let txn = self.queue.store.begin()?;
+        let source = marks[0].source;
         if self.bookmark(source, &txn.state)? != known {
             return Err(
                 Error::new(Kind::Busy, "another import is reading the same file")
@@ -107,11 +110,11 @@ impl Importer<'_> {
             );
         }
         if let Some(other) = txn.state.bookmark.filter(|other| other.source != source) {
-            let mut bookmarks: Bookmarks = self.bookmarks()?;
+            let mut bookmarks = self.bookmarks()?;
             bookmarks.insert(other.source, (other.position, other.check));
             txn.write_side(SideFile::Bookmarks, &bookmarks)?;
         }
-        let offer: Offer<'_> = Offer {
+        let offer = Offer {
             frames,
             source: None,
             is_indivisible: false,
@@ -123,7 +126,7 @@ impl Importer<'_> {
                 .copied()
                 .or(state.bookmark);
         };
-        let receipt: Receipt = self.queue.accept_in(txn, &mut [offer], record)?.remove(0);
+        let receipt = self.queue.accept_in(txn, &mut [offer], record)?.remove(0);
         self.imported += if receipt.mode == Mode::Discard {
             0
         } else {

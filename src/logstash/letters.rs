@@ -6,7 +6,7 @@ use std::io;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::cbor::{self, Decimals, Decoded};
+use super::cbor::{self, Decimals};
 use super::checkpoint::{self, Checkpoint};
 use super::find::Found;
 use super::page::{self, Page};
@@ -105,7 +105,7 @@ impl<'a> Letters<'a> {
         reporter: &'a dyn Reporter,
     ) -> Result<Option<Self>> {
         let is_gone = |cause: &io::Error| cause.kind() == io::ErrorKind::NotFound;
-        let window: Window = match Window::open(&found.path) {
+        let window = match Window::open(&found.path) {
             Err(cause) if is_gone(&cause) => {
                 reporter.warn(&format!(
                     "{} was renamed or deleted just now; run this again",
@@ -115,7 +115,7 @@ impl<'a> Letters<'a> {
             }
             other => other.map_err(|cause| Error::io("open", &found.path, &cause))?,
         };
-        let file: File = match found.is_page {
+        let file = match found.is_page {
             true => File::Page(Page::new(window, options.max_entry_bytes())),
             false => File::Segment(Segment {
                 window,
@@ -129,7 +129,7 @@ impl<'a> Letters<'a> {
             .and_then(|about| about.modified())
             .ok()
             .and_then(|at| Timestamp::try_from(at).ok());
-        let mut letters: Self = Self {
+        let mut letters = Self {
             found,
             options,
             reporter,
@@ -182,7 +182,7 @@ impl<'a> Letters<'a> {
     /// Names the file by its first entry, and says what is amiss with it as a whole.
     fn identify(&mut self) -> io::Result<()> {
         // The limit has no say in which entry is the first, or raising it would make the file seem new.
-        let mut first: Next = self.step()?;
+        let mut first = self.step()?;
         while matches!(first, Next::Damage { problem, .. } if problem != TOO_LARGE) {
             first = self.step()?;
         }
@@ -192,11 +192,11 @@ impl<'a> Letters<'a> {
         };
         if let Next::Entry { offset, .. } | Next::Damage { offset, .. } = first {
             // A header with its checksum, and the start of the event or the time of the entry.
-            let len: usize = match window.array::<13>(offset)?.unwrap_or_default() {
+            let len = match window.array::<13>(offset)?.unwrap_or_default() {
                 header if self.found.is_page => 16 + super::window::big_endian(&header[8..12]),
                 header => 13 + super::window::big_endian(&header[1..5]),
             } as usize;
-            let place: String = format!(
+            let place = format!(
                 "{}/{}/{}/",
                 self.pipeline,
                 self.found.is_page,
@@ -206,12 +206,13 @@ impl<'a> Letters<'a> {
                 &[place.as_bytes(), window.at(offset, len.min(1 << 20))?].concat(),
             ));
         }
-        let is_known: bool = window
+        let is_known = window
             .at(0, 1)?
             .iter()
             .all(|version| versions.contains(version));
-        let is_empty: bool = !is_known && window.next_nonzero(0)?.is_none();
-        let (path, len) = (self.found.path.display(), window.len);
+        let is_empty = !is_known && window.next_nonzero(0)?.is_none();
+        let path = self.found.path.display();
+        let len = window.len;
         self.seek(1);
         if !is_known && self.source.is_some() {
             self.report(0, "the version byte is not one that Logstash writes");
@@ -224,8 +225,7 @@ impl<'a> Letters<'a> {
             self.seek(len.max(1));
         }
         if self.found.is_page && self.source.is_some() {
-            let head: Option<Checkpoint> =
-                Checkpoint::read(&self.found.folder.join(checkpoint::HEAD));
+            let head = Checkpoint::read(&self.found.folder.join(checkpoint::HEAD));
             if self.checkpoint.is_none() {
                 self.reporter
                     .warn(&format!("{path} has no sound checkpoint, so events that were delivered count as owed too"));
@@ -252,7 +252,7 @@ impl<'a> Letters<'a> {
 
     /// Goes on after `bookmark`. False, and back at the start, if the file has some other entry in that place.
     pub fn resume(&mut self, bookmark: Bookmark) -> Result<bool> {
-        let is_same: bool = self
+        let is_same = self
             .find_again(bookmark)
             .map_err(|cause| Error::io("read", &self.found.path, &cause))?;
         if !is_same {
@@ -269,13 +269,14 @@ impl<'a> Letters<'a> {
     ) -> io::Result<bool> {
         self.seek(position.max(1));
         if let Next::Entry { offset, number } = self.step()? {
-            (self.offset, self.number) = (offset, number.unwrap_or_default());
+            self.offset = offset;
+            self.number = number.unwrap_or_default();
             return Ok(crc32fast::hash(&self.entry) == check);
         }
         // Either that entry is damaged now, or Logstash lost it in a power cut and has written others over it.
         self.seek(1);
         loop {
-            let next: Next = self.step()?;
+            let next = self.step()?;
             let (File::Segment(Segment { at: end, .. }) | File::Page(Page { at: end, .. })) =
                 self.file;
             match next {
@@ -312,8 +313,9 @@ impl<'a> Letters<'a> {
             {
                 Next::Damage { offset, problem } => self.report(offset, problem),
                 Next::Entry { offset, number } => {
-                    (self.offset, self.number) = (offset, number.unwrap_or_default());
-                    let acked: Option<bool> = number
+                    self.offset = offset;
+                    self.number = number.unwrap_or_default();
+                    let acked = number
                         .map(|n| self.checkpoint.is_some_and(|known| n < known.first_unacked));
                     if acked != Some(true) || self.options.includes_acked {
                         match self.event(Origin {
@@ -328,7 +330,7 @@ impl<'a> Letters<'a> {
                     }
                 }
                 Next::End => {
-                    let next: u64 = if let File::Page(Page {
+                    let next = if let File::Page(Page {
                         expected: Some(next),
                         ..
                     }) = self.file
@@ -354,10 +356,9 @@ impl<'a> Letters<'a> {
 
     fn unpack(&mut self) -> std::result::Result<Vec<u8>, Problem> {
         const BROKEN: Problem = "the event cannot be decompressed";
-        let size: Option<u64> =
-            zstd::zstd_safe::get_frame_content_size(&self.entry).map_err(|_| BROKEN)?;
-        let most: usize = self.options.max_entry_bytes();
-        let size: usize = size.map_or(Ok(most), |size| {
+        let size = zstd::zstd_safe::get_frame_content_size(&self.entry).map_err(|_| BROKEN)?;
+        let most = self.options.max_entry_bytes();
+        let size = size.map_or(Ok(most), |size| {
             usize::try_from(size)
                 .ok()
                 .filter(|size| *size <= most)
@@ -378,63 +379,60 @@ impl<'a> Letters<'a> {
             decimals,
             ..
         } = self.options;
-        let (decoded, time, code, message): (Decoded, Option<Time>, String, String) =
-            if self.found.is_page {
-                let unpacked: Option<Vec<u8>> = self
-                    .entry
-                    .starts_with(&ZSTD_MAGIC)
-                    .then(|| self.unpack())
-                    .transpose()?;
-                let decoded: Decoded = cbor::decode(
-                    unpacked.as_ref().unwrap_or(&self.entry),
-                    max_event_bytes,
-                    decimals,
-                )?;
-                let time: Option<Time> = decoded
-                    .timestamp
-                    .clone()
-                    .and_then(|range| time_in(&decoded.data[range]));
-                let state: &str = if origin.acked == Some(true) {
-                    "had been acknowledged"
-                } else {
-                    "was still waiting"
-                };
-                (
-                    decoded,
-                    time,
-                    "queue".to_owned(),
-                    format!("it {state} in Logstash's persistent queue"),
-                )
+        let (decoded, time, code, message) = if self.found.is_page {
+            let unpacked = self
+                .entry
+                .starts_with(&ZSTD_MAGIC)
+                .then(|| self.unpack())
+                .transpose()?;
+            let decoded = cbor::decode(
+                unpacked.as_ref().unwrap_or(&self.entry),
+                max_event_bytes,
+                decimals,
+            )?;
+            let time = decoded
+                .timestamp
+                .clone()
+                .and_then(|range| time_in(&decoded.data[range]));
+            let state = if origin.acked == Some(true) {
+                "had been acknowledged"
             } else {
-                let fields: Fields<'_> = Fields::of(&self.entry)
-                    .ok_or("the entry does not have Logstash's five fields")?;
-                (origin.plugin_type, origin.plugin_id) = (
-                    Some(name_in(fields.plugin_type)),
-                    Some(name_in(fields.plugin_id)),
-                );
-                origin.entry_time = Some(name_in(fields.time));
-                let reason: String = without_middle(&String::from_utf8_lossy(fields.reason));
-                (
-                    cbor::decode(fields.event, max_event_bytes, decimals)?,
-                    time_in(fields.time),
-                    name_in(fields.plugin_type),
-                    reason,
-                )
+                "was still waiting"
             };
-        let origin: Origin<'_> = Origin {
+            (
+                decoded,
+                time,
+                "queue".to_owned(),
+                format!("it {state} in Logstash's persistent queue"),
+            )
+        } else {
+            let fields =
+                Fields::of(&self.entry).ok_or("the entry does not have Logstash's five fields")?;
+            origin.plugin_type = Some(name_in(fields.plugin_type));
+            origin.plugin_id = Some(name_in(fields.plugin_id));
+            origin.entry_time = Some(name_in(fields.time));
+            let reason = without_middle(&String::from_utf8_lossy(fields.reason));
+            (
+                cbor::decode(fields.event, max_event_bytes, decimals)?,
+                time_in(fields.time),
+                name_in(fields.plugin_type),
+                reason,
+            )
+        };
+        let origin = Origin {
             file: self.found.path.to_string_lossy(),
             pipeline: &self.pipeline,
             ..origin
         };
-        let origin: String = serde_json::to_string(&origin).unwrap_or_default();
-        let metadata: Cow<'_, str> = String::from_utf8_lossy(&decoded.metadata);
-        let at: Time = time.unwrap_or(self.modified);
-        let place: Vec<u8> = [
+        let origin = serde_json::to_string(&origin).unwrap_or_default();
+        let metadata = String::from_utf8_lossy(&decoded.metadata);
+        let at = time.unwrap_or(self.modified);
+        let place = [
             &self.source.map_or([0; 16], |source| source.0)[..],
             &self.offset.to_be_bytes(),
         ]
         .concat();
-        let mut meta: Meta = Meta {
+        let mut meta = Meta {
             id: Id::derived_from(&place),
             enqueued_at: at,
             origin: Some(format!(
@@ -446,7 +444,7 @@ impl<'a> Letters<'a> {
                 Labels::from([("pipeline".to_owned(), self.pipeline.clone())]),
             )
         };
-        let code: String = format!(
+        let code = format!(
             "logstash:{}",
             if code.is_empty() { "unknown" } else { &code }
         );

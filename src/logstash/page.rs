@@ -25,7 +25,7 @@ pub struct Page {
 
 impl Page {
     pub fn new(window: Window, max_entry_bytes: usize) -> Self {
-        let patience: u64 = 16 * window.len + (64 << 20);
+        let patience = 16 * window.len + (64 << 20);
         Self {
             window,
             at: 1,
@@ -37,7 +37,9 @@ impl Page {
     }
 
     pub fn seek(&mut self, offset: u64) {
-        (self.at, self.expected, self.has_reported_number) = (offset, None, false);
+        self.at = offset;
+        self.expected = None;
+        self.has_reported_number = false;
     }
 
     fn header_at(&mut self, offset: u64) -> io::Result<(u64, u64)> {
@@ -49,15 +51,15 @@ impl Page {
     /// The number and length of the element here, if there is one that passes its checksum.
     fn element_at(&mut self, offset: u64) -> io::Result<Option<(u64, u64)>> {
         let (number, len) = self.header_at(offset)?;
-        let end: u64 = offset + HEADER_BYTES + len;
+        let end = offset + HEADER_BYTES + len;
         if len == 0 || end + CRC_BYTES > self.window.len || len > self.patience {
             return Ok(None);
         }
-        let mut crc: crc32fast::Hasher = crc32fast::Hasher::new();
+        let mut crc = crc32fast::Hasher::new();
         for at in (offset + HEADER_BYTES..end).step_by(STEP_BYTES) {
             crc.update(self.window.at(at, STEP_BYTES.min((end - at) as usize))?);
         }
-        let is_sound: bool = self.window.array::<4>(end)? == Some(crc.finalize().to_be_bytes());
+        let is_sound = self.window.array::<4>(end)? == Some(crc.finalize().to_be_bytes());
         self.patience -= if is_sound { 0 } else { len };
         Ok(is_sound.then_some((number, len)))
     }
@@ -68,7 +70,7 @@ impl Page {
 
     /// The next place after `lost_at` with a sound element whose number could follow.
     fn search(&mut self, lost_at: u64) -> io::Result<Option<u64>> {
-        let mut at: u64 = lost_at + 1;
+        let mut at = lost_at + 1;
         while at < self.window.len {
             let (number, _) = self.header_at(at)?;
             if number == 0 {
@@ -87,10 +89,10 @@ impl Page {
     }
 
     pub fn next(&mut self, entry: &mut Vec<u8>) -> io::Result<Next> {
-        let offset: u64 = self.at;
-        let mut element: Option<(u64, u64)> = self.element_at(offset)?;
+        let offset = self.at;
+        let mut element = self.element_at(offset)?;
         if element.is_none() {
-            let is_blank: bool = self
+            let is_blank = self
                 .window
                 .at(offset, HEADER_BYTES as usize)?
                 .iter()
@@ -117,8 +119,8 @@ impl Page {
                 });
             }
         }
-        let (stored, len): (u64, u64) = element.unwrap_or_default();
-        let expected: u64 = self.expected.unwrap_or(stored);
+        let (stored, len) = element.unwrap_or_default();
+        let expected = self.expected.unwrap_or(stored);
         if stored != expected && !std::mem::replace(&mut self.has_reported_number, true) {
             return Ok(Next::Damage {
                 offset,
@@ -127,7 +129,7 @@ impl Page {
         }
         self.seek(offset + HEADER_BYTES + len + CRC_BYTES);
         // No checksum covers a number. Of two, believe the one that the next element follows.
-        let is_followed: bool =
+        let is_followed =
             stored != expected && Some(self.header_at(self.at)?.0) == stored.checked_add(1);
         self.expected = if is_followed { stored } else { expected }.checked_add(1);
         if len > self.max_entry_bytes as u64 {

@@ -35,17 +35,15 @@ impl Segment {
         else {
             return Ok(None);
         };
-        let (size, total, crc): (u64, u64, u64) = (
-            big_endian(&header[1..5]),
-            big_endian(&header[5..9]),
-            big_endian(&header[9..]),
-        );
+        let size = big_endian(&header[1..5]);
+        let total = big_endian(&header[5..9]);
+        let crc = big_endian(&header[9..]);
         if size == 0 || size + HEADER_BYTES > room_at(offset) {
             return Ok(None);
         }
-        let data: &[u8] =
+        let data =
             &self.window.at(offset, (HEADER_BYTES + size) as usize)?[HEADER_BYTES as usize..];
-        let is_sound: bool = data.len() as u64 == size && u64::from(crc32fast::hash(data)) == crc;
+        let is_sound = data.len() as u64 == size && u64::from(crc32fast::hash(data)) == crc;
         Ok(is_sound.then_some(Record {
             kind,
             size: size as usize,
@@ -75,7 +73,7 @@ impl Segment {
                 None => self.at += 1,
             }
         }
-        let problem: Problem = if problem == TOO_LARGE {
+        let problem = if problem == TOO_LARGE {
             problem
         } else {
             "the last entry is damaged or half-written"
@@ -86,7 +84,8 @@ impl Segment {
     /// An entry ends when it has all its bytes. One that fills its block exactly has no end record.
     pub fn next(&mut self, entry: &mut Vec<u8>) -> io::Result<Next> {
         self.skip_padding();
-        let (offset, mut total): (u64, usize) = (self.at, 0);
+        let offset = self.at;
+        let mut total = 0;
         if offset >= self.window.len {
             return Ok(Next::End);
         }
@@ -98,8 +97,8 @@ impl Segment {
             if entry.is_empty() {
                 total = record.total;
             }
-            let is_in_turn: bool = matches!(record.kind, b'c' | b's') == entry.is_empty();
-            let collected: usize = entry.len() + record.size;
+            let is_in_turn = matches!(record.kind, b'c' | b's') == entry.is_empty();
+            let collected = entry.len() + record.size;
             if !is_in_turn || collected > total || (record.kind == b'e' && collected < total) {
                 return self.give_up(offset, "the parts of an entry do not add up");
             }
@@ -131,11 +130,14 @@ pub struct Fields<'a> {
 impl<'a> Fields<'a> {
     pub fn of(mut entry: &'a [u8]) -> Option<Self> {
         let mut field = || {
-            let len: usize = big_endian(entry.split_off(..4)?) as usize;
+            let len = big_endian(entry.split_off(..4)?) as usize;
             entry.split_off(..len)
         };
-        let (time, event, third, fourth, reason) =
-            (field()?, field()?, field()?, field()?, field()?);
+        let time = field()?;
+        let event = field()?;
+        let third = field()?;
+        let fourth = field()?;
+        let reason = field()?;
         // Logstash 6.4 to 8.7.0 wrote these two the other way round. Only an id that it generated can show that.
         let is_generated = |name: &[u8]| name.len() == 64 && name.iter().all(u8::is_ascii_hexdigit);
         let (plugin_type, plugin_id) = if is_generated(third) && !is_generated(fourth) {

@@ -41,7 +41,8 @@ fn read(folder: &Path, files: &[(&str, &[u8])]) -> (Vec<u64>, Vec<String>) {
     files
         .iter()
         .for_each(|(name, bytes)| std::fs::write(folder.join(name), bytes).unwrap());
-    let (heard, mut numbers) = (Heard::default(), Vec::new());
+    let heard = Heard::default();
+    let mut numbers = Vec::new();
     for found in find(&[folder.to_owned()], &heard).unwrap() {
         let mut letters = Letters::open(&found, OPTIONS, &heard).unwrap().unwrap();
         numbers.extend(
@@ -292,7 +293,8 @@ fn mangle(bytes: &mut Vec<u8>, rng: &mut Rng) {
 
 #[test]
 fn mangled_files_and_events_are_never_misread() {
-    let (folders, files) = ([0, 1].map(|_| tempfile::tempdir().unwrap()), small_files());
+    let folders = [0, 1].map(|_| tempfile::tempdir().unwrap());
+    let files = small_files();
     let fields = [
         ("big", hex("c4 82 21 c3 42 01 02")),
         ("again", reference(2)),
@@ -338,7 +340,8 @@ fn an_import_that_is_cut_short_anywhere_is_finished_by_the_next_with_nothing_twi
         ],
     );
     let import = |sim: &Sim| -> crate::error::Result<()> {
-        let (queue, heard) = (open(sim)?, Heard::default());
+        let queue = open(sim)?;
+        let heard = Heard::default();
         let mut importer = Importer {
             queue: &queue,
             is_pending: false,

@@ -17,7 +17,7 @@ pub struct Window {
 
 impl Window {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let file: File = File::open(path)?;
+        let file = File::open(path)?;
         Ok(Self {
             len: file.metadata()?.len(),
             file,
@@ -28,8 +28,8 @@ impl Window {
 
     /// The `wanted` bytes from `offset`, or fewer where the file ends.
     pub fn at(&mut self, offset: u64, wanted: usize) -> io::Result<&[u8]> {
-        let left: usize = usize::try_from(self.len.saturating_sub(offset)).unwrap_or(usize::MAX);
-        let wanted: usize = wanted.min(left);
+        let left = usize::try_from(self.len.saturating_sub(offset)).unwrap_or(usize::MAX);
+        let wanted = wanted.min(left);
         if offset < self.offset || offset + wanted as u64 > self.offset + self.bytes.len() as u64 {
             self.bytes.resize(left.min(wanted + STEP_BYTES), 0);
             self.offset = offset;
@@ -45,7 +45,7 @@ impl Window {
     /// Where the first byte from `offset` on is that is not zero.
     pub fn next_nonzero(&mut self, mut offset: u64) -> io::Result<Option<u64>> {
         while offset < self.len {
-            let block: &[u8] = self.at(offset, 256)?;
+            let block = self.at(offset, 256)?;
             if block.iter().fold(0, |all, byte| all | byte) != 0 {
                 return Ok(block
                     .iter()

@@ -52,7 +52,7 @@ pub fn numbered(n: u64, padding: usize) -> Vec<u8> {
 }
 
 pub fn entry(event: &[u8], reason: &str) -> Vec<u8> {
-    let fields: [&[u8]; 5] = [
+    let fields = [
         b"2020-01-02T03:04:05.678Z",
         event,
         &[b'a'; 64],

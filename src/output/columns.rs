@@ -61,11 +61,11 @@ fn is_name(name: &str) -> bool {
 
 impl Table {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let name: &str = settings.db_table.as_deref().unwrap_or("events");
+        let name = settings.db_table.as_deref().unwrap_or("events");
         if !name.split('.').all(is_name) {
             return Err(settings.bad("db_table", "write it as TABLE or SCHEMA.TABLE"));
         }
-        let may_create: bool = settings.create_table == Some(true);
+        let may_create = settings.create_table == Some(true);
         let column = |(name, pointer): (&String, &String)| {
             let steps = pointer
                 .split('/')
@@ -105,7 +105,7 @@ impl Table {
             }
             Some(columns) => columns.iter().map(column).collect::<Result<_>>()?,
         };
-        let name: String = name
+        let name = name
             .split('.')
             .map(quoted)
             .collect::<Vec<String>>()
@@ -160,9 +160,9 @@ impl Table {
                 .collect();
             format!("({})", parameters.join(","))
         };
-        let values: String = (0..rows).map(row).collect::<Vec<String>>().join(",");
-        let key: Option<&Column> = self.columns.iter().find(|column| column.path == ["id"]);
-        let conflict: String = key
+        let values = (0..rows).map(row).collect::<Vec<String>>().join(",");
+        let key = self.columns.iter().find(|column| column.path == ["id"]);
+        let conflict = key
             .map(|key| format!(" ON CONFLICT ({}) DO NOTHING", quoted(&key.name)))
             .unwrap_or_default();
         format!(
@@ -174,8 +174,8 @@ impl Table {
 
     /// The values of every row, one row after another.
     pub fn values<'a>(&self, batch: &[&'a Event]) -> std::result::Result<Vec<Value<'a>>, Failure> {
-        let (mut values, mut record): (Vec<Value<'a>>, Vec<u8>) =
-            (Vec::with_capacity(batch.len() * self.width()), Vec::new());
+        let mut values = Vec::with_capacity(batch.len() * self.width());
+        let mut record = Vec::new();
         for event in batch {
             record.clear();
             for column in &self.columns {
@@ -192,7 +192,8 @@ impl Table {
                         ("payload", 1, Body::Binary(bytes)) => Value::Bytes(bytes),
                         _ => {
                             if record.is_empty() {
-                                let (meta, payload) = (&event.meta, &event.payload);
+                                let meta = &event.meta;
+                                let payload = &event.payload;
                                 Record {
                                     queue: &self.queue,
                                     lane: Lane::Pending,
@@ -203,7 +204,7 @@ impl Table {
                             }
                             value_at(&String::from_utf8_lossy(&record), &column.path).map_err(
                                 |why| {
-                                    let what: String = format!(
+                                    let what = format!(
                                         "the value for the column {} cannot be read",
                                         column.name
                                     );

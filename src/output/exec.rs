@@ -2,7 +2,6 @@
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
 use std::sync::PoisonError;
 use std::time::Duration;
 
@@ -29,7 +28,8 @@ impl Exec {
         names
             .filter_map(|name| std::env::var(name).ok())
             .for_each(|value| secrets.add(&value));
-        let (queue, timeout): (String, Duration) = (settings.queue.to_string(), settings.timeout());
+        let queue = settings.queue.to_string();
+        let timeout = settings.timeout();
         Self {
             script: script.to_owned(),
             queue,
@@ -39,7 +39,7 @@ impl Exec {
     }
 
     fn run(&self, batch: &[&Event]) -> io::Result<Finished> {
-        let mut command: Command = shell::command(&self.script);
+        let mut command = shell::command(&self.script);
         command
             .env("SPOOL_EVENT_QUEUE", &self.queue)
             .env_remove("SPOOL_EVENT_ID");
@@ -55,7 +55,7 @@ impl Exec {
                 return shell::run(&mut command, &event.payload, self.timeout);
             }
         }
-        let mut lines: Vec<u8> = Vec::new();
+        let mut lines = Vec::new();
         write_lines(batch, &mut lines);
         shell::run(&mut command, &lines, self.timeout)
     }
@@ -66,7 +66,7 @@ impl Output for Exec {
         let Finished { status, stderr } = match self.run(batch) {
             Ok(finished) => finished,
             Err(cause) => {
-                let failure: Failure = Failure::new(
+                let failure = Failure::new(
                     Class::Unavailable,
                     "exit:126",
                     "the command could not be started",
@@ -74,11 +74,11 @@ impl Output for Exec {
                 return Sent::Failed(failure.because([cause.to_string()]));
             }
         };
-        let failure: Failure =
+        let failure =
             match status.map(|status| (status.code(), status.signal().unwrap_or_default())) {
                 Some((Some(0), _)) => return Sent::Delivered,
                 Some((Some(code), _)) => {
-                    let class: Class = match code {
+                    let class = match code {
                         65 => Class::Rejected,
                         75 | 126 | 127 => Class::Unavailable,
                         _ => Class::Failed,

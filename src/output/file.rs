@@ -12,11 +12,11 @@ use crate::event::Event;
 /// Appends whole lines to a file of the user's, durably.
 pub fn append_lines(path: &Path, lines: &[u8], mode: u32) -> io::Result<()> {
     // Opened each time, so that the file can be rotated under a running forwarder.
-    let mut file: File =
+    let mut file =
         std::os::unix::fs::OpenOptionsExt::mode(OpenOptions::new().append(true).create(true), mode)
             .open(path)?;
-    let about: std::fs::Metadata = file.metadata()?;
-    let mut last: [u8; 1] = *b"\n";
+    let about = file.metadata()?;
+    let mut last = *b"\n";
     if about.is_file() && about.len() > 0 {
         let _ = File::open(path).and_then(|file| file.read_at(&mut last, about.len() - 1));
     }

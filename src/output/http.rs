@@ -2,7 +2,7 @@
 
 use url::Url;
 
-use super::http_client::{Answer, Client};
+use super::http_client::Client;
 use super::{Failure, Output, Sent, write_json};
 use crate::config::{BodyShape, Secrets, Settings};
 use crate::error::Result;
@@ -17,7 +17,7 @@ pub struct Http {
 
 impl Http {
     pub fn new(mut url: Url, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
-        let client: Client = Client::new(&mut url, "Bearer", settings, secrets)?;
+        let client = Client::new(&mut url, "Bearer", settings, secrets)?;
         Ok(Self {
             client,
             url,
@@ -54,8 +54,8 @@ impl Http {
                 join(batch, b"", b'\n', b'\n', &mut self.body)?,
             ),
         };
-        let key: String = format!("\"{}\"", idempotency_key(batch, self.shape));
-        let answer: Answer = self.client.post(
+        let key = format!("\"{}\"", idempotency_key(batch, self.shape));
+        let answer = self.client.post(
             &self.url,
             &[("content-type", content_type), ("idempotency-key", &key)],
             body,

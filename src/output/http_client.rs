@@ -51,7 +51,7 @@ pub struct Answer {
 
 impl Answer {
     pub fn retry_after(&self) -> Option<Duration> {
-        let text: &str = self.headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
+        let text = self.headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
         let until = || {
             jiff::fmt::rfc2822::parse(text)
                 .ok()
@@ -66,8 +66,8 @@ impl Answer {
 
     /// The failure that the status code stands for. It must not be a success.
     pub fn failure(&self) -> Failure {
-        let retry_after: Option<Duration> = self.retry_after();
-        let class: Class = match self.status {
+        let retry_after = self.retry_after();
+        let class = match self.status {
             500 => Class::Failed,
             400 if TLS_COMPLAINTS
                 .iter()
@@ -82,18 +82,17 @@ impl Answer {
             400..=499 => Class::Rejected,
             _ => Class::Unavailable,
         };
-        let name: &str = ureq::http::StatusCode::from_u16(self.status)
+        let name = ureq::http::StatusCode::from_u16(self.status)
             .ok()
             .and_then(|s| s.canonical_reason())
             .unwrap_or("");
-        let note: &str = if (300..400).contains(&self.status) {
+        let note = if (300..400).contains(&self.status) {
             " (redirects are not followed)"
         } else {
             ""
         };
-        let what: String = format!("HTTP {} {name}{note}", self.status);
-        let failure: Failure =
-            Failure::new(class, format!("http:{}", self.status), what.trim_end());
+        let what = format!("HTTP {} {name}{note}", self.status);
+        let failure = Failure::new(class, format!("http:{}", self.status), what.trim_end());
         Failure {
             retry_after,
             ..failure.because([String::from_utf8_lossy(&self.body).into_owned()])
@@ -115,7 +114,7 @@ impl Client {
         settings: &Settings,
         secrets: &mut Secrets,
     ) -> Result<Self> {
-        let login: Option<(String, String)> = secrets.add_login(url);
+        let login = secrets.add_login(url);
         let _ = (url.set_username(""), url.set_password(None));
         url.set_fragment(None);
         url.query_pairs().for_each(|(_, value)| secrets.add(&value));
@@ -125,8 +124,7 @@ impl Client {
         let basic = |user: &str, password: &str| {
             format!("Basic {}", STANDARD.encode(format!("{user}:{password}")))
         };
-        let authorization: Option<String> = match (&settings.user, settings.token(secrets)?, login)
-        {
+        let authorization = match (&settings.user, settings.token(secrets)?, login) {
             (Some(user), Some(password), _) => Some(basic(user, &password)),
             (Some(_), None, _) => {
                 return Err(
@@ -136,7 +134,7 @@ impl Client {
             (None, Some(token), _) => Some(format!("{token_scheme} {token}")),
             (None, None, login) => login.map(|(user, password)| basic(&user, &password)),
         };
-        let mut headers: HeaderMap = HeaderMap::new();
+        let mut headers = HeaderMap::new();
         let [from_file, from_flags] = settings.header_lines(secrets)?;
         let given: Vec<String> = authorization
             .map(|value| format!("Authorization: {value}"))
@@ -161,7 +159,7 @@ impl Client {
             .proxy(proxy_for(url, settings, secrets)?)
             .tls_config(tls_config(settings)?)
             .build();
-        let agent: Agent = Agent::with_parts(
+        let agent = Agent::with_parts(
             config,
             DefaultConnector::default(),
             RecentAddress::default(),
@@ -180,8 +178,8 @@ impl Client {
         extra: &[(&'static str, &str)],
         body: &[u8],
     ) -> std::result::Result<Answer, Failure> {
-        let packed: Option<Vec<u8>> = self.gzip.then(|| gzip(body));
-        let mut body: Watched<'_> = Watched {
+        let packed = self.gzip.then(|| gzip(body));
+        let mut body = Watched {
             rest: packed.as_deref().unwrap_or(body),
             was_read: false,
         };
@@ -196,7 +194,7 @@ impl Client {
         if let Some(headers) = request.headers_mut() {
             headers.extend(self.headers.clone());
         }
-        let is_empty: bool = body.rest.is_empty();
+        let is_empty = body.rest.is_empty();
         let request = request.body(SendBody::from_reader(&mut body));
         match request
             .map_err(ureq::Error::from)
@@ -204,7 +202,7 @@ impl Client {
         {
             Ok(response) => {
                 let (head, content) = response.into_parts();
-                let mut body: Vec<u8> = Vec::new();
+                let mut body = Vec::new();
                 // The status has arrived, and stands even if the rest does not.
                 let _ = content
                     .into_reader()
@@ -249,14 +247,14 @@ fn network_failure(why: &ureq::Error, was_read: bool, is_empty: bool) -> Failure
     } else {
         why
     };
-    let is_tls: bool = match why {
+    let is_tls = match why {
         Error::Io(cause) => cause
             .get_ref()
             .is_some_and(|inner| inner.is::<rustls::Error>()),
         other => matches!(other, Error::Rustls(_) | Error::Tls(_)),
     };
     // An empty body is never read, so there the kind of error has to tell.
-    let was_sent: bool = was_read
+    let was_sent = was_read
         || is_empty
             && match why {
                 Error::Timeout(phase) => !matches!(phase, Timeout::Resolve | Timeout::Connect),
@@ -268,7 +266,7 @@ fn network_failure(why: &ureq::Error, was_read: bool, is_empty: bool) -> Failure
                 }
                 other => matches!(other, Error::Protocol(_)),
             };
-    let failure: Failure = match (was_sent, why) {
+    let failure = match (was_sent, why) {
         _ if is_tls => Failure::new(Class::Unavailable, "net:tls", "TLS failed"),
         (true, Error::Timeout(_)) => {
             return Failure::new(Class::InDoubt, "net:timeout", "no answer came in time");
@@ -290,7 +288,7 @@ fn parse_headers(
     lines: &[String],
     secrets: &mut Secrets,
 ) -> std::result::Result<HeaderMap, &'static str> {
-    let mut headers: HeaderMap = HeaderMap::new();
+    let mut headers = HeaderMap::new();
     for line in lines {
         let (name, value) = line
             .split_once(':')
@@ -320,12 +318,11 @@ fn tls_config(settings: &Settings) -> Result<TlsConfig> {
             .map(|der| Certificate::from_der(der).to_owned())
             .collect()
     };
-    let roots: RootCerts = tls::roots(settings)?.map_or(RootCerts::PlatformVerifier, |chain| {
+    let roots = tls::roots(settings)?.map_or(RootCerts::PlatformVerifier, |chain| {
         RootCerts::new_with_certs(&convert(chain))
     });
     let identity = tls::identity(settings)?.map(|(chain, _, pem)| {
-        let key: PrivateKey<'static> =
-            PrivateKey::from_pem(&pem).map_err(|why| settings.bad("client_cert", why))?;
+        let key = PrivateKey::from_pem(&pem).map_err(|why| settings.bad("client_cert", why))?;
         Ok(ClientCert::new_with_certs(&convert(chain), key))
     });
     Ok(TlsConfig::builder()
@@ -389,8 +386,7 @@ impl Resolver for RecentAddress {
         {
             return Ok(addresses.clone());
         }
-        let addresses: ResolvedSocketAddrs =
-            DefaultResolver::default().resolve(uri, config, timeout)?;
+        let addresses = DefaultResolver::default().resolve(uri, config, timeout)?;
         *recent = Some((uri.clone(), Instant::now(), addresses.clone()));
         Ok(addresses)
     }

@@ -56,7 +56,7 @@ impl ProducerContext for Reports {
     type DeliveryOpaque = usize;
 
     fn delivery(&self, result: &DeliveryResult<'_>, place: usize) {
-        let outcome: Sent = result.as_ref().map_or_else(
+        let outcome = result.as_ref().map_or_else(
             |(error, message)| {
                 // SAFETY: the message is alive for as long as this callback, and the call only reads it.
                 let status = unsafe { bindings::rd_kafka_message_status(message.ptr()) };
@@ -75,8 +75,8 @@ impl ProducerContext for Reports {
 
 fn failure(error: &KafkaError, may_be_stored: bool) -> Failure {
     use RDKafkaErrorCode::{InvalidRecord, MessageBatchTooLarge, MessageSizeTooLarge};
-    let code: RDKafkaErrorCode = error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail);
-    let class: Class = match code {
+    let code = error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail);
+    let class = match code {
         MessageSizeTooLarge | MessageBatchTooLarge | InvalidRecord => Class::Rejected,
         _ if may_be_stored => Class::InDoubt,
         _ => Class::Unavailable,
@@ -113,7 +113,7 @@ impl Kafka {
                     .bad("to", "write it like kafka://HOST:9092,HOST:9092/TOPIC")
                     .hint("a login goes in kafka_properties")
             })?;
-        let mut config: ClientConfig = ClientConfig::new();
+        let mut config = ClientConfig::new();
         config
             .set("bootstrap.servers", brokers)
             .set("enable.idempotence", "true")
@@ -135,7 +135,7 @@ impl Kafka {
                     format!("{name} cannot be changed, or events could be lost"),
                 ));
             }
-            let value: String = settings.expand("kafka_properties", &value.0, secrets)?;
+            let value = settings.expand("kafka_properties", &value.0, secrets)?;
             if ["password", "secret", "key.pem", "oauthbearer.config"]
                 .iter()
                 .any(|word| name.contains(word))
@@ -150,8 +150,7 @@ impl Kafka {
             }
             _ => settings.bad("kafka_properties", "a name or a value has a NUL in it"),
         })?;
-        let default_key: Option<String> =
-            settings.is_sequential().then(|| settings.queue.to_string());
+        let default_key = settings.is_sequential().then(|| settings.queue.to_string());
         Ok(Self {
             config,
             topic: topic.to_owned(),
@@ -162,7 +161,7 @@ impl Kafka {
     }
 
     fn produce(&self, producer: &BaseProducer<Reports>, batch: &[&Event]) -> Heard {
-        let reports: &Reports = producer.context();
+        let reports = producer.context();
         *reports.heard() = Heard {
             outcomes: vec![None; batch.len()],
             ..Heard::default()
@@ -172,10 +171,9 @@ impl Kafka {
                 key: "spool_id",
                 value: Some(&event.meta.id.to_string()),
             });
-            let mut record: BaseRecord<'_, String, [u8], usize> =
-                BaseRecord::with_opaque_to(&self.topic, place)
-                    .payload(&event.payload[..])
-                    .headers(headers);
+            let mut record = BaseRecord::with_opaque_to(&self.topic, place)
+                .payload(&event.payload[..])
+                .headers(headers);
             record.key = self
                 .key_label
                 .as_ref()

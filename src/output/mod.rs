@@ -112,10 +112,10 @@ const KINDS: &str = "http://…, https://…, splunk+https://…, postgres://…
 
 impl Route {
     pub fn open(settings: &Settings, stdout: &Stdout) -> Result<Self> {
-        let written: &str = settings.to.as_deref().unwrap_or_default();
+        let written = settings.to.as_deref().unwrap_or_default();
         let batch_or =
             |default: usize| settings.batch.map_or(default, |batch| batch.get() as usize);
-        let mut route: Self = Self {
+        let mut route = Self {
             name: name_of(written),
             secrets: Secrets::default(),
             batch: batch_or(DEFAULT_BATCH),
@@ -123,14 +123,14 @@ impl Route {
             outputs: Vec::new(),
         };
         // A command's variables are left to its shell. Pasted into it, their values would be run.
-        let is_command: bool = written.starts_with("exec:");
+        let is_command = written.starts_with("exec:");
         let to: String = if is_command {
             written.to_owned()
         } else {
             settings.expand("to", written, &mut route.secrets)?
         };
         for _ in 0..settings.concurrency() {
-            let secrets: &mut Secrets = &mut route.secrets;
+            let secrets = &mut route.secrets;
             let output: Box<dyn Output> = match to.split_once(':').unwrap_or((&to, "")) {
                 ("-", "") => Box::new(file::ToStdout::new(stdout)),
                 ("file" | "exec" | "sqlite", "") => {
@@ -138,12 +138,12 @@ impl Route {
                 }
                 ("file", path) => Box::new(file::ToFile::new(settings.path("to", path.as_ref()))),
                 ("exec", command) => {
-                    (route.batch, route.isolates_raw) = (batch_or(1), true);
+                    route.batch = batch_or(1);
+                    route.isolates_raw = true;
                     Box::new(exec::Exec::new(command, settings, stdout, secrets))
                 }
                 ("http" | "https", _) => {
-                    let output: http::Http =
-                        http::Http::new(parse_url(&to, settings)?, settings, secrets)?;
+                    let output = http::Http::new(parse_url(&to, settings)?, settings, secrets)?;
                     route.batch = output.most_events(route.batch, settings)?;
                     Box::new(output)
                 }
@@ -195,7 +195,7 @@ fn parse_url(text: &str, settings: &Settings) -> Result<Url> {
 /// The output as it was written, less the parts where secrets go: a login, a query, a command's arguments.
 fn name_of(written: &str) -> String {
     if let Some(command) = written.strip_prefix("exec:") {
-        let program: &str = command
+        let program = command
             .split_whitespace()
             .find(|word| !word.contains('='))
             .unwrap_or_default();
@@ -213,18 +213,18 @@ fn name_of(written: &str) -> String {
     };
     // A database's password is often pasted in as it is, with any `/` or `?` that it has.
     let is_raw_login = |(login, _): &(&str, &str)| {
-        let after_colon: &str = login.split_once(':').map_or("0", |(_, after)| after);
+        let after_colon = login.split_once(':').map_or("0", |(_, after)| after);
         after_colon
             .split(['/', '?', '#'])
             .next()
             .is_some_and(|port| port.parse::<u16>().is_err())
     };
-    let rest: &str = rest
+    let rest = rest
         .rsplit_once('@')
         .filter(is_raw_login)
         .map_or(rest, |(_, host)| host);
     let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    let host: &str = authority.rsplit('@').next().unwrap_or_default();
+    let host = authority.rsplit('@').next().unwrap_or_default();
     format!(
         "{scheme}://{host}{}",
         path.split(['?', '#']).next().unwrap_or_default()

@@ -30,7 +30,7 @@ impl ToSql for Value<'_> {
         kind: &Type,
         out: &mut BytesMut,
     ) -> std::result::Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
-        let bytes: &[u8] = match self {
+        let bytes = match self {
             Self::Null => return Ok(IsNull::Yes),
             Self::Text(text) if matches!(*kind, Type::JSON | Type::JSONB) => {
                 &serde_json::to_vec(text)?
@@ -102,10 +102,10 @@ fn configure(url: &str, settings: &Settings, secrets: &mut Secrets) -> Result<(C
     let (modes, others): (Vec<&str>, Vec<&str>) = query
         .split('&')
         .partition(|pair| pair.starts_with("sslmode="));
-    let url: String = format!("{address}?{}", others.join("&"));
+    let url = format!("{address}?{}", others.join("&"));
     // The cause may quote a part of the password.
     let mut config: Config = url.trim_end_matches('?').parse().map_err(|_| {
-        let hint: &str = "write it like postgres://USER@HOST:5432/DATABASE?sslmode=require; \
+        let hint = "write it like postgres://USER@HOST:5432/DATABASE?sslmode=require; \
                           certificates go in ca_file, client_cert and client_key";
         settings
             .bad(
@@ -130,16 +130,16 @@ fn configure(url: &str, settings: &Settings, secrets: &mut Secrets) -> Result<(C
     if config.get_application_name().is_none() {
         config.application_name("spool");
     }
-    let mode: Option<String> = modes
+    let mode = modes
         .last()
         .map(|pair| pair["sslmode=".len()..].to_owned())
         .or_else(|| variable("PGSSLMODE"));
-    let unless_ca_file: Scrutiny = if settings.ca_file.is_some() {
+    let unless_ca_file = if settings.ca_file.is_some() {
         Scrutiny::Issuer
     } else {
         Scrutiny::None
     };
-    let (mode, scrutiny): (SslMode, Scrutiny) = match mode.as_deref().unwrap_or("prefer") {
+    let (mode, scrutiny) = match mode.as_deref().unwrap_or("prefer") {
         "disable" => (SslMode::Disable, Scrutiny::None),
         "allow" | "prefer" => (SslMode::Prefer, unless_ca_file),
         "require" => (SslMode::Require, unless_ca_file),
@@ -159,13 +159,13 @@ fn configure(url: &str, settings: &Settings, secrets: &mut Secrets) -> Result<(C
 impl Postgres {
     pub fn new(url: &str, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
         let (config, scrutiny) = configure(url, settings, secrets)?;
-        let tls: MakeRustlsConnect =
-            MakeRustlsConnect::new(tls::client_config(settings, scrutiny)?);
-        let (table, timeout): (Table, Duration) = (Table::new(settings)?, settings.timeout());
+        let tls = MakeRustlsConnect::new(tls::client_config(settings, scrutiny)?);
+        let table = Table::new(settings)?;
+        let timeout = settings.timeout();
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build();
-        let runtime: Runtime = runtime
+        let runtime = runtime
             .map_err(|cause| error::Error::failed(format!("cannot start the client: {cause}")))?;
         Ok(Self {
             runtime,
@@ -185,7 +185,7 @@ impl Database {
     async fn connect(&mut self) -> std::result::Result<Session, tokio_postgres::Error> {
         let (client, connection) = self.config.connect(self.tls.clone()).await?;
         tokio::spawn(connection);
-        let mut session: Session = Session {
+        let mut session = Session {
             client,
             inserts: HashMap::new(),
             prepared_at: Instant::now(),
@@ -194,7 +194,7 @@ impl Database {
         // CREATE TABLE IF NOT EXISTS needs the right to create even where the table exists.
         match session.client.prepare(&self.table.insert(1, '$')).await {
             Err(why) if self.table.may_create && why.code() == Some(&SqlState::UNDEFINED_TABLE) => {
-                let columns: &str =
+                let columns =
                     "id uuid PRIMARY KEY, enqueued_at timestamptz NOT NULL, payload jsonb NOT NULL";
                 session
                     .client
@@ -214,7 +214,7 @@ impl Database {
         mut values: &[Value<'_>],
     ) -> std::result::Result<(), tokio_postgres::Error> {
         // The spool forgets an event once it is committed, so the commit must wait for the server's disk.
-        let begin: String = format!(
+        let begin = format!(
             "BEGIN; SET LOCAL statement_timeout = {}; \
              SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'",
             self.timeout.as_millis().min(i32::MAX as u128)
@@ -226,21 +226,22 @@ impl Database {
         {
             self.session = None;
         }
-        let session: &mut Session = match self.session.take() {
+        let session = match self.session.take() {
             Some(begun) => self.session.insert(begun),
             None => {
-                let fresh: Session = self.connect().await?;
+                let fresh = self.connect().await?;
                 fresh.client.batch_execute(&begin).await?;
                 self.session.insert(fresh)
             }
         };
-        let width: usize = self.table.width();
+        let width = self.table.width();
         // A statement keeps the types that its columns had. A lone event is about to be judged, so it never gets an old one.
         if values.len() == width || session.prepared_at.elapsed() > STATEMENT_LIFETIME {
-            (session.inserts, session.prepared_at) = (HashMap::new(), Instant::now());
+            session.inserts = HashMap::new();
+            session.prepared_at = Instant::now();
         }
         while !values.is_empty() {
-            let rows: usize = 1
+            let rows = 1
                 << (values.len().min(MAX_PARAMETERS) / width)
                     .clamp(1, MAX_ROWS)
                     .ilog2();
@@ -285,7 +286,7 @@ impl Database {
                 .parse::<usize>()
                 .ok()
         });
-        let key: Option<&str> = said
+        let key = said
             .detail()
             .and_then(|detail| Some(detail.split_once(")=(")?.0.split_once('(')?.1));
         match said.code().code() {
@@ -303,7 +304,7 @@ impl Database {
     }
 
     fn class_of(&self, said: &DbError) -> Class {
-        let code: &str = said.code().code();
+        let code = said.code().code();
         match (code, code.get(..2).unwrap_or_default()) {
             _ if matches!(self.stage, Stage::Connecting | Stage::Preparing)
                 || self.is_tables_fault(said) =>
@@ -337,9 +338,8 @@ impl Database {
     }
 
     async fn send(&mut self, batch: &[&Event]) -> std::result::Result<(), Failure> {
-        let values: Vec<Value<'_>> = self.table.values(batch)?;
-        let failure: Failure = match tokio::time::timeout(self.timeout, self.insert(&values)).await
-        {
+        let values = self.table.values(batch)?;
+        let failure = match tokio::time::timeout(self.timeout, self.insert(&values)).await {
             Ok(Ok(())) => return Ok(()),
             Ok(Err(why)) => self.failure(&why),
             Err(_) => Failure::new(self.unanswered(), "net:timeout", "no answer came in time"),

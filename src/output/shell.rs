@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ pub struct Finished {
 }
 
 pub fn command(script: &str) -> Command {
-    let mut command: Command = Command::new("/bin/sh");
+    let mut command = Command::new("/bin/sh");
     command.arg("-c").arg(script);
     command
 }
@@ -33,18 +33,18 @@ pub fn run(command: &mut Command, input: &[u8], timeout: Duration) -> io::Result
     stdin.write_all(input)?;
     stdin.rewind()?;
     // In a group of its own, Ctrl-C lets it finish, and a timeout ends all that it started.
-    let mut child: Child = command
+    let mut child = command
         .stdin(stdin)
         .stderr(Stdio::piped())
         .process_group(0)
         .spawn()?;
-    let group: Pid = Pid::from_child(&child);
+    let group = Pid::from_child(&child);
     let said: Arc<Mutex<Vec<u8>>> = Arc::default();
     let (reading, read_all) = mpsc::channel::<()>();
     if let Some(mut stderr) = child.stderr.take() {
-        let said: Arc<Mutex<Vec<u8>>> = said.clone();
+        let said = said.clone();
         std::thread::spawn(move || {
-            let mut part: [u8; 4096] = [0; 4096];
+            let mut part = [0; 4096];
             while let Ok(read @ 1..) = stderr.read(&mut part) {
                 let mut said = said.lock().unwrap_or_else(PoisonError::into_inner);
                 if said.len() < MAX_STDERR_BYTES {
@@ -56,14 +56,14 @@ pub fn run(command: &mut Command, input: &[u8], timeout: Duration) -> io::Result
     }
     let (exiting, exited) = mpsc::channel::<io::Result<ExitStatus>>();
     std::thread::spawn(move || exiting.send(child.wait()));
-    let status: Option<ExitStatus> = exited.recv_timeout(timeout).ok().and_then(Result::ok);
+    let status = exited.recv_timeout(timeout).ok().and_then(Result::ok);
     if status.is_none() {
         let _ = rustix::process::kill_process_group(group, Signal::KILL);
     }
     if !status.is_some_and(|status| status.success()) {
         let _ = read_all.recv_timeout(STDERR_GRACE);
     }
-    let stderr: String =
+    let stderr =
         String::from_utf8_lossy(&said.lock().unwrap_or_else(PoisonError::into_inner)).into_owned();
     Ok(Finished { status, stderr })
 }

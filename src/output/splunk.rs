@@ -50,24 +50,24 @@ fn is_blank(event: &Event) -> bool {
 
 impl Splunk {
     pub fn new(mut url: Url, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
-        let client: Client = Client::new(&mut url, "Splunk", settings, secrets)?;
+        let client = Client::new(&mut url, "Splunk", settings, secrets)?;
         if !client.headers.contains_key(AUTHORIZATION) {
             return Err(settings
                 .bad("to", "Splunk needs a token")
                 .hint("set token_file or token_env"));
         }
         let at = |endpoint: &str| {
-            let prefix: &str = url
+            let prefix = url
                 .path()
                 .split(COLLECTOR)
                 .next()
                 .unwrap_or_default()
                 .trim_end_matches('/');
-            let mut url: Url = url.clone();
+            let mut url = url.clone();
             url.set_path(&format!("{prefix}{COLLECTOR}/{endpoint}"));
             url
         };
-        let keys: [(&str, &Option<String>); 4] = [
+        let keys = [
             ("index", &settings.splunk_index),
             ("source", &settings.splunk_source),
             ("sourcetype", &settings.splunk_sourcetype),
@@ -76,7 +76,7 @@ impl Splunk {
         let common = keys.iter().filter_map(|(key, value)| {
             Some(format!("\"{key}\":{},", Value::from(value.as_deref()?)))
         });
-        let ack_timeout: Duration = settings
+        let ack_timeout = settings
             .splunk_ack_timeout
             .map_or(Duration::from_secs(120), |period| period.0);
         Ok(Self {
@@ -102,9 +102,12 @@ impl Splunk {
                 "the event is blank, which Splunk refuses",
             ));
         }
-        let (start, millis, id): (usize, u64, Id) =
-            (body.len(), event.meta.enqueued_at.0, event.meta.id);
-        let (seconds, millis, common) = (millis / 1000, millis % 1000, &self.common);
+        let start = body.len();
+        let millis = event.meta.enqueued_at.0;
+        let id = event.meta.id;
+        let seconds = millis / 1000;
+        let millis = millis % 1000;
+        let common = &self.common;
         let _ = write!(
             body,
             r#"{{"time":{seconds}.{millis:03},{common}"fields":{{"spool_id":"{id}"}},"event":"#
@@ -120,7 +123,7 @@ impl Splunk {
         is_poll: bool,
         body: &[u8],
     ) -> std::result::Result<(Answer, Value), Failure> {
-        let cookies: String = self
+        let cookies = self
             .cookies
             .values()
             .map(String::as_str)
@@ -131,12 +134,12 @@ impl Splunk {
             ("x-splunk-request-channel", &self.channel),
             ("cookie", &cookies),
         ];
-        let url: &Url = if is_poll {
+        let url = if is_poll {
             &self.ack_url
         } else {
             &self.event_url
         };
-        let answer: Answer = self.client.post(
+        let answer = self.client.post(
             url,
             &headers[..if cookies.is_empty() { 2 } else { 3 }],
             body,
@@ -147,7 +150,7 @@ impl Splunk {
             .iter()
             .filter_map(|line| line.to_str().ok())
         {
-            let pair: &str = line.split(';').next().unwrap_or_default().trim();
+            let pair = line.split(';').next().unwrap_or_default().trim();
             if let Some((name, _)) = pair.split_once('=')
                 && (self.cookies.len() < MAX_COOKIES || self.cookies.contains_key(name))
             {
@@ -169,18 +172,17 @@ impl Splunk {
                 "Splunk gave no acknowledgement number; is indexer acknowledgement on for this token?",
             ));
         };
-        let (deadline, mut pause): (Instant, Duration) = (Instant::now() + timeout, FIRST_POLL);
+        let deadline = Instant::now() + timeout;
+        let mut pause = FIRST_POLL;
         loop {
             std::thread::sleep(pause.min(deadline.saturating_duration_since(Instant::now())));
-            let trouble: Option<Failure> = match self
-                .post(true, format!("{{\"acks\":[{ack}]}}").as_bytes())
-            {
+            let trouble = match self.post(true, format!("{{\"acks\":[{ack}]}}").as_bytes()) {
                 Ok((_, said)) if said["acks"][ack.to_string()] == true => return Sent::Delivered,
                 Ok((answer, _)) => (answer.status != 200).then(|| answer.failure()),
                 Err(failure) => Some(failure),
             };
             if Instant::now() >= deadline {
-                let what: String = format!(
+                let what = format!(
                     "Splunk did not confirm indexing within {}",
                     humantime::format_duration(timeout)
                 );
@@ -197,10 +199,10 @@ impl Splunk {
             Ok(answered) => answered,
             Err(failure) => return Sent::Failed(failure),
         };
-        let code: u64 = match (number(&said["code"]), (200..300).contains(&answer.status)) {
+        let code = match (number(&said["code"]), (200..300).contains(&answer.status)) {
             (Some(0 | 24 | 25), true) => return self.confirm(&said),
             (None, true) => {
-                let what: &str =
+                let what =
                     "the answer is not from a Splunk collector, so it does not count as delivery";
                 return Sent::Failed(Failure::new(
                     Class::Unavailable,
@@ -211,7 +213,7 @@ impl Splunk {
             (None, false) => return Sent::Failed(answer.failure()),
             (Some(code), _) => code,
         };
-        let class: Class = match code {
+        let class = match code {
             6 | 12 | 13 | 15 => Class::Rejected,
             5 | 8 => Class::Failed,
             1..=28 => Class::Unavailable,
@@ -219,7 +221,7 @@ impl Splunk {
             _ if answer.failure().class == Class::Rejected => Class::Failed,
             _ => answer.failure().class,
         };
-        let failure: Sent = Sent::Failed(Failure {
+        let failure = Sent::Failed(Failure {
             class,
             code: format!("splunk:{code}"),
             ..answer.failure()
@@ -232,7 +234,7 @@ impl Splunk {
             // Splunk Cloud says this of a request that is too large, whatever its first event is like.
             Some(0) if code == 6 => failure,
             Some(indexed) => {
-                let before: Option<Sent> = (indexed > 0).then(|| self.confirm(&said));
+                let before = (indexed > 0).then(|| self.confirm(&said));
                 Sent::Parts(vec![
                     (indexed, before),
                     (1, Some(failure)),
@@ -245,7 +247,7 @@ impl Splunk {
 
 impl Output for Splunk {
     fn send(&mut self, batch: &[&Event]) -> Sent {
-        let mut body: Vec<u8> = Vec::new();
+        let mut body = Vec::new();
         let unfit = batch
             .iter()
             .enumerate()

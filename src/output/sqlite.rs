@@ -55,7 +55,7 @@ fn number(digits: &str) -> ValueRef<'_> {
 impl Sqlite {
     pub fn new(path: &Path, settings: &Settings) -> Result<Self> {
         // SQLite would take `:memory:` or `file:…` for something other than a file, and the events would go with it.
-        let path: PathBuf = std::path::absolute(path).map_err(|why| settings.bad("to", why))?;
+        let path = std::path::absolute(path).map_err(|why| settings.bad("to", why))?;
         Ok(Self {
             path,
             table: Table::new(settings)?,
@@ -65,18 +65,18 @@ impl Sqlite {
 
     /// Opened for each batch, so that a file that has been replaced is not written to where nobody will look.
     fn open(&self) -> rusqlite::Result<Connection> {
-        let create: OpenFlags = if self.table.may_create {
+        let create = if self.table.may_create {
             OpenFlags::SQLITE_OPEN_CREATE
         } else {
             OpenFlags::empty()
         };
-        let connection: Connection =
+        let connection =
             Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_WRITE | create)?;
         connection.busy_timeout(self.timeout)?;
         // Under FULL, a power cut can bring the journal back and undo a commit.
         connection.pragma_update(None, "synchronous", "EXTRA")?;
         if self.table.may_create {
-            let columns: &str =
+            let columns =
                 "id TEXT PRIMARY KEY NOT NULL, enqueued_at TEXT NOT NULL, payload TEXT NOT NULL";
             connection.execute(
                 &format!("CREATE TABLE IF NOT EXISTS {} ({columns})", self.table.name),
@@ -87,10 +87,10 @@ impl Sqlite {
     }
 
     fn insert(&self, batch: &[&Event]) -> std::result::Result<(), Failure> {
-        let values: Vec<Value<'_>> = self.table.values(batch)?;
+        let values = self.table.values(batch)?;
         let outage = |why: rusqlite::Error| failure(Class::Unavailable, &why);
         let blame = |why: rusqlite::Error| failure(self.class_of(&why), &why);
-        let mut connection: Connection = self.open().map_err(outage)?;
+        let mut connection = self.open().map_err(outage)?;
         // A transaction that begins as a reader does not wait for the lock when it comes to write.
         let transaction = connection
             .transaction_with_behavior(TransactionBehavior::Immediate)
@@ -108,7 +108,7 @@ impl Sqlite {
     }
 
     fn class_of(&self, why: &rusqlite::Error) -> Class {
-        let message: String = why.to_string();
+        let message = why.to_string();
         let null_column = message
             .strip_prefix("NOT NULL constraint failed: ")
             .and_then(|name| name.rsplit('.').next());
@@ -128,7 +128,7 @@ impl Sqlite {
 }
 
 fn failure(class: Class, why: &rusqlite::Error) -> Failure {
-    let code: i32 = why
+    let code = why
         .sqlite_error()
         .map_or(1, |error| error.extended_code.get() & 0xff);
     Failure::new(class, format!("sql:{code}"), why.to_string())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::crypto::WebPkiSupportedAlgorithms;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{
@@ -46,11 +46,9 @@ pub fn identity(settings: &Settings) -> Result<Option<(Chain, PrivateKeyDer<'sta
         .client_key
         .as_ref()
         .map_or(("client_cert", certificate), |path| ("client_key", path));
-    let (chain, pem): (Chain, Vec<u8>) = (
-        certificates(settings, "client_cert", certificate)?,
-        settings.read(key, path)?,
-    );
-    let private: PrivateKeyDer<'static> = PrivateKeyDer::from_pem_slice(&pem)
+    let chain = certificates(settings, "client_cert", certificate)?;
+    let pem = settings.read(key, path)?;
+    let private = PrivateKeyDer::from_pem_slice(&pem)
         .map_err(|_| settings.bad(key, "it holds no unencrypted private key in PEM form"))?;
     let provider = rustls::crypto::aws_lc_rs::default_provider();
     rustls::sign::CertifiedKey::from_der(chain.clone(), private.clone_key(), &provider).map_err(
@@ -73,12 +71,12 @@ pub enum Scrutiny {
 }
 
 pub fn client_config(settings: &Settings, scrutiny: Scrutiny) -> Result<ClientConfig> {
-    let provider: Arc<CryptoProvider> = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let bad = |why: &dyn std::fmt::Display| settings.bad("ca_file", why);
     let strict: Option<Arc<dyn ServerCertVerifier>> = match roots(settings)? {
         _ if scrutiny == Scrutiny::None => None,
         Some(chain) => {
-            let mut store: RootCertStore = RootCertStore::empty();
+            let mut store = RootCertStore::empty();
             store.add_parsable_certificates(chain);
             Some(
                 WebPkiServerVerifier::builder_with_provider(store.into(), provider.clone())
@@ -90,7 +88,7 @@ pub fn client_config(settings: &Settings, scrutiny: Scrutiny) -> Result<ClientCo
             rustls_platform_verifier::Verifier::new(provider.clone()).map_err(|why| bad(&why))?,
         )),
     };
-    let verifier: Verifier = Verifier {
+    let verifier = Verifier {
         strict,
         scrutiny,
         algorithms: provider.signature_verification_algorithms,

@@ -215,7 +215,8 @@ fn try_faults_in_repair(troubles: &[(Trouble, bool)]) -> Verdict {
 
 /// A rebuild that is cut short loses nothing, and one that ends has made durable all that it took in.
 fn try_faults_in_rebuild(troubles: &[(Trouble, bool)]) -> Verdict {
-    let (sound, op) = (busy_spool(), Op::Enqueue((40..50).collect()));
+    let sound = busy_spool();
+    let op = Op::Enqueue((40..50).collect());
     // A writer that died leaves frames that are neither committed nor synced.
     let calls = calls_of(&op, &sound);
     let killed = (0..calls).map(|at_call| {
@@ -229,10 +230,8 @@ fn try_faults_in_rebuild(troubles: &[(Trouble, bool)]) -> Verdict {
         .inspect(|sim| drop(op.run(sim)))
         .find(|sim| !files_with(sim, 49).is_empty())
         .unwrap();
-    let (before, start) = (
-        view(&sound)?,
-        killed.tampered(STATE, Some(b"garbage".to_vec())),
-    );
+    let before = view(&sound)?;
+    let start = killed.tampered(STATE, Some(b"garbage".to_vec()));
     each_fault(&Op::Recover, &start, troubles, |sim, succeeded, _, seed| {
         for (cut, sim) in aftermaths(sim, seed) {
             let after = view(&sim)?;
@@ -286,7 +285,7 @@ macro_rules! scenarios {
         $(
             #[test]
             fn $name() {
-                let run: Scenario = $run;
+                let run = $run;
                 run(if effort() > 1 { &TROUBLES } else { &TROUBLES[..3] }).unwrap();
                 println!("{} crash states", STATES.get());
             }
@@ -342,7 +341,8 @@ fn random_op(rng: &mut Rng, view: &View, next: &mut u32) -> Op {
 }
 
 fn random_life(seed: u64) -> Verdict {
-    let (mut rng, mut next) = (Rng::with_seed(seed), 1);
+    let mut rng = Rng::with_seed(seed);
+    let mut next = 1;
     let mut sim = if seed.is_multiple_of(4) {
         Sim::new().without_punching()
     } else {

@@ -33,7 +33,8 @@ fn survives(sim: &Sim, sound: &View) -> Result<Vec<u32>, String> {
         "{lost:?} were lost in silence"
     );
 
-    let (flowing, heard) = (sim.fork(), Arc::<Heard>::default());
+    let flowing = sim.fork();
+    let heard = Arc::<Heard>::default();
     let was_rebuilt = seen.state.paused;
     for op in [Op::SetMode(Mode::Open), Op::Enqueue(vec![50])] {
         op.run_heard(&flowing, heard.clone())
@@ -94,7 +95,8 @@ fn survives(sim: &Sim, sound: &View) -> Result<Vec<u32>, String> {
 /// Calls `check` with each file's path, its content, and each offset in it.
 fn each_offset(check: impl Fn(&Sim, &View, &str, &[u8], usize) -> Verdict) {
     let sim = small_spool();
-    let (sound, mut tried) = (View::of(&sim).unwrap(), 0);
+    let sound = View::of(&sim).unwrap();
+    let mut tried = 0;
     for (path, bytes) in sim.files() {
         // Nearly all of the state file is unused sectors, which are all alike. A long run tries those too.
         let is_wanted = |at: &usize| {

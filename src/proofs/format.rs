@@ -16,7 +16,8 @@ fn hex(bytes: &[u8]) -> String {
 fn holding(meta: &Meta) -> Sim {
     // The salt is the thread's next random number but one: the queue's temporary name takes the first.
     fastrand::seed(7);
-    let (sim, mut frames) = (Sim::new(), Frames::default());
+    let sim = Sim::new();
+    let mut frames = Frames::default();
     frames.push(0, meta, br#"{"n":1}"#);
     open(&sim)
         .unwrap()
@@ -42,7 +43,8 @@ fn plain() -> Meta {
 #[test]
 fn a_segment_and_its_state_are_these_bytes() {
     let files = holding(&plain()).files();
-    let (segment, state) = (&files[SEGMENT], &files[STATE]);
+    let segment = &files[SEGMENT];
+    let state = &files[STATE];
     assert_eq!(segment[..32], segment[32..64]);
     assert_eq!(state[..512], state[65536..66048]);
     let state_bytes = 20 + usize::from(state[6]);
@@ -73,7 +75,9 @@ fn every_field_of_an_event_is_these_bytes() {
         },
         Step::Replayed { at: Time(6) },
     ];
-    let (due_at, replayed_at, origin) = (Some(Time(70_000)), Some(Time(6)), Some("{}".into()));
+    let due_at = Some(Time(70_000));
+    let replayed_at = Some(Time(6));
+    let origin = Some("{}".into());
     let meta = Meta {
         format: Format::Raw,
         periodic: true,
@@ -121,14 +125,12 @@ fn the_largest_state_fits_in_its_slot() {
             };
             MAX_FLIGHT_SPANS
         ];
-        (state.last_error, state.bookmark) = (
-            Some(note.clone()),
-            Some(Bookmark {
-                source: Id::new(),
-                position: u64::MAX,
-                check: u32::MAX,
-            }),
-        );
+        state.last_error = Some(note.clone());
+        state.bookmark = Some(Bookmark {
+            source: Id::new(),
+            position: u64::MAX,
+            check: u32::MAX,
+        });
     });
     let mut state = state.unwrap();
     AlertKind::ALL
@@ -190,7 +192,8 @@ fn a_segment_stored_as_a_payload_stays_a_payload() {
         }])
         .unwrap();
     // With the outer frame's header broken, the search for the next one passes through frames of the same salt.
-    let (path, mut bytes) = (SEGMENT, inner.files()[SEGMENT].to_vec());
+    let path = SEGMENT;
+    let mut bytes = inner.files()[SEGMENT].to_vec();
     let outer = bytes.len() - frames.byte_len();
     bytes[outer + 5] ^= 1;
     let seen = View::of(&inner.tampered(path, Some(bytes))).unwrap();

@@ -14,7 +14,8 @@ fn forge(bytes: &mut [u8], at: usize) {
 }
 
 fn mangle(bytes: &mut Vec<u8>, forges: bool, rng: &mut Rng) {
-    let (at, len) = (rng.usize(..bytes.len().max(1)), 1 << rng.usize(..11));
+    let at = rng.usize(..bytes.len().max(1));
+    let len = 1 << rng.usize(..11);
     let to = bytes.len().min(at + len);
     let headers: Vec<usize> = (64..bytes.len().saturating_sub(27))
         .filter(|at| bytes[*at] == 0xF5)

@@ -39,7 +39,8 @@ fn counting(
     count: &Arc<Mutex<usize>>,
     mut during: impl FnMut() + Send + 'static,
 ) -> impl Output + 'static {
-    let (sim, count) = (sim.clone(), count.clone());
+    let sim = sim.clone();
+    let count = count.clone();
 
     With(move |batch: &[&Event]| {
         let state = roomy(&sim).store.snapshot().unwrap();
@@ -60,7 +61,8 @@ fn counting(
 
 #[test]
 fn a_batch_that_hold_breaks_into_pieces_is_still_recorded_as_in_flight() {
-    let (sim, count) = (Sim::new(), Arc::default());
+    let sim = Sim::new();
+    let count = Arc::default();
     change(roomy(&sim), Op::Enqueue((0..2000).collect()));
     let mut other = Some(roomy(&sim));
     let endpoint = counting(&sim, &count, move || {
@@ -76,7 +78,8 @@ fn a_batch_that_hold_breaks_into_pieces_is_still_recorded_as_in_flight() {
 
 #[test]
 fn a_batch_in_doubt_that_hold_breaks_into_pieces_is_sent_in_parts() {
-    let (sim, count) = (Sim::new(), Arc::default());
+    let sim = Sim::new();
+    let count = Arc::default();
     change(roomy(&sim), Op::Enqueue((0..1000).collect()));
     let silent = With(|_: &[&Event]| {
         Sent::Failed(Failure::new(Class::InDoubt, "test:silence", "no answer"))
@@ -168,7 +171,8 @@ impl Watcher for KilledReplay {
     fn before(&mut self, queue: &Queue, events: &[Stored]) -> Result<()> {
         self.1 += 1;
         if self.1 > 1 {
-            let (mut txn, mut frames) = (queue.store.begin()?, Frames::default());
+            let mut txn = queue.store.begin()?;
+            let mut frames = Frames::default();
             frames.push_event(&events[0].event);
             txn.append_all(Lane::Retry, &mut frames)?;
             txn.die();
@@ -180,7 +184,8 @@ impl Watcher for KilledReplay {
 
 #[test]
 fn every_part_of_a_purge_removes_the_copies_that_a_killed_move_left() {
-    let (sim, mut frames) = (Sim::new(), Frames::default());
+    let sim = Sim::new();
+    let mut frames = Frames::default();
     for n in [1, 2] {
         frames.push(
             0,

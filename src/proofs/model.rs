@@ -311,7 +311,7 @@ pub type Verdict = std::result::Result<(), String>;
 
 macro_rules! require {
     ($holds:expr, $($why:tt)+) => {
-        let holds: bool = $holds;
+        let holds = $holds;
         if !holds {
             return Err(format!($($why)+));
         }
@@ -325,12 +325,15 @@ impl View {
         let heard = Arc::<Heard>::default();
         let queue = open_with(&sim.fork(), "", heard.clone()).map_err(|e| e.message)?;
         let state = queue.store.snapshot().map_err(|e| e.message)?;
-        let (mut places, mut doubled, mut damage) = (BTreeMap::new(), Vec::new(), Vec::new());
+        let mut places = BTreeMap::new();
+        let mut doubled = Vec::new();
+        let mut damage = Vec::new();
         for lane in Lane::ALL {
             let mut scanner = queue.store.scan(lane, &state).map_err(|e| e.message)?;
             while let Some(item) = scanner.next_stored().map_err(|e| e.message)? {
                 let Ok(stored) = item else { continue };
-                let (n, is_edited) = (number(stored.event.meta.id), stored.event.meta.edits > 0);
+                let n = number(stored.event.meta.id);
+                let is_edited = stored.event.meta.edits > 0;
                 require!(
                     stored.event.payload == payload(n, is_edited),
                     "event {n} was misread"
@@ -371,13 +374,11 @@ impl View {
     }
 
     pub fn books_balance(&self) -> Verdict {
-        let (totals, held) = (
-            &self.state.totals,
-            Lane::ALL
-                .map(|lane| self.state.count(lane))
-                .iter()
-                .sum::<u64>(),
-        );
+        let totals = &self.state.totals;
+        let held = Lane::ALL
+            .map(|lane| self.state.count(lane))
+            .iter()
+            .sum::<u64>();
         require!(
             totals.accepted
                 == held + totals.delivered + totals.purged + totals.discarded + totals.damaged,
@@ -403,7 +404,8 @@ impl View {
             .copied()
             .collect::<BTreeSet<u32>>()
         {
-            let (was, is) = (before.places.get(&n).copied(), self.places.get(&n).copied());
+            let was = before.places.get(&n).copied();
+            let is = self.places.get(&n).copied();
             let should = op.moves(n, was, before.state.mode);
             require!(
                 is == should || (!is_complete && is == was),

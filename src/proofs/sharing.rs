@@ -23,7 +23,8 @@ fn a_reader_sees_no_damage_and_misses_nothing_whatever_is_removed_under_it() {
             .store
             .scan(Lane::Dead, &queue.store.snapshot().unwrap())
             .unwrap();
-        let (mut listed, mut purged) = (Vec::new(), Vec::new());
+        let mut listed = Vec::new();
+        let mut purged = Vec::new();
         loop {
             if rng.u8(..3) == 0 {
                 // Gaps grow backwards under the reader, and forwards past the end that it knows of.
@@ -84,7 +85,8 @@ fn forward_to(
 fn each_event_is_delivered_once_or_held_whatever_others_do_during_a_request() {
     for seed in 0..150 * effort() {
         let sim = spool_after(&[Op::Enqueue((1..=30).collect())]);
-        let (meddled, mut rng) = (sim.clone(), Rng::with_seed(seed));
+        let meddled = sim.clone();
+        let mut rng = Rng::with_seed(seed);
         let taken = forward_to(&sim, "", move |ids| {
             let some = (1..=30).filter(|_| rng.u8(..8) == 0).collect();
             let op = if rng.u8(..3) > 0 {
@@ -130,12 +132,14 @@ fn replayed_events_go_in_order_of_arrival_however_they_were_replayed() {
 fn only_events_that_always_fail_are_blamed_wherever_they_lie() {
     for seed in 0..150 * effort() {
         let mut rng = Rng::with_seed(seed);
-        let (head, share) = (rng.u32(..12), rng.f64() / 2.0);
+        let head = rng.u32(..12);
+        let share = rng.f64() / 2.0;
         let bad: Vec<Id> = (1..=36)
             .filter(|n| *n <= head || rng.f64() < share)
             .map(id)
             .collect();
-        let (sim, fails) = (spool_after(&[Op::Enqueue((1..=40).collect())]), bad.clone());
+        let sim = spool_after(&[Op::Enqueue((1..=40).collect())]);
+        let fails = bad.clone();
         let mut taken = forward_to(&sim, "", move |ids| {
             ids.iter()
                 .any(|id| fails.contains(id))
@@ -162,10 +166,8 @@ fn only_events_that_always_fail_are_blamed_wherever_they_lie() {
 #[test]
 fn an_endpoint_that_starts_failing_everything_kills_nothing() {
     for good_requests in 0..6 {
-        let (sim, requests) = (
-            spool_after(&[Op::Enqueue((1..=60).collect())]),
-            Arc::new(Mutex::new(0)),
-        );
+        let sim = spool_after(&[Op::Enqueue((1..=60).collect())]);
+        let requests = Arc::new(Mutex::new(0));
         let counter = requests.clone();
         forward_to(&sim, "", move |_| {
             *counter.lock().unwrap() += 1;

@@ -3,7 +3,7 @@
 use super::Queue;
 use crate::error::Result;
 use crate::event::{Id, Lane, Meta, Reason, Time};
-use crate::store::{Scanner, Span, State};
+use crate::store::{Span, State};
 
 impl Queue {
     /// The id and time of death of this dead letter, if it is of a kind that blocks.
@@ -18,8 +18,8 @@ impl Queue {
     /// Names the oldest letter that blocks the queue in its state, if the state names none. Returns the state.
     pub fn find_blocker(&self) -> Result<State> {
         loop {
-            let state: State = self.store.snapshot()?;
-            let has_candidates: bool = state.lane(Lane::Dead).tally.count(Reason::blocks) > 0;
+            let state = self.store.snapshot()?;
+            let has_candidates = state.lane(Lane::Dead).tally.count(Reason::blocks) > 0;
             if !state.sequential || state.blocked_by.is_some() || !has_candidates {
                 return Ok(state);
             }
@@ -31,7 +31,7 @@ impl Queue {
                 continue;
             };
             self.store.change(|txn| {
-                let mut live: Vec<Span> = vec![span];
+                let mut live = vec![span];
                 txn.retain_live(&mut live, |span| *span)?;
                 txn.state.blocked_by = txn.state.blocked_by.or(live.first().map(|_| blocker));
                 Ok(())
@@ -40,7 +40,7 @@ impl Queue {
     }
 
     fn first_blocker(&self, state: &State) -> Result<Option<(Span, (Id, Time))>> {
-        let mut scanner: Scanner = self.store.scan(Lane::Dead, state)?;
+        let mut scanner = self.store.scan(Lane::Dead, state)?;
         while let Some(item) = scanner.next()? {
             if let Ok((span, meta)) = item.and_then(|frame| Ok((frame.span, frame.meta()?)))
                 && let Some(blocker) =

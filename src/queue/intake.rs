@@ -67,19 +67,19 @@ impl Queue {
     }
 
     fn admit(&self, txn: &mut Txn<'_>, offer: &mut Offer<'_>) -> Result<Receipt> {
-        let mode: Mode = if offer.obeys_mode {
+        let mode = if offer.obeys_mode {
             self.mode_for(offer.source, &txn.state)?
         } else {
             Mode::Open
         };
         let frames: &mut Frames = offer.frames;
-        let mut receipt: Receipt = Receipt {
+        let mut receipt = Receipt {
             mode,
             taken: frames.len(),
             dead: 0,
             refusal: None,
         };
-        let lane: Lane = match mode {
+        let lane = match mode {
             Mode::Open => Lane::Pending,
             Mode::Defer => Lane::Deferred,
             Mode::Reject => {
@@ -99,25 +99,25 @@ impl Queue {
             txn.restore_reserve()?;
         }
         if let Some(max) = self.settings.max_size {
-            let room: u64 = max.0.saturating_sub(txn.state.bytes());
-            let fitting: usize = (1..=frames.len())
+            let room = max.0.saturating_sub(txn.state.bytes());
+            let fitting = (1..=frames.len())
                 .take_while(|n| frames.start_of(*n) as u64 <= room)
                 .count();
             if fitting < frames.len() {
-                let message: String = format!(
+                let message = format!(
                     "the queue {} is at its max_size of {}",
                     self.name(),
                     bytesize::ByteSize(max.0)
                 );
-                let hint: &str = "forward or purge what it holds, or raise max_size";
+                let hint = "forward or purge what it holds, or raise max_size";
                 receipt.refusal = Some(Error::new(Kind::QueueFull, message).hint(hint));
                 receipt.taken = if offer.is_indivisible { 0 } else { fitting };
             }
         }
-        let mut from: usize = 0;
+        let mut from = 0;
         while from < receipt.taken {
             let died_of = frames.died_of(from);
-            let to: usize = (from..receipt.taken)
+            let to = (from..receipt.taken)
                 .find(|n| frames.died_of(*n) != died_of)
                 .unwrap_or(receipt.taken);
             txn.append(

@@ -56,9 +56,9 @@ impl Queue {
         let Some(log_name) = &self.settings.transaction_log else {
             return;
         };
-        let mut frames: Frames = Frames::default();
+        let mut frames = Frames::default();
         for entry in entries {
-            let line: Vec<u8> = serde_json::to_vec(&Line {
+            let line = serde_json::to_vec(&Line {
                 queue: self.name().as_str(),
                 entry,
             })
@@ -72,7 +72,7 @@ impl Queue {
             .offer_to_log(log_name, &mut frames)
             .unwrap_or_else(|error| (0, Some(error)));
         if let Some(error) = refusal {
-            let missed: usize = frames.len() - taken;
+            let missed = frames.len() - taken;
             self.warn(&format!(
                 "{missed} entries are missing from the transaction log: {error}"
             ));
@@ -87,11 +87,11 @@ impl Queue {
         name: &QueueName,
         frames: &mut Frames,
     ) -> Result<(usize, Option<Error>)> {
-        let mut log: Queue = self.spool.ensure_queue(name)?;
+        let mut log = self.spool.ensure_queue(name)?;
         log.store = log
             .store
             .with_lock_timeout(LOCK_TIMEOUT.min(self.spool.lock_timeout));
-        let offer: Offer<'_> = Offer {
+        let offer = Offer {
             frames,
             source: None,
             is_indivisible: false,

@@ -31,7 +31,7 @@ impl Jq {
             Error::usage(format!("--where: {why}"))
                 .hint("write a jq condition, like '.payload.total > 100'")
         };
-        let arena: Arena = Arena::default();
+        let arena = Arena::default();
         let modules = Loader::new(
             jaq_core::defs()
                 .chain(jaq_std::defs())
@@ -46,7 +46,7 @@ impl Jq {
                     .unwrap_or_default(),
             )
         })?;
-        let filter: Filter<JustLut<Val>> = Compiler::default()
+        let filter = Compiler::default()
             .with_funs(
                 jaq_core::funs()
                     .chain(jaq_std::funs())
@@ -103,7 +103,7 @@ impl Jq {
     }
 
     fn judge(&mut self, id: Id) -> bool {
-        let is_short: bool = self.input.len() <= MAX_REMEMBERED_BYTES;
+        let is_short = self.input.len() <= MAX_REMEMBERED_BYTES;
         if is_short && let Some(answer) = self.answers.get(&self.input) {
             return *answer;
         }
@@ -117,14 +117,13 @@ impl Jq {
     }
 
     fn run(&self) -> std::result::Result<bool, String> {
-        let input: Val =
-            jaq_json::read::parse_single(&self.input).map_err(|why| why.to_string())?;
+        let input = jaq_json::read::parse_single(&self.input).map_err(|why| why.to_string())?;
         for output in self.filter.id.run((
             Ctx::<JustLut<Val>>::new(&self.filter.lut, Vars::new([])),
             input,
         )) {
             // Not jaq's `unwrap_valr`, which ends the process on `halt`.
-            let value: Val = output.map_err(|stop| {
+            let value = output.map_err(|stop| {
                 stop.get_err()
                     .map_or_else(|_| "it halted".to_owned(), |why| why.to_string())
             })?;

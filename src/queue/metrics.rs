@@ -80,9 +80,9 @@ const METRICS: [(&str, &str, Samples); 11] = [
 
 impl Status {
     pub fn prometheus(statuses: &[Self]) -> String {
-        let mut text: String = String::new();
+        let mut text = String::new();
         for (name, help, samples) in METRICS {
-            let kind: &str = if name.ends_with("_total") {
+            let kind = if name.ends_with("_total") {
                 "counter"
             } else {
                 "gauge"

@@ -71,7 +71,7 @@ impl Opener {
     }
 
     pub fn open(&self) -> Result<Spool> {
-        let root: Root = Root::open(&self.dir)?.ok_or_else(|| {
+        let root = Root::open(&self.dir)?.ok_or_else(|| {
             Error::usage(format!("there is no spool at {}", self.dir.display())).hint(
                 "name it with --dir or SPOOL_DIR; `spool enqueue` and `spool init` create one",
             )
@@ -103,8 +103,11 @@ impl Opener {
 }
 
 fn no_such_queue<'a>(name: &QueueName, known: impl Iterator<Item = &'a QueueName>) -> Error {
-    let hint: Option<String> = config::nearest(name.as_str(), known.map(QueueName::as_str))
-        .map(|near| format!("the nearest is -q {near}; a new queue needs a table in spool.toml if others have one"));
+    let hint = config::nearest(name.as_str(), known.map(QueueName::as_str)).map(|near| {
+        format!(
+            "the nearest is -q {near}; a new queue needs a table in spool.toml if others have one"
+        )
+    });
     Error {
         hint,
         ..Error::usage(format!("there is no queue named {name}"))
@@ -113,7 +116,7 @@ fn no_such_queue<'a>(name: &QueueName, known: impl Iterator<Item = &'a QueueName
 
 impl Spool {
     fn options(&self, settings: &Settings) -> Options {
-        let reporter: Arc<dyn Reporter> = self.reporter.clone();
+        let reporter = self.reporter.clone();
         Options {
             segment_bytes: settings.segment_size(),
             dlq_segment_bytes: settings.dlq_segment_size(),
@@ -134,7 +137,7 @@ impl Spool {
 
     /// `chosen` alone, which must exist, or else every queue.
     pub fn chosen_or_all(&self, chosen: Option<&QueueName>) -> Result<Vec<QueueName>> {
-        let names: BTreeSet<QueueName> = self.queue_names()?;
+        let names = self.queue_names()?;
         match chosen {
             Some(name) if names.contains(name) => Ok(vec![name.clone()]),
             Some(name) => Err(no_such_queue(name, names.iter())),
@@ -144,8 +147,8 @@ impl Spool {
 
     /// `None` if nothing has created it yet.
     pub fn queue(&self, name: &QueueName) -> Result<Option<Queue>> {
-        let settings: Settings = self.config.settings(name);
-        let store: Option<Store> = self
+        let settings = self.config.settings(name);
+        let store = self
             .root
             .open_queue(name.as_str(), &self.options(&settings))?;
         Ok(store.map(|store| Queue {
@@ -173,8 +176,8 @@ impl Spool {
 
     /// Opens or creates a queue, whether or not the configuration names it.
     pub fn force_queue(&self, name: &QueueName) -> Result<Queue> {
-        let settings: Settings = self.config.settings(name);
-        let store: Store = self
+        let settings = self.config.settings(name);
+        let store = self
             .root
             .ensure_queue(name.as_str(), &self.options(&settings))?;
         Ok(Queue {
@@ -214,7 +217,7 @@ impl Queue {
 
     /// Frees the space of delivered events that are still in a segment with others.
     pub fn give_space_back(&self) -> Result<()> {
-        let lanes: [Lane; 2] = [Lane::Pending, Lane::Retry];
+        let lanes = [Lane::Pending, Lane::Retry];
         self.store
             .change(|txn| {
                 lanes
@@ -226,7 +229,7 @@ impl Queue {
 
     /// Sets a lane's damage aside so that the rest can flow, and says what was found.
     pub fn step_over_damage(&self, lane: Lane) -> Result<()> {
-        let lost: u64 = self.store.mend_lane(lane, &mut |finding| {
+        let lost = self.store.mend_lane(lane, &mut |finding| {
             self.store.report_damage(&finding.to_string())
         })?;
         if lost > 0 {
@@ -241,7 +244,7 @@ impl Queue {
     /// Mends everything that `verify` would report, and closes the incident. Returns how many events were lost.
     pub fn repair(&self, report: &mut dyn FnMut(Finding)) -> Result<u64> {
         self.store.mend_files(report)?;
-        let lost: u64 = Lane::ALL
+        let lost = Lane::ALL
             .into_iter()
             .map(|lane| self.store.mend_lane(lane, report))
             .sum::<Result<u64>>()?;

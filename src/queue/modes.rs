@@ -31,7 +31,7 @@ impl Queue {
     }
 
     pub fn closed_error(&self, source: Option<&str>) -> Error {
-        let from: String = source
+        let from = source
             .map(|source| format!(" from {source}"))
             .unwrap_or_default();
         Error::new(
@@ -54,7 +54,7 @@ impl Queue {
     /// With `None`, the source follows the queue again.
     pub fn set_source_mode(&self, source: &str, mode: Option<Mode>) -> Result<State> {
         let change = |txn: &mut crate::store::Txn<'_>| {
-            let mut modes: SourceModes = self.source_modes()?;
+            let mut modes = self.source_modes()?;
             match mode {
                 Some(mode) => modes.insert(source.to_owned(), mode),
                 None => modes.remove(source),

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use super::{Entry, Queue, Selection};
 use crate::error::Result;
 use crate::event::{Event, Fault, Format, Id, Lane, Meta, Mode, Reason, Step, Time};
-use crate::store::{Frames, Note, Role, Scanner, Span, State, Stored, Txn};
+use crate::store::{Frames, Note, Role, Span, Stored, Txn};
 
 /// One transaction moves about this much. It is under the reserve, so a move works on a full disk.
 const CHUNK_BYTES: u64 = 2 << 20;
@@ -47,16 +47,20 @@ impl Change<'_> {
 
     /// The event's metadata as it will be stored.
     fn apply(&self, before: &Meta) -> Meta {
-        let (mut meta, now): (Meta, Time) = (before.clone(), Time::now());
+        let mut meta = before.clone();
+        let now = Time::now();
         match self {
             Self::Hold => meta.die(Fault::new(Reason::Held, "held with `spool hold`")),
             Self::Expire(_) => meta.expire(),
             Self::Replay { .. } => {
-                (meta.tries, meta.due_at, meta.replayed_at) = (0, None, Some(now));
+                meta.tries = 0;
+                meta.due_at = None;
+                meta.replayed_at = Some(now);
                 meta.remember(Step::Replayed { at: now });
             }
             Self::Edit { payloads, by } => {
-                (meta.format, meta.edits) = (payloads[&meta.id].0, meta.edits + 1);
+                meta.format = payloads[&meta.id].0;
+                meta.edits = meta.edits + 1;
                 meta.remember(Step::Edited {
                     at: now,
                     by: (*by).to_owned(),
@@ -119,13 +123,13 @@ impl Queue {
         watcher: &mut dyn Watcher,
         changed: &mut Changed,
     ) -> Result<()> {
-        let state: State = if is_dry_run {
+        let state = if is_dry_run {
             self.store.snapshot()?
         } else {
             self.store.update(|_| ())?
         };
         let watcher = std::cell::RefCell::new(watcher);
-        let mut mover: Mover<'_> = Mover {
+        let mut mover = Mover {
             queue: self,
             change,
             changed,
@@ -144,7 +148,7 @@ impl Queue {
                 progress,
                 |mut picked| match picked.meta() {
                     Ok(meta) => {
-                        let event: Event = Event {
+                        let event = Event {
                             arrival: picked.frame.arrival,
                             meta,
                             payload: picked.frame.payload.to_vec(),
@@ -182,9 +186,9 @@ impl Queue {
         // What arrived meanwhile is read under the lock, so that nothing can slip in behind the last of it.
         loop {
             let (moved, state) = self.store.change(|txn| {
-                let mut scanner: Scanner = self.store.scan(Lane::Deferred, &txn.state)?;
-                let mut frames: Frames = Frames::default();
-                let mut moved: Vec<Meta> = Vec::new();
+                let mut scanner = self.store.scan(Lane::Deferred, &txn.state)?;
+                let mut frames = Frames::default();
+                let mut moved = Vec::new();
                 while (frames.byte_len() as u64) < CHUNK_BYTES && txn.has_room() {
                     let Some(Ok(stored)) = scanner.next_stored()? else {
                         break;
@@ -214,11 +218,11 @@ impl Queue {
 
 impl Mover<'_> {
     fn take(&mut self, stored: Stored, watcher: &mut dyn Watcher) -> Result<ControlFlow<()>> {
-        let meta: &Meta = &stored.event.meta;
+        let meta = &stored.event.meta;
         match self.change {
             // Pending is in order of age, near enough: the forwarder looks at each event again as it reads it.
             Change::Expire(cutoff) if meta.waiting_since() >= *cutoff => {
-                let is_pending: bool = stored.span.lane == Lane::Pending;
+                let is_pending = stored.span.lane == Lane::Pending;
                 return Ok(if is_pending {
                     ControlFlow::Break(())
                 } else {
@@ -250,8 +254,8 @@ impl Mover<'_> {
             watcher.before(self.queue, &self.chunk)?;
         }
         while let Some(lane) = self.chunk.first().map(|stored| stored.span.lane) {
-            let mut in_flight: Vec<Stored> = Vec::new();
-            let queue: &Queue = self.queue;
+            let mut in_flight = Vec::new();
+            let queue = self.queue;
             let (moved, state) = queue
                 .store
                 .change(|txn| self.move_some(txn, lane, &mut in_flight))?;
@@ -296,12 +300,13 @@ impl Mover<'_> {
                 sending.iter().any(|span| span.contains(stored.span))
             }));
         }
-        let (mut frames, mut moved): (Frames, Vec<Meta>) = Default::default();
+        let mut frames = Frames::default();
+        let mut moved = Vec::default();
         for stored in &self.chunk {
             if !txn.has_room() {
                 break;
             }
-            let meta: Meta = self.change.apply(&stored.event.meta);
+            let meta = self.change.apply(&stored.event.meta);
             txn.remove(stored, true);
             match self.change {
                 Change::Purge(_) => txn.state.totals.purged += 1,

@@ -30,7 +30,7 @@ fn constant_key<'a>(part: &Part<Term<&'a str>>) -> Option<&'a str> {
 
 impl Projection {
     pub fn of(filter: &str) -> Self {
-        let mut projection: Self = Self::Keys(Vec::new());
+        let mut projection = Self::Keys(Vec::new());
         projection
             .take_in(&jaq_core::load::parse(filter, |parser| parser.term()).unwrap_or(Term::Id));
         projection
@@ -39,7 +39,7 @@ impl Projection {
     fn keep(&mut self, path: &[&str]) {
         match (&mut *self, path) {
             (Self::Keys(keys), [first, rest @ ..]) => {
-                let place: usize = keys
+                let place = keys
                     .iter()
                     .position(|(key, _)| key == first)
                     .unwrap_or(keys.len());
@@ -117,7 +117,7 @@ impl Projection {
     }
 
     fn write_text(&self, json: &str, out: &mut Vec<u8>) {
-        let start: usize = out.len();
+        let start = out.len();
         match self {
             Self::Keys(keys)
                 if json.starts_with('{')
@@ -145,7 +145,7 @@ impl<'de> Visitor<'de> for Sieve<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         let Self(keys, out) = self;
         out.push(b'{');
-        let first: usize = out.len();
+        let first = out.len();
         while let Some(key) = map.next_key::<&str>()? {
             let Some((_, inner)) = keys.iter().find(|(wanted, _)| wanted == key) else {
                 map.next_value::<IgnoredAny>()?;

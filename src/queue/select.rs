@@ -8,7 +8,7 @@ use super::{Jq, Queue};
 use crate::config::Code;
 use crate::error::Result;
 use crate::event::{Body, Id, Lane, Meta, Reason, Record, Time};
-use crate::store::{Frame, Item, Scanner, State};
+use crate::store::{Frame, Item, State};
 
 /// Ids to look for, in full or as [`Id::short`], and which of them have turned up.
 pub struct IdSet {
@@ -126,8 +126,9 @@ impl Selection {
     }
 
     fn admits_meta(&mut self, record: Record<'_>) -> bool {
-        let (error, time) = (record.meta.error.as_ref(), record.meta.time_in(record.lane));
-        let code: Option<&String> = error.and_then(|fault| fault.code.as_ref());
+        let error = record.meta.error.as_ref();
+        let time = record.meta.time_in(record.lane);
+        let code = error.and_then(|fault| fault.code.as_ref());
         (self.reasons.is_empty() || error.is_some_and(|fault| self.reasons.contains(&fault.reason)))
             && (self.codes.is_empty() || self.codes.iter().any(|wanted| Some(&wanted.0) == code))
             && self
@@ -144,7 +145,7 @@ impl Selection {
 
     /// Tests an event that is not in a spool, and counts it if it is picked.
     pub fn picks(&mut self, record: Record<'_>) -> bool {
-        let is_picked: bool = self.admits_bytes(|| Ok(record.meta.id), record.payload) == Ok(true)
+        let is_picked = self.admits_bytes(|| Ok(record.meta.id), record.payload) == Ok(true)
             && self.admits_meta(record);
         self.picked += u64::from(is_picked);
         is_picked
@@ -155,7 +156,7 @@ impl Selection {
         if !self.admits_bytes(|| Ok(frame.id_and_format()?.0), frame.payload)? {
             return Ok(None);
         }
-        let decoded: Option<Meta> = self.needs_meta().then(|| frame.meta()).transpose()?;
+        let decoded = self.needs_meta().then(|| frame.meta()).transpose()?;
         if let Some(meta) = &decoded
             && !self.admits_meta(Record {
                 queue,
@@ -188,8 +189,9 @@ impl Queue {
         mut progress: impl FnMut(u64),
         mut visit: impl FnMut(Picked<'_>) -> Result<Item<ControlFlow<()>>>,
     ) -> Result<()> {
-        let mut scanner: Scanner = self.store.scan(lane, state)?;
-        let (mut found, mut is_damaged): (u64, bool) = (0, false);
+        let mut scanner = self.store.scan(lane, state)?;
+        let mut found = 0;
+        let mut is_damaged = false;
         while !selection.is_finished() {
             let Some(item) = scanner.next()? else {
                 if !is_damaged && let Some(finding) = self.store.miscount(lane, state, found)? {
@@ -197,12 +199,12 @@ impl Queue {
                 }
                 break;
             };
-            let picked: Item<Option<Picked<'_>>> = item.and_then(|frame| {
+            let picked = item.and_then(|frame| {
                 found += 1;
                 progress(frame.span.bytes());
                 selection.pick(self.name().as_str(), frame)
             });
-            let flow: Item<ControlFlow<()>> = match picked {
+            let flow = match picked {
                 Ok(Some(picked)) => visit(picked)?,
                 Ok(None) => continue,
                 Err(damage) => Err(damage),

@@ -6,7 +6,7 @@ use super::{Queue, Spool};
 use crate::config::QueueName;
 use crate::error::Result;
 use crate::event::{AlertKind, Id, Lane, Mode, Time};
-use crate::store::{Note, Scanner, State, Totals};
+use crate::store::{Note, State, Totals};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -62,7 +62,7 @@ pub struct Status {
 
 impl Queue {
     fn first_arrival_time(&self, lane: Lane, state: &State) -> Result<Option<Time>> {
-        let mut scanner: Scanner = self.store.scan(lane, state)?;
+        let mut scanner = self.store.scan(lane, state)?;
         while let Some(item) = scanner.next()? {
             if let Ok(meta) = item.and_then(|frame| frame.meta()) {
                 return Ok(Some(meta.enqueued_at));
@@ -75,13 +75,13 @@ impl Queue {
 impl Spool {
     /// A queue that only the configuration knows of is empty.
     pub fn status(&self, name: &QueueName) -> Result<Status> {
-        let queue: Option<Queue> = self.queue(name)?;
-        let state: State = queue
+        let queue = self.queue(name)?;
+        let state = queue
             .as_ref()
             .map(|queue| queue.store.snapshot())
             .transpose()?
             .unwrap_or_default();
-        let mut firsts: Vec<Time> = Vec::new();
+        let mut firsts = Vec::new();
         for lane in [Lane::Retry, Lane::Pending] {
             firsts.extend(
                 queue

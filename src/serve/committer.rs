@@ -60,11 +60,11 @@ impl Committers {
             ));
         }
         let (inlet, (jobs, waiting)) = (Inlet::open(opener, name)?, mpsc::channel::<Job>());
-        let committer: Committer = Committer {
+        let committer = Committer {
             jobs,
             max_event_bytes: inlet.settings.max_event_size(),
         };
-        let opener: Opener = opener.clone();
+        let opener = opener.clone();
         running.insert(
             name.clone(),
             (
@@ -90,7 +90,8 @@ impl Committers {
 fn work(mut inlet: Inlet, waiting: &Receiver<Job>, opener: &Opener) {
     let mut last_trouble: Option<String> = None;
     while let Ok(first) = waiting.recv() {
-        let (mut bytes, mut group): (usize, Vec<Job>) = (first.frames.byte_len(), vec![first]);
+        let mut bytes = first.frames.byte_len();
+        let mut group = vec![first];
         while bytes < GROUP_BYTES
             && let Ok(next) = waiting.try_recv()
         {
@@ -105,19 +106,19 @@ fn work(mut inlet: Inlet, waiting: &Receiver<Job>, opener: &Opener) {
                 obeys_mode: true,
             })
             .collect();
-        let landings: Vec<Landing> = inlet.accept(&mut offers);
+        let landings = inlet.accept(&mut offers);
         for (job, landing) in group.into_iter().zip(landings) {
             let refusal = landing
                 .receipt
                 .refusal
                 .as_ref()
                 .filter(|refusal| refusal.kind != Kind::Closed);
-            let trouble: Option<String> = refusal
+            let trouble = refusal
                 .or(landing.diverted.as_ref())
                 .map(|error| error.message.clone());
             // Once for as long as it lasts, not once for each request.
             if let Some(news) = trouble.as_ref().filter(|_| trouble != last_trouble) {
-                let outcome: &str = if refusal.is_some() {
+                let outcome = if refusal.is_some() {
                     "requests are refused"
                 } else {
                     "events go to fallback_dir"

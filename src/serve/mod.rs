@@ -40,7 +40,7 @@ pub fn serve(
     options: Options,
     stop: &AtomicBool,
 ) -> Result<()> {
-    let routes: Arc<Routes> = Arc::new(Routes::new(opener, options));
+    let routes = Arc::new(Routes::new(opener, options));
     let run = || -> std::io::Result<()> {
         listener.set_nonblocking(true)?;
         tokio::runtime::Builder::new_current_thread()
@@ -51,16 +51,15 @@ pub fn serve(
                 Ok(())
             })
     };
-    let outcome: Result<()> =
-        run().map_err(|cause| Error::failed(format!("cannot serve: {cause}")));
+    let outcome = run().map_err(|cause| Error::failed(format!("cannot serve: {cause}")));
     routes.committers.finish();
     outcome
 }
 
 async fn accept_until(listener: TcpListener, routes: &Arc<Routes>, stop: &AtomicBool) {
-    let seats: Arc<Semaphore> = Arc::new(Semaphore::new(routes.options.max_connections));
-    let graceful: GracefulShutdown = GracefulShutdown::new();
-    let mut http: http1::Builder = http1::Builder::new();
+    let seats = Arc::new(Semaphore::new(routes.options.max_connections));
+    let graceful = GracefulShutdown::new();
+    let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
         .header_read_timeout(routes.options.timeout)
         .max_buf_size(MAX_HEAD_BYTES);
@@ -76,7 +75,7 @@ async fn accept_until(listener: TcpListener, routes: &Arc<Routes>, stop: &Atomic
             &stream,
             routes.options.timeout.as_millis().min(1 << 30) as u32,
         );
-        let routes: Arc<Routes> = routes.clone();
+        let routes = routes.clone();
         let service = service_fn(move |request| routes.clone().answer(request));
         let connection = graceful.watch(http.serve_connection(TokioIo::new(stream), service));
         tokio::spawn(async move {
@@ -93,7 +92,7 @@ async fn accept(
     listener: &TcpListener,
     seats: &Arc<Semaphore>,
 ) -> Option<(TcpStream, OwnedSemaphorePermit)> {
-    let seat: OwnedSemaphorePermit = seats.clone().acquire_owned().await.ok()?;
+    let seat = seats.clone().acquire_owned().await.ok()?;
     match listener.accept().await {
         Ok((stream, _)) => Some((stream, seat)),
         // Most likely there is no descriptor left just now, so asking again at once would spin.

@@ -15,12 +15,12 @@ use subtle::ConstantTimeEq;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Options;
-use super::committer::{Committer, Committers};
+use super::committer::Committers;
 use crate::config::QueueName;
 use crate::error::{Error, Kind};
 use crate::event::{Format, Id, Labels, Mode, SOURCE_LABEL};
 use crate::input::{Chunk, Reader, Recipe, Source};
-use crate::queue::{Opener, Spool, Status};
+use crate::queue::{Opener, Status};
 use crate::store::Frames;
 
 const MAX_EVENTS: usize = 100_000;
@@ -61,8 +61,8 @@ impl Refusal {
         if !message.is_empty() {
             body["message"] = message.into();
         }
-        let mut answer: Answer = answer_with(status, "application/json", format!("{body}\n"));
-        let extra: Option<(HeaderName, &str)> = match status {
+        let mut answer = answer_with(status, "application/json", format!("{body}\n"));
+        let extra = match status {
             StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "5")),
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
             StatusCode::METHOD_NOT_ALLOWED => Some((header::ALLOW, "POST")),
@@ -113,7 +113,7 @@ fn header_text(head: &Parts, name: HeaderName) -> &str {
 }
 
 fn format_of(head: &Parts) -> Format {
-    let media: String = header_text(head, header::CONTENT_TYPE)
+    let media = header_text(head, header::CONTENT_TYPE)
         .split(';')
         .next()
         .unwrap_or_default()
@@ -155,15 +155,14 @@ fn events_in(
         .map(|source| (SOURCE_LABEL.to_owned(), source.to_owned()))
         .into_iter()
         .collect();
-    let enough: usize =
-        body.len() + MAX_EVENTS * (FRAME_OVERHEAD_BYTES + source.map_or(0, str::len));
-    let recipe: Recipe = Recipe {
+    let enough = body.len() + MAX_EVENTS * (FRAME_OVERHEAD_BYTES + source.map_or(0, str::len));
+    let recipe = Recipe {
         format,
         labels,
         max_event_bytes,
         ..Recipe::default()
     };
-    let mut chunk: Chunk = Chunk::default();
+    let mut chunk = Chunk::default();
     Reader::new(
         vec![Source::Bytes {
             name: "the body",
@@ -191,7 +190,7 @@ pub struct Routes {
 
 impl Routes {
     pub fn new(opener: Opener, options: Options) -> Self {
-        let memory: Semaphore = Semaphore::new(MEMORY_BYTES.max(4 * options.max_body_bytes));
+        let memory = Semaphore::new(MEMORY_BYTES.max(4 * options.max_body_bytes));
         Self {
             opener,
             options,
@@ -202,7 +201,7 @@ impl Routes {
 
     pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Answer, Infallible> {
         let (head, mut body) = request.into_parts();
-        let answer: Answer = self
+        let answer = self
             .route(&head, &mut body)
             .await
             .unwrap_or_else(Refusal::into_answer);
@@ -216,10 +215,8 @@ impl Routes {
     }
 
     async fn route(&self, head: &Parts, body: &mut Incoming) -> Result<Answer, Refusal> {
-        let (path, is_get): (&str, bool) = (
-            head.uri.path(),
-            matches!(head.method, Method::GET | Method::HEAD),
-        );
+        let path = head.uri.path();
+        let is_get = matches!(head.method, Method::GET | Method::HEAD);
         if is_get && path == "/healthz" {
             return Ok(answer_with(StatusCode::OK, "text/plain", "ok\n".to_owned()));
         }
@@ -232,7 +229,7 @@ impl Routes {
                 "send events with POST".into(),
             )),
             None if is_get && path == "/metrics" => {
-                let metrics: String = self
+                let metrics = self
                     .metrics()
                     .inspect_err(|error| self.opener.reporter.warn(&error.message))?;
                 Ok(answer_with(
@@ -277,8 +274,8 @@ impl Routes {
     }
 
     fn metrics(&self) -> crate::error::Result<String> {
-        let spool: Spool = self.opener.open()?;
-        let names: Vec<QueueName> = spool.chosen_or_all(self.options.only_queue.as_ref())?;
+        let spool = self.opener.open()?;
+        let names = spool.chosen_or_all(self.options.only_queue.as_ref())?;
         Ok(Status::prometheus(
             &names
                 .iter()
@@ -313,9 +310,9 @@ impl Routes {
                 "send Content-Length".into(),
             ));
         }
-        let source: Option<String> = source_of(head)?;
-        let committer: Committer = self.committers.get(&self.opener, &name)?;
-        let mut held: SemaphorePermit<'_> = self.reserve(0)?;
+        let source = source_of(head)?;
+        let committer = self.committers.get(&self.opener, &name)?;
+        let mut held = self.reserve(0)?;
         let too_slow = |_| {
             Refusal(
                 StatusCode::REQUEST_TIMEOUT,
@@ -323,10 +320,10 @@ impl Routes {
                 "the body took too long to arrive".into(),
             )
         };
-        let bytes: Vec<u8> = tokio::time::timeout(self.options.timeout, self.read(body, &mut held))
+        let bytes = tokio::time::timeout(self.options.timeout, self.read(body, &mut held))
             .await
             .map_err(too_slow)??;
-        let frames: Frames = events_in(
+        let frames = events_in(
             self.unpack(head, bytes)?,
             format_of(head),
             source.as_deref(),
@@ -355,7 +352,7 @@ impl Routes {
     }
 
     fn check_size(&self, bytes: u64) -> Result<(), Refusal> {
-        let most: u64 = self.options.max_body_bytes as u64;
+        let most = self.options.max_body_bytes as u64;
         if bytes > most {
             Err(Refusal::too_large(format!(
                 "a body may be at most {}",
@@ -372,9 +369,9 @@ impl Routes {
         held: &mut SemaphorePermit<'a>,
     ) -> Result<Vec<u8>, Refusal> {
         self.check_size(body.size_hint().lower())?;
-        let mut bytes: Vec<u8> = Vec::new();
+        let mut bytes = Vec::new();
         while let Some(frame) = body.frame().await {
-            let part: Bytes = frame
+            let part = frame
                 .map_err(|_| Refusal::bad_request("the body broke off"))?
                 .into_data()
                 .unwrap_or_default();
@@ -392,7 +389,7 @@ impl Routes {
         {
             "" | "identity" => Ok(bytes),
             "gzip" => {
-                let mut unpacked: Vec<u8> = Vec::new();
+                let mut unpacked = Vec::new();
                 let mut decoder = flate2::read::MultiGzDecoder::new(&bytes[..])
                     .take(self.options.max_body_bytes as u64 + 1);
                 decoder

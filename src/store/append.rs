@@ -43,9 +43,9 @@ impl Appender {
         lane: &mut LaneState,
         last_arrival: &mut u64,
     ) -> Result<()> {
-        let mut next: usize = range.start;
+        let mut next = range.start;
         while next < range.end {
-            let segment: &Segment = match &mut self.open {
+            let segment = match &mut self.open {
                 Some(open) => open,
                 closed => {
                     self.has_new_files = true;
@@ -53,15 +53,16 @@ impl Appender {
                     closed.insert(Segment::create(&self.folder, lane.end.segment)?)
                 }
             };
-            let (first_byte, first_offset): (usize, u64) = (frames.start_of(next), lane.end.offset);
+            let first_byte = frames.start_of(next);
+            let first_offset = lane.end.offset;
             while next < range.end {
-                let bytes: Range<usize> = frames.start_of(next)..frames.start_of(next + 1);
-                let to: u64 = lane.end.offset + bytes.len() as u64;
+                let bytes = frames.start_of(next)..frames.start_of(next + 1);
+                let to = lane.end.offset + bytes.len() as u64;
                 // An event larger than a segment gets one to itself.
                 if to + HEADER > self.segment_bytes && lane.end.offset > DATA_START {
                     break;
                 }
-                let arrival: u64 = frame::number(&mut frames.bytes[bytes.clone()], last_arrival);
+                let arrival = frame::number(&mut frames.bytes[bytes.clone()], last_arrival);
                 frame::place(&mut frames.bytes[bytes], segment.salt, lane.end.offset);
                 frames.count_into(next, &mut lane.tally);
                 lane.in_order &= arrival > lane.last_arrival;
@@ -77,7 +78,7 @@ impl Appender {
                     .next_multiple_of(BLOCK_BYTES)
                     .max(2 * BLOCK_BYTES)
             {
-                let padded: u64 = lane
+                let padded = lane
                     .end
                     .offset
                     .next_multiple_of(BLOCK_BYTES)

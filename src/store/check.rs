@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use super::disk::{Access, File};
 use super::segment::{self, DATA_START, Segment};
 use super::side::{self, SideFile};
-use super::state::{LaneState, Note, REST, State, Tally};
-use super::{Damage, Scanner, Store, Txn, quarantine, recover, slots};
+use super::state::{Note, REST, State, Tally};
+use super::{Damage, Store, Txn, quarantine, recover, slots};
 use crate::error::Result;
 use crate::event::{AlertKind, Fault, Lane, Reason};
 
@@ -43,7 +43,7 @@ impl From<&Damage> for Finding {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place: String = self
+        let place = self
             .offset
             .map(|offset| format!(" at offset {offset}"))
             .unwrap_or_default();
@@ -72,8 +72,8 @@ impl Store {
         report: &mut dyn FnMut(Finding),
         progress: &mut dyn FnMut(u64),
     ) -> Result<Survey> {
-        let mut survey: Survey = Survey::default();
-        let mut scanner: Scanner = self.scan(lane, state)?.checking_gaps();
+        let mut survey = Survey::default();
+        let mut scanner = self.scan(lane, state)?.checking_gaps();
         while let Some(item) = scanner.next()? {
             match item.and_then(|frame| Ok((frame.span, frame.meta()?))) {
                 Ok((span, meta)) => {
@@ -93,7 +93,7 @@ impl Store {
 
     /// A finding if a whole scan of `lane` under `state` met `found` events, and nobody's removals explain that.
     pub fn miscount(&self, lane: Lane, state: &State, found: u64) -> Result<Option<Finding>> {
-        let counted: u64 = state.count(lane);
+        let counted = state.count(lane);
         if found == counted
             || self
                 .read_state()?
@@ -101,7 +101,7 @@ impl Store {
         {
             return Ok(None);
         }
-        let problem: String = format!("it should hold {counted} events, and {found} can be read");
+        let problem = format!("it should hold {counted} events, and {found} can be read");
         Ok(Some(Finding {
             file: self.folder.path().join(segment::folder_name(lane)),
             offset: None,
@@ -117,7 +117,7 @@ impl Store {
     ) -> Result<(u64, u64)> {
         let (state, is_stored) = self.state_or_estimate()?;
         if !is_stored {
-            let problem: String =
+            let problem =
                 "it holds no usable state, and will be rebuilt from the segments".to_owned();
             report(Finding {
                 file: self.folder.path().join(slots::NAME),
@@ -126,8 +126,8 @@ impl Store {
             });
         } else if let Some(file) = self.folder.open(slots::NAME, Access::Read)? {
             // A sector that is being written just now is sound on a second look.
-            let first_look: Vec<Finding> = state_findings(&file)?;
-            let second_look: Vec<Finding> = if first_look.is_empty() {
+            let first_look = state_findings(&file)?;
+            let second_look = if first_look.is_empty() {
                 Vec::new()
             } else {
                 state_findings(&file)?
@@ -140,9 +140,10 @@ impl Store {
         for side in SideFile::ALL {
             self.side_finding(side)?.map(&mut *report);
         }
-        let (mut sound, mut lost): (u64, u64) = (0, 0);
+        let mut sound = 0;
+        let mut lost = 0;
         for lane in Lane::ALL {
-            let survey: Survey = self.survey(lane, &state, report, progress)?;
+            let survey = self.survey(lane, &state, report, progress)?;
             sound += survey.found.events;
             if let Some(finding) = self.miscount(lane, &state, survey.found.events)? {
                 lost += state.count(lane).saturating_sub(survey.found.events);
@@ -156,12 +157,12 @@ impl Store {
         let Some(copies) = side::read_copies(&self.folder, side)? else {
             return Ok(None);
         };
-        let problem: &str = if copies.content.is_some() {
+        let problem = if copies.content.is_some() {
             "one copy is unreadable"
         } else {
             "its content is lost"
         };
-        let file: PathBuf = self.folder.path().join(side.name());
+        let file = self.folder.path().join(side.name());
         Ok(copies.damaged_at.map(|offset| Finding {
             file,
             offset: Some(offset),
@@ -171,9 +172,9 @@ impl Store {
 
     /// Writes the state file and the side files afresh, if they have damaged parts.
     pub fn mend_files(&self, report: &mut dyn FnMut(Finding)) -> Result<()> {
-        let lock: File = self.write_lock()?;
+        let lock = self.write_lock()?;
         let (file, commit) = recover::open_state(self, &lock)?;
-        let findings: Vec<Finding> = state_findings(&file)?;
+        let findings = state_findings(&file)?;
         if !findings.is_empty() {
             quarantine::keep(self, &file, slots::NAME, 0, REST)?;
             recover::clear_mark(&lock)?;
@@ -200,23 +201,24 @@ impl Store {
 
     /// Moves the lane's damaged bytes to quarantine and corrects its counts. Returns how many events were lost.
     pub fn mend_lane(&self, lane: Lane, report: &mut dyn FnMut(Finding)) -> Result<u64> {
-        let (mut lost, mut tries): (u64, u32) = (0, 0);
+        let mut lost = 0;
+        let mut tries: u32 = 0;
         loop {
-            let mut txn: Option<Txn<'_>> = Some(self.begin()?);
-            let before: State = txn
+            let mut txn = Some(self.begin()?);
+            let before = txn
                 .as_ref()
                 .map(|txn| txn.state.clone())
                 .unwrap_or_default();
             tries += 1;
             txn.take_if(|_| tries <= UNLOCKED_TRIES);
-            let survey: Survey = self.survey(lane, &before, &mut drop, &mut drop)?;
-            let believed: &LaneState = before.lane(lane);
+            let survey = self.survey(lane, &before, &mut drop, &mut drop)?;
+            let believed = before.lane(lane);
             if survey.damage.is_empty() && survey.found == believed.tally {
                 return Ok(lost);
             }
-            let mut txn: Txn<'_> = txn.map_or_else(|| self.begin(), Ok)?;
+            let mut txn = txn.map_or_else(|| self.begin(), Ok)?;
             // Appends since the survey do not matter, unless they had to leave a damaged last segment behind.
-            let now: &LaneState = txn.state.lane(lane);
+            let now = txn.state.lane(lane);
             if now.epoch != believed.epoch
                 || (now.end.segment != believed.end.segment && !survey.damage.is_empty())
             {
@@ -229,7 +231,7 @@ impl Store {
             for damage in &survey.damage {
                 self.set_aside(&mut txn, damage)?;
             }
-            let missing: u64 = believed.tally.events.saturating_sub(survey.found.events);
+            let missing = believed.tally.events.saturating_sub(survey.found.events);
             txn.state
                 .lane_mut(lane)
                 .tally
@@ -238,13 +240,14 @@ impl Store {
             txn.state.totals.accepted += survey.found.events.saturating_sub(believed.tally.events);
             txn.mark_recounted(lane);
             if let Some(first) = findings.first() {
-                let fault: Fault = Fault::new(Reason::Invalid, &first.to_string());
+                let fault = Fault::new(Reason::Invalid, &first.to_string());
                 txn.state
                     .raise(AlertKind::Damage, || Note::new(None, &fault, &[]));
             }
             txn.commit()?;
             findings.into_iter().for_each(&mut *report);
-            (lost, tries) = (lost + missing, 0);
+            lost = lost + missing;
+            tries = 0;
             if survey.damage.len() < MAX_MENDED {
                 return Ok(lost);
             }
@@ -256,7 +259,7 @@ impl Store {
         let Some(found) = self.segment(span.lane, span.segment, Access::Write)? else {
             return Ok(());
         };
-        let label: String = format!("{}-{}", segment::folder_name(span.lane), span.segment);
+        let label = format!("{}-{}", segment::folder_name(span.lane), span.segment);
         self.using_reserve(|| quarantine::keep(self, &found.file, &label, span.from, span.to))?;
         if span.to <= DATA_START {
             Segment::write_header(&found)?;

@@ -29,7 +29,7 @@ pub fn encode_into(value: &impl Encode, out: &mut Vec<u8>) {
 }
 
 pub fn encode(value: &impl Encode) -> Vec<u8> {
-    let mut bytes: Vec<u8> = Vec::new();
+    let mut bytes = Vec::new();
     encode_into(value, &mut bytes);
     bytes
 }
@@ -62,7 +62,7 @@ pub fn put<const N: usize>(bytes: &mut [u8], at: usize, value: [u8; N]) {
 
 /// Ends `block` with the checksum of the rest of it.
 pub fn seal(block: &mut [u8]) {
-    let at: usize = block.len() - 4;
+    let at = block.len() - 4;
     put(block, at, crc32fast::hash(&block[..at]).to_le_bytes());
 }
 
@@ -78,7 +78,7 @@ pub fn check_version(version: u16, path: &std::path::Path) -> crate::error::Resu
         return Ok(());
     }
     let path = path.display();
-    let message: String = format!(
+    let message = format!(
         "{path} is in format version {version}, and this spool reads up to {FORMAT_VERSION}"
     );
     Err(crate::error::Error::failed(message).hint("upgrade spool"))

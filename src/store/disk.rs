@@ -153,8 +153,7 @@ impl Folder {
     /// Creates an empty file, in place of any that an unfinished transaction left under this name.
     pub fn create(&self, name: &str) -> Result<File> {
         self.remove(name)?;
-        let file: Box<dyn DiskFile> =
-            self.check("create", name, self.disk.open(name, Access::Create))?;
+        let file = self.check("create", name, self.disk.open(name, Access::Create))?;
         Ok(File {
             file,
             path: self.path.join(name),
@@ -163,8 +162,8 @@ impl Folder {
 
     /// Gives `name` this content, all at once and durably.
     pub fn replace(&self, name: &str, content: &[u8]) -> Result<()> {
-        let draft: String = format!("{name}.new");
-        let file: File = self.create(&draft)?;
+        let draft = format!("{name}.new");
+        let file = self.create(&draft)?;
         file.write_at(content, 0)?;
         // Without this a power cut could keep the rename and lose the content.
         file.sync()?;
@@ -224,8 +223,8 @@ impl File {
 
     /// The file's first `max_bytes`, or all of it if it is shorter.
     pub fn read_start(&self, max_bytes: u64) -> Result<Vec<u8>> {
-        let mut bytes: Vec<u8> = vec![0; self.len()?.min(max_bytes) as usize];
-        let read: usize = self.read_at(&mut bytes, 0)?;
+        let mut bytes = vec![0; self.len()?.min(max_bytes) as usize];
+        let read = self.read_at(&mut bytes, 0)?;
         bytes.truncate(read);
         Ok(bytes)
     }
@@ -236,7 +235,7 @@ impl File {
 
     pub fn write_zeros(&self, from: u64, to: u64) -> Result<()> {
         const STEP: u64 = 256 << 10;
-        let zeros: Vec<u8> = vec![0; to.saturating_sub(from).min(STEP) as usize];
+        let zeros = vec![0; to.saturating_sub(from).min(STEP) as usize];
         (from..to)
             .step_by(STEP as usize)
             .try_for_each(|at| self.write_at(&zeros[..(to - at).min(STEP) as usize], at))

@@ -38,19 +38,18 @@ fn checksum(header: &[u8], salt: u32, offset: u64) -> u32 {
 
 impl Header {
     fn unplaced(self) -> [u8; HEADER_BYTES] {
-        let (kind, meta_bytes, payload_bytes, number, body_crc): (u8, u32, u32, u64, u32) =
-            match self {
-                Self::Event {
-                    meta_bytes,
-                    payload_bytes,
-                    arrival,
-                    body_crc,
-                } => (b'E', meta_bytes, payload_bytes, arrival, body_crc),
-                Self::Gap { bytes } => (b'G', 0, 0, bytes, 0),
-                Self::GapEnd { bytes } => (b'g', 0, 0, bytes, 0),
-                Self::Seal => (b'S', 0, 0, 0, 0),
-            };
-        let mut header: [u8; HEADER_BYTES] = [0; HEADER_BYTES];
+        let (kind, meta_bytes, payload_bytes, number, body_crc) = match self {
+            Self::Event {
+                meta_bytes,
+                payload_bytes,
+                arrival,
+                body_crc,
+            } => (b'E', meta_bytes, payload_bytes, arrival, body_crc),
+            Self::Gap { bytes } => (b'G', 0, 0, bytes, 0),
+            Self::GapEnd { bytes } => (b'g', 0, 0, bytes, 0),
+            Self::Seal => (b'S', 0, 0, 0, 0),
+        };
+        let mut header = [0; HEADER_BYTES];
         put(&mut header, 0, [MARKER, kind]);
         put(&mut header, 4, meta_bytes.to_le_bytes());
         put(&mut header, 8, payload_bytes.to_le_bytes());
@@ -60,7 +59,7 @@ impl Header {
     }
 
     pub fn encode(self, salt: u32, offset: u64) -> [u8; HEADER_BYTES] {
-        let mut header: [u8; HEADER_BYTES] = self.unplaced();
+        let mut header = self.unplaced();
         place(&mut header, salt, offset);
         header
     }
@@ -76,8 +75,8 @@ impl Header {
         {
             return None;
         }
-        let number: u64 = u64::from_le_bytes(field(header, NUMBER_AT));
-        let is_gap_size: bool = (2 * HEADER..=u64::from(u32::MAX)).contains(&number);
+        let number = u64::from_le_bytes(field(header, NUMBER_AT));
+        let is_gap_size = (2 * HEADER..=u64::from(u32::MAX)).contains(&number);
         match header[1] {
             b'E' if word(4) as usize <= codec::MAX_DECODED_BYTES
                 && u64::from(word(8)) <= MAX_PAYLOAD_BYTES =>
@@ -123,17 +122,17 @@ pub struct Frames {
 
 impl Frames {
     pub fn push(&mut self, arrival: u64, meta: &Meta, payload: &[u8]) {
-        let start: usize = self.bytes.len();
-        let body: usize = start + HEADER_BYTES;
+        let start = self.bytes.len();
+        let body = start + HEADER_BYTES;
         self.bytes.extend_from_slice(&[0; HEADER_BYTES]);
         codec::encode_into(meta, &mut self.bytes);
-        let meta_bytes: usize = self.bytes.len() - body;
+        let meta_bytes = self.bytes.len() - body;
         // Whoever builds an event bounds its parts. Storing one that cannot be read back would lose it.
         assert!(
             meta_bytes <= codec::MAX_DECODED_BYTES / 2 && payload.len() as u64 <= MAX_PAYLOAD_BYTES
         );
         self.bytes.extend_from_slice(payload);
-        let header: Header = Header::Event {
+        let header = Header::Event {
             meta_bytes: meta_bytes as u32,
             payload_bytes: payload.len() as u32,
             arrival,
@@ -183,7 +182,7 @@ impl Frames {
 
     /// Event `n` as it was pushed, before it had an arrival number.
     pub fn event(&self, n: usize) -> Event {
-        let frame: &[u8] = &self.bytes[self.start_of(n)..self.index[n].0];
+        let frame = &self.bytes[self.start_of(n)..self.index[n].0];
         let (meta, payload) =
             frame[HEADER_BYTES..].split_at(u32::from_le_bytes(field(frame, 4)) as usize);
         Event {

@@ -151,12 +151,12 @@ impl Store {
     }
 
     fn write_lock(&self) -> Result<File> {
-        let lock: File = self.folder.ensure_file(WRITE_LOCK)?;
+        let lock = self.folder.ensure_file(WRITE_LOCK)?;
         if lock.lock(self.options.lock_timeout)? {
             return Ok(lock);
         }
         let waited = humantime::format_duration(self.options.lock_timeout);
-        let message: String = format!(
+        let message = format!(
             "{} is still locked by another process after {waited}",
             lock.path().display()
         );
@@ -174,7 +174,7 @@ impl Store {
         mut change: impl FnMut(&mut Txn<'_>) -> Result<T>,
     ) -> Result<(T, State)> {
         self.using_reserve(|| {
-            let mut txn: Txn<'_> = self.begin()?;
+            let mut txn = self.begin()?;
             Ok((change(&mut txn)?, txn.commit()?))
         })
     }
@@ -197,13 +197,13 @@ impl Store {
 
     /// Takes on a role for as long as the lock is kept. `None` if another process has it.
     pub fn try_role(&self, role: Role) -> Result<Option<Lock>> {
-        let lock: File = self.folder.ensure_file(role.file_name())?;
+        let lock = self.folder.ensure_file(role.file_name())?;
         Ok(lock.lock(Duration::ZERO)?.then_some(lock))
     }
 
     /// `None` if the file is there but its content is lost.
     pub fn read_side<T: Decode<()> + Default>(&self, side: SideFile) -> Result<Option<T>> {
-        let value: Option<T> = side::read(&self.folder, side)?;
+        let value = side::read(&self.folder, side)?;
         if value.is_none() {
             self.report_damage(&format!(
                 "{} is damaged",

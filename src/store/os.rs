@@ -1,6 +1,6 @@
 //! The real filesystem. Every name is opened relative to its directory, without following links.
 
-use std::fs::{self, Metadata, Permissions};
+use std::fs::{self, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{
@@ -20,9 +20,9 @@ use crate::error::{Error, Result};
 /// Opens the spool directory. `None` if there is none.
 pub fn open_root(path: &Path) -> Result<Option<Folder>> {
     let open = || -> io::Result<OsDir> {
-        let flags: OFlags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let dir: fs::File = rustix::fs::open(path, flags, Mode::empty())?.into();
-        let root: Metadata = dir.metadata()?;
+        let root = dir.metadata()?;
         Ok(OsDir {
             dir,
             owner: Owner {
@@ -56,11 +56,11 @@ pub fn create_root(path: &Path) -> Result<Folder> {
 /// Opens the spool to a group. It may only read the file of settings, which is not obeyed if others can write it.
 pub fn share(path: &Path, gid: u32, settings: &str) -> Result<()> {
     let share = || -> io::Result<()> {
-        let dir: fs::File = fs::File::open(path)?;
-        let mode: u32 = dir.metadata()?.mode() | 0o2070;
+        let dir = fs::File::open(path)?;
+        let mode = dir.metadata()?.mode() | 0o2070;
         fchown(&dir, None, Some(gid))?;
         dir.set_permissions(Permissions::from_mode(mode))?;
-        let root: OsDir = OsDir {
+        let root = OsDir {
             owner: Owner {
                 uid: dir.metadata()?.uid(),
                 gid,
@@ -85,12 +85,12 @@ pub fn share(path: &Path, gid: u32, settings: &str) -> Result<()> {
 /// Everyone who can enter the spool may read the file, and only its owner write it. Returns false if the name is taken.
 pub fn add_settings(path: &Path, text: &str) -> Result<bool> {
     let add = || -> io::Result<()> {
-        let mut file: fs::File = fs::OpenOptions::new()
+        let mut file = fs::OpenOptions::new()
             .write(true)
             .create_new(true)
             .mode(0o600)
             .open(path)?;
-        let root: Metadata = path.parent().unwrap_or(path).metadata()?;
+        let root = path.parent().unwrap_or(path).metadata()?;
         Owner {
             uid: root.uid(),
             gid: root.gid(),
@@ -118,8 +118,8 @@ struct Owner {
 impl Owner {
     fn adopt(self, new: &fs::File, mode_mask: u32) -> io::Result<()> {
         // Only root may give a file away, and only a member may give it to a group. Each caller gives what it may.
-        let uid: Option<u32> = rustix::process::geteuid().is_root().then_some(self.uid);
-        let mode_mask: u32 = match fchown(new, uid, Some(self.gid)) {
+        let uid = rustix::process::geteuid().is_root().then_some(self.uid);
+        let mode_mask = match fchown(new, uid, Some(self.gid)) {
             Ok(()) => mode_mask,
             // It stays in the caller's own group, for which the permissions were not meant.
             Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
@@ -139,7 +139,7 @@ struct OsDir {
 impl OsDir {
     fn open_at(&self, name: &str, flags: OFlags) -> io::Result<fs::File> {
         // NONBLOCK keeps a planted pipe from holding the open up. It has no effect on ordinary files.
-        let flags: OFlags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK;
         let is_link = || {
             rustix::fs::statat(&self.dir, name, AtFlags::SYMLINK_NOFOLLOW)
                 .is_ok_and(|found| FileType::from_raw_mode(found.st_mode) == FileType::Symlink)
@@ -156,14 +156,14 @@ impl OsDir {
     /// Gives those of `names` that exist, and all under them, the spool's owner and permissions.
     fn adopt_all(&self, names: &[impl AsRef<str>]) -> io::Result<()> {
         for name in names {
-            let found: fs::File = match self.open_at(name.as_ref(), OFlags::RDONLY) {
+            let found = match self.open_at(name.as_ref(), OFlags::RDONLY) {
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
                 other => other?,
             };
-            let about: Metadata = found.metadata()?;
+            let about = found.metadata()?;
             if about.is_dir() {
                 self.owner.adopt(&found, 0o2777)?;
-                let child: Self = Self {
+                let child = Self {
                     dir: found,
                     owner: self.owner,
                 };
@@ -191,19 +191,19 @@ impl Disk for OsDir {
 
     fn create_dir(&self, name: &str) -> io::Result<Arc<dyn Disk>> {
         rustix::fs::mkdirat(&self.dir, name, Mode::RWXU)?;
-        let child: Self = self.child(name)?;
+        let child = self.child(name)?;
         // Not the sticky bit: it would keep one member of a group from removing another's segments.
         self.owner.adopt(&child.dir, 0o2777)?;
         Ok(Arc::new(child))
     }
 
     fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn DiskFile>> {
-        let flags: OFlags = match access {
+        let flags = match access {
             Access::Read => OFlags::RDONLY,
             Access::Write => OFlags::RDWR,
             Access::Create => OFlags::RDWR | OFlags::CREATE | OFlags::EXCL,
         };
-        let file: fs::File = self.open_at(name, flags)?;
+        let file = self.open_at(name, flags)?;
         if access == Access::Create {
             self.owner.adopt(&file, 0o666)?;
         }
@@ -214,7 +214,7 @@ impl Disk for OsDir {
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        let mut names: Vec<String> = Vec::new();
+        let mut names = Vec::new();
         for entry in rustix::fs::Dir::read_from(&self.dir)? {
             names.extend(
                 entry?
@@ -236,7 +236,7 @@ impl Disk for OsDir {
             rustix::fs::fstatvfs(&self.dir)
                 .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) > 4 << 30)
         };
-        let last_handle: Option<fs::File> = self
+        let last_handle = self
             .open_at(name, OFlags::RDONLY)
             .ok()
             .filter(|file| is_large(file) && has_room());
@@ -259,20 +259,21 @@ impl Disk for OsDir {
     }
 
     fn sync_parents(&self) -> io::Result<()> {
-        let mut below: Metadata = self.dir.metadata()?;
-        let mut next: io::Result<Self> = self.child("..");
+        let mut below = self.dir.metadata()?;
+        let mut next = self.child("..");
         loop {
-            let parent: Self = match next {
+            let parent = match next {
                 // We cannot have made an entry in a directory that we may not read.
                 Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => return Ok(()),
                 other => other?,
             };
-            let above: Metadata = parent.dir.metadata()?;
+            let above = parent.dir.metadata()?;
             if above.dev() != below.dev() || above.ino() == below.ino() {
                 return Ok(());
             }
             parent.sync()?;
-            (below, next) = (above, parent.child(".."));
+            below = above;
+            next = parent.child("..");
         }
     }
 }
@@ -286,7 +287,7 @@ impl OsFile {
     /// `flock` has no timeout, and polling loses to busier processes, so a thread waits in the kernel for us.
     /// If it gets the lock after we have given up, closing its descriptor lets the lock go again.
     fn wait_for_lock(&self, wait: Duration) -> io::Result<bool> {
-        let twin: fs::File = self.file.try_clone()?;
+        let twin = self.file.try_clone()?;
         let (sender, receiver) = mpsc::sync_channel::<io::Result<()>>(1);
         std::thread::Builder::new()
             .stack_size(64 << 10)
@@ -299,7 +300,7 @@ impl OsFile {
 
 impl DiskFile for OsFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        let mut filled: usize = 0;
+        let mut filled = 0;
         while filled < buffer.len() {
             match self
                 .file
@@ -367,7 +368,7 @@ impl DiskFile for OsFile {
     }
 
     fn lock(&self, wait: Duration) -> io::Result<bool> {
-        let locked: bool = match fs2::FileExt::try_lock_exclusive(&self.file) {
+        let locked = match fs2::FileExt::try_lock_exclusive(&self.file) {
             Ok(()) => true,
             Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
                 !wait.is_zero() && self.wait_for_lock(wait)?

@@ -1,7 +1,7 @@
 //! Keeping damaged bytes for a person to look at.
 
 use super::Store;
-use super::disk::{File, Folder};
+use super::disk::File;
 use crate::error::Result;
 use crate::event::Time;
 
@@ -14,10 +14,10 @@ fn each_part(
     to: u64,
     mut visit: impl FnMut(u64, &[u8]) -> Result<()>,
 ) -> Result<()> {
-    let to: u64 = to.min(file.len()?);
-    let mut buffer: Vec<u8> = vec![0; to.saturating_sub(from).min(STEP_BYTES) as usize];
+    let to = to.min(file.len()?);
+    let mut buffer = vec![0; to.saturating_sub(from).min(STEP_BYTES) as usize];
     for at in (from..to).step_by(STEP_BYTES as usize) {
-        let read: usize = file.read_at(&mut buffer[..(to - at).min(STEP_BYTES) as usize], at)?;
+        let read = file.read_at(&mut buffer[..(to - at).min(STEP_BYTES) as usize], at)?;
         if buffer[..read].iter().any(|byte| *byte != 0) {
             visit(at, &buffer[..read])?;
         }
@@ -26,7 +26,7 @@ fn each_part(
 }
 
 pub fn has_content(file: &File, from: u64, to: u64) -> Result<bool> {
-    let mut found: bool = false;
+    let mut found = false;
     each_part(file, from, to, |_, _| {
         found = true;
         Ok(())
@@ -39,9 +39,9 @@ pub fn keep(store: &Store, file: &File, label: &str, from: u64, to: u64) -> Resu
     if !has_content(file, from, to)? {
         return Ok(());
     }
-    let folder: Folder = store.folder.ensure_folder("quarantine")?;
-    let name: String = format!("{label}-at-{from}-{}", Time::now().0);
-    let copy: File = folder.create(&name)?;
+    let folder = store.folder.ensure_folder("quarantine")?;
+    let name = format!("{label}-at-{from}-{}", Time::now().0);
+    let copy = folder.create(&name)?;
     if let Err(error) = each_part(file, from, to, |at, bytes| copy.write_at(bytes, at - from)) {
         let _ = folder.remove(&name);
         return Err(error);

@@ -2,33 +2,33 @@
 
 use super::disk::{Access, File};
 use super::segment::{self, Segment};
-use super::state::{LaneState, Note, Pos, REST, State};
-use super::{Scanner, Store, quarantine, recover, slots};
+use super::state::{Note, Pos, REST, State};
+use super::{Store, quarantine, recover, slots};
 use crate::error::Result;
 use crate::event::{AlertKind, Fault, Lane, Reason, Time};
 
 /// The state that the segments imply. Delivered and half-moved events may be among them, so the queue is paused.
 pub fn from_segments(store: &Store) -> Result<State> {
-    let mut state: State = State::default();
+    let mut state = State::default();
     for lane in Lane::ALL {
         let Some(folder) = store.lane_folder(lane)? else {
             continue;
         };
-        let numbers: Vec<u64> = segment::list(&folder)?;
+        let numbers = segment::list(&folder)?;
         let (Some(&first), Some(&last)) = (numbers.first(), numbers.last()) else {
             continue;
         };
         (state.lane_mut(lane).start, state.lane_mut(lane).end) =
             (Pos::start_of(first), Pos::start_of(last + 1));
-        let mut scanner: Scanner = store.scan(lane, &state)?;
-        let found: &mut LaneState = state.lane_mut(lane);
+        let mut scanner = store.scan(lane, &state)?;
+        let found = state.lane_mut(lane);
         while let Some(item) = scanner.next()? {
             match item.and_then(|frame| Ok((frame, frame.meta()?))) {
                 Ok((frame, meta)) => {
                     found.tally.add(frame.span.bytes(), meta.died_of);
                     found.in_order &= frame.arrival > found.last_arrival;
-                    (found.last_arrival, found.newest) =
-                        (found.last_arrival.max(frame.arrival), frame.span.start());
+                    found.last_arrival = found.last_arrival.max(frame.arrival);
+                    found.newest = frame.span.start();
                 }
                 // The last segment has no seal. If nothing follows its last frame, that is where the lane ends.
                 Err(damage) if (damage.span.segment, damage.span.to) == (last, REST) => {
@@ -47,20 +47,21 @@ pub fn from_segments(store: &Store) -> Result<State> {
         state.last_arrival = state.last_arrival.max(state.lane(lane).last_arrival);
         state.totals.accepted += state.count(lane);
     }
-    let message: String = format!(
+    let message = format!(
         "{} was lost or damaged, so it was rebuilt from the segments and the queue is paused; \
          events already delivered may be duplicated, and the queue's mode and totals were reset",
         store.folder.path().join(slots::NAME).display()
     );
-    let note: Note = Note::new(None, &Fault::new(Reason::Unavailable, &message), &[]);
+    let note = Note::new(None, &Fault::new(Reason::Unavailable, &message), &[]);
     state.raise(AlertKind::Damage, || note.clone());
-    (state.paused, state.last_error) = (true, Some(note));
+    state.paused = true;
+    state.last_error = Some(note);
     Ok(state)
 }
 
 /// Puts a rebuilt state in place of the lost one, which is kept in quarantine.
 pub fn replace_state(store: &Store, lock: &File) -> Result<()> {
-    let state: State = from_segments(store)?;
+    let state = from_segments(store)?;
     if let Some(lost) = store.folder.open(slots::NAME, Access::Read)? {
         quarantine::keep(store, &lost, slots::NAME, 0, REST)?;
     }

@@ -36,7 +36,7 @@ fn read_state(store: &Store) -> Result<Option<(File, Commit)>> {
 
 /// The state file and its newest commit, which is durable and has nothing left to do. The caller holds `lock`.
 pub fn open_state(store: &Store, lock: &File) -> Result<(File, Commit)> {
-    let mut mark: [u8; MARK_BYTES] = [0; MARK_BYTES];
+    let mut mark = [0; MARK_BYTES];
     lock.read_at(&mut mark, 0)?;
     let (file, commit) = match read_state(store)? {
         Some((file, commit)) if mark[..] == mark_of(&commit) => return Ok((file, commit)),
@@ -86,7 +86,7 @@ pub fn discard_past_end(store: &Store, lane: Lane, state: &State) -> Result<()> 
     let Some(folder) = store.lane_folder(lane)? else {
         return Ok(());
     };
-    let end: Pos = state.lane(lane).end;
+    let end = state.lane(lane).end;
     for number in segment::list(&folder)?
         .into_iter()
         .filter(|number| Pos::start_of(*number) >= end)

@@ -36,8 +36,8 @@ impl Planner<'_> {
         self.state.epoch += 1;
         self.skip_to_first_frame()?;
         for (removal, erase) in self.merge_with_gaps(runs)? {
-            let span: Span = removal.span;
-            let is_first: bool = span.start() <= self.state.start;
+            let span = removal.span;
+            let is_first = span.start() <= self.state.start;
             if (is_first || span.from <= DATA_START) && self.ends_segment(span)? {
                 self.unlink(span.segment);
             } else if erase || !is_first {
@@ -76,7 +76,7 @@ impl Planner<'_> {
     fn merge_with_gaps(&mut self, runs: &[Run]) -> Result<Vec<(Removal, bool)>> {
         let mut merged: Vec<(Removal, bool)> = Vec::with_capacity(runs.len());
         for run in runs {
-            let mut span: Span = run.span;
+            let mut span = run.span;
             if let Some(segment) = self.segment(span.segment)? {
                 span.from = segment.gap_before(span.from)?;
             }
@@ -87,7 +87,8 @@ impl Planner<'_> {
                 Some((last, erase))
                     if last.span.in_segment_of(span) && last.span.to >= span.from =>
                 {
-                    (last.span.to, last.wipe_to) = (last.span.to.max(span.to), run.span.to);
+                    last.span.to = last.span.to.max(span.to);
+                    last.wipe_to = run.span.to;
                     *erase |= run.erase;
                 }
                 _ => merged.push((
@@ -104,7 +105,7 @@ impl Planner<'_> {
     }
 
     fn unlink(&mut self, segment: u64) {
-        let span: Span = Span {
+        let span = Span {
             lane: self.lane,
             segment,
             from: 0,
@@ -133,9 +134,9 @@ impl Planner<'_> {
     /// Moves the start over gaps and finished segments, so that the next removal there is known for what it is.
     fn skip_to_first_frame(&mut self) -> Result<()> {
         while self.state.start < self.state.end {
-            let number: u64 = self.state.start.segment;
+            let number = self.state.start.segment;
             if self.segment(number)?.is_none() {
-                let next: Option<u64> = segment::list(self.folder)?
+                let next = segment::list(self.folder)?
                     .into_iter()
                     .find(|n| *n > number);
                 self.state.start = next.map_or(self.state.end, Pos::start_of);
@@ -152,16 +153,17 @@ impl Planner<'_> {
             self.unlink(self.state.end.segment);
         }
         self.state.start = self.state.end;
-        (self.state.in_order, self.state.last_arrival) = (true, 0);
+        self.state.in_order = true;
+        self.state.last_arrival = 0;
         Ok(())
     }
 }
 
 /// Carries out one lane's listed removals, durably. Doing it again, after a crash, does no harm.
 pub fn apply(folder: &Folder, removals: &[Removal]) -> Result<()> {
-    let mut has_unlinked: bool = false;
+    let mut has_unlinked = false;
     for group in removals.chunk_by(|a, b| a.span.segment == b.span.segment) {
-        let number: u64 = group[0].span.segment;
+        let number = group[0].span.segment;
         if group.iter().any(|removal| removal.span.from == 0) {
             folder.remove(&segment::file_name(number))?;
             has_unlinked = true;
@@ -189,13 +191,13 @@ pub fn apply(folder: &Folder, removals: &[Removal]) -> Result<()> {
 fn make_gap(segment: &Segment, removal: &Removal) -> Result<()> {
     let Span { from, to, .. } = removal.span;
     // The marks of the neighbouring gaps go too.
-    let wipe_from: u64 = removal.wipe_from.saturating_sub(HEADER).max(from);
-    let wipe_to: u64 = removal.wipe_to.saturating_add(HEADER).min(to);
+    let wipe_from = removal.wipe_from.saturating_sub(HEADER).max(from);
+    let wipe_to = removal.wipe_to.saturating_add(HEADER).min(to);
     let block_below = |offset: u64| offset - offset % BLOCK_BYTES;
-    let hole_from: u64 = (from + HEADER)
+    let hole_from = (from + HEADER)
         .next_multiple_of(BLOCK_BYTES)
         .max(block_below(wipe_from));
-    let hole_to: u64 = block_below(to - HEADER).min(wipe_to.next_multiple_of(BLOCK_BYTES));
+    let hole_to = block_below(to - HEADER).min(wipe_to.next_multiple_of(BLOCK_BYTES));
     // Not every filesystem can punch holes. Zeros keep every promise but that of giving the space back early.
     if hole_from < hole_to && segment.file.punch(hole_from, hole_to).is_ok() {
         segment.file.write_zeros(wipe_from, hole_from)?;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::disk::{Access, File, Folder};
+use super::disk::{Access, Folder};
 use super::state::State;
 use super::{Options, Role, Store, WRITE_LOCK, os, recover, segment, slots};
 use crate::error::{Kind, Result};
@@ -45,7 +45,7 @@ impl Root {
         let Some(queues) = self.folder.folder(QUEUES)? else {
             return Ok(Vec::new());
         };
-        let mut names: Vec<String> = queues.list()?;
+        let mut names = queues.list()?;
         // A stray file is not ours. A folder that cannot be opened is left in, to be reported by whoever needs it.
         names.retain(|name| queues.folder(name).is_ok() || !queues.holds_file(name));
         Ok(names)
@@ -68,9 +68,9 @@ impl Root {
             if let Some(store) = self.open_queue(name, options)? {
                 return Ok(store);
             }
-            let queues: Folder = self.folder.ensure_folder(QUEUES)?;
-            let draft_name: String = format!(".new-{:016x}", fastrand::u64(..));
-            let draft: Folder = queues.ensure_folder(&draft_name)?;
+            let queues = self.folder.ensure_folder(QUEUES)?;
+            let draft_name = format!(".new-{:016x}", fastrand::u64(..));
+            let draft = queues.ensure_folder(&draft_name)?;
             // The first transaction finds no mark in the lock file, so it syncs the new name before it commits.
             if let Err(error) = furnish(&draft).and_then(|()| queues.rename(&draft_name, name)) {
                 let _ = draft
@@ -84,11 +84,11 @@ impl Root {
     }
 
     pub(super) fn restore_reserve(&self) -> Result<()> {
-        let reserve: File = self.folder.ensure_file(RESERVE)?;
+        let reserve = self.folder.ensure_file(RESERVE)?;
         if reserve.len()? >= RESERVE_BYTES {
             return Ok(());
         }
-        let restored: Result<()> = match reserve.allocate(0, RESERVE_BYTES) {
+        let restored = match reserve.allocate(0, RESERVE_BYTES) {
             Err(error) if error.kind != Kind::DiskFull => reserve.write_zeros(0, RESERVE_BYTES),
             other => other,
         };

@@ -38,7 +38,7 @@ pub struct Frame<'a> {
 
 impl Frame<'_> {
     fn undecodable(&self) -> Damage {
-        let path: PathBuf = self.segment.file.path().to_owned();
+        let path = self.segment.file.path().to_owned();
         Damage {
             span: self.span,
             path,
@@ -58,7 +58,7 @@ impl Frame<'_> {
     }
 
     pub fn to_stored(self) -> std::result::Result<Stored, Damage> {
-        let event: Event = Event {
+        let event = Event {
             arrival: self.arrival,
             meta: self.meta()?,
             payload: self.payload.to_vec(),
@@ -125,8 +125,7 @@ impl Window {
 
     fn load(&mut self, segment: &Segment, offset: u64, wanted: usize, limit: u64) -> Result<()> {
         self.next_read = (self.next_read * 2).clamp(FIRST_READ_BYTES, MAX_READ_BYTES);
-        let size: usize =
-            (wanted.max(self.next_read) as u64).min(limit.saturating_sub(offset)) as usize;
+        let size = (wanted.max(self.next_read) as u64).min(limit.saturating_sub(offset)) as usize;
         if self.bytes.len() < size {
             self.bytes.try_reserve_exact(size - self.bytes.len()).map_err(|_| {
                 let path = segment.file.path().display();
@@ -134,13 +133,15 @@ impl Window {
             })?;
             self.bytes.resize(size, 0);
         }
-        (self.offset, self.filled) = (offset, 0);
+        self.offset = offset;
+        self.filled = 0;
         self.filled = segment.file.read_at(&mut self.bytes[..size], offset)?;
         Ok(())
     }
 
     fn forget(&mut self) {
-        (self.filled, self.next_read) = (0, 0);
+        self.filled = 0;
+        self.next_read = 0;
     }
 }
 
@@ -166,8 +167,8 @@ pub struct Scanner {
 
 impl Scanner {
     pub(super) fn new(store: &Store, lane: Lane, state: &State) -> Result<Self> {
-        let end: Pos = state.lane(lane).end;
-        let mut scanner: Self = Self {
+        let end = state.lane(lane).end;
+        let mut scanner = Self {
             store: store.clone(),
             lane,
             folder: store.lane_folder(lane)?,
@@ -196,7 +197,8 @@ impl Scanner {
 
     /// Takes in what has been removed since the scan began, and drops whatever was read before then.
     pub fn refresh(&mut self, state: &State) {
-        (self.start, self.epoch) = (state.lane(self.lane).start, state.lane(self.lane).epoch);
+        self.start = state.lane(self.lane).start;
+        self.epoch = state.lane(self.lane).epoch;
         self.removals = state
             .removals
             .iter()
@@ -215,13 +217,14 @@ impl Scanner {
         {
             self.window.forget();
         }
-        (self.at, self.stop) = (from, to.min(self.end));
+        self.at = from;
+        self.stop = to.min(self.end);
     }
 
     pub fn next(&mut self) -> Result<Option<Item<Frame<'_>>>> {
-        let mut is_second_look: bool = false;
+        let mut is_second_look = false;
         loop {
-            let step: Step = self.step()?;
+            let step = self.step()?;
             let Pos { segment, offset } = self.at;
             let span_to = |to: u64| Span {
                 lane: self.lane,
@@ -237,9 +240,9 @@ impl Scanner {
                     frame_bytes,
                     arrival,
                 } => {
-                    let span: Span = span_to(offset + frame_bytes as u64);
+                    let span = span_to(offset + frame_bytes as u64);
                     self.at.offset = span.to;
-                    let frame: &[u8] =
+                    let frame =
                         &self.window.bytes[(offset - self.window.offset) as usize..][..frame_bytes];
                     let (meta, payload) = frame[HEADER_BYTES..].split_at(meta_bytes);
                     let (segment, _) = self
@@ -255,8 +258,8 @@ impl Scanner {
                     })));
                 }
                 Step::Suspect(to, problem) => {
-                    let span: Span = span_to(to);
-                    let now: Option<State> = self.store.read_state()?;
+                    let span = span_to(to);
+                    let now = self.store.read_state()?;
                     match now
                         .filter(|now| !is_second_look || now.lane(self.lane).epoch != self.epoch)
                     {
@@ -299,7 +302,7 @@ impl Scanner {
         if self.at >= self.stop || self.start >= self.stop {
             return Ok(Step::End);
         }
-        let next_removal: Option<Span> = self
+        let next_removal = self
             .removals
             .get(self.removals.partition_point(|span| span.end() <= self.at))
             .copied();
@@ -318,7 +321,8 @@ impl Scanner {
         else {
             return self.open_segment();
         };
-        let (offset, limit): (u64, u64) = (self.at.offset, *limit);
+        let offset = self.at.offset;
+        let limit = *limit;
         if !segment.is_readable() {
             self.at.offset = 0;
             return Ok(Step::Suspect(
@@ -347,9 +351,8 @@ impl Scanner {
                 arrival,
                 body_crc,
             }) => {
-                let frame_bytes: usize =
-                    HEADER_BYTES + meta_bytes as usize + payload_bytes as usize;
-                let to: u64 = offset + frame_bytes as u64;
+                let frame_bytes = HEADER_BYTES + meta_bytes as usize + payload_bytes as usize;
+                let to = offset + frame_bytes as u64;
                 if to <= limit
                     && let Some(frame) = self
                         .window
@@ -383,13 +386,13 @@ impl Scanner {
         };
         self.window.filled = 0;
         self.segment = None;
-        let number: u64 = self.at.segment;
-        let is_listed: bool = self
+        let number = self.at.segment;
+        let is_listed = self
             .listing
             .as_ref()
             .is_none_or(|known| known.binary_search(&number).is_ok());
         if is_listed && let Some(segment) = Segment::open(folder, number, Access::Read)? {
-            let len: u64 = segment.file.len()?;
+            let len = segment.file.len()?;
             self.segment = Some((
                 segment,
                 if number == self.end.segment {
@@ -401,7 +404,7 @@ impl Scanner {
             return Ok(Step::Moved);
         }
         // Emptied segments are unlinked. One that vanished with events in it shows in the lane's count.
-        let known: &Vec<u64> = match &mut self.listing {
+        let known = match &mut self.listing {
             Some(known) => known,
             unlisted => unlisted.insert(segment::list(folder)?),
         };
@@ -413,13 +416,14 @@ impl Scanner {
 
     fn pass_gap(&mut self, bytes: u64) -> Result<Step> {
         let (segment, limit) = self.segment.as_ref().expect("a gap was just read from it");
-        let (to, tail): (u64, u64) = (self.at.offset + bytes, self.at.offset + bytes - HEADER);
+        let to = self.at.offset + bytes;
+        let tail = self.at.offset + bytes - HEADER;
         if self.checks_gaps {
-            let mut at: u64 = self.at.offset + HEADER;
-            let mut is_empty: bool = segment.header_at(tail)? == Some(Header::GapEnd { bytes });
+            let mut at = self.at.offset + HEADER;
+            let mut is_empty = segment.header_at(tail)? == Some(Header::GapEnd { bytes });
             while is_empty && at < tail {
-                let part: &[u8] = self.window.at(segment, at, 1, *limit)?;
-                let part: &[u8] = &part[..part.len().min((tail - at) as usize)];
+                let part = self.window.at(segment, at, 1, *limit)?;
+                let part = &part[..part.len().min((tail - at) as usize)];
                 is_empty = !part.is_empty() && part.iter().fold(0, |all, byte| all | byte) == 0;
                 at += part.len() as u64;
             }
@@ -438,13 +442,11 @@ impl Scanner {
             .segment
             .as_ref()
             .expect("a header was just read from it");
-        let (lost_at, give_up_at): (u64, u64) = (
-            self.at.offset,
-            removal_from.map_or(*limit, |from| from.min(*limit)),
-        );
-        let mut at: u64 = lost_at + 1;
+        let lost_at = self.at.offset;
+        let give_up_at = removal_from.map_or(*limit, |from| from.min(*limit));
+        let mut at = lost_at + 1;
         while at < give_up_at {
-            let bytes: &[u8] = self.window.at(segment, at, HEADER_BYTES, *limit)?;
+            let bytes = self.window.at(segment, at, HEADER_BYTES, *limit)?;
             match (
                 memchr::memchr(MARKER, bytes),
                 Header::decode(bytes, segment.salt, at),
@@ -461,16 +463,15 @@ impl Scanner {
                 (_, Some(_)) => return Ok(Step::Suspect(at, PROBLEM)),
             }
         }
-        let is_last: bool = self.at.segment == self.end.segment;
+        let is_last = self.at.segment == self.end.segment;
         // A gap that has grown past the end we know of has its closing mark there too.
         if is_last && removal_from.is_none() && self.has_gap_grown_past_end()? {
             return Ok(Step::End);
         }
-        let to: u64 =
-            removal_from
-                .unwrap_or(REST)
-                .min(if is_last { self.end.offset } else { REST });
-        let is_short: bool = removal_from.is_none()
+        let to = removal_from
+            .unwrap_or(REST)
+            .min(if is_last { self.end.offset } else { REST });
+        let is_short = removal_from.is_none()
             && if is_last {
                 *limit < to
             } else {
@@ -495,7 +496,7 @@ impl Scanner {
         else {
             return Ok(false);
         };
-        let mut newer: Self = Self::new(&self.store, self.lane, &now)?;
+        let mut newer = Self::new(&self.store, self.lane, &now)?;
         newer.seek(self.at, self.end);
         Ok(newer.next()?.is_none())
     }

@@ -51,8 +51,8 @@ pub struct Segment {
 
 impl Segment {
     pub fn create(folder: &Folder, number: u64) -> Result<Self> {
-        let file: File = folder.create(&file_name(number))?;
-        let segment: Self = Self {
+        let file = folder.create(&file_name(number))?;
+        let segment = Self {
             file,
             number,
             salt: fastrand::u32(..),
@@ -66,9 +66,9 @@ impl Segment {
         let Some(file) = folder.open(&file_name(number), access)? else {
             return Ok(None);
         };
-        let mut header: [u8; DATA_START as usize] = [0; DATA_START as usize];
+        let mut header = [0; DATA_START as usize];
         file.read_at(&mut header, 0)?;
-        let mut segment: Self = Self {
+        let mut segment = Self {
             file,
             number,
             salt: 0,
@@ -89,7 +89,7 @@ impl Segment {
     }
 
     pub fn write_header(&self) -> Result<()> {
-        let mut copy: [u8; COPY_BYTES as usize] = [0; COPY_BYTES as usize];
+        let mut copy = [0; COPY_BYTES as usize];
         put(&mut copy, 0, MAGIC);
         put(&mut copy, 8, FORMAT_VERSION.to_le_bytes());
         put(&mut copy, 12, self.salt.to_le_bytes());
@@ -98,8 +98,8 @@ impl Segment {
     }
 
     pub fn header_at(&self, offset: u64) -> Result<Option<Header>> {
-        let mut bytes: [u8; HEADER_BYTES] = [0; HEADER_BYTES];
-        let read: usize = self.file.read_at(&mut bytes, offset)?;
+        let mut bytes = [0; HEADER_BYTES];
+        let read = self.file.read_at(&mut bytes, offset)?;
         Ok(Header::decode(&bytes[..read], self.salt, offset))
     }
 

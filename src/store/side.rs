@@ -40,9 +40,9 @@ pub fn read_copies(folder: &Folder, side: SideFile) -> Result<Option<Copies>> {
     let Some(file) = folder.open(side.name(), Access::Read)? else {
         return Ok(None);
     };
-    let bytes: Vec<u8> = file.read_start(4 * MAX_CONTENT_BYTES as u64)?;
+    let bytes = file.read_start(4 * MAX_CONTENT_BYTES as u64)?;
     let (first, second) = bytes.split_at(bytes.len() / 2);
-    let mut copies: Copies = Copies {
+    let mut copies = Copies {
         content: None,
         damaged_at: None,
     };
@@ -77,7 +77,7 @@ pub fn write_encoded(folder: &Folder, side: SideFile, content: &[u8]) -> Result<
             path.display()
         )));
     }
-    let mut copy: Vec<u8> = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), content, &[0; 4]].concat();
+    let mut copy = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), content, &[0; 4]].concat();
     codec::seal(&mut copy);
     folder.replace(side.name(), &copy.repeat(2))
 }

@@ -165,7 +165,8 @@ impl World {
 
     fn sync(&mut self, inode: usize) -> io::Result<()> {
         let outcome = self.call(true);
-        let (seed, is_dead) = (self.calls, self.is_in(Trouble::Kill));
+        let seed = self.calls;
+        let is_dead = self.is_in(Trouble::Kill);
         let inode = &mut self.inodes[inode];
         match &outcome {
             Ok(()) => std::mem::take(&mut inode.unsynced)
@@ -425,7 +426,8 @@ impl Disk for Handle {
     }
 
     fn sync_parents(&self) -> io::Result<()> {
-        let (mut world, mut inode) = (self.sim.world(), self.inode);
+        let mut world = self.sim.world();
+        let mut inode = self.inode;
         while inode != 0 {
             inode = world.inodes[inode].parent;
             world.sync(inode)?;

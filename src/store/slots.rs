@@ -37,7 +37,7 @@ struct Stamp {
 
 impl Stamp {
     fn sector(self, data: &[u8]) -> [u8; SECTOR_BYTES] {
-        let mut sector: [u8; SECTOR_BYTES] = [0; SECTOR_BYTES];
+        let mut sector = [0; SECTOR_BYTES];
         put(&mut sector, 0, MAGIC);
         put(&mut sector, 4, FORMAT_VERSION.to_le_bytes());
         put(&mut sector, 6, self.state_bytes.to_le_bytes());
@@ -70,11 +70,11 @@ enum Copy {
 }
 
 fn read_copy(file: &File, offset: u64, first: &[u8], stamp: Stamp) -> Result<Copy> {
-    let state_bytes: usize = usize::from(stamp.state_bytes).min(MAX_STATE_BYTES);
-    let mut sectors: Vec<u8> = first.to_vec();
+    let state_bytes = usize::from(stamp.state_bytes).min(MAX_STATE_BYTES);
+    let mut sectors = first.to_vec();
     sectors.resize(state_bytes.div_ceil(DATA_BYTES).max(1) * SECTOR_BYTES, 0);
     file.read_at(&mut sectors[SECTOR_BYTES..], offset + SECTOR_BYTES as u64)?;
-    let mut data: Vec<u8> = Vec::with_capacity(sectors.len());
+    let mut data = Vec::with_capacity(sectors.len());
     for sector in sectors.chunks(SECTOR_BYTES) {
         match Stamp::of(sector, file)? {
             None => return Ok(Copy::Damaged),
@@ -100,8 +100,8 @@ fn read_copy(file: &File, offset: u64, first: &[u8], stamp: Stamp) -> Result<Cop
 
 /// The newest commit. `None` if the file cannot be relied on to hold it.
 pub fn read(file: &File) -> Result<Option<Commit>> {
-    let mut firsts: [[u8; SECTOR_BYTES]; 4] = [[0; SECTOR_BYTES]; 4];
-    let mut stamps: [Option<Stamp>; 4] = [None; 4];
+    let mut firsts = [[0; SECTOR_BYTES]; 4];
+    let mut stamps = [None; 4];
     for copy in 0..4 {
         file.read_at(&mut firsts[copy], copy as u64 * SLOT_BYTES)?;
         stamps[copy] = Stamp::of(&firsts[copy], file)?;
@@ -109,8 +109,8 @@ pub fn read(file: &File) -> Result<Option<Commit>> {
     if file.len()? != FILE_BYTES {
         return Ok(None);
     }
-    let mut damaged: [bool; 4] = stamps.map(|stamp| stamp.is_none());
-    let mut order: [usize; 4] = [0, 1, 2, 3];
+    let mut damaged = stamps.map(|stamp| stamp.is_none());
+    let mut order = [0, 1, 2, 3];
     order.sort_by_key(|copy| std::cmp::Reverse(stamps[*copy].map(|stamp| stamp.generation)));
     for copy in order {
         // With both copies of a slot damaged, the other slot may be stale, and trusting it would drop a commit.
@@ -129,12 +129,12 @@ pub fn read(file: &File) -> Result<Option<Commit>> {
 
 /// The sectors of a slot, and the checksum of the state in them.
 fn encode(generation: u64, state: &State) -> Result<(Vec<u8>, u32)> {
-    let data: Vec<u8> = codec::encode(state);
+    let data = codec::encode(state);
     if data.len() > MAX_STATE_BYTES {
         return Err(Error::failed("the queue's state does not fit in its slot")
             .hint("this is a bug in spool"));
     }
-    let stamp: Stamp = Stamp {
+    let stamp = Stamp {
         generation,
         state_bytes: data.len() as u16,
         checksum: crc32fast::hash(&data),
@@ -157,7 +157,7 @@ pub fn write(file: &File, generation: u64, state: &State) -> Result<u32> {
 
 /// A whole file with `state` in both slots. Every block is written now, so that no commit ever needs a new one.
 pub fn image(state: &State) -> Result<Vec<u8>> {
-    let mut image: Vec<u8> = Stamp::default().sector(&[]).repeat(4 * SLOT_SECTORS);
+    let mut image = Stamp::default().sector(&[]).repeat(4 * SLOT_SECTORS);
     for copy in 0..4 {
         let (sectors, _) = encode(copy % 2, state)?;
         image[(copy * SLOT_BYTES) as usize..][..sectors.len()].copy_from_slice(&sectors);
@@ -174,7 +174,7 @@ pub fn damaged_sectors(file: &File) -> Result<Vec<std::ops::Range<u64>>> {
         .enumerate()
     {
         if Stamp::of(sector, file)?.is_none() {
-            let from: u64 = (n * SECTOR_BYTES) as u64;
+            let from = (n * SECTOR_BYTES) as u64;
             match damaged.last_mut() {
                 Some(last) if last.end == from => last.end += SECTOR_BYTES as u64,
                 _ => damaged.push(from..from + SECTOR_BYTES as u64),

@@ -63,7 +63,7 @@ impl Span {
 
     /// Grows to take in `next`, if that begins where this ends.
     pub fn absorb(&mut self, next: Self) -> bool {
-        let touches: bool = self.in_segment_of(next) && self.to == next.from;
+        let touches = self.in_segment_of(next) && self.to == next.from;
         if touches {
             self.to = next.to;
         }
@@ -135,8 +135,8 @@ pub struct LaneState {
 
 impl Default for LaneState {
     fn default() -> Self {
-        let first: Pos = Pos::start_of(1);
-        let tally: Tally = Tally::default();
+        let first = Pos::start_of(1);
+        let tally = Tally::default();
         Self {
             start: first,
             end: first,
@@ -192,7 +192,7 @@ pub struct Note {
 
 impl Note {
     pub fn new(id: Option<Id>, fault: &Fault, causes: &[String]) -> Self {
-        let fault: Fault = Fault {
+        let fault = Fault {
             code: fault.code.as_deref().map(|code| clip(code, 40)),
             message: clip(&fault.message, 360),
             output: fault.output.as_deref().map(|output| clip(output, 120)),

@@ -34,10 +34,10 @@ pub struct Txn<'a> {
 
 impl<'a> Txn<'a> {
     pub(super) fn begin(store: &'a Store) -> Result<Self> {
-        let lock: File = store.write_lock()?;
+        let lock = store.write_lock()?;
         let (state_file, mut before) = recover::open_state(store, &lock)?;
         before.state.removals.clear();
-        let state: State = before.state.clone();
+        let state = before.state.clone();
         let (appenders, recounted) = Default::default();
         Ok(Self {
             store,
@@ -70,10 +70,10 @@ impl<'a> Txn<'a> {
             last_arrival,
             ..
         } = &mut self.state;
-        let appender: &mut Appender = match &mut self.appenders[lane as usize] {
+        let appender = match &mut self.appenders[lane as usize] {
             Some(appender) => appender,
             unopened => {
-                let folder: Folder = lane_folder(self.store, &self.lock, lane)?;
+                let folder = lane_folder(self.store, &self.lock, lane)?;
                 unopened.insert(Appender::new(
                     folder,
                     &mut lanes[lane as usize],
@@ -106,7 +106,8 @@ impl<'a> Txn<'a> {
     pub(super) fn remove_bytes(&mut self, span: Span, erase: bool) {
         match self.runs.last_mut() {
             Some(last) if last.span.in_segment_of(span) && last.span.to == span.from => {
-                (last.span.to, last.erase) = (span.to, last.erase || erase);
+                last.span.to = span.to;
+                last.erase = last.erase || erase;
             }
             _ => self.runs.push(Run { span, erase }),
         }
@@ -119,7 +120,7 @@ impl<'a> Txn<'a> {
     /// Keeps those of `events` that nobody has removed since they were read.
     pub fn retain_live<T>(&self, events: &mut Vec<T>, span_of: impl Fn(&T) -> Span) -> Result<()> {
         let mut open: Option<(Span, Option<Segment>)> = None;
-        let mut live: Vec<bool> = Vec::with_capacity(events.len());
+        let mut live = Vec::with_capacity(events.len());
         for span in events.iter().map(span_of) {
             if open.as_ref().is_none_or(|(of, _)| !of.in_segment_of(span)) {
                 open = Some((
@@ -154,7 +155,7 @@ impl<'a> Txn<'a> {
         else {
             return Ok(());
         };
-        let from: u64 = match segment.header_at(DATA_START)? {
+        let from = match segment.header_at(DATA_START)? {
             Some(Header::Gap { bytes }) => DATA_START + bytes,
             _ => DATA_START,
         };
@@ -199,20 +200,20 @@ impl<'a> Txn<'a> {
         }
         // From here on the commit may be on the disk, so what was appended must stay whatever happens.
         self.appenders = Default::default();
-        let generation: u64 = self.before.generation + 1;
+        let generation = self.before.generation + 1;
         let unknown = |error: Error| {
             error
                 .with_kind(Kind::UnknownOutcome)
                 .context("the change may or may not have been stored")
                 .hint("check the disk, then see `spool status`")
         };
-        let checksum: u32 = self
+        let checksum = self
             .store
             .using_reserve(|| slots::write(&self.state_file, generation, &self.state))
             .map_err(unknown)?;
         // This is the commit. A sync that failed is never tried again: the kernel may have dropped the pages.
         self.state_file.sync().map_err(unknown)?;
-        let commit: Commit = Commit {
+        let commit = Commit {
             generation,
             state: std::mem::take(&mut self.state),
             checksum,
@@ -241,7 +242,7 @@ impl<'a> Txn<'a> {
                 .copied()
                 .collect();
             if !runs.is_empty() || self.recounted[lane as usize] {
-                let folder: Folder = lane_folder(self.store, &self.lock, lane)?;
+                let folder = lane_folder(self.store, &self.lock, lane)?;
                 let State {
                     lanes, removals, ..
                 } = &mut self.state;
@@ -266,7 +267,7 @@ fn lane_folder(store: &Store, lock: &File, lane: Lane) -> Result<Folder> {
     }
     // If we die before the sync, the next transaction's recovery does it.
     recover::clear_mark(lock)?;
-    let folder: Folder = store.folder.ensure_folder(segment::folder_name(lane))?;
+    let folder = store.folder.ensure_folder(segment::folder_name(lane))?;
     store.folder.sync()?;
     Ok(folder)
 }
