@@ -2,7 +2,8 @@
 
 use std::fmt;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -33,6 +34,11 @@ pub struct Error {
     pub kind: Kind,
     pub message: String,
     pub hint: Option<String>,
+    /// The file that it is about, and the byte in it.
+    pub path: Option<PathBuf>,
+    pub offset: Option<u64>,
+    /// The lower-level error behind it. The message quotes that too.
+    pub source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
@@ -41,6 +47,9 @@ impl Error {
             kind,
             message: message.into(),
             hint: None,
+            path: None,
+            offset: None,
+            source: None,
         }
     }
 
@@ -53,9 +62,11 @@ impl Error {
     }
 
     /// `doing` completes "cannot …", as in `Error::io("open", path, cause)`.
-    pub fn io(doing: &str, path: &Path, cause: &io::Error) -> Self {
+    pub fn io(doing: &str, path: &Path, cause: io::Error) -> Self {
         let error = Self::failed(format!("cannot {doing} {}: {cause}", path.display()));
-        match cause.kind() {
+        let kind = cause.kind();
+        let error = error.in_file(path).caused_by(cause);
+        match kind {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => error
                 .with_kind(Kind::DiskFull)
                 .hint("free some space; `spool forward` and `spool dlq purge` still work on a full disk"),
@@ -68,6 +79,27 @@ impl Error {
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self {
             hint: Some(hint.into()),
+            ..self
+        }
+    }
+
+    pub fn in_file(self, path: &Path) -> Self {
+        Self {
+            path: Some(path.to_owned()),
+            ..self
+        }
+    }
+
+    pub fn at_offset(self, offset: u64) -> Self {
+        Self {
+            offset: Some(offset),
+            ..self
+        }
+    }
+
+    pub fn caused_by(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self {
+            source: Some(Arc::new(source)),
             ..self
         }
     }
@@ -87,11 +119,23 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        f.write_str(&self.message)?;
+        if let (Some(path), Some(offset)) = (&self.path, self.offset) {
+            let name = path.file_name().unwrap_or_default().display();
+            write!(f, " (at offset {offset} of {name})")?;
+        }
+        Ok(())
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match &self.source {
+            Some(source) => Some(source.as_ref()),
+            None => None,
+        }
+    }
+}
 
 /// An error and each of its causes, outermost first, leaving out those that the one before already quotes.
 pub fn causes(error: &(dyn std::error::Error + 'static)) -> Vec<String> {

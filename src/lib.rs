@@ -3,18 +3,19 @@
 //! The interface that lasts is the command line and the format on disk, so [`run`] is all that is public.
 //! `docs/architecture.md` shows how the modules fit together.
 
+mod alert;
 mod cli;
 mod config;
+mod delivery;
 mod error;
 mod event;
-mod forward;
-mod input;
-mod logstash;
+mod expr;
 mod output;
 #[cfg(test)]
 mod proofs;
 mod queue;
-mod serve;
+mod source;
 mod store;
+mod sys;
 
 pub use cli::run;

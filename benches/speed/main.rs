@@ -7,7 +7,7 @@ mod race;
 #[path = "../../tests/cli/support/mod.rs"]
 mod support;
 #[allow(dead_code)]
-#[path = "../../src/logstash/writer.rs"]
+#[path = "../../src/source/logstash/writer.rs"]
 mod writer;
 
 use std::fmt::Write;

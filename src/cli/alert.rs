@@ -2,9 +2,9 @@
 
 use super::Context;
 use super::console::Exit;
+use crate::alert::{self, Alert};
 use crate::config::{QueueName, Settings};
 use crate::error::{Error, Result};
-use crate::forward::alert::{self, Alert};
 
 /// Try out the alert settings
 #[derive(clap::Subcommand)]

@@ -12,8 +12,8 @@ use crate::config::QueueName;
 use crate::error::{Error, Result};
 use crate::event::{Id, Record, Time};
 use crate::output::append_lines;
+use crate::queue::Stored;
 use crate::queue::{Change, Changed, Queue, Reporter, Selection, Spool, Watcher};
-use crate::store::Stored;
 
 #[derive(clap::Args)]
 pub struct ChangeArgs {
@@ -75,7 +75,7 @@ impl Watcher for Follower<'_> {
             lines.push(b'\n');
         }
         append_lines(path, &lines, 0o600)
-            .map_err(|cause| Error::io("write the archive", path, &cause))
+            .map_err(|cause| Error::io("write the archive", path, cause))
     }
 }
 
@@ -148,7 +148,7 @@ impl Job<'_> {
             let queue = queue?;
             let mut found = Changed::default();
             queue.change(&self.change, selection, true, &mut follower, &mut found)?;
-            let state = queue.store.snapshot()?;
+            let state = queue.snapshot()?;
             let held: u64 = self
                 .change
                 .sources()

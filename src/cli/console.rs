@@ -139,7 +139,7 @@ impl Console {
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
         self.out()
             .write_all(bytes)
-            .map_err(|cause| Error::io("write to", Path::new("stdout"), &cause))
+            .map_err(|cause| Error::io("write to", Path::new("stdout"), cause))
     }
 
     pub fn write_json(&self, value: &impl Serialize) -> Result<()> {
@@ -189,7 +189,7 @@ impl Console {
             .open(path);
         let written = file.and_then(|mut file| file.write_all(line.as_bytes()));
         written
-            .inspect_err(|cause| self.show_warning(&Error::io("write", path, cause).message))
+            .map_err(|cause| self.show_warning(&Error::io("write", path, cause).message))
             .is_ok()
     }
 

@@ -16,8 +16,8 @@ use super::console::{Console, Exit};
 use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Body, Event, Format, Id, Lane, Reason, clip};
-use crate::input::{Values, json, text_of};
 use crate::queue::{Change, Changed, IdSet, Queue, Reporter, Selection, Spool};
+use crate::source::stream::{Values, json, text_of};
 
 /// Records from stdin are applied about this much at a time.
 const LOT_BYTES: usize = 8 << 20;
@@ -188,7 +188,7 @@ impl Editor<'_> {
             let queue = queue?;
             queue.select(
                 Lane::Dead,
-                &queue.store.snapshot()?,
+                &queue.snapshot()?,
                 &mut selection,
                 drop,
                 |picked| {
@@ -286,7 +286,7 @@ impl Editor<'_> {
         };
         shown.extend((format != Format::Raw).then_some(b'\n'));
         let unusable = |cause: std::io::Error| {
-            Error::io("use a temporary file in", &std::env::temp_dir(), &cause)
+            Error::io("use a temporary file in", &std::env::temp_dir(), cause)
         };
         let file = tempfile::Builder::new()
             .prefix("spool-")
@@ -336,7 +336,7 @@ impl Editor<'_> {
             .find_map(|name| std::env::var(name).ok().filter(|editor| !editor.is_empty()));
         let editor = named.unwrap_or_else(|| "vi".to_owned());
         // The variable may have arguments in it. The path is passed apart, so the shell never reads it.
-        let mut command = crate::output::shell::command(&format!("{editor} \"$1\""));
+        let mut command = crate::sys::process::command(&format!("{editor} \"$1\""));
         match command.arg("sh").arg(path).status() {
             Ok(status) if status.success() => Ok(()),
             Ok(status) => Err(Error::failed(format!(

@@ -15,8 +15,9 @@ use super::selection::parse_label;
 use super::table::{counted, number};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Format, Labels, MAX_LABEL_BYTES, Mode, SOURCE_LABEL};
-use crate::input::{self, Chunk, Inlet, Landing, Mark, Reader, Recipe, Source};
-use crate::queue::{Offer, Reporter};
+use crate::queue::{NewEvents, Reporter};
+use crate::source::stream::{self, Chunk, InputPosition, ReadOptions, Reader, Source};
+use crate::source::{Ingest, IngestResult};
 
 /// Store events, from files, -d or stdin
 ///
@@ -108,7 +109,7 @@ impl Args {
         let mut total = Some(0);
         for path in self.files.iter().chain(&only_stdin) {
             let unreadable =
-                |cause: std::io::Error| Error::io("read", path, &cause).with_kind(Kind::Usage);
+                |cause: std::io::Error| Error::io("read", path, cause).with_kind(Kind::Usage);
             let (source, about) = match path == Path::new("-") {
                 true => (
                     Source::Stdin(console.stdin.try_clone().map_err(unreadable)?),
@@ -142,35 +143,35 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     }
     let console = &context.console;
     let (labels, (sources, total_bytes)) = (args.labels()?, args.sources(console)?);
-    let inlet = Inlet::open(
+    let ingest = Ingest::open(
         &context.opener()?,
         &context.queue.clone().unwrap_or_default(),
     )?;
-    let recipe = Recipe {
+    let options = ReadOptions {
         format: args.format,
         splits_arrays: args.split_arrays,
         labels: labels.clone(),
         periodic: args.periodic,
-        max_event_bytes: inlet.settings.max_event_size(),
-        skip: Mark {
+        max_event_bytes: ingest.settings.max_event_size(),
+        skip: InputPosition {
             lines: args.skip_lines,
             events: args.skip_events,
         },
     };
     let mut run = Run {
         console,
-        inlet,
+        ingest,
         source: labels.get(SOURCE_LABEL).map(String::as_str),
         prints_ids: args.print_ids,
         progress: total_bytes
             .map(|total| console.progress("storing", Some(total), true))
             .unwrap_or_default(),
-        stored: recipe.skip,
+        stored: options.skip,
         summary: Summary::default(),
     };
-    let mut outcome = run.inlet.check_mode(run.source);
+    let mut outcome = run.ingest.check_mode(run.source);
     if outcome.is_ok() {
-        input::pump(Reader::new(sources, recipe), |chunk| {
+        stream::read_ahead(Reader::new(sources, options), |chunk| {
             outcome = run.store(chunk).and(chunk.ending.take().unwrap_or(Ok(())));
             if outcome.is_ok() {
                 ControlFlow::Continue(())
@@ -184,11 +185,11 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
 
 struct Run<'a> {
     console: &'a Console,
-    inlet: Inlet,
+    ingest: Ingest,
     source: Option<&'a str>,
     prints_ids: bool,
     progress: Progress,
-    stored: Mark,
+    stored: InputPosition,
     summary: Summary,
 }
 
@@ -199,13 +200,13 @@ impl Run<'_> {
             self.stored = chunk.end;
             return Ok(());
         }
-        let offer = Offer {
+        let offer = NewEvents {
             frames: &mut chunk.frames,
             source: self.source,
             is_indivisible: false,
             obeys_mode: true,
         };
-        let Landing { receipt, diverted } = self.inlet.accept(&mut [offer]).remove(0);
+        let IngestResult { receipt, diverted } = self.ingest.accept(&mut [offer]).remove(0);
         self.console.mute_log(receipt.mode != Mode::Open);
         let kept = if diverted.is_some() {
             chunk.frames.len()
@@ -246,7 +247,7 @@ impl Run<'_> {
     }
 
     fn finish(mut self, outcome: Result<()>, format: Format) -> Result<()> {
-        let Mark { lines, events } = self.stored;
+        let InputPosition { lines, events } = self.stored;
         self.summary.stored_lines = lines;
         self.summary.stored_events = events;
         let Summary {
@@ -266,7 +267,7 @@ impl Run<'_> {
         let first = format!(
             "enqueued {} in {}",
             counted(enqueued, "event"),
-            self.inlet.settings.queue
+            self.ingest.settings.queue
         );
         let words = others.fold(first, |words, (count, what)| {
             format!("{words}, {} {what}", number(count))
@@ -282,7 +283,7 @@ impl Run<'_> {
         if dead > 0 {
             self.console.raise(Exit::WithLosses);
         }
-        self.inlet.finish();
+        self.ingest.finish();
         outcome.map_err(|error| {
             let unit = if format == Format::Raw { "file" } else { "line" };
             let resume = match (lines, events) {

@@ -9,14 +9,16 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::Context;
 use super::console::{Exit, Progress};
+use super::setting_flags::SettingFlags;
 use super::table::{counted, number};
-use crate::config::{Layer, Period, QueueName, Settings};
+use crate::alert;
+use crate::config::{Period, QueueName, Settings};
+use crate::delivery::{Forwarder, Listener, RunOptions, Summary};
 use crate::error::{Error, Result};
 use crate::event::{Lane, Time};
-use crate::forward::{Forwarder, Listener, Orders, Summary, alert};
 use crate::output::Route;
+use crate::queue::{Condition, State};
 use crate::queue::{Health, Queue, Reporter, Spool};
-use crate::store::{Condition, State};
 
 /// How often `--follow` looks for queues that did not exist when it began.
 const NEW_QUEUE_PERIOD: Duration = Duration::from_millis(250);
@@ -50,7 +52,7 @@ pub struct Args {
     #[arg(long)]
     all_queues: bool,
     #[command(flatten)]
-    settings: Layer,
+    settings: SettingFlags,
 }
 
 #[derive(Serialize)]
@@ -81,7 +83,7 @@ impl Args {
         context: &Context,
     ) -> Result<Option<(Settings, Route)>> {
         let configured = spool.config.settings(name);
-        if self.settings.to.as_deref() == Some("-")
+        if self.settings.to_layer().to.as_deref() == Some("-")
             && configured.to.as_ref().is_some_and(|to| to != "-")
             && !self.force
         {
@@ -90,7 +92,7 @@ impl Args {
             ))
             .hint("`spool dump --payload` prints them and leaves them there; --force takes them"));
         }
-        let settings = configured.with_flags(&self.settings)?;
+        let settings = configured.with_flags(&self.settings.to_layer())?;
         if settings.to.is_none() {
             return Ok(None);
         }
@@ -102,12 +104,12 @@ impl Args {
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
-    let (spool, mut names) = match args.settings.to.is_some() || args.all_queues {
+    let (spool, mut names) = match args.settings.to_layer().to.is_some() || args.all_queues {
         true => context.queues_to_change(args.all_queues)?,
         false => context.queues_to_read()?,
     };
     let takes_new_queues =
-        args.all_queues || (context.queue.is_none() && args.settings.to.is_none());
+        args.all_queues || (context.queue.is_none() && args.settings.to_layer().to.is_none());
     // A spool with no queue yet will get this one from a plain `enqueue`.
     names.extend(names.is_empty().then(QueueName::default));
     // Every queue is checked before any is sent.
@@ -126,7 +128,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     };
     let stop = stop_flag()?;
     let deadline = args.max_time.map(|most| Instant::now() + most.0);
-    let orders = Orders {
+    let orders = RunOptions {
         follow: args.follow,
         limit: args.limit,
         deadline,
@@ -140,10 +142,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
             for (settings, route) in std::mem::take(&mut waiting) {
                 match spool.queue(&settings.queue) {
                     Ok(Some(queue)) => {
-                        let queue = Queue {
-                            settings: Arc::new(settings),
-                            ..queue
-                        };
+                        let queue = queue.with_settings(settings);
                         let orders = &orders;
                         running.push(
                             scope.spawn(move || forward_queue(queue, route, orders, context)),
@@ -201,7 +200,7 @@ fn progress(
         return Ok(Progress::default());
     }
     let count = |(settings, _): &(Settings, Route)| {
-        let state = spool.queue(&settings.queue).ok()??.store.snapshot().ok()?;
+        let state = spool.queue(&settings.queue).ok()??.snapshot().ok()?;
         Some(
             (state.count(Lane::Retry) + state.count(Lane::Pending))
                 .min(args.limit.unwrap_or(u64::MAX)),
@@ -212,7 +211,7 @@ fn progress(
         .progress("sending", Some(plans.iter().filter_map(count).sum()), false))
 }
 
-fn forward_queue(queue: Queue, route: Route, orders: &Orders<'_>, context: &Context) {
+fn forward_queue(queue: Queue, route: Route, orders: &RunOptions<'_>, context: &Context) {
     let name = queue.name().clone();
     let mut forwarder = Forwarder::new(queue, route);
     match forwarder.run(orders, &context.console.stdout) {

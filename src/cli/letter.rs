@@ -2,7 +2,7 @@
 
 use super::table::{Screen, Tone, age};
 use crate::event::{Body, Fault, Record, Step, Time, escape};
-use crate::input::json;
+use crate::source::stream::json;
 
 fn when(time: Time) -> String {
     format!("{time} ({} ago)", age(time))

@@ -10,8 +10,8 @@ use super::table::{Cell, Fit, Screen, Table, Tone, age};
 use crate::config::QueueName;
 use crate::error::{Kind, Result};
 use crate::event::{Body, Format, Id, Lane, Record, clip, escape};
-use crate::queue::{Picked, Queue, Spool};
-use crate::store::{Item, State};
+use crate::queue::{Queue, Selected, Spool};
+use crate::queue::{Scanned, State};
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// A table's columns are sized from this many rows.
@@ -115,7 +115,7 @@ impl<'a> Lister<'a> {
     }
 
     #[inline]
-    fn stored(&mut self, queue: &Queue, mut picked: Picked<'_>) -> Item<()> {
+    fn stored(&mut self, queue: &Queue, mut picked: Selected<'_>) -> Scanned<()> {
         let frame = picked.frame;
         match self.form {
             Form::Count => self.count += 1,
@@ -313,7 +313,7 @@ pub fn bytes_in(spool: &Spool, names: &[QueueName], lanes: &[Lane]) -> Result<u6
     };
     spool
         .queues(names)
-        .map(|queue| Ok(of_state(queue?.store.snapshot()?)))
+        .map(|queue| Ok(of_state(queue?.snapshot()?)))
         .sum()
 }
 
@@ -323,12 +323,12 @@ pub fn each_selected(
     console: &Console,
     (spool, names, lanes): (&Spool, &[QueueName], &[Lane]),
     mut progress: Progress,
-    mut visit: impl FnMut(&Queue, Picked<'_>) -> Result<Item<()>>,
+    mut visit: impl FnMut(&Queue, Selected<'_>) -> Result<Scanned<()>>,
 ) -> Result<()> {
     selection.each_pass(console, noun_for(lanes), |selection| {
         for queue in spool.queues(names) {
             let queue = queue?;
-            let state = queue.store.snapshot()?;
+            let state = queue.snapshot()?;
             for lane in lanes {
                 let has_read = |bytes: u64| progress.add_bytes(bytes);
                 queue.select(*lane, &state, selection, has_read, |picked| {

@@ -10,7 +10,7 @@ use super::table::counted;
 use crate::config::Size;
 use crate::error::Result;
 use crate::event::{Id, Lane, Record};
-use crate::logstash::{self, Decimals, Found, Importer, Letters, Options};
+use crate::source::logstash::{self, Decimals, Found, Importer, Letters, Options};
 
 const NOUN: &str = "Logstash event";
 

@@ -44,7 +44,7 @@ pub fn man(args: &ManArgs, context: &Context) -> Result<()> {
     if let Some(folder) = &args.out {
         let written =
             std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(spool, folder));
-        return written.map_err(|cause| Error::io("write manual pages to", folder, &cause));
+        return written.map_err(|cause| Error::io("write manual pages to", folder, cause));
     }
     spool.build();
     let command = (args.command.iter())

@@ -19,9 +19,11 @@ mod mode;
 mod pause;
 mod selection;
 mod serve;
+mod setting_flags;
 mod status;
 mod summary;
 mod table;
+mod value_enums;
 mod verify;
 
 use std::ffi::OsString;

@@ -87,7 +87,7 @@ fn show(only_source: Option<&str>, context: &Context) -> Result<()> {
     let mut rows = Vec::new();
     for name in &names {
         let (mode, mut sources) = match spool.queue(name)? {
-            Some(queue) => (queue.store.snapshot()?.mode, queue.source_modes()?),
+            Some(queue) => (queue.snapshot()?.mode, queue.source_modes()?),
             None => (Mode::Open, Default::default()),
         };
         sources.retain(|source, _| only_source.is_none_or(|only| only == source));

@@ -8,8 +8,9 @@ use super::table::counted;
 use crate::config::{Code, Period};
 use crate::error::{Error, Result};
 use crate::event::{Reason, Time, clip};
-use crate::input::Values;
-use crate::queue::{IdSet, Jq, Reporter, Selection};
+use crate::expr::Jq;
+use crate::queue::{IdSet, Reporter, Selection};
+use crate::source::stream::Values;
 
 /// Ids from stdin are looked for this many at a time, so that any number of them fits in memory.
 const IDS_PER_PASS: usize = 1 << 20;

@@ -7,7 +7,7 @@ use super::Context;
 use super::forward::stop_flag;
 use crate::config::{Layer, Period, Secrets, Settings, Size};
 use crate::error::{Error, Result};
-use crate::serve::{self, Options};
+use crate::source::http::{self, Options};
 
 /// Take events over HTTP, from sources that can only POST
 ///
@@ -82,5 +82,5 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         max_connections: args.max_connections.into(),
         timeout: args.timeout.0,
     };
-    serve::serve(listener, opener, options, &stop)
+    http::serve(listener, opener, options, &stop)
 }

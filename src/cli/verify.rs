@@ -6,8 +6,8 @@ use super::Context;
 use super::console::Exit;
 use super::table::counted;
 use crate::error::{Error, Result};
+use crate::queue::Finding;
 use crate::queue::{Queue, Reporter};
-use crate::store::Finding;
 
 /// A summary lists this many findings. Every one is reported as a warning as well.
 const MAX_LISTED: usize = 1000;
@@ -65,7 +65,7 @@ fn verify_queue(queue: &Queue, context: &Context) -> Result<()> {
         ..Summary::default()
     };
     let mut progress = context.console.progress("verifying", None, true);
-    let (events, lost) = queue.store.verify(
+    let (events, lost) = queue.verify(
         &mut |finding| summary.note(finding, context),
         &mut |bytes| progress.add_bytes(bytes),
     )?;
@@ -105,7 +105,6 @@ pub fn repair(args: &RepairArgs, context: &Context) -> Result<()> {
         };
         summary.lost = queue.repair(&mut |finding| summary.note(finding, context))?;
         summary.events = queue
-            .store
             .snapshot()?
             .lanes
             .iter()

@@ -93,9 +93,9 @@ impl Config {
                 return Err(Error::usage(message).hint("name it with --config to use it"));
             }
             Err(cause) if named.is_none() && cause.kind() == io::ErrorKind::PermissionDenied => {
-                return Err(Error::io("read", &path, &cause));
+                return Err(Error::io("read", &path, cause));
             }
-            Err(cause) => return Err(Error::usage(Error::io("read", &path, &cause).message)),
+            Err(cause) => return Err(Error::usage(Error::io("read", &path, cause).message)),
         };
         Self::parse(&text, path, distrust(&about).filter(|_| named.is_none()))
     }

@@ -5,10 +5,10 @@ use std::os::unix::process::ExitStatusExt;
 use std::sync::PoisonError;
 use std::time::Duration;
 
-use super::shell::{self, Finished};
-use super::{Class, Failure, Output, Sent, Stdout, write_lines};
+use super::{Class, Failure, Outcome, Outcomes, Output, Stdout, write_lines};
 use crate::config::{Secrets, Settings};
 use crate::event::{Event, Format};
+use crate::sys::process::{self, Finished};
 
 pub struct Exec {
     script: String,
@@ -39,7 +39,7 @@ impl Exec {
     }
 
     fn run(&self, batch: &[&Event]) -> io::Result<Finished> {
-        let mut command = shell::command(&self.script);
+        let mut command = process::command(&self.script);
         command
             .env("SPOOL_EVENT_QUEUE", &self.queue)
             .env_remove("SPOOL_EVENT_ID");
@@ -52,17 +52,17 @@ impl Exec {
         if let [event] = batch {
             command.env("SPOOL_EVENT_ID", event.meta.id.to_string());
             if event.meta.format == Format::Raw {
-                return shell::run(&mut command, &event.payload, self.timeout);
+                return process::run(&mut command, &event.payload, self.timeout);
             }
         }
         let mut lines = Vec::new();
         write_lines(batch, &mut lines);
-        shell::run(&mut command, &lines, self.timeout)
+        process::run(&mut command, &lines, self.timeout)
     }
 }
 
 impl Output for Exec {
-    fn send(&mut self, batch: &[&Event]) -> Sent {
+    fn send(&mut self, batch: &[&Event]) -> Outcomes {
         let Finished { status, stderr } = match self.run(batch) {
             Ok(finished) => finished,
             Err(cause) => {
@@ -71,17 +71,17 @@ impl Output for Exec {
                     "exit:126",
                     "the command could not be started",
                 );
-                return Sent::Failed(failure.because([cause.to_string()]));
+                return Outcomes::from(failure.because([cause.to_string()]));
             }
         };
         let failure =
             match status.map(|status| (status.code(), status.signal().unwrap_or_default())) {
-                Some((Some(0), _)) => return Sent::Delivered,
+                Some((Some(0), _)) => return Outcome::Delivered.into(),
                 Some((Some(code), _)) => {
                     let class = match code {
                         65 => Class::Rejected,
                         75 | 126 | 127 => Class::Unavailable,
-                        _ => Class::Failed,
+                        _ => Class::Unexplained,
                     };
                     Failure::new(
                         class,
@@ -103,6 +103,6 @@ impl Output for Exec {
                     )
                 }
             };
-        Sent::Failed(failure.because([stderr]))
+        Outcomes::from(failure.because([stderr]))
     }
 }

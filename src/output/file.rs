@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::PoisonError;
 
-use super::{Class, Failure, Output, Sent, Stdout, write_lines};
+use super::{Class, Failure, Outcomes, Output, Stdout, write_lines};
 use crate::event::Event;
 
 /// Appends whole lines to a file of the user's, durably.
@@ -41,7 +41,7 @@ fn write_durably(file: &mut File, lines: &[u8]) -> io::Result<()> {
     }
 }
 
-fn outcome(result: io::Result<()>) -> Sent {
+fn outcome(result: io::Result<()>) -> Outcomes {
     result
         .map_err(|cause| {
             Failure::new(Class::Unavailable, "io:write", "cannot write")
@@ -65,7 +65,7 @@ impl ToFile {
 }
 
 impl Output for ToFile {
-    fn send(&mut self, batch: &[&Event]) -> Sent {
+    fn send(&mut self, batch: &[&Event]) -> Outcomes {
         self.lines.clear();
         write_lines(batch, &mut self.lines);
         outcome(append_lines(&self.path, &self.lines, 0o666))
@@ -87,7 +87,7 @@ impl ToStdout {
 }
 
 impl Output for ToStdout {
-    fn send(&mut self, batch: &[&Event]) -> Sent {
+    fn send(&mut self, batch: &[&Event]) -> Outcomes {
         self.lines.clear();
         write_lines(batch, &mut self.lines);
         outcome(write_durably(

@@ -3,7 +3,7 @@
 use url::Url;
 
 use super::http_client::Client;
-use super::{Failure, Output, Sent, write_json};
+use super::{Failure, Outcomes, Output, write_json};
 use crate::config::{BodyShape, Secrets, Settings};
 use crate::error::Result;
 use crate::event::{Body, Event, Id};
@@ -107,7 +107,7 @@ fn idempotency_key(batch: &[&Event], shape: BodyShape) -> String {
 }
 
 impl Output for Http {
-    fn send(&mut self, batch: &[&Event]) -> Sent {
+    fn send(&mut self, batch: &[&Event]) -> Outcomes {
         self.post(batch).into()
     }
 }

@@ -68,7 +68,7 @@ impl Answer {
     pub fn failure(&self) -> Failure {
         let retry_after = self.retry_after();
         let class = match self.status {
-            500 => Class::Failed,
+            500 => Class::Unexplained,
             400 if TLS_COMPLAINTS
                 .iter()
                 .any(|words| memchr::memmem::find(&self.body, words.as_bytes()).is_some()) =>

@@ -7,88 +7,27 @@ mod http;
 mod http_client;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod outcome;
 mod postgres;
-pub mod shell;
 mod splunk;
 mod sqlite;
 mod tls;
 
 use std::fs::File;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use url::Url;
 
 pub use file::append_lines;
+pub use outcome::{Class, Failure, Outcome, Outcomes};
 
 use crate::config::{Secrets, Settings};
 use crate::error::Result;
 use crate::event::{Body, Event};
 
-/// Whose fault a failure is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
-    /// The endpoint's.
-    Unavailable,
-    /// The event's.
-    Rejected,
-    /// Nobody knows.
-    Failed,
-    /// It may even have arrived.
-    InDoubt,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Failure {
-    pub class: Class,
-    pub code: String,
-    /// What went wrong, and then each thing that led to it.
-    pub causes: Vec<String>,
-    pub retry_after: Option<Duration>,
-}
-
-impl Failure {
-    pub fn new(class: Class, code: impl Into<String>, what: impl Into<String>) -> Self {
-        Self {
-            class,
-            code: code.into(),
-            causes: vec![what.into()],
-            retry_after: None,
-        }
-    }
-
-    pub fn because(mut self, causes: impl IntoIterator<Item = String>) -> Self {
-        self.causes.extend(
-            causes
-                .into_iter()
-                .map(|cause| cause.trim().to_owned())
-                .filter(|cause| !cause.is_empty()),
-        );
-        self
-    }
-
-    pub fn message(&self) -> String {
-        self.causes.join(": ")
-    }
-}
-
 pub trait Output: Send {
     /// A failure is the whole batch's: if it is a rejection, the caller splits the batch to find the cause.
-    fn send(&mut self, batch: &[&Event]) -> Sent;
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Sent {
-    Delivered,
-    Failed(Failure),
-    /// The batch in runs, each with its length. `None` is for events that the endpoint never looked at.
-    Parts(Vec<(usize, Option<Sent>)>),
-}
-
-impl From<std::result::Result<(), Failure>> for Sent {
-    fn from(result: std::result::Result<(), Failure>) -> Self {
-        result.map_or_else(Self::Failed, |()| Self::Delivered)
-    }
+    fn send(&mut self, batch: &[&Event]) -> Outcomes;
 }
 
 /// Where `-` writes. Queues that share it take turns, a batch at a time.
@@ -103,8 +42,8 @@ pub struct Route {
     pub batch: usize,
     /// Whether a `raw` event travels alone, as it must where newlines are what separates events.
     pub isolates_raw: bool,
-    /// One for each request that may be in flight.
-    pub outputs: Vec<Box<dyn Output>>,
+    /// Makes an output, which serves one request at a time. It connects when it first sends.
+    pub new_output: Box<dyn Fn() -> Result<Box<dyn Output>> + Send + Sync>,
 }
 
 const DEFAULT_BATCH: usize = 1000;
@@ -112,6 +51,13 @@ const KINDS: &str = "http://…, https://…, splunk+https://…, postgres://…
 
 impl Route {
     pub fn open(settings: &Settings, stdout: &Stdout) -> Result<Self> {
+        let (mut route, _) = Self::build(settings, stdout)?;
+        let (settings, stdout) = (settings.clone(), stdout.clone());
+        route.new_output = Box::new(move || Ok(Self::build(&settings, &stdout)?.1));
+        Ok(route)
+    }
+
+    fn build(settings: &Settings, stdout: &Stdout) -> Result<(Self, Box<dyn Output>)> {
         let written = settings.to.as_deref().unwrap_or_default();
         let batch_or =
             |default: usize| settings.batch.map_or(default, |batch| batch.get() as usize);
@@ -120,7 +66,7 @@ impl Route {
             secrets: Secrets::default(),
             batch: batch_or(DEFAULT_BATCH),
             isolates_raw: false,
-            outputs: Vec::new(),
+            new_output: Box::new(|| unreachable!()),
         };
         // A command's variables are left to its shell. Pasted into it, their values would be run.
         let is_command = written.starts_with("exec:");
@@ -129,7 +75,7 @@ impl Route {
         } else {
             settings.expand("to", written, &mut route.secrets)?
         };
-        for _ in 0..settings.concurrency() {
+        let output = {
             let secrets = &mut route.secrets;
             let output: Box<dyn Output> = match to.split_once(':').unwrap_or((&to, "")) {
                 ("-", "") => Box::new(file::ToStdout::new(stdout)),
@@ -182,9 +128,9 @@ impl Route {
                         .hint(format!("use {KINDS}")));
                 }
             };
-            route.outputs.push(output);
-        }
-        Ok(route)
+            output
+        };
+        Ok((route, output))
     }
 }
 

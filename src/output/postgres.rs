@@ -14,7 +14,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::columns::{Table, Value};
 use super::tls::{self, Scrutiny};
-use super::{Class, Failure, Output, Sent};
+use super::{Class, Failure, Outcomes, Output};
 use crate::config::{Secrets, Settings};
 use crate::error::{self, Result};
 use crate::event::Event;
@@ -23,7 +23,7 @@ const MAX_PARAMETERS: usize = i16::MAX as usize;
 const MAX_ROWS: usize = 1024;
 const STATEMENT_LIFETIME: Duration = Duration::from_secs(1);
 
-/// Sent as text, so that the server converts each value to its column's type, and refuses what it cannot.
+/// Outcomes as text, so that the server converts each value to its column's type, and refuses what it cannot.
 impl ToSql for Value<'_> {
     fn to_sql(
         &self,
@@ -314,7 +314,7 @@ impl Database {
             _ if said.parsed_severity() != Some(Severity::Error) => self.unanswered(),
             ("08007" | "40003", _) => Class::InDoubt,
             // An index entry that is too large, but also a server that has run out of transaction ids.
-            ("54000", _) => Class::Failed,
+            ("54000", _) => Class::Unexplained,
             ("54001" | "P0001", _) | (_, "22" | "23" | "44") => Class::Rejected,
             _ => Class::Unavailable,
         }
@@ -360,7 +360,7 @@ impl Database {
 }
 
 impl Output for Postgres {
-    fn send(&mut self, batch: &[&Event]) -> Sent {
+    fn send(&mut self, batch: &[&Event]) -> Outcomes {
         self.runtime.block_on(self.database.send(batch)).into()
     }
 }

@@ -9,7 +9,7 @@ use ureq::http::header::{AUTHORIZATION, SET_COOKIE};
 use url::Url;
 
 use super::http_client::{Answer, Client};
-use super::{Class, Failure, Output, Sent, write_json};
+use super::{Class, Failure, Outcome, Outcomes, Output, write_json};
 use crate::config::{Secrets, Settings};
 use crate::error::Result;
 use crate::event::{Body, Event, Id};
@@ -162,13 +162,13 @@ impl Splunk {
     }
 
     /// For events that Splunk has received: waits until they are indexed, if that is wanted.
-    fn confirm(&mut self, said: &Value) -> Sent {
+    fn confirm(&mut self, said: &Value) -> Outcome {
         let Some(timeout) = self.ack_timeout else {
-            return Sent::Delivered;
+            return Outcome::Delivered;
         };
         let doubt = |what: &str| Failure::new(Class::InDoubt, "splunk:ack", what);
         let Some(ack) = number(&said["ackId"]).or(number(&said["ackID"])) else {
-            return Sent::Failed(doubt(
+            return Outcome::Failed(doubt(
                 "Splunk gave no acknowledgement number; is indexer acknowledgement on for this token?",
             ));
         };
@@ -177,7 +177,9 @@ impl Splunk {
         loop {
             std::thread::sleep(pause.min(deadline.saturating_duration_since(Instant::now())));
             let trouble = match self.post(true, format!("{{\"acks\":[{ack}]}}").as_bytes()) {
-                Ok((_, said)) if said["acks"][ack.to_string()] == true => return Sent::Delivered,
+                Ok((_, said)) if said["acks"][ack.to_string()] == true => {
+                    return Outcome::Delivered;
+                }
                 Ok((answer, _)) => (answer.status != 200).then(|| answer.failure()),
                 Err(failure) => Some(failure),
             };
@@ -186,7 +188,7 @@ impl Splunk {
                     "Splunk did not confirm indexing within {}",
                     humantime::format_duration(timeout)
                 );
-                return Sent::Failed(
+                return Outcome::Failed(
                     doubt(&what).because(trouble.into_iter().flat_map(|failure| failure.causes)),
                 );
             }
@@ -194,34 +196,34 @@ impl Splunk {
         }
     }
 
-    fn deliver(&mut self, events: usize, body: &[u8]) -> Sent {
+    fn deliver(&mut self, events: usize, body: &[u8]) -> Outcomes {
         let (answer, said) = match self.post(false, body) {
             Ok(answered) => answered,
-            Err(failure) => return Sent::Failed(failure),
+            Err(failure) => return Outcomes::from(failure),
         };
         let code = match (number(&said["code"]), (200..300).contains(&answer.status)) {
-            (Some(0 | 24 | 25), true) => return self.confirm(&said),
+            (Some(0 | 24 | 25), true) => return self.confirm(&said).into(),
             (None, true) => {
                 let what =
                     "the answer is not from a Splunk collector, so it does not count as delivery";
-                return Sent::Failed(Failure::new(
+                return Outcomes::from(Failure::new(
                     Class::Unavailable,
                     format!("http:{}", answer.status),
                     what,
                 ));
             }
-            (None, false) => return Sent::Failed(answer.failure()),
+            (None, false) => return Outcomes::from(answer.failure()),
             (Some(code), _) => code,
         };
         let class = match code {
             6 | 12 | 13 | 15 => Class::Rejected,
-            5 | 8 => Class::Failed,
+            5 | 8 => Class::Unexplained,
             1..=28 => Class::Unavailable,
             // A code that we do not know has not earned the right to kill an event.
-            _ if answer.failure().class == Class::Rejected => Class::Failed,
+            _ if answer.failure().class == Class::Rejected => Class::Unexplained,
             _ => answer.failure().class,
         };
-        let failure = Sent::Failed(Failure {
+        let failure = Outcome::Failed(Failure {
             class,
             code: format!("splunk:{code}"),
             ..answer.failure()
@@ -230,15 +232,19 @@ impl Splunk {
         let place = number(&said["invalid-event-number"])
             .map(|n| n.saturating_sub(u64::from(code == 7)) as usize);
         match place.filter(|place| *place < events) {
-            None => failure,
+            None => failure.into(),
             // Splunk Cloud says this of a request that is too large, whatever its first event is like.
-            Some(0) if code == 6 => failure,
+            Some(0) if code == 6 => failure.into(),
             Some(indexed) => {
-                let before = (indexed > 0).then(|| self.confirm(&said));
-                Sent::Parts(vec![
+                let before = if indexed > 0 {
+                    self.confirm(&said)
+                } else {
+                    Outcome::NotAttempted
+                };
+                Outcomes::Runs(vec![
                     (indexed, before),
-                    (1, Some(failure)),
-                    (events - indexed - 1, None),
+                    (1, failure),
+                    (events - indexed - 1, Outcome::NotAttempted),
                 ])
             }
         }
@@ -246,22 +252,18 @@ impl Splunk {
 }
 
 impl Output for Splunk {
-    fn send(&mut self, batch: &[&Event]) -> Sent {
+    fn send(&mut self, batch: &[&Event]) -> Outcomes {
         let mut body = Vec::new();
         let unfit = batch
             .iter()
             .enumerate()
             .find_map(|(n, event)| Some((n, self.write_envelope(event, &mut body).err()?)));
-        match unfit {
-            None => self.deliver(batch.len(), &body),
-            Some((0, failure)) => Sent::Parts(vec![
-                (1, Some(Sent::Failed(failure))),
-                (batch.len() - 1, None),
-            ]),
-            Some((fit, _)) => Sent::Parts(vec![
-                (fit, Some(self.deliver(fit, &body))),
-                (batch.len() - fit, None),
-            ]),
-        }
+        let (fit, mut runs) = match unfit {
+            None => return self.deliver(batch.len(), &body),
+            Some((0, failure)) => (1, vec![(1, Outcome::Failed(failure))]),
+            Some((fit, _)) => (fit, self.deliver(fit, &body).into_runs(fit)),
+        };
+        runs.push((batch.len() - fit, Outcome::NotAttempted));
+        Outcomes::Runs(runs)
     }
 }

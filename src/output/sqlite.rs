@@ -7,7 +7,7 @@ use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, TransactionBehavior};
 
 use super::columns::{Table, Value};
-use super::{Class, Failure, Output, Sent};
+use super::{Class, Failure, Outcomes, Output};
 use crate::config::Settings;
 use crate::error::Result;
 use crate::event::Event;
@@ -115,13 +115,13 @@ impl Sqlite {
         match why.sqlite_error_code() {
             _ if null_column.is_some_and(|column| !self.table.fills(column)) => Class::Unavailable,
             // A column's type may not suit this event's value, or may suit no event's, as an integer `id` does not.
-            Some(ErrorCode::TypeMismatch) => Class::Failed,
+            Some(ErrorCode::TypeMismatch) => Class::Unexplained,
             Some(ErrorCode::ConstraintViolation) if message.starts_with("cannot store ") => {
-                Class::Failed
+                Class::Unexplained
             }
             Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig) => Class::Rejected,
             // Such as "malformed JSON" from a function in a constraint or a trigger.
-            Some(ErrorCode::Unknown) => Class::Failed,
+            Some(ErrorCode::Unknown) => Class::Unexplained,
             _ => Class::Unavailable,
         }
     }
@@ -135,7 +135,7 @@ fn failure(class: Class, why: &rusqlite::Error) -> Failure {
 }
 
 impl Output for Sqlite {
-    fn send(&mut self, batch: &[&Event]) -> Sent {
+    fn send(&mut self, batch: &[&Event]) -> Outcomes {
         self.insert(batch).into()
     }
 }

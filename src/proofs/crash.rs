@@ -416,9 +416,8 @@ fn leaving_out_any_sync_is_caught() {
     let sources = walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/src/store"))
         .into_iter()
         .flatten();
-    let sources = sources.filter(|entry| {
-        !["os.rs", "sim.rs", "root.rs"].contains(&entry.file_name().to_str().unwrap())
-    });
+    let sources = sources
+        .filter(|entry| !["sim.rs", "root.rs"].contains(&entry.file_name().to_str().unwrap()));
     let code: String = sources
         .filter_map(|entry| std::fs::read_to_string(entry.path()).ok())
         .collect();

@@ -2,7 +2,7 @@
 
 use super::model::{Op, View, open, spool_after};
 use crate::event::{AlertKind, Fault, Format, Id, Lane, Meta, Reason, Step, Time};
-use crate::queue::Offer;
+use crate::queue::NewEvents;
 use crate::store::sim::Sim;
 use crate::store::{Bookmark, Flight, Frames, MAX_FLIGHT_SPANS, Note, Span};
 
@@ -21,7 +21,7 @@ fn holding(meta: &Meta) -> Sim {
     frames.push(0, meta, br#"{"n":1}"#);
     open(&sim)
         .unwrap()
-        .accept(&mut [Offer {
+        .accept(&mut [NewEvents {
             frames: &mut frames,
             source: None,
             is_indivisible: true,
@@ -184,7 +184,7 @@ fn a_segment_stored_as_a_payload_stays_a_payload() {
     );
     open(&inner)
         .unwrap()
-        .accept(&mut [Offer {
+        .accept(&mut [NewEvents {
             frames: &mut frames,
             source: None,
             is_indivisible: true,

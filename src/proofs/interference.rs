@@ -6,15 +6,15 @@ use std::time::Duration;
 use super::model::{Op, View, files_with, id, open, open_with, run_forwarder, spool_after};
 use crate::error::Result;
 use crate::event::{Event, Format, Lane, Meta, Mode};
-use crate::output::{Class, Failure, Output, Sent};
-use crate::queue::{Change, Changed, Offer, Queue, Selection, Watcher};
+use crate::output::{Class, Failure, Outcome, Outcomes, Output};
+use crate::queue::{Change, Changed, NewEvents, Queue, Selection, Watcher};
 use crate::store::sim::Sim;
 use crate::store::{Flight, Frames, Stored};
 
 struct With<F>(F);
 
-impl<F: FnMut(&[&Event]) -> Sent + Send> Output for With<F> {
-    fn send(&mut self, batch: &[&Event]) -> Sent {
+impl<F: FnMut(&[&Event]) -> Outcomes + Send> Output for With<F> {
+    fn send(&mut self, batch: &[&Event]) -> Outcomes {
         self.0(batch)
     }
 }
@@ -55,7 +55,7 @@ fn counting(
             recorded as usize > batch.iter().map(|event| event.payload.len()).sum::<usize>();
         *count.lock().unwrap() += if is_recorded { batch.len() } else { 1_000_000 };
         during();
-        Sent::Delivered
+        Outcome::Delivered.into()
     })
 }
 
@@ -82,7 +82,7 @@ fn a_batch_in_doubt_that_hold_breaks_into_pieces_is_sent_in_parts() {
     let count = Arc::default();
     change(roomy(&sim), Op::Enqueue((0..1000).collect()));
     let silent = With(|_: &[&Event]| {
-        Sent::Failed(Failure::new(Class::InDoubt, "test:silence", "no answer"))
+        Outcomes::from(Failure::new(Class::InDoubt, "test:silence", "no answer"))
     });
     run_forwarder(roomy(&sim), silent, 1000, None).unwrap();
     change(roomy(&sim), Op::Hold((0..1000).step_by(2).collect()));
@@ -102,7 +102,7 @@ fn a_busy_lock_does_not_make_the_forwarder_forget_a_delivery() {
             std::thread::sleep(Duration::from_millis(100));
         });
         is_locked.recv().unwrap();
-        Sent::Delivered
+        Outcome::Delivered.into()
     });
     run_forwarder(open(&sim).unwrap(), endpoint, 3, None).unwrap();
     assert_eq!(View::of(&sim).unwrap().state.totals.delivered, 2);
@@ -126,7 +126,13 @@ fn a_paused_forwarder_still_settles_what_a_killed_one_left_in_flight() {
             .store
             .update(|state| (state.flights, state.paused) = (vec![flight.clone()], true))
             .unwrap();
-        run_forwarder(queue, With(|_: &[&Event]| Sent::Delivered), 3, None).unwrap();
+        run_forwarder(
+            queue,
+            With(|_: &[&Event]| Outcome::Delivered.into()),
+            3,
+            None,
+        )
+        .unwrap();
         let state = View::of(&sim).unwrap().state;
         assert!(state.flights.iter().all(|flight| !flight.sending));
         assert_eq!(
@@ -195,7 +201,7 @@ fn every_part_of_a_purge_removes_the_copies_that_a_killed_move_left() {
     }
     let queue = roomy(&sim);
     queue
-        .accept(&mut [Offer {
+        .accept(&mut [NewEvents {
             frames: &mut frames,
             source: None,
             is_indivisible: true,

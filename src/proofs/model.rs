@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::config::Config;
+use crate::delivery::{Forwarder, RunOptions};
 use crate::error::Result;
 use crate::event::{Event, Format, Id, Lane, Meta, Mode};
-use crate::forward::{Forwarder, Orders};
-use crate::output::{Class, Failure, Output, Route, Sent};
-use crate::queue::{Change, Changed, IdSet, Offer, Opener, Queue, Reporter, Selection};
+use crate::output::{Class, Failure, Outcome, Outcomes, Output, Route};
+use crate::queue::{Change, Changed, IdSet, NewEvents, Opener, Queue, Reporter, Selection};
 use crate::store::sim::Sim;
 use crate::store::{Frames, State};
 
@@ -100,13 +100,13 @@ struct Endpoint {
 }
 
 impl Output for Endpoint {
-    fn send(&mut self, batch: &[&Event]) -> Sent {
+    fn send(&mut self, batch: &[&Event]) -> Outcomes {
         let numbers: Vec<u32> = batch.iter().map(|event| number(event.meta.id)).collect();
         if numbers.iter().any(|n| self.rejects.contains(n)) {
-            return Sent::Failed(Failure::new(Class::Rejected, "test:no", "no"));
+            return Outcomes::from(Failure::new(Class::Rejected, "test:no", "no"));
         }
         self.received.lock().unwrap().extend(numbers);
-        Sent::Delivered
+        Outcome::Delivered.into()
     }
 }
 
@@ -125,9 +125,12 @@ pub fn run_forwarder(
         secrets: Default::default(),
         batch,
         isolates_raw: false,
-        outputs: vec![Box::new(output)],
+        new_output: {
+            let output = Mutex::new(Some(output));
+            Box::new(move || Ok(Box::new(output.lock().unwrap().take().unwrap())))
+        },
     };
-    let orders = Orders {
+    let orders = RunOptions {
         follow: false,
         limit,
         deadline: None,
@@ -191,7 +194,7 @@ impl Op {
                     );
                 }
                 queue
-                    .accept(&mut [Offer {
+                    .accept(&mut [NewEvents {
                         frames: &mut frames,
                         source: None,
                         is_indivisible: true,

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use super::effort;
 use super::model::{Op, View, forward, id, open, open_with, spool_after};
 use crate::event::{Event, Id, Lane};
-use crate::output::{Class, Failure, Output, Sent};
+use crate::output::{Class, Failure, Outcome, Outcomes, Output};
 use crate::store::sim::Sim;
 
 #[test]
@@ -56,13 +56,13 @@ fn a_reader_sees_no_damage_and_misses_nothing_whatever_is_removed_under_it() {
 struct Scripted<F>(F, Arc<Mutex<Vec<Id>>>);
 
 impl<F: FnMut(&[Id]) -> Option<Class> + Send> Output for Scripted<F> {
-    fn send(&mut self, batch: &[&Event]) -> Sent {
+    fn send(&mut self, batch: &[&Event]) -> Outcomes {
         let ids: Vec<Id> = batch.iter().map(|event| event.meta.id).collect();
         let Some(class) = self.0(&ids) else {
             self.1.lock().unwrap().extend(ids);
-            return Sent::Delivered;
+            return Outcome::Delivered.into();
         };
-        Sent::Failed(Failure::new(class, "test:no", "no"))
+        Outcomes::from(Failure::new(class, "test:no", "no"))
     }
 }
 
@@ -96,7 +96,7 @@ fn each_event_is_delivered_once_or_held_whatever_others_do_during_a_request() {
             };
             // Busy, if the forwarder is committing just now.
             let _ = op.run(&meddled);
-            [(7, Class::Rejected), (12, Class::Failed)]
+            [(7, Class::Rejected), (12, Class::Unexplained)]
                 .into_iter()
                 .find(|bad| ids.contains(&id(bad.0)))
                 .map(|bad| bad.1)
@@ -143,7 +143,7 @@ fn only_events_that_always_fail_are_blamed_wherever_they_lie() {
         let mut taken = forward_to(&sim, "", move |ids| {
             ids.iter()
                 .any(|id| fails.contains(id))
-                .then_some(Class::Failed)
+                .then_some(Class::Unexplained)
         });
         taken.sort_unstable();
         assert_eq!(
@@ -171,7 +171,7 @@ fn an_endpoint_that_starts_failing_everything_kills_nothing() {
         let counter = requests.clone();
         forward_to(&sim, "", move |_| {
             *counter.lock().unwrap() += 1;
-            (*counter.lock().unwrap() > good_requests).then_some(Class::Failed)
+            (*counter.lock().unwrap() > good_requests).then_some(Class::Unexplained)
         });
         let state = View::of(&sim).unwrap().state;
         assert_eq!((state.count(Lane::Dead), state.storing), (0, true));

@@ -1,32 +1,35 @@
 //! Spools and queues: what commands do to events, in terms of the store's transactions.
 
 mod block;
-mod intake;
-mod journal;
-mod jq;
+mod import;
+mod incidents;
+mod ingest;
 mod metrics;
 mod modes;
 mod moves;
-mod projection;
+pub mod outbox;
 mod select;
 mod status;
+mod transaction_log;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use intake::{Offer, Receipt};
-pub use journal::Entry;
-pub use jq::Jq;
+pub use ingest::{NewEvents, Receipt};
 pub use moves::{Change, Changed, Watcher};
-pub use select::{IdSet, Picked, Selection};
+pub use select::{IdSet, Selected, Selection};
 pub use status::{Health, Status};
+pub use transaction_log::Entry;
 
 use crate::config::{self, Config, QueueName, Settings};
 use crate::error::{Error, Result};
 use crate::event::{AlertKind, Lane};
-use crate::store::{Finding, Options, Root, State, Store};
+pub use crate::store::{
+    Bookmark, Condition, Finding, Frames, Incident, Note, Scanned, State, Stored,
+};
+use crate::store::{Options, Root, Store};
 
 /// Hears of what does not stop a command.
 pub trait Reporter: Send + Sync {
@@ -198,6 +201,28 @@ pub struct Queue {
 impl Queue {
     pub fn name(&self) -> &QueueName {
         &self.settings.queue
+    }
+
+    /// The queue as it is now. Takes no lock and writes nothing.
+    pub fn snapshot(&self) -> Result<State> {
+        self.store.snapshot()
+    }
+
+    /// Reads everything and changes nothing. Returns how many events are sound, and how many are lost.
+    pub fn verify(
+        &self,
+        report: &mut dyn FnMut(Finding),
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<(u64, u64)> {
+        self.store.verify(report, progress)
+    }
+
+    /// The same queue under other settings. Those of storage stay as they were.
+    pub fn with_settings(&self, settings: Settings) -> Self {
+        Self {
+            settings: Arc::new(settings),
+            ..self.clone()
+        }
     }
 
     pub fn warn(&self, message: &str) {

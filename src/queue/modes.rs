@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Queue;
 use crate::error::{Error, Kind, Result};
 use crate::event::Mode;
-use crate::store::{SideFile, State};
+use crate::store::{AuxFile, State};
 
 pub type SourceModes = BTreeMap<String, Mode>;
 
@@ -13,7 +13,7 @@ impl Queue {
     pub fn source_modes(&self) -> Result<SourceModes> {
         Ok(self
             .store
-            .read_side(SideFile::SourceModes)?
+            .read_aux_file(AuxFile::SourceModes)?
             .unwrap_or_default())
     }
 
@@ -22,7 +22,10 @@ impl Queue {
             return Ok(state.mode);
         };
         Ok(
-            match self.store.read_side::<SourceModes>(SideFile::SourceModes)? {
+            match self
+                .store
+                .read_aux_file::<SourceModes>(AuxFile::SourceModes)?
+            {
                 Some(modes) => modes.get(source).copied().unwrap_or(state.mode),
                 // What was wanted is unknown. Deferring neither loses the event nor sends one that was meant to wait.
                 None => Mode::Defer,
@@ -59,7 +62,7 @@ impl Queue {
                 Some(mode) => modes.insert(source.to_owned(), mode),
                 None => modes.remove(source),
             };
-            txn.write_side(SideFile::SourceModes, &modes)
+            txn.write_aux_file(AuxFile::SourceModes, &modes)
         };
         Ok(self.store.change(change)?.1)
     }

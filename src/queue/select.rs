@@ -4,11 +4,12 @@ use std::ops::ControlFlow;
 
 use memchr::memmem::Finder;
 
-use super::{Jq, Queue};
+use super::Queue;
 use crate::config::Code;
 use crate::error::Result;
 use crate::event::{Body, Id, Lane, Meta, Reason, Record, Time};
-use crate::store::{Frame, Item, State};
+use crate::expr::Jq;
+use crate::store::{Frame, Scanned, State};
 
 /// Ids to look for, in full or as [`Id::short`], and which of them have turned up.
 pub struct IdSet {
@@ -76,14 +77,14 @@ pub struct Selection {
 }
 
 /// A selected event, still in the scanner's buffer.
-pub struct Picked<'a> {
+pub struct Selected<'a> {
     pub frame: Frame<'a>,
     /// Its metadata, if the selection had to decode it.
     decoded: Option<Meta>,
 }
 
-impl Picked<'_> {
-    pub fn meta(&mut self) -> Item<Meta> {
+impl Selected<'_> {
+    pub fn meta(&mut self) -> Scanned<Meta> {
         self.decoded.take().map_or_else(|| self.frame.meta(), Ok)
     }
 }
@@ -105,7 +106,7 @@ impl Selection {
     }
 
     /// The conditions that can be tested without decoding anything.
-    fn admits_bytes(&mut self, id: impl FnOnce() -> Item<Id>, payload: &[u8]) -> Item<bool> {
+    fn admits_bytes(&mut self, id: impl FnOnce() -> Scanned<Id>, payload: &[u8]) -> Scanned<bool> {
         Ok(match &mut self.ids {
             Some(ids) => ids.tick_off(id()?),
             None => true,
@@ -152,7 +153,7 @@ impl Selection {
     }
 
     #[inline]
-    fn pick<'a>(&mut self, queue: &str, frame: Frame<'a>) -> Item<Option<Picked<'a>>> {
+    fn pick<'a>(&mut self, queue: &str, frame: Frame<'a>) -> Scanned<Option<Selected<'a>>> {
         if !self.admits_bytes(|| Ok(frame.id_and_format()?.0), frame.payload)? {
             return Ok(None);
         }
@@ -174,7 +175,7 @@ impl Selection {
             }
         }
         self.picked += 1;
-        Ok(Some(Picked { frame, decoded }))
+        Ok(Some(Selected { frame, decoded }))
     }
 }
 
@@ -187,7 +188,7 @@ impl Queue {
         state: &State,
         selection: &mut Selection,
         mut progress: impl FnMut(u64),
-        mut visit: impl FnMut(Picked<'_>) -> Result<Item<ControlFlow<()>>>,
+        mut visit: impl FnMut(Selected<'_>) -> Result<Scanned<ControlFlow<()>>>,
     ) -> Result<()> {
         let mut scanner = self.store.scan(lane, state)?;
         let mut found = 0;

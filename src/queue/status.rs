@@ -104,7 +104,7 @@ impl Spool {
             has_output: self.config.settings(name).to.is_some(),
             incidents: AlertKind::ALL
                 .into_iter()
-                .filter(|kind| state.latches[*kind as usize].is_some())
+                .filter(|kind| state.incidents[*kind as usize].is_some())
                 .collect(),
             last_error: state.last_error,
             totals: state.totals,

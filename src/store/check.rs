@@ -3,11 +3,11 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use super::aux_file::{self, AuxFile};
 use super::disk::{Access, File};
 use super::segment::{self, DATA_START, Segment};
-use super::side::{self, SideFile};
 use super::state::{Note, REST, State, Tally};
-use super::{Damage, Store, Txn, quarantine, recover, slots};
+use super::{Damage, Store, Txn, quarantine, recover, state_file};
 use crate::error::Result;
 use crate::event::{AlertKind, Fault, Lane, Reason};
 
@@ -120,11 +120,11 @@ impl Store {
             let problem =
                 "it holds no usable state, and will be rebuilt from the segments".to_owned();
             report(Finding {
-                file: self.folder.path().join(slots::NAME),
+                file: self.folder.path().join(state_file::NAME),
                 offset: Some(0),
                 problem,
             });
-        } else if let Some(file) = self.folder.open(slots::NAME, Access::Read)? {
+        } else if let Some(file) = self.folder.open(state_file::NAME, Access::Read)? {
             // A sector that is being written just now is sound on a second look.
             let first_look = state_findings(&file)?;
             let second_look = if first_look.is_empty() {
@@ -137,8 +137,8 @@ impl Store {
                 .filter(|finding| first_look.contains(finding))
                 .for_each(&mut *report);
         }
-        for side in SideFile::ALL {
-            self.side_finding(side)?.map(&mut *report);
+        for aux in AuxFile::ALL {
+            self.aux_file_finding(aux)?.map(&mut *report);
         }
         let mut sound = 0;
         let mut lost = 0;
@@ -153,8 +153,8 @@ impl Store {
         Ok((sound, lost))
     }
 
-    fn side_finding(&self, side: SideFile) -> Result<Option<Finding>> {
-        let Some(copies) = side::read_copies(&self.folder, side)? else {
+    fn aux_file_finding(&self, aux: AuxFile) -> Result<Option<Finding>> {
+        let Some(copies) = aux_file::read_copies(&self.folder, aux)? else {
             return Ok(None);
         };
         let problem = if copies.content.is_some() {
@@ -162,7 +162,7 @@ impl Store {
         } else {
             "its content is lost"
         };
-        let file = self.folder.path().join(side.name());
+        let file = self.folder.path().join(aux.name());
         Ok(copies.damaged_at.map(|offset| Finding {
             file,
             offset: Some(offset),
@@ -176,23 +176,23 @@ impl Store {
         let (file, commit) = recover::open_state(self, &lock)?;
         let findings = state_findings(&file)?;
         if !findings.is_empty() {
-            quarantine::keep(self, &file, slots::NAME, 0, REST)?;
+            quarantine::keep(self, &file, state_file::NAME, 0, REST)?;
             recover::clear_mark(&lock)?;
             self.folder
-                .replace(slots::NAME, &slots::image(&commit.state)?)?;
+                .replace(state_file::NAME, &state_file::image(&commit.state)?)?;
             findings.into_iter().for_each(&mut *report);
         }
-        for side in SideFile::ALL {
+        for aux in AuxFile::ALL {
             let (Some(finding), Some(file)) = (
-                self.side_finding(side)?,
-                self.folder.open(side.name(), Access::Read)?,
+                self.aux_file_finding(aux)?,
+                self.folder.open(aux.name(), Access::Read)?,
             ) else {
                 continue;
             };
-            quarantine::keep(self, &file, side.name(), 0, REST)?;
-            match side::read_copies(&self.folder, side)?.and_then(|copies| copies.content) {
-                Some(content) => side::write_encoded(&self.folder, side, &content)?,
-                None => self.folder.remove(side.name())?,
+            quarantine::keep(self, &file, aux.name(), 0, REST)?;
+            match aux_file::read_copies(&self.folder, aux)?.and_then(|copies| copies.content) {
+                Some(content) => aux_file::write_encoded(&self.folder, aux, &content)?,
+                None => self.folder.remove(aux.name())?,
             }
             report(finding);
         }
@@ -276,7 +276,7 @@ fn state_findings(file: &File) -> Result<Vec<Finding>> {
         offset: Some(sectors.start),
         problem: "a sector fails its checksum, and another copy stands in for it".to_owned(),
     };
-    Ok(slots::damaged_sectors(file)?
+    Ok(state_file::damaged_sectors(file)?
         .into_iter()
         .map(finding)
         .collect())

@@ -1,4 +1,4 @@
-//! The narrow interface through which the store touches files, so that tests can fail any call and lose unsynced writes.
+//! Folders and files that name their path in errors.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -6,48 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
+pub use crate::sys::disk::{Access, Disk, DiskFile};
 
 /// Filesystems allocate and free whole blocks only.
 pub const BLOCK_BYTES: u64 = 4096;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    Read,
-    Write,
-    /// Read and write a new file. Fails if the name is taken.
-    Create,
-}
-
-/// One directory. Names are single components, and links are never followed.
-pub trait Disk: Send + Sync {
-    fn open_dir(&self, name: &str) -> io::Result<Arc<dyn Disk>>;
-    fn create_dir(&self, name: &str) -> io::Result<Arc<dyn Disk>>;
-    fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn DiskFile>>;
-    fn list(&self) -> io::Result<Vec<String>>;
-    /// Removes a file or an empty directory.
-    fn remove(&self, name: &str) -> io::Result<()>;
-    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
-    /// Makes this directory's entries durable.
-    fn sync(&self) -> io::Result<()>;
-    /// Makes the path that leads to this directory durable.
-    fn sync_parents(&self) -> io::Result<()>;
-}
-
-/// An open file. Dropping it releases its lock.
-pub trait DiskFile: Send + Sync {
-    /// Fills `buffer`, or as much of it as the file has. Returns how much that was.
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
-    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
-    fn len(&self) -> io::Result<u64>;
-    fn set_len(&self, len: u64) -> io::Result<()>;
-    /// Sets blocks aside for these bytes, making the file longer if need be.
-    fn allocate(&self, offset: u64, len: u64) -> io::Result<()>;
-    /// Gives blocks back, so that they read as zeros.
-    fn punch(&self, offset: u64, len: u64) -> io::Result<()>;
-    fn sync(&self) -> io::Result<()>;
-    /// Takes the exclusive lock. False if it did not come free within `wait`.
-    fn lock(&self, wait: Duration) -> io::Result<bool>;
-}
 
 /// A [`Disk`] that names its path in errors.
 #[derive(Clone)]
@@ -83,7 +45,7 @@ impl Folder {
     }
 
     fn check<T>(&self, doing: &str, name: &str, result: io::Result<T>) -> Result<T> {
-        result.map_err(|cause| Error::io(doing, &self.path.join(name), &cause))
+        result.map_err(|cause| Error::io(doing, &self.path.join(name), cause))
     }
 
     pub fn folder(&self, name: &str) -> Result<Option<Self>> {
@@ -214,11 +176,12 @@ impl File {
     }
 
     fn check<T>(&self, doing: &str, result: io::Result<T>) -> Result<T> {
-        result.map_err(|cause| Error::io(doing, &self.path, &cause))
+        result.map_err(|cause| Error::io(doing, &self.path, cause))
     }
 
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
         self.check("read", self.file.read_at(buffer, offset))
+            .map_err(|error| error.at_offset(offset))
     }
 
     /// The file's first `max_bytes`, or all of it if it is shorter.
@@ -231,6 +194,7 @@ impl File {
 
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
         self.check("write", self.file.write_at(bytes, offset))
+            .map_err(|error| error.at_offset(offset))
     }
 
     pub fn write_zeros(&self, from: u64, to: u64) -> Result<()> {

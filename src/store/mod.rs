@@ -1,11 +1,11 @@
 //! One queue's files: frames, segments, lanes, the state and the locks. `spool-format.md` describes the bytes.
 
 mod append;
+mod aux_file;
 mod check;
 mod codec;
 mod disk;
 mod frame;
-mod os;
 mod quarantine;
 mod rebuild;
 mod recover;
@@ -13,11 +13,10 @@ mod remove;
 mod root;
 mod scan;
 mod segment;
-mod side;
 #[cfg(test)]
 pub mod sim;
-mod slots;
 mod state;
+mod state_file;
 mod txn;
 
 use std::sync::Arc;
@@ -25,14 +24,14 @@ use std::time::Duration;
 
 use bincode::Decode;
 
+pub use aux_file::AuxFile;
 pub use check::Finding;
 pub use disk::File as Lock;
 pub use frame::Frames;
 pub use root::Root;
-pub use scan::{Damage, Frame, Item, Scanner, Stored};
-pub use side::SideFile;
+pub use scan::{Damage, Frame, Scanned, Scanner, Stored};
 pub use state::{
-    Bookmark, Condition, Flight, Latch, MAX_FLIGHT_SPANS, Note, Pos, Span, State, Totals,
+    Bookmark, Condition, Flight, Incident, MAX_FLIGHT_SPANS, Note, Pos, Span, State, Totals,
 };
 pub use txn::Txn;
 
@@ -105,10 +104,10 @@ impl Store {
     fn read_state(&self) -> Result<Option<State>> {
         // Two commits in the instant that one read takes can leave it no whole slot, but not time after time.
         for _ in 0..4 {
-            let Some(file) = self.folder.open(slots::NAME, Access::Read)? else {
+            let Some(file) = self.folder.open(state_file::NAME, Access::Read)? else {
                 break;
             };
-            if let Some(commit) = slots::read(&file)? {
+            if let Some(commit) = state_file::read(&file)? {
                 return Ok(Some(commit.state));
             }
         }
@@ -127,7 +126,7 @@ impl Store {
     pub fn snapshot(&self) -> Result<State> {
         let (state, is_stored) = self.state_or_estimate()?;
         if !is_stored {
-            let path = self.folder.path().join(slots::NAME);
+            let path = self.folder.path().join(state_file::NAME);
             self.report_damage(&format!(
                 "{} is lost or damaged; this is what the segments hold",
                 path.display()
@@ -202,12 +201,12 @@ impl Store {
     }
 
     /// `None` if the file is there but its content is lost.
-    pub fn read_side<T: Decode<()> + Default>(&self, side: SideFile) -> Result<Option<T>> {
-        let value = side::read(&self.folder, side)?;
+    pub fn read_aux_file<T: Decode<()> + Default>(&self, aux: AuxFile) -> Result<Option<T>> {
+        let value = aux_file::read(&self.folder, aux)?;
         if value.is_none() {
             self.report_damage(&format!(
                 "{} is damaged",
-                self.folder.path().join(side.name()).display()
+                self.folder.path().join(aux.name()).display()
             ));
         }
         Ok(value)

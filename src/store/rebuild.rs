@@ -3,7 +3,7 @@
 use super::disk::{Access, File};
 use super::segment::{self, Segment};
 use super::state::{Note, Pos, REST, State};
-use super::{Store, quarantine, recover, slots};
+use super::{Store, quarantine, recover, state_file};
 use crate::error::Result;
 use crate::event::{AlertKind, Fault, Lane, Reason, Time};
 
@@ -50,7 +50,7 @@ pub fn from_segments(store: &Store) -> Result<State> {
     let message = format!(
         "{} was lost or damaged, so it was rebuilt from the segments and the queue is paused; \
          events already delivered may be duplicated, and the queue's mode and totals were reset",
-        store.folder.path().join(slots::NAME).display()
+        store.folder.path().join(state_file::NAME).display()
     );
     let note = Note::new(None, &Fault::new(Reason::Unavailable, &message), &[]);
     state.raise(AlertKind::Damage, || note.clone());
@@ -62,8 +62,8 @@ pub fn from_segments(store: &Store) -> Result<State> {
 /// Puts a rebuilt state in place of the lost one, which is kept in quarantine.
 pub fn replace_state(store: &Store, lock: &File) -> Result<()> {
     let state = from_segments(store)?;
-    if let Some(lost) = store.folder.open(slots::NAME, Access::Read)? {
-        quarantine::keep(store, &lost, slots::NAME, 0, REST)?;
+    if let Some(lost) = store.folder.open(state_file::NAME, Access::Read)? {
+        quarantine::keep(store, &lost, state_file::NAME, 0, REST)?;
     }
     for lane in Lane::ALL {
         let Some(folder) = store.lane_folder(lane)? else {
@@ -78,7 +78,9 @@ pub fn replace_state(store: &Store, lock: &File) -> Result<()> {
         folder.sync()?;
     }
     recover::clear_mark(lock)?;
-    store.folder.replace(slots::NAME, &slots::image(&state)?)?;
+    store
+        .folder
+        .replace(state_file::NAME, &state_file::image(&state)?)?;
     store.report_rebuild(&state);
     Ok(())
 }

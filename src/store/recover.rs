@@ -11,8 +11,8 @@
 
 use super::disk::{Access, File};
 use super::segment;
-use super::slots::{self, Commit};
 use super::state::{Pos, Removal, State};
+use super::state_file::{self, Commit};
 use super::{Store, rebuild, remove};
 use crate::error::{Error, Result};
 use crate::event::Lane;
@@ -28,10 +28,10 @@ fn mark_of(commit: &Commit) -> Vec<u8> {
 }
 
 fn read_state(store: &Store) -> Result<Option<(File, Commit)>> {
-    let Some(file) = store.folder.open(slots::NAME, Access::Write)? else {
+    let Some(file) = store.folder.open(state_file::NAME, Access::Write)? else {
         return Ok(None);
     };
-    Ok(slots::read(&file)?.map(|commit| (file, commit)))
+    Ok(state_file::read(&file)?.map(|commit| (file, commit)))
 }
 
 /// The state file and its newest commit, which is durable and has nothing left to do. The caller holds `lock`.
@@ -49,7 +49,7 @@ pub fn open_state(store: &Store, lock: &File) -> Result<(File, Commit)> {
     };
     // Its writer may have died before the sync, or seen the sync fail and leave the pages clean but unwritten.
     // The next commit overwrites the other slot and the removals destroy frames, so it must be on the disk first.
-    store.using_reserve(|| slots::write(&file, commit.generation, &commit.state))?;
+    store.using_reserve(|| state_file::write(&file, commit.generation, &commit.state))?;
     file.sync()?;
     // Whoever created the queue or the spool, or replaced the state file, may have died before syncing its name.
     store.folder.sync()?;

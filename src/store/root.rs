@@ -4,9 +4,10 @@ use std::path::Path;
 
 use super::disk::{Access, Folder};
 use super::state::State;
-use super::{Options, Role, Store, WRITE_LOCK, os, recover, segment, slots};
+use super::{Options, Role, Store, WRITE_LOCK, recover, segment, state_file};
 use crate::error::{Kind, Result};
 use crate::event::Lane;
+use crate::sys::files;
 
 const QUEUES: &str = "queues";
 const RESERVE: &str = "reserve";
@@ -20,24 +21,26 @@ pub struct Root {
 
 impl Root {
     pub fn open(path: &Path) -> Result<Option<Self>> {
-        Ok(os::open_root(path)?.map(|folder| Self { folder }))
+        Ok(files::open_root(path)?.map(|disk| Self {
+            folder: Folder::new(disk, path.to_owned()),
+        }))
     }
 
     pub fn create(path: &Path) -> Result<Self> {
         Ok(Self {
-            folder: os::create_root(path)?,
+            folder: Folder::new(files::create_root(path)?, path.to_owned()),
         })
     }
 
     /// Gives the spool and all that is in it to a group. What is created later takes after the spool's directory.
     pub fn share_with(self, gid: u32, settings: &str) -> Result<Self> {
-        os::share(self.folder.path(), gid, settings)?;
+        files::share(self.folder.path(), gid, settings)?;
         Self::create(self.folder.path())
     }
 
     /// Writes a file of settings, unless there is one. Returns whether it did.
     pub fn add_settings(&self, name: &str, text: &str) -> Result<bool> {
-        os::add_settings(&self.folder.path().join(name), text)
+        files::add_settings(&self.folder.path().join(name), text)
     }
 
     /// Everything in the folder of queues, in no order. Not all of it need be a queue.
@@ -119,5 +122,5 @@ fn furnish(queue: &Folder) -> Result<()> {
     for lane in Lane::ALL {
         queue.ensure_folder(segment::folder_name(lane))?;
     }
-    queue.replace(slots::NAME, &slots::image(&State::default())?)
+    queue.replace(state_file::NAME, &state_file::image(&State::default())?)
 }

@@ -89,7 +89,7 @@ impl fmt::Display for Damage {
     }
 }
 
-pub type Item<T> = std::result::Result<T, Damage>;
+pub type Scanned<T> = std::result::Result<T, Damage>;
 
 enum Step {
     Event {
@@ -221,7 +221,7 @@ impl Scanner {
         self.stop = to.min(self.end);
     }
 
-    pub fn next(&mut self) -> Result<Option<Item<Frame<'_>>>> {
+    pub fn next(&mut self) -> Result<Option<Scanned<Frame<'_>>>> {
         let mut is_second_look = false;
         loop {
             let step = self.step()?;
@@ -283,7 +283,7 @@ impl Scanner {
         }
     }
 
-    pub fn next_stored(&mut self) -> Result<Option<Item<Stored>>> {
+    pub fn next_stored(&mut self) -> Result<Option<Scanned<Stored>>> {
         Ok(self.next()?.map(|item| item.and_then(Frame::to_stored)))
     }
 

@@ -212,7 +212,7 @@ impl Note {
 
 /// An open incident.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct Latch {
+pub struct Incident {
     pub note: Note,
     /// When the alert last went out by command, and by mail.
     pub sent_at: [Option<Time>; 2],
@@ -258,7 +258,7 @@ pub struct State {
     pub not_before: Option<Time>,
     pub rejects_running: u32,
     pub last_error: Option<Note>,
-    pub latches: [Option<Latch>; AlertKind::ALL.len()],
+    pub incidents: [Option<Incident>; AlertKind::ALL.len()],
     /// One bit for each [`Condition`] that has been printed.
     pub announced: u8,
     pub bookmark: Option<Bookmark>,
@@ -281,7 +281,7 @@ impl Default for State {
             not_before: None,
             rejects_running: 0,
             last_error: None,
-            latches: Default::default(),
+            incidents: Default::default(),
             announced: 0,
             bookmark: None,
         }
@@ -308,14 +308,14 @@ impl State {
 
     /// Opens an incident, unless one of this kind is open already.
     pub fn raise(&mut self, kind: AlertKind, note: impl FnOnce() -> Note) {
-        self.latches[kind as usize].get_or_insert_with(|| Latch {
+        self.incidents[kind as usize].get_or_insert_with(|| Incident {
             note: note(),
             sent_at: [None; 2],
         });
     }
 
     pub fn resolve(&mut self, kind: AlertKind) {
-        self.latches[kind as usize] = None;
+        self.incidents[kind as usize] = None;
     }
 
     pub fn has_announced(&self, condition: Condition) -> bool {

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use super::append::Appender;
+use super::aux_file::{self, AuxFile};
 use super::disk::{Access, File, Folder};
 use super::frame::{Frames, Header};
 use super::remove::{Planner, Run};
 use super::segment::{self, DATA_START, Segment};
-use super::side::{self, SideFile};
-use super::slots::{self, Commit};
 use super::state::{MAX_REMOVALS, Pos, Span, State};
+use super::state_file::{self, Commit};
 use super::{Store, Stored, recover};
 use crate::error::{Error, Kind, Result};
 use crate::event::Lane;
@@ -174,10 +174,10 @@ impl<'a> Txn<'a> {
     }
 
     /// Replaces a side file, at once and whether or not the transaction commits.
-    pub fn write_side(&self, side: SideFile, value: &impl bincode::Encode) -> Result<()> {
+    pub fn write_aux_file(&self, aux: AuxFile, value: &impl bincode::Encode) -> Result<()> {
         // If we die between the rename and its sync, nobody may act on the new content until a recovery has synced it.
         recover::clear_mark(&self.lock)?;
-        side::write(&self.store.folder, side, value)
+        aux_file::write(&self.store.folder, aux, value)
     }
 
     /// Removes what unfinished transactions left past the committed ends. Call it before appending.
@@ -209,7 +209,7 @@ impl<'a> Txn<'a> {
         };
         let checksum = self
             .store
-            .using_reserve(|| slots::write(&self.state_file, generation, &self.state))
+            .using_reserve(|| state_file::write(&self.state_file, generation, &self.state))
             .map_err(unknown)?;
         // This is the commit. A sync that failed is never tried again: the kernel may have dropped the pages.
         self.state_file.sync().map_err(unknown)?;

@@ -1,6 +1,6 @@
-//! Rescuing events from Logstash's files. `src/logstash/tests.rs` has the format's edge cases.
+//! Rescuing events from Logstash's files. `src/source/logstash/tests.rs` has the format's edge cases.
 
-#[path = "../../src/logstash/writer.rs"]
+#[path = "../../src/source/logstash/writer.rs"]
 mod writer;
 
 use serde_json::{Value, json};

@@ -1,0 +1,1 @@
+//! How the library's enums are spelled on the command line.

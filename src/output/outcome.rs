@@ -1,0 +1,100 @@
+//! What became of the events of one request.
+
+use std::time::Duration;
+
+/// Whose fault a failure is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// The endpoint's.
+    Unavailable,
+    /// The event's.
+    Rejected,
+    /// Nobody knows.
+    Unexplained,
+    /// It may even have arrived.
+    InDoubt,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub class: Class,
+    pub code: String,
+    /// What went wrong, and then each thing that led to it.
+    pub causes: Vec<String>,
+    pub retry_after: Option<Duration>,
+}
+
+impl Failure {
+    pub fn new(class: Class, code: impl Into<String>, what: impl Into<String>) -> Self {
+        Self {
+            class,
+            code: code.into(),
+            causes: vec![what.into()],
+            retry_after: None,
+        }
+    }
+
+    pub fn because(mut self, causes: impl IntoIterator<Item = String>) -> Self {
+        self.causes.extend(
+            causes
+                .into_iter()
+                .map(|cause| cause.trim().to_owned())
+                .filter(|cause| !cause.is_empty()),
+        );
+        self
+    }
+
+    pub fn message(&self) -> String {
+        self.causes.join(": ")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Delivered,
+    Failed(Failure),
+    /// The endpoint never looked at the event, so it is simply sent again.
+    NotAttempted,
+}
+
+/// An outcome for each event of a batch.
+///
+/// A failure that several events share does not say which of them caused it. The scheduler finds
+/// that out, by sending them apart.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcomes {
+    All(Outcome),
+    /// The batch in order, as runs of events that share an outcome, each with its length.
+    Runs(Vec<(usize, Outcome)>),
+}
+
+impl From<Outcome> for Outcomes {
+    fn from(outcome: Outcome) -> Self {
+        Self::All(outcome)
+    }
+}
+
+impl From<Failure> for Outcomes {
+    fn from(failure: Failure) -> Self {
+        Self::All(Outcome::Failed(failure))
+    }
+}
+
+impl From<Result<(), Failure>> for Outcomes {
+    fn from(result: Result<(), Failure>) -> Self {
+        match result {
+            Ok(()) => Self::All(Outcome::Delivered),
+            Err(failure) => failure.into(),
+        }
+    }
+}
+
+impl Outcomes {
+    /// The runs of a batch of this many events.
+    pub fn into_runs(self, events: usize) -> Vec<(usize, Outcome)> {
+        match self {
+            Self::All(outcome) => vec![(events, outcome)],
+            Self::Runs(runs) => runs,
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Storing events together with how far their source has been read.

@@ -1,0 +1,1 @@
+//! A queue as its forwarder sees it.

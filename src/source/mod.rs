@@ -1,0 +1,8 @@
+//! Outside bytes turned into events, and the way from there into a queue.
+
+pub mod http;
+mod ingest;
+pub mod logstash;
+pub mod stream;
+
+pub use ingest::{Ingest, IngestResult};

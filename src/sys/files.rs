@@ -1,0 +1,390 @@
+//! The real filesystem. Every name is opened relative to its directory, without following links.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{
+    DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown,
+};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use rustix::fs::{AtFlags, FallocateFlags, FileType, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::disk::{Access, Disk, DiskFile};
+use crate::error::{Error, Result};
+
+/// Opens the spool directory. `None` if there is none.
+pub fn open_root(path: &Path) -> Result<Option<Arc<dyn Disk>>> {
+    let open = || -> io::Result<OsDir> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let dir: fs::File = rustix::fs::open(path, flags, Mode::empty())?.into();
+        let root = dir.metadata()?;
+        Ok(OsDir {
+            dir,
+            owner: Owner {
+                uid: root.uid(),
+                gid: root.gid(),
+                mode: root.mode(),
+            },
+        })
+    };
+    match open() {
+        Ok(dir) => Ok(Some(Arc::new(dir))),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(cause) => Err(Error::io("open the spool", path, cause)),
+    }
+}
+
+/// Opens the spool directory, creating a private one if there is none. Its first commit makes it durable.
+pub fn create_root(path: &Path) -> Result<Arc<dyn Disk>> {
+    if let Some(root) = open_root(path)? {
+        return Ok(root);
+    }
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .map_err(|cause| Error::io("create the spool", path, cause))?;
+    open_root(path)?
+        .ok_or_else(|| Error::failed(format!("{} was removed as it was created", path.display())))
+}
+
+/// Opens the spool to a group. It may only read the file of settings, which is not obeyed if others can write it.
+pub fn share(path: &Path, gid: u32, settings: &str) -> Result<()> {
+    let share = || -> io::Result<()> {
+        let dir = fs::File::open(path)?;
+        let mode = dir.metadata()?.mode() | 0o2070;
+        fchown(&dir, None, Some(gid))?;
+        dir.set_permissions(Permissions::from_mode(mode))?;
+        let root = OsDir {
+            owner: Owner {
+                uid: dir.metadata()?.uid(),
+                gid,
+                mode,
+            },
+            dir,
+        };
+        if let Ok(file) = root.open_at(settings, OFlags::RDONLY)
+            && file.metadata()?.nlink() == 1
+        {
+            fchown(&file, None, Some(gid))?;
+            file.set_permissions(Permissions::from_mode(file.metadata()?.mode() | 0o040))?;
+        }
+        root.adopt_all(&["queues", "reserve"])
+    };
+    share().map_err(|cause| {
+        Error::io("share", path, cause)
+            .hint("run this as root, or as its owner and a member of the group")
+    })
+}
+
+/// Everyone who can enter the spool may read the file, and only its owner write it. Returns false if the name is taken.
+pub fn add_settings(path: &Path, text: &str) -> Result<bool> {
+    let add = || -> io::Result<()> {
+        let mut file = fs::OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(path)?;
+        let root = path.parent().unwrap_or(path).metadata()?;
+        Owner {
+            uid: root.uid(),
+            gid: root.gid(),
+            mode: root.mode(),
+        }
+        .adopt(&file, 0o644)?;
+        io::Write::write_all(&mut file, text.as_bytes())
+    };
+    match add() {
+        Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        other => other
+            .map(|()| true)
+            .map_err(|cause| Error::io("write", path, cause)),
+    }
+}
+
+/// The spool directory's owner, group and permissions, which everything created inside it takes.
+#[derive(Clone, Copy)]
+struct Owner {
+    uid: u32,
+    gid: u32,
+    mode: u32,
+}
+
+impl Owner {
+    fn adopt(self, new: &fs::File, mode_mask: u32) -> io::Result<()> {
+        // Only root may give a file away, and only a member may give it to a group. Each caller gives what it may.
+        let uid = rustix::process::geteuid().is_root().then_some(self.uid);
+        let mode_mask = match fchown(new, uid, Some(self.gid)) {
+            Ok(()) => mode_mask,
+            // It stays in the caller's own group, for which the permissions were not meant.
+            Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
+                mode_mask & (!0o070 | (self.mode & 0o007) << 3)
+            }
+            Err(cause) => return Err(cause),
+        };
+        new.set_permissions(Permissions::from_mode(self.mode & mode_mask))
+    }
+}
+
+struct OsDir {
+    dir: fs::File,
+    owner: Owner,
+}
+
+impl OsDir {
+    fn open_at(&self, name: &str, flags: OFlags) -> io::Result<fs::File> {
+        // NONBLOCK keeps a planted pipe from holding the open up. It has no effect on ordinary files.
+        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        let is_link = || {
+            rustix::fs::statat(&self.dir, name, AtFlags::SYMLINK_NOFOLLOW)
+                .is_ok_and(|found| FileType::from_raw_mode(found.st_mode) == FileType::Symlink)
+        };
+        match rustix::fs::openat(&self.dir, name, flags, Mode::RUSR | Mode::WUSR) {
+            Ok(fd) => Ok(fd.into()),
+            Err(Errno::LOOP | Errno::NOTDIR) if is_link() => Err(io::Error::other(
+                "it is a symbolic link, and links inside a spool are not followed",
+            )),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    /// Gives those of `names` that exist, and all under them, the spool's owner and permissions.
+    fn adopt_all(&self, names: &[impl AsRef<str>]) -> io::Result<()> {
+        for name in names {
+            let found = match self.open_at(name.as_ref(), OFlags::RDONLY) {
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
+                other => other?,
+            };
+            let about = found.metadata()?;
+            if about.is_dir() {
+                self.owner.adopt(&found, 0o2777)?;
+                let child = Self {
+                    dir: found,
+                    owner: self.owner,
+                };
+                child.adopt_all(&child.list()?)?;
+            // A file with a second name may be somebody else's, linked in to be given away.
+            } else if about.is_file() && about.nlink() == 1 {
+                self.owner.adopt(&found, 0o666)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn child(&self, name: &str) -> io::Result<Self> {
+        Ok(Self {
+            dir: self.open_at(name, OFlags::RDONLY | OFlags::DIRECTORY)?,
+            owner: self.owner,
+        })
+    }
+}
+
+impl Disk for OsDir {
+    fn open_dir(&self, name: &str) -> io::Result<Arc<dyn Disk>> {
+        Ok(Arc::new(self.child(name)?))
+    }
+
+    fn create_dir(&self, name: &str) -> io::Result<Arc<dyn Disk>> {
+        rustix::fs::mkdirat(&self.dir, name, Mode::RWXU)?;
+        let child = self.child(name)?;
+        // Not the sticky bit: it would keep one member of a group from removing another's segments.
+        self.owner.adopt(&child.dir, 0o2777)?;
+        Ok(Arc::new(child))
+    }
+
+    fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn DiskFile>> {
+        let flags = match access {
+            Access::Read => OFlags::RDONLY,
+            Access::Write => OFlags::RDWR,
+            Access::Create => OFlags::RDWR | OFlags::CREATE | OFlags::EXCL,
+        };
+        let file = self.open_at(name, flags)?;
+        if access == Access::Create {
+            self.owner.adopt(&file, 0o666)?;
+        }
+        Ok(Box::new(OsFile {
+            file,
+            locked: AtomicBool::new(false),
+        }))
+    }
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in rustix::fs::Dir::read_from(&self.dir)? {
+            names.extend(
+                entry?
+                    .file_name()
+                    .to_str()
+                    .ok()
+                    .filter(|name| !matches!(*name, "." | ".."))
+                    .map(Into::into),
+            );
+        }
+        Ok(names)
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        // A large file is slow to free, and is freed by whoever closes it last. Unless the space may be wanted at once,
+        // that is left to a thread which holds no lock.
+        let is_large = |file: &fs::File| file.metadata().is_ok_and(|about| about.len() > 16 << 20);
+        let has_room = || {
+            rustix::fs::fstatvfs(&self.dir)
+                .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) > 4 << 30)
+        };
+        let last_handle = self
+            .open_at(name, OFlags::RDONLY)
+            .ok()
+            .filter(|file| is_large(file) && has_room());
+        match rustix::fs::unlinkat(&self.dir, name, AtFlags::empty()) {
+            Err(Errno::ISDIR) => rustix::fs::unlinkat(&self.dir, name, AtFlags::REMOVEDIR)?,
+            other => other?,
+        }
+        if let Some(file) = last_handle {
+            let _ = std::thread::Builder::new().spawn(move || drop(file));
+        }
+        Ok(())
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        Ok(rustix::fs::renameat(&self.dir, from, &self.dir, to)?)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.dir.sync_all()
+    }
+
+    fn sync_parents(&self) -> io::Result<()> {
+        let mut below = self.dir.metadata()?;
+        let mut next = self.child("..");
+        loop {
+            let parent = match next {
+                // We cannot have made an entry in a directory that we may not read.
+                Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => return Ok(()),
+                other => other?,
+            };
+            let above = parent.dir.metadata()?;
+            if above.dev() != below.dev() || above.ino() == below.ino() {
+                return Ok(());
+            }
+            parent.sync()?;
+            below = above;
+            next = parent.child("..");
+        }
+    }
+}
+
+struct OsFile {
+    file: fs::File,
+    locked: AtomicBool,
+}
+
+impl OsFile {
+    /// `flock` has no timeout, and polling loses to busier processes, so a thread waits in the kernel for us.
+    /// If it gets the lock after we have given up, closing its descriptor lets the lock go again.
+    fn wait_for_lock(&self, wait: Duration) -> io::Result<bool> {
+        let twin = self.file.try_clone()?;
+        let (sender, receiver) = mpsc::sync_channel::<io::Result<()>>(1);
+        std::thread::Builder::new()
+            .stack_size(64 << 10)
+            .spawn(move || sender.send(fs2::FileExt::lock_exclusive(&twin)))?;
+        receiver
+            .recv_timeout(wait)
+            .map_or(Ok(false), |locked| locked.map(|()| true))
+    }
+}
+
+impl DiskFile for OsFile {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            match self
+                .file
+                .read_at(&mut buffer[filled..], offset + filled as u64)?
+            {
+                0 => break,
+                read => filled += read,
+            }
+        }
+        Ok(filled)
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        const PIECE_BYTES: usize = 1 << 20;
+        for (piece, at) in bytes
+            .chunks(PIECE_BYTES)
+            .zip((offset..).step_by(PIECE_BYTES))
+        {
+            self.file.write_all_at(piece, at)?;
+            if piece.len() == PIECE_BYTES {
+                // Sets the disk to work while the next piece is copied. It promises nothing, and a failure shows at the sync.
+                // SAFETY: the call takes only numbers, and the descriptor is open.
+                unsafe {
+                    libc::sync_file_range(
+                        self.file.as_raw_fd(),
+                        at as _,
+                        PIECE_BYTES as _,
+                        libc::SYNC_FILE_RANGE_WRITE,
+                    )
+                };
+            }
+        }
+        Ok(())
+    }
+
+    fn len(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    fn set_len(&self, len: u64) -> io::Result<()> {
+        self.file.set_len(len)
+    }
+
+    fn allocate(&self, offset: u64, len: u64) -> io::Result<()> {
+        // Not fs2's `allocate`: it reports a stale errno, and a full disk must be known for what it is.
+        Ok(rustix::fs::fallocate(
+            &self.file,
+            FallocateFlags::empty(),
+            offset,
+            len,
+        )?)
+    }
+
+    fn punch(&self, offset: u64, len: u64) -> io::Result<()> {
+        Ok(rustix::fs::fallocate(
+            &self.file,
+            FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+            offset,
+            len,
+        )?)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+
+    fn lock(&self, wait: Duration) -> io::Result<bool> {
+        let locked = match fs2::FileExt::try_lock_exclusive(&self.file) {
+            Ok(()) => true,
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                !wait.is_zero() && self.wait_for_lock(wait)?
+            }
+            Err(cause) => return Err(cause),
+        };
+        self.locked.store(locked, Ordering::Relaxed);
+        Ok(locked)
+    }
+}
+
+impl Drop for OsFile {
+    fn drop(&mut self) {
+        // Closing is not enough: a child that another thread has just forked shares the descriptor until it execs.
+        if *self.locked.get_mut() {
+            let _ = fs2::FileExt::unlock(&self.file);
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Files outside the store: settings, logs, archives and `file:` outputs.
