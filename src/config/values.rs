@@ -210,6 +210,7 @@ pub enum OnOutage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Then {
+    Delivered,
     Reject,
     Soft,
     Store,

@@ -130,7 +130,8 @@ fn for_event(
     };
     match (then, class) {
         (Some(Then::Soft), _) => Action::Die(Reason::Soft),
-        (Some(Then::Store), _) | (None, Class::Unavailable) => outage,
+        (Some(Then::Store | Then::Delivered), _)
+        | (None, Class::Unavailable | Class::BadGateway | Class::Accepted) => outage,
         (Some(Then::Reject), _) | (None, Class::Rejected) => for_rejected(settings, meta),
         (None, Class::InDoubt) if settings.in_doubt == Some(InDoubt::Hold) => {
             Action::Die(Reason::InDoubt)

@@ -37,9 +37,8 @@ impl Pool {
 
     pub fn send(&mut self, batch: Batch) {
         self.busy += 1;
-        if self.busy > self.threads
-            && let Ok(output) = (self.route.new_output)()
-        {
+        if self.busy > self.threads {
+            let output = (self.route.new_output)();
             self.threads += 1;
             let jobs = self.job_queue.clone();
             let answers = self.answer_sender.clone();

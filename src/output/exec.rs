@@ -106,3 +106,16 @@ impl Output for Exec {
         Outcomes::from(failure.because([stderr]))
     }
 }
+
+pub fn open(
+    script: &str,
+    settings: &Settings,
+    stdout: &Stdout,
+    secrets: &mut Secrets,
+) -> crate::error::Result<super::NewOutput> {
+    let script = script.to_owned();
+    let stdout = stdout.clone();
+    super::rebuilt_each_time(settings, secrets, move |settings, secrets| {
+        Ok(Exec::new(&script, settings, &stdout, secrets))
+    })
+}

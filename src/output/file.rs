@@ -96,3 +96,19 @@ impl Output for ToStdout {
         ))
     }
 }
+
+pub fn open(
+    path: &str,
+    settings: &crate::config::Settings,
+) -> crate::error::Result<super::NewOutput> {
+    let path = settings.path("to", path.as_ref());
+    Ok(Box::new(move || Box::new(ToFile::new(path.clone()))))
+}
+
+pub fn open_stdout(
+    stdout: &Stdout,
+    _settings: &crate::config::Settings,
+) -> crate::error::Result<super::NewOutput> {
+    let stdout = stdout.clone();
+    Ok(Box::new(move || Box::new(ToStdout::new(&stdout))))
+}

@@ -237,3 +237,10 @@ impl Output for Kafka {
         Sent::Parts(outcomes.chunk_by(|a, b| a == b).map(part).collect())
     }
 }
+
+pub fn open(address: &str, settings: &Settings, secrets: &mut Secrets) -> Result<super::NewOutput> {
+    let address = address.to_owned();
+    super::rebuilt_each_time(settings, secrets, move |settings, secrets| {
+        Kafka::new(&address, settings, secrets)
+    })
+}

@@ -1,22 +1,16 @@
 //! Outputs. Each sends one batch and says how it went: no retrying, no splitting, no storage.
 
-mod columns;
 mod exec;
 mod file;
 mod http;
-mod http_client;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod outcome;
-mod postgres;
-mod splunk;
-mod sqlite;
+mod sql;
 mod tls;
 
 use std::fs::File;
 use std::sync::{Arc, Mutex};
-
-use url::Url;
 
 pub use file::append_lines;
 pub use outcome::{Class, Failure, Outcome, Outcomes};
@@ -42,100 +36,91 @@ pub struct Route {
     pub batch: usize,
     /// Whether a `raw` event travels alone, as it must where newlines are what separates events.
     pub isolates_raw: bool,
-    /// Makes an output, which serves one request at a time. It connects when it first sends.
-    pub new_output: Box<dyn Fn() -> Result<Box<dyn Output>> + Send + Sync>,
+    pub new_output: NewOutput,
 }
+
+/// Makes an output, which serves one request at a time. It connects when it first sends.
+pub type NewOutput = Box<dyn Fn() -> Box<dyn Output> + Send + Sync>;
 
 const DEFAULT_BATCH: usize = 1000;
 const KINDS: &str = "http://…, https://…, splunk+https://…, postgres://…, sqlite:PATH, kafka://…, file:PATH, exec:COMMAND or -";
 
 impl Route {
     pub fn open(settings: &Settings, stdout: &Stdout) -> Result<Self> {
-        let (mut route, _) = Self::build(settings, stdout)?;
-        let (settings, stdout) = (settings.clone(), stdout.clone());
-        route.new_output = Box::new(move || Ok(Self::build(&settings, &stdout)?.1));
-        Ok(route)
-    }
-
-    fn build(settings: &Settings, stdout: &Stdout) -> Result<(Self, Box<dyn Output>)> {
         let written = settings.to.as_deref().unwrap_or_default();
-        let batch_or =
-            |default: usize| settings.batch.map_or(default, |batch| batch.get() as usize);
-        let mut route = Self {
-            name: name_of(written),
-            secrets: Secrets::default(),
-            batch: batch_or(DEFAULT_BATCH),
-            isolates_raw: false,
-            new_output: Box::new(|| unreachable!()),
-        };
+        let mut secrets = Secrets::default();
         // A command's variables are left to its shell. Pasted into it, their values would be run.
         let is_command = written.starts_with("exec:");
-        let to: String = if is_command {
+        let to = if is_command {
             written.to_owned()
         } else {
-            settings.expand("to", written, &mut route.secrets)?
+            settings.expand("to", written, &mut secrets)?
         };
-        let output = {
-            let secrets = &mut route.secrets;
-            let output: Box<dyn Output> = match to.split_once(':').unwrap_or((&to, "")) {
-                ("-", "") => Box::new(file::ToStdout::new(stdout)),
-                ("file" | "exec" | "sqlite", "") => {
-                    return Err(settings.bad("to", "nothing follows the colon"));
-                }
-                ("file", path) => Box::new(file::ToFile::new(settings.path("to", path.as_ref()))),
-                ("exec", command) => {
-                    route.batch = batch_or(1);
-                    route.isolates_raw = true;
-                    Box::new(exec::Exec::new(command, settings, stdout, secrets))
-                }
-                ("http" | "https", _) => {
-                    let output = http::Http::new(parse_url(&to, settings)?, settings, secrets)?;
-                    route.batch = output.most_events(route.batch, settings)?;
-                    Box::new(output)
-                }
-                ("splunk+http" | "splunk+https", _) => Box::new(splunk::Splunk::new(
-                    parse_url(&to["splunk+".len()..], settings)?,
-                    settings,
-                    secrets,
-                )?),
-                ("postgres" | "postgresql", _) => {
-                    Box::new(postgres::Postgres::new(&to, settings, secrets)?)
-                }
-                ("sqlite", path) => Box::new(sqlite::Sqlite::new(
-                    &settings.path("to", path.as_ref()),
-                    settings,
-                )?),
-                #[cfg(feature = "kafka")]
-                ("kafka", address) => {
-                    // Messages succeed or fail one by one, so in a batch a later one could pass an earlier one.
-                    route.batch = if settings.is_sequential() {
-                        1
-                    } else {
-                        route.batch
-                    };
-                    Box::new(kafka::Kafka::new(address, settings, secrets)?)
-                }
-                #[cfg(not(feature = "kafka"))]
-                ("kafka", _) => {
-                    return Err(settings.bad("to", "this spool was built without Kafka").hint(
-                        "build it with `cargo install --locked --path . --features kafka`, which needs make, \
-                         a C++ compiler, and the headers of OpenSSL and zlib",
-                    ));
-                }
-                _ => {
-                    return Err(settings
-                        .bad("to", "this is not a kind of output")
-                        .hint(format!("use {KINDS}")));
-                }
-            };
-            output
+        let mut batch = match settings.batch {
+            Some(batch) => batch.get() as usize,
+            None if is_command => 1,
+            None => DEFAULT_BATCH,
         };
-        Ok((route, output))
+        let new_output = match to.split_once(':').unwrap_or((&to, "")) {
+            ("-", "") => file::open_stdout(stdout, settings)?,
+            ("file" | "exec" | "sqlite", "") => {
+                return Err(settings.bad("to", "nothing follows the colon"));
+            }
+            ("file", path) => file::open(path, settings)?,
+            ("exec", command) => exec::open(command, settings, stdout, &mut secrets)?,
+            ("http" | "https", _) => {
+                let (new_output, most_events) = http::open(&to, batch, settings, &mut secrets)?;
+                batch = most_events;
+                new_output
+            }
+            ("splunk+http" | "splunk+https", _) => {
+                http::open_splunk(&to["splunk+".len()..], settings, &mut secrets)?
+            }
+            ("postgres" | "postgresql", _) => sql::open_postgres(&to, settings, &mut secrets)?,
+            ("sqlite", path) => sql::open_sqlite(path, settings, &mut secrets)?,
+            #[cfg(feature = "kafka")]
+            ("kafka", address) => {
+                // Messages succeed or fail one by one, so in a batch a later one could pass an earlier one.
+                if settings.is_sequential() {
+                    batch = 1;
+                }
+                kafka::open(address, settings, &mut secrets)?
+            }
+            #[cfg(not(feature = "kafka"))]
+            ("kafka", _) => {
+                return Err(settings.bad("to", "this spool was built without Kafka").hint(
+                    "build it with `cargo install --locked --path . --features kafka`, which needs make, \
+                     a C++ compiler, and the headers of OpenSSL and zlib",
+                ));
+            }
+            _ => {
+                return Err(settings
+                    .bad("to", "this is not a kind of output")
+                    .hint(format!("use {KINDS}")));
+            }
+        };
+        Ok(Self {
+            name: name_of(written),
+            secrets,
+            batch,
+            isolates_raw: is_command,
+            new_output,
+        })
     }
 }
 
-fn parse_url(text: &str, settings: &Settings) -> Result<Url> {
-    Url::parse(text).map_err(|why| settings.bad("to", format!("it is not a URL: {why}")))
+/// For an output that has no settings type of its own, and so reads the settings each time it is made.
+fn rebuilt_each_time<O: Output + 'static>(
+    settings: &Settings,
+    secrets: &mut Secrets,
+    build: impl Fn(&Settings, &mut Secrets) -> Result<O> + Send + Sync + 'static,
+) -> Result<NewOutput> {
+    build(settings, secrets)?;
+    let settings = settings.clone();
+    Ok(Box::new(move || {
+        let output = build(&settings, &mut Secrets::default());
+        Box::new(output.expect("the settings were checked"))
+    }))
 }
 
 /// The output as it was written, less the parts where secrets go: a login, a query, a command's arguments.

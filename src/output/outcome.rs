@@ -13,6 +13,12 @@ pub enum Class {
     Unexplained,
     /// It may even have arrived.
     InDoubt,
+    /// A gateway lost its backend, as with HTTP 502. The request may have arrived, but it is more
+    /// likely that the backend is down.
+    BadGateway,
+    /// The endpoint says that it took the events, in an answer that a rule names. They are
+    /// delivered unless the rule applies.
+    Accepted,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +28,8 @@ pub struct Failure {
     /// What went wrong, and then each thing that led to it.
     pub causes: Vec<String>,
     pub retry_after: Option<Duration>,
+    /// The whole body of the answer, for rules to match. `causes` may hold only its start.
+    pub body: Option<String>,
 }
 
 impl Failure {
@@ -31,6 +39,7 @@ impl Failure {
             code: code.into(),
             causes: vec![what.into()],
             retry_after: None,
+            body: None,
         }
     }
 

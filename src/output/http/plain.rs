@@ -2,11 +2,11 @@
 
 use url::Url;
 
-use super::http_client::Client;
-use super::{Failure, Outcomes, Output, write_json};
+use super::client::Client;
 use crate::config::{BodyShape, Secrets, Settings};
 use crate::error::Result;
 use crate::event::{Body, Event, Id};
+use crate::output::{Failure, Outcomes, Output, write_json};
 
 pub struct Http {
     client: Client,

@@ -13,11 +13,11 @@ use tokio_postgres::{Client, Config, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::columns::{Table, Value};
-use super::tls::{self, Scrutiny};
-use super::{Class, Failure, Outcomes, Output};
 use crate::config::{Secrets, Settings};
 use crate::error::{self, Result};
 use crate::event::Event;
+use crate::output::tls::{self, Scrutiny};
+use crate::output::{Class, Failure, Outcomes, Output};
 
 const MAX_PARAMETERS: usize = i16::MAX as usize;
 const MAX_ROWS: usize = 1024;

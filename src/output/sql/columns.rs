@@ -5,10 +5,10 @@ use std::collections::HashMap;
 
 use serde_json::value::RawValue;
 
-use super::{Class, Failure};
 use crate::config::Settings;
 use crate::error::Result;
 use crate::event::{Body, Event, Lane, Record};
+use crate::output::{Class, Failure};
 
 const DEFAULT_COLUMNS: [&str; 3] = ["id", "enqueued_at", "payload"];
 const RECORD_FIELDS: [&str; 11] = [

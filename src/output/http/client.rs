@@ -13,10 +13,10 @@ use ureq::unversioned::transport::{DefaultConnector, NextTimeout};
 use ureq::{Agent, Proxy, SendBody};
 use url::Url;
 
-use super::{Class, Failure, tls};
 use crate::config::{Secrets, Settings};
 use crate::error::{self, Result};
 use crate::event::Time;
+use crate::output::{Class, Failure, tls};
 
 const MAX_ANSWER_BYTES: u64 = 64 << 10;
 /// However long an endpoint asks for, it is tried again within this.

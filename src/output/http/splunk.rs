@@ -8,11 +8,11 @@ use serde_json::Value;
 use ureq::http::header::{AUTHORIZATION, SET_COOKIE};
 use url::Url;
 
-use super::http_client::{Answer, Client};
-use super::{Class, Failure, Outcome, Outcomes, Output, write_json};
+use super::client::{Answer, Client};
 use crate::config::{Secrets, Settings};
 use crate::error::Result;
 use crate::event::{Body, Event, Id};
+use crate::output::{Class, Failure, Outcome, Outcomes, Output, write_json};
 
 const COLLECTOR: &str = "/services/collector";
 const FIRST_POLL: Duration = Duration::from_millis(50);

@@ -7,10 +7,10 @@ use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, TransactionBehavior};
 
 use super::columns::{Table, Value};
-use super::{Class, Failure, Outcomes, Output};
 use crate::config::Settings;
 use crate::error::Result;
 use crate::event::Event;
+use crate::output::{Class, Failure, Outcomes, Output};
 
 pub struct Sqlite {
     path: PathBuf,
