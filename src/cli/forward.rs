@@ -1,11 +1,9 @@
 //! `spool forward`
 
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::Context;
 use super::console::{Exit, Progress};
@@ -19,6 +17,7 @@ use crate::event::{Lane, Time};
 use crate::output::Route;
 use crate::queue::{Condition, State};
 use crate::queue::{Health, Queue, Reporter, Spool};
+use crate::sys::signals::stop_flag;
 
 /// How often `--follow` looks for queues that did not exist when it began.
 const NEW_QUEUE_PERIOD: Duration = Duration::from_millis(250);
@@ -61,17 +60,6 @@ struct Line<'a> {
     #[serde(flatten)]
     summary: &'a Summary,
     state: Health,
-}
-
-/// Becomes true on SIGINT or SIGTERM. A second one ends the process at once.
-pub fn stop_flag() -> Result<Arc<AtomicBool>> {
-    let stop: Arc<AtomicBool> = Arc::default();
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, stop.clone())
-            .and_then(|_| signal_hook::flag::register(signal, stop.clone()))
-            .map_err(|cause| Error::failed(format!("cannot handle signals: {cause}")))?;
-    }
-    Ok(stop)
 }
 
 impl Args {

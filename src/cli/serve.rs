@@ -4,10 +4,10 @@ use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::PathBuf;
 
 use super::Context;
-use super::forward::stop_flag;
 use crate::config::{Layer, Period, Secrets, Settings, Size};
 use crate::error::{Error, Result};
 use crate::source::http::{self, Options};
+use crate::sys::signals::stop_flag;
 
 /// Take events over HTTP, from sources that can only POST
 ///

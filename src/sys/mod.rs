@@ -4,5 +4,7 @@ pub mod disk;
 pub mod files;
 pub mod host;
 pub mod process;
+pub mod signals;
+pub mod stamp;
 pub mod terminal;
 pub mod user_files;
