@@ -41,7 +41,7 @@ Examples:
         max_event_size: Size,
         /// How to read the exponents of decimals
         #[arg(long, value_name = "HOW", default_value = "auto")]
-        decimals: Decimals,
+        decimals: DecimalsArg,
         #[command(flatten)]
         list: Box<ListArgs>,
     },
@@ -59,8 +59,28 @@ Examples:
         pending: bool,
         /// How to read the exponents of decimals
         #[arg(long, value_name = "HOW", default_value = "auto")]
-        decimals: Decimals,
+        decimals: DecimalsArg,
     },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum DecimalsArg {
+    /// Right for every release, unless a number was held like 1E+3
+    Auto,
+    /// Logstash 7.17.28 and later 7.x, and 8.3 on
+    Standard,
+    /// Logstash up to 7.17.27, and 8.0 to 8.2
+    Legacy,
+}
+
+impl From<DecimalsArg> for Decimals {
+    fn from(arg: DecimalsArg) -> Self {
+        match arg {
+            DecimalsArg::Auto => Self::Auto,
+            DecimalsArg::Standard => Self::Standard,
+            DecimalsArg::Legacy => Self::Legacy,
+        }
+    }
 }
 
 pub fn run(command: &Command, context: &Context) -> Result<()> {
@@ -76,7 +96,7 @@ pub fn run(command: &Command, context: &Context) -> Result<()> {
                 (**list).clone(),
                 Options {
                     max_event_bytes,
-                    decimals: *decimals,
+                    decimals: (*decimals).into(),
                     includes_acked: *acked,
                 },
                 &context.console,
@@ -86,7 +106,7 @@ pub fn run(command: &Command, context: &Context) -> Result<()> {
             paths,
             pending,
             decimals,
-        } => import(paths, *pending, *decimals, context),
+        } => import(paths, *pending, (*decimals).into(), context),
     }
 }
 
