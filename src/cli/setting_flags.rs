@@ -1,15 +1,159 @@
 //! The flags of `forward` that stand for settings.
 
-use crate::config::Layer;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use crate::config::{BodyShape, InDoubt, Layer, OnOutage, OnReject, Ordering, Period, Size};
+
+const OUTPUT: &str = "Output";
+const ENDPOINT: &str = "Databases, Splunk and Kafka";
+const POLICY: &str = "When delivery fails";
 
 #[derive(clap::Args)]
 pub struct SettingFlags {
-    #[command(flatten)]
-    layer: Layer,
+    /// Where to send: http(s)://…, splunk+https://…, postgres://…, sqlite:PATH, kafka://…, file:PATH, exec:COMMAND or -
+    #[arg(long, value_name = "OUTPUT", help_heading = OUTPUT)]
+    to: Option<String>,
+    /// Shape of an HTTP request [default: single]
+    #[arg(long, value_name = "SHAPE", help_heading = OUTPUT)]
+    body: Option<BodyShape>,
+    /// Most events in a request [default: 1000, but 1 for single and exec:]
+    #[arg(long, value_name = "N", help_heading = OUTPUT)]
+    batch: Option<NonZeroU32>,
+    /// Most payload bytes in a request of several events [default: 1MB]
+    #[arg(long, value_name = "SIZE", help_heading = OUTPUT)]
+    batch_bytes: Option<Size>,
+    /// Add an HTTP header; may be repeated
+    #[arg(short = 'H', long, value_name = "NAME: VALUE", help_heading = OUTPUT)]
+    header: Option<Vec<String>>,
+    /// Read the token or password from this file
+    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
+    token_file: Option<PathBuf>,
+    /// Read the token or password from this environment variable
+    #[arg(long, value_name = "VAR", help_heading = OUTPUT)]
+    token_env: Option<String>,
+    /// Use HTTP basic authentication, with the token as this user's password
+    #[arg(long, value_name = "NAME", help_heading = OUTPUT)]
+    user: Option<String>,
+    /// Trust the certificates in this PEM file, in place of the system's
+    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
+    ca_file: Option<PathBuf>,
+    /// Present the certificate in this PEM file
+    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
+    client_cert: Option<PathBuf>,
+    /// The certificate's private key, if it is not in the same file
+    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
+    client_key: Option<PathBuf>,
+    /// HTTP proxy, or none [default: from http_proxy, https_proxy and no_proxy]
+    #[arg(long, value_name = "URL", help_heading = OUTPUT)]
+    proxy: Option<String>,
+    /// Compress HTTP requests
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
+    #[arg(help_heading = OUTPUT)]
+    gzip: Option<bool>,
+    /// How long one request may take [default: 30s]
+    #[arg(long, value_name = "DURATION", help_heading = OUTPUT)]
+    timeout: Option<Period>,
+    /// Requests in flight at once, in a continuous queue [default: 1]
+    #[arg(long, value_name = "N", help_heading = OUTPUT)]
+    concurrency: Option<NonZeroU32>,
+    /// Most events a second [default: unlimited]
+    #[arg(long, value_name = "N", help_heading = OUTPUT)]
+    rate: Option<f64>,
+
+    /// The table to insert into [default: events]
+    #[arg(long, value_name = "NAME", help_heading = ENDPOINT)]
+    db_table: Option<String>,
+    /// Create that table if it is missing
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
+    #[arg(help_heading = ENDPOINT)]
+    create_table: Option<bool>,
+    /// Splunk's index [default: the token's]
+    #[arg(long, value_name = "NAME", help_heading = ENDPOINT)]
+    splunk_index: Option<String>,
+    /// Splunk's source field
+    #[arg(long, value_name = "NAME", help_heading = ENDPOINT)]
+    splunk_source: Option<String>,
+    /// Splunk's sourcetype field
+    #[arg(long, value_name = "NAME", help_heading = ENDPOINT)]
+    splunk_sourcetype: Option<String>,
+    /// Splunk's host field
+    #[arg(long, value_name = "NAME", help_heading = ENDPOINT)]
+    splunk_host: Option<String>,
+    /// Count an event as delivered only once Splunk says that it is indexed
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
+    #[arg(help_heading = ENDPOINT)]
+    splunk_ack: Option<bool>,
+    /// How long to wait for that [default: 2m]
+    #[arg(long, value_name = "DURATION", help_heading = ENDPOINT)]
+    splunk_ack_timeout: Option<Period>,
+    /// Use this label's value as the Kafka message's key
+    #[arg(long, value_name = "LABEL", help_heading = ENDPOINT)]
+    kafka_key: Option<String>,
+
+    /// Whether later events may pass a rejected one [default: continuous]
+    #[arg(long, value_name = "ORDER", help_heading = POLICY)]
+    ordering: Option<Ordering>,
+    /// Tries for a rejected event; 0 is unlimited [default: 1]
+    #[arg(long, value_name = "N", help_heading = POLICY)]
+    max_tries: Option<u32>,
+    /// Wait between those tries [default: 1m]
+    #[arg(long, value_name = "DURATION", help_heading = POLICY)]
+    retry_delay: Option<Period>,
+    /// Pause after this many rejections with no delivery between
+    #[arg(long, value_name = "N", help_heading = POLICY)]
+    pause_after_rejects: Option<u32>,
+    /// What becomes of an event that is out of tries [default: dlq]
+    #[arg(long, value_name = "ACTION", help_heading = POLICY)]
+    on_reject: Option<OnReject>,
+    /// What to do with a request that went unanswered [default: resend]
+    #[arg(long, value_name = "ACTION", help_heading = POLICY)]
+    in_doubt: Option<InDoubt>,
+    /// Whether an outage waits for the next run or for a person [default: retry]
+    #[arg(long, value_name = "ACTION", help_heading = POLICY)]
+    on_outage: Option<OnOutage>,
+    /// Make events dead once they have waited this long
+    #[arg(long, value_name = "DURATION", help_heading = POLICY)]
+    expire_after: Option<Period>,
 }
 
 impl SettingFlags {
     pub fn to_layer(&self) -> Layer {
-        self.layer.clone()
+        Layer {
+            to: self.to.clone(),
+            body: self.body,
+            batch: self.batch,
+            batch_bytes: self.batch_bytes,
+            header: self.header.clone(),
+            token_file: self.token_file.clone(),
+            token_env: self.token_env.clone(),
+            user: self.user.clone(),
+            ca_file: self.ca_file.clone(),
+            client_cert: self.client_cert.clone(),
+            client_key: self.client_key.clone(),
+            proxy: self.proxy.clone(),
+            gzip: self.gzip,
+            timeout: self.timeout,
+            concurrency: self.concurrency,
+            rate: self.rate,
+            db_table: self.db_table.clone(),
+            create_table: self.create_table,
+            splunk_index: self.splunk_index.clone(),
+            splunk_source: self.splunk_source.clone(),
+            splunk_sourcetype: self.splunk_sourcetype.clone(),
+            splunk_host: self.splunk_host.clone(),
+            splunk_ack: self.splunk_ack,
+            splunk_ack_timeout: self.splunk_ack_timeout,
+            kafka_key: self.kafka_key.clone(),
+            ordering: self.ordering,
+            max_tries: self.max_tries,
+            retry_delay: self.retry_delay,
+            pause_after_rejects: self.pause_after_rejects,
+            on_reject: self.on_reject,
+            in_doubt: self.in_doubt,
+            on_outage: self.on_outage,
+            expire_after: self.expire_after,
+            ..Layer::default()
+        }
     }
 }

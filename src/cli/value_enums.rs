@@ -1,1 +1,100 @@
 //! How the library's enums are spelled on the command line.
+
+use clap::ValueEnum;
+use clap::builder::{PossibleValue, ValueParser, ValueParserFactory};
+use humantime::DurationError;
+
+use crate::config::{BodyShape, InDoubt, OnOutage, OnReject, Ordering};
+use crate::event::{Format, Lane, Mode, Reason, Time, parse_duration};
+
+/// Gives each variant its spelling and, after a colon, its line of help.
+macro_rules! value_enum {
+    ($name:ident { $($variant:ident = $text:literal $(: $help:literal)?,)+ }) => {
+        impl ValueEnum for $name {
+            fn value_variants<'a>() -> &'a [Self] {
+                &[$(Self::$variant),+]
+            }
+
+            fn to_possible_value(&self) -> Option<PossibleValue> {
+                match self {
+                    $(Self::$variant => Some(PossibleValue::new($text)$(.help($help))?),)+
+                }
+            }
+        }
+    };
+}
+
+value_enum!(BodyShape {
+    Single = "single",
+    Ndjson = "ndjson",
+    Array = "array",
+});
+
+value_enum!(Ordering {
+    Continuous = "continuous",
+    Sequential = "sequential",
+});
+
+value_enum!(OnReject {
+    Dlq = "dlq",
+    Discard = "discard",
+});
+
+value_enum!(InDoubt {
+    Resend = "resend",
+    Hold = "hold",
+});
+
+value_enum!(OnOutage {
+    Retry = "retry",
+    Pause = "pause",
+});
+
+value_enum!(Format {
+    Json = "json": "Each top-level JSON value is an event",
+    Lines = "lines": "Each line is a text event",
+    Raw = "raw": "Each file, or all of stdin, is one event of any bytes",
+});
+
+value_enum!(Mode {
+    Open = "open": "Queue them for delivery",
+    Defer = "defer": "Keep them in the deferred lane until `spool defer replay`",
+    Discard = "discard": "Count and drop them",
+    Reject = "reject": "Refuse them",
+});
+
+impl ValueEnum for Lane {
+    fn value_variants<'a>() -> &'a [Self] {
+        &Self::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name()))
+    }
+}
+
+impl ValueEnum for Reason {
+    fn value_variants<'a>() -> &'a [Self] {
+        &Self::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name()))
+    }
+}
+
+impl ValueParserFactory for Time {
+    type Parser = ValueParser;
+
+    fn value_parser() -> ValueParser {
+        ValueParser::new(parse_time)
+    }
+}
+
+/// A time may be written as a duration, which must not overflow.
+fn parse_time(text: &str) -> Result<Time, String> {
+    if parse_duration(text.trim_end_matches(" ago")) == Err(DurationError::NumberOverflow) {
+        return Err("that duration is out of range".to_owned());
+    }
+    text.parse()
+}

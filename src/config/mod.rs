@@ -1,223 +1,201 @@
 //! `spool.toml`: reading it, deciding whether to trust it, and merging its layers.
 
 mod layer;
+mod parse;
 mod secrets;
 mod settings;
 mod values;
 
-use std::collections::BTreeMap;
-use std::fs::{File, Metadata};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-
-use rustix::fs::{Mode, OFlags};
-use serde::Deserialize;
-use toml::de::{DeTable, DeValue};
 
 pub use layer::Layer;
 pub use secrets::Secrets;
 pub use settings::Settings;
 pub use values::{
-    BodyShape, Code, InDoubt, OnOutage, OnReject, Period, QueueName, Rule, Size, Then,
+    BodyShape, Code, InDoubt, OnOutage, OnReject, Ordering, Period, QueueName, Rule, Size, Then,
 };
 
-use crate::error::{Error, Result};
-use layer::Lines;
+use crate::error::{Error, Kind, Result};
+use crate::sys::user_files;
+use parse::Tables;
 
 pub const FILE_NAME: &str = "spool.toml";
 /// What `spool init` writes.
 pub const TEMPLATE: &str = include_str!("template.toml");
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Tables {
-    defaults: Layer,
-    queues: BTreeMap<QueueName, Layer>,
-}
-
 #[derive(Clone, Default)]
 pub struct Config {
     path: PathBuf,
     tables: Tables,
-    default_lines: Lines,
-    queue_lines: BTreeMap<String, Lines>,
+    /// The queues that some table names as its `transaction_log`.
+    log_queues: BTreeSet<QueueName>,
+    /// Why the file's outputs and commands are not to be obeyed, if they are not.
     distrust: Option<String>,
 }
 
 impl Config {
-    /// Reads `named`, which is trusted for having been named, or else the spool's own file if it has one.
+    /// Reads `named`, or else the spool's own file if it has one.
     pub fn load(spool_dir: &Path, named: Option<&Path>) -> Result<Self> {
-        let path = named.map_or_else(|| spool_dir.join(FILE_NAME), Path::to_owned);
-        let care = if named.is_some() {
-            OFlags::empty()
-        } else {
-            OFlags::NOFOLLOW | OFlags::NONBLOCK
-        };
-        let read = || -> io::Result<(String, Metadata)> {
-            let file: File = rustix::fs::open(
-                &path,
-                OFlags::RDONLY | OFlags::CLOEXEC | care,
-                Mode::empty(),
-            )?
-            .into();
-            let mut text = String::new();
-            encoding_rs_io::DecodeReaderBytes::new(&file)
-                .take(MAX_FILE_BYTES + 1)
-                .read_to_string(&mut text)?;
-            Ok((text, file.metadata()?))
-        };
-        let (text, about) = match read() {
-            Ok((text, _)) if text.len() as u64 > MAX_FILE_BYTES => {
-                return Err(Error::usage(format!(
-                    "{} is larger than 1 MiB",
-                    path.display()
-                )));
+        match named {
+            Some(path) => Self::load_named(path),
+            None => Self::load_own(spool_dir.join(FILE_NAME)),
+        }
+    }
+
+    /// A file that the user named is trusted, whoever owns it.
+    fn load_named(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(|cause| unreadable(path, cause))?;
+        Self::parse(&read_text(&file, path)?, path.to_owned(), None)
+    }
+
+    /// Whoever can write to the spool could have put this file there.
+    fn load_own(path: PathBuf) -> Result<Self> {
+        use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+        let file = match user_files::open_untrusted(&path) {
+            Ok(file) => file,
+            Err(cause) if matches!(cause.kind(), NotFound | NotADirectory) => {
+                return Ok(Self {
+                    path,
+                    ..Self::default()
+                });
             }
-            Ok(found) => found,
-            Err(cause)
-                if named.is_none()
-                    && matches!(
-                        cause.kind(),
-                        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-                    ) =>
-            {
-                return Ok(Self::default());
-            }
-            Err(_) if named.is_none() && path.is_symlink() => {
+            Err(_) if path.is_symlink() => {
                 let message = format!(
                     "{} is a symbolic link, which is not followed",
                     path.display()
                 );
-                return Err(Error::usage(message).hint("name it with --config to use it"));
+                let error = Error::usage(message).in_file(&path);
+                return Err(error.hint("name it with --config to use it"));
             }
-            Err(cause) if named.is_none() && cause.kind() == io::ErrorKind::PermissionDenied => {
+            Err(cause) if cause.kind() == PermissionDenied => {
                 return Err(Error::io("read", &path, cause));
             }
-            Err(cause) => return Err(Error::usage(Error::io("read", &path, cause).message)),
+            Err(cause) => return Err(unreadable(&path, cause)),
         };
-        Self::parse(&text, path, distrust(&about).filter(|_| named.is_none()))
+        let text = read_text(&file, &path)?;
+        let metadata = file.metadata().map_err(|cause| unreadable(&path, cause))?;
+        Self::parse(&text, path, user_files::reason_to_distrust(&metadata))
     }
 
     pub fn parse(text: &str, path: PathBuf, distrust: Option<String>) -> Result<Self> {
-        let line_at = |offset: usize| {
-            1 + text
-                .bytes()
-                .take(offset)
-                .filter(|byte| *byte == b'\n')
-                .count()
-        };
-        // Not the parser's own rendering: that quotes the line, which may hold a password.
-        let refuse = |why: toml::de::Error| {
-            let (message, hint) = explain(why.message());
-            let line = line_at(why.span().map_or(0, |span| span.start));
-            Error {
-                hint,
-                ..Error::usage(format!("{} line {line}: {message}", path.display()))
-            }
-        };
-        let document = DeTable::parse(text).map_err(refuse)?;
-        let entries = |table: &DeValue<'_>| -> Lines {
-            let keys = table.as_table().into_iter().flat_map(|table| table.keys());
-            keys.map(|key| (key.get_ref().to_string(), line_at(key.span().start)))
-                .collect()
-        };
-        let default_lines = document
-            .get_ref()
-            .get("defaults")
-            .map(|t| entries(t.get_ref()))
-            .unwrap_or_default();
-        let queue_lines: BTreeMap<String, Lines> = (document.get_ref().get("queues").into_iter())
-            .flat_map(|queues| queues.get_ref().as_table().into_iter().flatten())
-            .map(|(name, table)| (name.get_ref().to_string(), entries(table.get_ref())))
+        let tables = Tables::parse(text, &path)?;
+        let layers = tables.queues.values().chain([&tables.defaults]);
+        let log_queues = layers
+            .filter_map(|layer| layer.transaction_log.clone())
             .collect();
-        let tables = Tables::deserialize(toml::de::Deserializer::from(document)).map_err(refuse)?;
         let config = Self {
             path,
             tables,
-            default_lines,
-            queue_lines,
+            log_queues,
             distrust,
         };
         config.check()?;
         Ok(config)
     }
 
+    /// The file that was read, or that would have been if it existed.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     fn check(&self) -> Result<()> {
-        let unnamed = self.tables.queues.is_empty().then(QueueName::default);
-        for name in self.named_queues().chain(&unnamed) {
-            let settings = self.settings(name);
+        let mut names: Vec<QueueName> = self.named_queues().cloned().collect();
+        if self.tables.queues.is_empty() {
+            names.push(QueueName::default());
+        }
+        let mut logs = BTreeMap::new();
+        for name in names {
+            let settings = self.settings(&name);
             settings.check()?;
-            let logs = std::iter::successors(settings.transaction_log.clone(), |log| {
-                self.settings(log).transaction_log.clone()
-            });
-            if logs
-                .take(self.tables.queues.len() + 1)
-                .any(|log| log == *name)
-            {
-                return Err(settings.bad(
-                    "transaction_log",
-                    "a queue may not log to itself, or to one that logs to it",
-                ));
+            if let Some(log) = settings.layer.transaction_log {
+                logs.insert(name, log);
             }
         }
-        Ok(())
+        match find_cycle(logs) {
+            Some(name) => Err(self.settings(&name).bad(
+                "transaction_log",
+                "a queue may not log to itself, or to one that logs to it",
+            )),
+            None => Ok(()),
+        }
     }
 
-    fn log_queues(&self) -> impl Iterator<Item = &QueueName> {
-        self.tables
-            .queues
-            .values()
-            .chain([&self.tables.defaults])
-            .filter_map(|layer| layer.transaction_log.as_ref())
-    }
-
-    /// The queues that the file names, with repeats.
+    /// The queues that the file names. One may come twice.
     pub fn named_queues(&self) -> impl Iterator<Item = &QueueName> {
-        self.tables.queues.keys().chain(self.log_queues())
+        self.tables.queues.keys().chain(&self.log_queues)
     }
 
-    /// Once the file has tables for queues, no other queue is created, so that a typo strands nothing.
+    /// Whether a queue of this name may be created. Once the file has tables for queues no other
+    /// may be, so that a mistyped name does not collect events that are never sent.
     pub fn allows(&self, name: &QueueName) -> bool {
-        self.tables.queues.is_empty() || self.named_queues().any(|named| named == name)
+        self.tables.queues.is_empty()
+            || self.tables.queues.contains_key(name)
+            || self.log_queues.contains(name)
     }
 
     pub fn settings(&self, name: &QueueName) -> Settings {
         let mut layer = self.tables.defaults.clone();
-        let mut lines = self.default_lines.clone();
-        if self.log_queues().any(|log| log == name) {
+        let mut lines = self.tables.default_lines.clone();
+        if self.log_queues.contains(name) {
             layer.to = None;
             layer.transaction_log = None;
-            lines.retain(|key, _| key != "to" && key != "transaction_log");
+            lines.remove("to");
+            lines.remove("transaction_log");
         }
         if let Some(own) = self.tables.queues.get(name) {
             layer = own.over(&layer);
-            lines.extend(
-                self.queue_lines
-                    .get(name.as_str())
-                    .cloned()
-                    .unwrap_or_default(),
-            );
         }
-        let file = self.path.clone();
-        let distrust = self.distrust.clone();
+        if let Some(own) = self.tables.queue_lines.get(name.as_str()) {
+            lines.extend(own.clone());
+        }
         Settings {
             queue: name.clone(),
             layer,
-            file,
+            file: self.path.clone(),
             lines,
-            distrust,
+            distrust: self.distrust.clone(),
             file_headers: Vec::new(),
         }
     }
 }
 
-fn distrust(file: &Metadata) -> Option<String> {
-    if file.uid() != 0 && file.uid() != rustix::process::geteuid().as_raw() {
-        return Some(format!("the file belongs to another user ({})", file.uid()));
+/// A queue that logs to itself, directly or through others. `logs` gives each queue's log.
+fn find_cycle(mut logs: BTreeMap<QueueName, QueueName>) -> Option<QueueName> {
+    // Each link is removed as it is followed, so the search is linear.
+    while let Some((first, mut next)) = logs.pop_first() {
+        let mut chain = BTreeSet::from([first]);
+        loop {
+            if !chain.insert(next.clone()) {
+                return Some(next);
+            }
+            match logs.remove(&next) {
+                Some(log) => next = log,
+                None => break,
+            }
+        }
     }
-    (file.mode() & 0o022 != 0).then(|| "other users can write the file".to_owned())
+    None
+}
+
+fn read_text(file: &File, path: &Path) -> Result<String> {
+    let mut text = String::new();
+    encoding_rs_io::DecodeReaderBytes::new(file)
+        .take(MAX_FILE_BYTES + 1)
+        .read_to_string(&mut text)
+        .map_err(|cause| unreadable(path, cause))?;
+    if text.len() as u64 > MAX_FILE_BYTES {
+        let message = format!("{} is larger than 1 MiB", path.display());
+        return Err(Error::usage(message).in_file(path));
+    }
+    Ok(text)
+}
+
+fn unreadable(path: &Path, cause: io::Error) -> Error {
+    Error::io("read", path, cause).with_kind(Kind::Usage)
 }
 
 /// The known name that is most like `given`.
@@ -228,25 +206,59 @@ pub fn nearest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
         .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
-/// Rewords serde's message. An unknown key gets the nearest known one in place of the whole list, and a string of
-/// the wrong type is not quoted back.
-fn explain(message: &str) -> (String, Option<String>) {
-    if let (Some(_), Some((_, expected))) = (
-        message.strip_prefix("invalid type: string"),
-        message.rsplit_once(", expected"),
-    ) {
-        return (format!("found text in quotes, expected{expected}"), None);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Config> {
+        Config::parse(text, "/etc/spool/spool.toml".into(), None)
     }
-    let Some(rest) = message.strip_prefix("unknown field ") else {
-        return (message.trim().to_owned(), None);
-    };
-    let mut names = rest.split('`').skip(1).step_by(2);
-    let given = names.next().unwrap_or_default();
-    let hint = match nearest(given, names) {
-        Some("defaults" | "queues") => {
-            Some("settings go under [defaults] or [queues.NAME]".to_owned())
+
+    fn refusal(text: &str) -> String {
+        parse(text).err().expect("it is refused").message
+    }
+
+    #[test]
+    fn a_file_that_does_not_exist_still_has_its_path() {
+        let folder = tempfile::tempdir().unwrap();
+        let config = Config::load(folder.path(), None).unwrap();
+        assert_eq!(config.path(), folder.path().join(FILE_NAME));
+    }
+
+    #[test]
+    fn the_files_to_watch_are_where_they_are_read_from() {
+        let text = "[defaults]\ntoken_file = 'token'\nca_file = 'ca'\nsmtp_ca_file = '/mail'\n\
+                    kafka_properties = { 'ssl.key.location' = '/key', 'linger.ms' = 2 }";
+        let flags = Layer {
+            ca_file: Some("mine".into()),
+            ..Layer::default()
+        };
+        let settings = parse(text).unwrap().settings(&QueueName::default());
+        assert_eq!(
+            settings.with_flags(&flags).unwrap().files_read(),
+            ["/etc/spool/token", "mine", "/mail", "/key"].map(PathBuf::from)
+        );
+    }
+
+    #[test]
+    fn a_long_chain_of_transaction_logs_is_refused_only_if_it_loops() {
+        let chain: String = (0..10_000)
+            .map(|n| format!("[queues.q{n}]\ntransaction_log = 'q{}'\n", n + 1))
+            .collect();
+        assert!(parse(&chain).unwrap().allows(&"q10000".parse().unwrap()));
+        let looped = chain + "[queues.q10000]\ntransaction_log = 'q5000'";
+        assert!(refusal(&looped).contains("line 10002: transaction_log"));
+        assert!(refusal("[queues.a]\ntransaction_log = 'a'").contains("may not log to itself"));
+    }
+
+    #[test]
+    fn a_rule_that_delivers_must_name_the_answer() {
+        let rule = "[[defaults.rules]]\nthen = 'delivered'\n";
+        for rest in ["", "codes = []", "labels = { a = 'b' }"] {
+            assert!(refusal(&format!("{rule}{rest}")).contains("line 1: rules: "));
         }
-        near => near.map(|near| format!("the nearest known key is {near}")),
-    };
-    (format!("unknown key {given}"), hint)
+        for rest in ["codes = ['http:409']", "message = 'exists'"] {
+            assert!(parse(&format!("{rule}{rest}")).is_ok());
+        }
+    }
 }

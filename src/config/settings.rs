@@ -1,18 +1,25 @@
 //! One queue's settings, with the layers merged and the defaults filled in.
 
-use std::ops::Deref;
+use std::fs::File;
+use std::io::Read;
+use std::ops::{Deref, Range};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::layer::{Layer, Lines};
+use super::layer::Layer;
+use super::parse::Lines;
 use super::secrets::Secrets;
-use super::values::{Ordering, QueueName, Size};
+use super::values::{Ordering, QueueName, Size, Then};
 use crate::error::{Error, Result};
 
 /// The most requests that the state has room to record as in flight.
-const MAX_CONCURRENCY: u32 = 256;
+const MAX_CONCURRENCY: usize = 256;
 const MAX_SEGMENT_SIZE: u64 = 2 << 30;
 const MAX_EVENT_SIZE: u64 = 1 << 30;
+/// Events a second. At the slowest, the wait after the largest batch still fits in a `Duration`.
+const RATES: Range<f64> = 1e-6..1e12;
+/// Of a token, a key or a bundle of certificates.
+const MAX_NAMED_FILE_BYTES: u64 = 16 << 20;
 
 /// The settings that can do nothing outside the spool, and so are obeyed whoever wrote the file.
 const HARMLESS: [&str; 20] = [
@@ -69,87 +76,85 @@ impl Settings {
         // Headers add up: giving one as a flag does not drop the file's others.
         merged.layer.header.clone_from(&flags.header);
         merged.file_headers = self.header.clone().unwrap_or_default();
-        for key in flags.keys().filter(|key| *key != "header") {
-            merged.lines.remove(key);
+        for key in flags.keys() {
+            if key != "header" {
+                merged.lines.remove(key);
+            }
         }
         merged.check()?;
         Ok(merged)
     }
 
-    /// An error about a setting that says where it was given. It never quotes the value, which may be a secret.
+    /// An error about a setting that says where it was given. It never quotes the value, which may
+    /// be a secret.
     pub fn bad(&self, key: &str, problem: impl std::fmt::Display) -> Error {
-        Error::usage(match self.lines.get(key) {
-            Some(line) => format!("{} line {line}: {key}: {problem}", self.file.display()),
-            None => format!("--{}: {problem}", key.replace('_', "-")),
-        })
+        match self.lines.get(key) {
+            Some(line) => {
+                let message = format!("{} line {line}: {key}: {problem}", self.file.display());
+                Error::usage(message).in_file(&self.file)
+            }
+            None => Error::usage(format!("--{}: {problem}", key.replace('_', "-"))),
+        }
     }
 
+    /// Refuses values that are out of range, or that do not go together.
     pub(super) fn check(&self) -> Result<()> {
-        let over = |size: Option<Size>, limit: u64| size.is_some_and(|size| size.0 > limit);
-        let mails = self
-            .alert_email
-            .as_ref()
-            .is_some_and(|addresses| !addresses.is_empty());
-        let problems = [
-            (
-                "concurrency",
-                self.concurrency() > MAX_CONCURRENCY as usize,
-                "it can be at most 256",
-            ),
-            (
-                "concurrency",
-                self.concurrency() > 1 && self.is_sequential(),
-                "a sequential queue sends one at a time",
-            ),
-            (
-                "rate",
-                self.rate.is_some_and(|rate| !(1e-6..1e12).contains(&rate)),
-                "it must be a number above zero",
-            ),
-            ("timeout", self.timeout().is_zero(), "it must be above zero"),
-            (
-                "expire_after",
-                self.expire_after.is_some_and(|after| after.0.is_zero()),
-                "it must be above zero",
-            ),
-            (
-                "segment_size",
-                over(self.segment_size, MAX_SEGMENT_SIZE),
-                "it can be at most 2GiB",
-            ),
-            (
-                "dlq_segment_size",
-                over(self.dlq_segment_size, MAX_SEGMENT_SIZE),
-                "it can be at most 2GiB",
-            ),
-            (
-                "max_event_size",
-                over(self.max_event_size, MAX_EVENT_SIZE),
-                "it can be at most 1GiB",
-            ),
-            (
-                "alert_email",
-                mails && self.smtp_url.is_none(),
-                "it needs smtp_url as well",
-            ),
-        ];
-        problems
-            .iter()
-            .find(|(_, holds, _)| *holds)
-            .map_or(Ok(()), |(key, _, problem)| Err(self.bad(key, problem)))
+        if self.concurrency() > MAX_CONCURRENCY {
+            return Err(self.bad("concurrency", "it can be at most 256"));
+        }
+        if self.concurrency() > 1 && self.is_sequential() {
+            return Err(self.bad("concurrency", "a sequential queue sends one at a time"));
+        }
+        if self.rate.is_some_and(|rate| !RATES.contains(&rate)) {
+            return Err(self.bad("rate", "it must be a number from 0.000001 to below 1e12"));
+        }
+        if self.timeout().is_zero() {
+            return Err(self.bad("timeout", "it must be above zero"));
+        }
+        if self.expire_after.is_some_and(|after| after.0.is_zero()) {
+            return Err(self.bad("expire_after", "it must be above zero"));
+        }
+        self.check_size("segment_size", self.segment_size, MAX_SEGMENT_SIZE)?;
+        self.check_size("dlq_segment_size", self.dlq_segment_size, MAX_SEGMENT_SIZE)?;
+        self.check_size("max_event_size", self.max_event_size, MAX_EVENT_SIZE)?;
+        if !self.alert_addresses().is_empty() && self.smtp_url.is_none() {
+            return Err(self.bad("alert_email", "it needs smtp_url as well"));
+        }
+        for rule in self.rules.iter().flatten() {
+            // Such a rule would count every rejected event as delivered.
+            if rule.then == Then::Delivered && rule.codes.is_empty() && rule.message.is_none() {
+                let problem = "a rule with then = \"delivered\" needs codes or a message";
+                return Err(self
+                    .bad("rules", problem)
+                    .hint("to drop every rejected event, set on_reject = \"discard\""));
+            }
+        }
+        Ok(())
     }
 
-    /// Refuses if any setting that `will_use` picks would act outside the spool on the word of an untrusted file.
+    fn check_size(&self, key: &str, size: Option<Size>, limit: u64) -> Result<()> {
+        if size.is_some_and(|size| size.0 > limit) {
+            return Err(self.bad(key, format!("it can be at most {}GiB", limit >> 30)));
+        }
+        Ok(())
+    }
+
+    /// Refuses if a setting that `will_use` picks acts outside the spool and is from an untrusted
+    /// file.
     pub fn require_trust(&self, will_use: impl Fn(&str) -> bool) -> Result<()> {
         let Some(why) = &self.distrust else {
             return Ok(());
         };
-        match self.lines.keys().find(|key| !HARMLESS.contains(&key.as_str()) && will_use(key)) {
-            Some(key) => Err(self.bad(key, format!("not obeyed, because {why}")).hint(
-                "make the file yours or root's and writable by nobody else, or read it and name it with --config",
-            )),
-            None => Ok(()),
+        for key in self.lines.keys() {
+            if !HARMLESS.contains(&key.as_str()) && will_use(key) {
+                let hint = "make the file yours or root's and writable by nobody else, \
+                            or read it and name it with --config";
+                return Err(self
+                    .bad(key, format!("not obeyed, because {why}"))
+                    .hint(hint));
+            }
         }
+        Ok(())
     }
 
     /// Forwarding may use every setting but `fallback_dir`, which only new events reach.
@@ -159,20 +164,58 @@ impl Settings {
 
     /// A path from the file is relative to the file, so that it means the same from cron.
     pub fn path(&self, key: &str, path: &Path) -> PathBuf {
-        self.file
-            .parent()
-            .filter(|_| self.lines.contains_key(key))
-            .map_or_else(|| path.to_owned(), |at| at.join(path))
+        match self.file.parent() {
+            Some(folder) if self.lines.contains_key(key) => folder.join(path),
+            _ => path.to_owned(),
+        }
     }
 
     /// Reads the file that a setting names.
     pub fn read(&self, key: &str, path: &Path) -> Result<Vec<u8>> {
         let path = self.path(key, path);
-        std::fs::read(&path)
-            .map_err(|cause| self.bad(key, format!("cannot read {}: {cause}", path.display())))
+        let mut bytes = Vec::new();
+        let read = File::open(&path)
+            .and_then(|file| file.take(MAX_NAMED_FILE_BYTES + 1).read_to_end(&mut bytes));
+        if let Err(cause) = read {
+            let error = self.bad(key, format!("cannot read {}: {cause}", path.display()));
+            return Err(error.in_file(&path).caused_by(cause));
+        }
+        if bytes.len() as u64 > MAX_NAMED_FILE_BYTES {
+            let error = self.bad(key, format!("{} is larger than 16 MiB", path.display()));
+            return Err(error.in_file(&path));
+        }
+        Ok(bytes)
     }
 
-    /// `text` with each `${VAR}` filled in if it came from the file. In a flag, the shell has done that already.
+    /// The tokens, certificates and keys that these settings name, whether or not they exist. When
+    /// one changes, the output has to be opened again.
+    pub fn files_read(&self) -> Vec<PathBuf> {
+        let named = [
+            ("token_file", &self.token_file),
+            ("ca_file", &self.ca_file),
+            ("client_cert", &self.client_cert),
+            ("client_key", &self.client_key),
+            ("smtp_ca_file", &self.smtp_ca_file),
+        ];
+        let mut files = Vec::new();
+        for (key, path) in named {
+            if let Some(path) = path {
+                files.push(self.path(key, path));
+            }
+        }
+        // librdkafka opens these itself, so they are relative to the working directory.
+        for (name, value) in self.kafka_properties.iter().flatten() {
+            if name.ends_with(".location")
+                && let Ok(path) = self.expand("kafka_properties", &value.0, &mut Secrets::default())
+            {
+                files.push(path.into());
+            }
+        }
+        files
+    }
+
+    /// `text` with each `${VAR}` filled in if it came from the file. In a flag, the shell has done
+    /// that already.
     pub fn expand(&self, key: &str, text: &str, secrets: &mut Secrets) -> Result<String> {
         if !self.lines.contains_key(key) {
             return Ok(text.to_owned());
@@ -185,7 +228,8 @@ impl Settings {
                 .ok_or_else(|| self.bad(key, "a ${ has no closing }"))?;
             let value = self.variable(key, name)?;
             secrets.add(&value);
-            expanded = expanded + before + &value;
+            expanded.push_str(before);
+            expanded.push_str(&value);
             rest = after;
         }
         Ok(expanded + rest)
@@ -196,16 +240,13 @@ impl Settings {
             .map_err(|_| self.bad(key, format!("the environment variable {name} is not set")))
     }
 
-    /// Every header line, the file's first.
+    /// The header lines from the file, and those from flags.
     pub fn header_lines(&self, secrets: &mut Secrets) -> Result<[Vec<String>; 2]> {
-        let from_file = self
-            .file_headers
-            .iter()
-            .map(|line| self.expand("header", line, secrets));
-        Ok([
-            from_file.collect::<Result<_>>()?,
-            self.header.clone().unwrap_or_default(),
-        ])
+        let mut from_file = Vec::new();
+        for line in &self.file_headers {
+            from_file.push(self.expand("header", line, secrets)?);
+        }
+        Ok([from_file, self.header.clone().unwrap_or_default()])
     }
 
     /// The token or password, from `token_file` or else `token_env`.
@@ -224,6 +265,10 @@ impl Settings {
         }
         secrets.add(token);
         Ok(Some(token.to_owned()))
+    }
+
+    pub fn alert_addresses(&self) -> &[String] {
+        self.alert_email.as_deref().unwrap_or_default()
     }
 
     pub fn batch_bytes(&self) -> usize {

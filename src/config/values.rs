@@ -6,21 +6,26 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 
-use crate::event::Labels;
+use crate::event::{Labels, parse_duration};
+
+/// Short enough that adding it to any clock's reading cannot overflow.
+const MAX_PERIOD: Duration = Duration::from_secs(100 * 365 * 86_400);
+/// A larger size is read as this one. No disk holds it, and a few such sizes can be added safely.
+const MAX_SIZE: u64 = 1 << 60;
 
 /// Reads a setting from its text, whether the file has it as a string or as a bare number.
 fn parse<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
     deserializer: D,
 ) -> Result<T, D::Error> {
-    match toml::Value::deserialize(deserializer)? {
-        toml::Value::String(text) => text.parse(),
-        toml::Value::Integer(number) => number.to_string().parse(),
-        other => Err(format!(
-            "expected text in quotes, found a {}",
-            other.type_str()
-        )),
-    }
-    .map_err(de::Error::custom)
+    let text = match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => text,
+        toml::Value::Integer(number) => number.to_string(),
+        other => {
+            let problem = format!("expected text in quotes, found a {}", other.type_str());
+            return Err(de::Error::custom(problem));
+        }
+    };
+    text.parse().map_err(de::Error::custom)
 }
 
 macro_rules! deserialize_from_text {
@@ -42,9 +47,8 @@ impl FromStr for Period {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
-        match humantime::parse_duration(text) {
-            Ok(duration) if duration <= CENTURY => Ok(Self(duration)),
+        match parse_duration(text) {
+            Ok(duration) if duration <= MAX_PERIOD => Ok(Self(duration)),
             Ok(_) => Err("it is longer than a hundred years".to_owned()),
             Err(why) => Err(format!("{why}; write a duration like 90s, 15m or 7d")),
         }
@@ -59,7 +63,7 @@ impl FromStr for Size {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.parse::<bytesize::ByteSize>() {
-            Ok(size) if size.as_u64() > 0 => Ok(Self(size.as_u64())),
+            Ok(size) if size.as_u64() > 0 => Ok(Self(size.as_u64().min(MAX_SIZE))),
             _ => Err("write a size above zero, like 500kB or 64MiB".to_owned()),
         }
     }
@@ -89,11 +93,12 @@ impl FromStr for QueueName {
             && text
                 .chars()
                 .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-        let rule =
-            "a queue's name is up to 64 of A-Z a-z 0-9 . _ - and starts with a letter or digit";
-        is_valid
-            .then(|| Self(text.to_owned()))
-            .ok_or_else(|| rule.to_owned())
+        if !is_valid {
+            let rule =
+                "a queue's name is up to 64 of A-Z a-z 0-9 . _ - and starts with a letter or digit";
+            return Err(rule.to_owned());
+        }
+        Ok(Self(text.to_owned()))
     }
 }
 
@@ -135,7 +140,7 @@ impl FromStr for Code {
 
 /// Text, a number or a boolean, as the text that another program's setting takes.
 #[derive(Clone)]
-pub struct Scalar(#[cfg_attr(not(feature = "kafka"), expect(dead_code))] pub String);
+pub struct Scalar(pub String);
 
 impl<'de> Deserialize<'de> for Scalar {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -160,16 +165,19 @@ pub fn one_or_many<'de, D: Deserializer<'de>>(
         toml::Value::Array(items) => items,
         one => vec![one],
     };
-    let texts: Option<Vec<String>> = items
-        .iter()
-        .map(|item| item.as_str().map(str::to_owned))
-        .collect();
-    texts
-        .map(Some)
-        .ok_or_else(|| de::Error::custom("expected text in quotes, or a list of such"))
+    let mut texts = Vec::new();
+    for item in items {
+        let toml::Value::String(text) = item else {
+            return Err(de::Error::custom(
+                "expected text in quotes, or a list of such",
+            ));
+        };
+        texts.push(text);
+    }
+    Ok(Some(texts))
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum BodyShape {
     #[default]
@@ -178,35 +186,35 @@ pub enum BodyShape {
     Array,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Ordering {
     Continuous,
     Sequential,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum OnReject {
     Dlq,
     Discard,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum InDoubt {
     Resend,
     Hold,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum OnOutage {
     Retry,
     Pause,
 }
 
-/// What a rule makes of a failure. Where several rules apply, the greatest wins.
+/// What a rule makes of an answer. Where several rules apply, the greatest wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Then {
@@ -225,4 +233,24 @@ pub struct Rule {
     pub codes: Vec<Code>,
     pub message: Option<Pattern>,
     pub then: Then,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_period_is_at_most_a_hundred_years() {
+        assert_eq!("36500d".parse(), Ok(Period(MAX_PERIOD)));
+        for text in ["36500d 1ns", "18446744073709551615s 1000000000ns"] {
+            assert!(text.parse::<Period>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_huge_size_leaves_room_for_arithmetic() {
+        for text in ["18446744073709551615", "99999999999999999999999EiB"] {
+            assert_eq!(text.parse(), Ok(Size(MAX_SIZE)));
+        }
+    }
 }

@@ -1,18 +1,21 @@
 //! Events and what is known about them.
 //!
-//! The types that derive `Encode` are stored by position: changing their fields or variants changes the spool format.
+//! The types that derive `Encode` are stored by position, so changing their fields or variants
+//! changes the spool format.
 
+mod duration;
+mod id;
 mod record;
 mod time;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::str::FromStr;
 
 use bincode::{Decode, Encode};
-use serde::{Serialize, Serializer};
-use uuid::Uuid;
+use serde::Serialize;
 
+pub use duration::parse_duration;
+pub use id::Id;
 pub use record::{Body, Record};
 pub use time::Time;
 
@@ -24,79 +27,17 @@ pub const SOURCE_LABEL: &str = "source";
 pub const MAX_LABEL_BYTES: usize = 16 << 10;
 /// How much of an endpoint's answer is kept beside a dead letter.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 10;
-const SHORT_ID_PREFIX: &str = "00000000-0000-0000-0000-";
 const MAX_HISTORY_STEPS: usize = 16;
 const MAX_HISTORY_MESSAGE_BYTES: usize = 512;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
-pub struct Id(pub [u8; 16]);
-
-impl Id {
-    pub fn new() -> Self {
-        Self::at(Time::now())
-    }
-
-    /// A new version 7 UUID. It begins with the time, so that a database's index of them grows at one end.
-    pub fn at(time: Time) -> Self {
-        // Bytes 6 and 8 are the only ones of a version 4 that are not wholly random.
-        let [a, b, c, d, e, f, _, _, _, _, g, h, i, j, ..] = Uuid::new_v4().into_bytes();
-        Self(
-            uuid::Builder::from_unix_timestamp_millis(time.0, &[a, b, c, d, e, f, g, h, i, j])
-                .into_uuid()
-                .into_bytes(),
-        )
-    }
-
-    /// Its last twelve digits, which are random. Tables show this form, and every command takes it.
-    pub fn short(mut self) -> Self {
-        self.0[..10].fill(0);
-        self
-    }
-
-    /// The id that these bytes always give.
-    pub fn derived_from(bytes: &[u8]) -> Self {
-        Self(Uuid::new_v5(&Uuid::NAMESPACE_OID, bytes).into_bytes())
-    }
-}
-
-impl fmt::Display for Id {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut buffer = Uuid::encode_buffer();
-        let text = Uuid::from_bytes(self.0)
-            .hyphenated()
-            .encode_lower(&mut buffer);
-        f.write_str(if *self == self.short() {
-            &text[SHORT_ID_PREFIX.len()..]
-        } else {
-            text
-        })
-    }
-}
-
-impl FromStr for Id {
-    type Err = uuid::Error;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Uuid::parse_str(text)
-            .or_else(|_| Uuid::parse_str(&format!("{SHORT_ID_PREFIX}{text}")))
-            .map(|uuid| Self(uuid.into_bytes()))
-    }
-}
-
-impl Serialize for Id {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
 
 /// Declares a stored enum whose variants each have one spelling in flags, settings and output.
 macro_rules! named_enum {
     ($(#[$doc:meta])* $name:ident { $($(#[$inner:meta])* $variant:ident = $text:literal,)+ }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(bincode::Encode, bincode::Decode, serde::Serialize, clap::ValueEnum)]
+        #[derive(bincode::Encode, bincode::Decode, serde::Serialize)]
         pub enum $name {
-            $($(#[$inner])* #[serde(rename = $text)] #[value(name = $text)] $variant,)+
+            $($(#[$inner])* #[serde(rename = $text)] $variant,)+
         }
 
         impl $name {
@@ -185,7 +126,7 @@ impl Reason {
 }
 
 /// How a payload was read, which decides how it is sent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub enum Format {
     /// Each top-level JSON value is an event
     #[default]
@@ -240,7 +181,7 @@ pub struct Meta {
     /// When a rejected event may be tried again.
     pub due_at: Option<Time>,
     pub replayed_at: Option<Time>,
-    /// Why it last died. This outlasts a replay, because the incident is open until the event is delivered.
+    /// Why it last died. A replay keeps this, because the incident is open until it is delivered.
     pub died_of: Option<Reason>,
     pub error: Option<Fault>,
     pub history: Vec<Step>,
@@ -290,7 +231,8 @@ impl Meta {
     }
 
     pub fn remember(&mut self, step: Step) {
-        // A failure joins the history only when the next one displaces it, so it belongs before the steps since.
+        // A failure enters the history only when the next one replaces it. Edits and replays may
+        // have been recorded in between, and it goes before those.
         let place = match &step {
             Step::Failed(fault) => {
                 let is_earlier = |old: &Step| match old {
@@ -312,13 +254,14 @@ impl Meta {
 
     /// The time that selections go by: of death for a dead letter, else of arrival.
     pub fn time_in(&self, lane: Lane) -> Time {
-        self.error
-            .as_ref()
-            .filter(|_| lane == Lane::Dead)
-            .map_or(self.enqueued_at, |fault| fault.at)
+        match &self.error {
+            Some(fault) if lane == Lane::Dead => fault.at,
+            _ => self.enqueued_at,
+        }
     }
 
-    /// The time that `expire_after` counts from. A replay starts it afresh, or an expired letter could never leave.
+    /// The time that `expire_after` counts from. A replay resets it, since an expired letter would
+    /// otherwise expire again before it could be sent.
     pub fn waiting_since(&self) -> Time {
         self.replayed_at.unwrap_or(self.enqueued_at)
     }
@@ -326,7 +269,8 @@ impl Meta {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
-    /// Its place in the queue's order of arrival, kept through every move. Zero until it is first committed.
+    /// Its place in the queue's order of arrival, kept through every move. Zero until it is first
+    /// committed.
     pub arrival: u64,
     pub meta: Meta,
     pub payload: Vec<u8>,
@@ -337,7 +281,8 @@ impl Event {
         Body::of(self.meta.format, &self.payload)
     }
 
-    /// What an endpoint can tell a resend by. An edit changes it, since the endpoint may remember the old content.
+    /// The key by which an endpoint recognises a resend. An edit changes it, so that the endpoint
+    /// does not drop the new content as a duplicate of the old.
     pub fn idempotency_key(&self) -> String {
         match self.meta.edits {
             0 => self.meta.id.to_string(),
@@ -351,21 +296,19 @@ pub fn clip(text: &str, max_bytes: usize) -> String {
     if text.len() <= max_bytes {
         return text.to_owned();
     }
-    format!(
-        "{}…",
-        &text[..text.floor_char_boundary(max_bytes.saturating_sub('…'.len_utf8()))]
-    )
+    let end = text.floor_char_boundary(max_bytes.saturating_sub('…'.len_utf8()));
+    format!("{}…", &text[..end])
 }
 
-/// `text` with nothing in it that a terminal, a log reader or a mail header would obey.
+/// Escapes the characters that have a special meaning to a terminal, a log reader or a mail header.
 pub fn escape(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
         let reorders_text = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
         if c.is_control() || reorders_text {
-            safe.extend(c.escape_default())
+            safe.extend(c.escape_default());
         } else {
-            safe.push(c)
+            safe.push(c);
         }
     }
     safe

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Fault, Format, Id, Labels, Lane, Meta, Step, Time};
 
-/// A payload as the kind of thing that it is.
+/// A payload, classified by how it is shown and sent.
 #[derive(Clone, Copy, Debug)]
 pub enum Body<'a> {
     /// Valid JSON on one line: it was checked when it was stored.
@@ -33,7 +33,7 @@ impl<'a> Body<'a> {
         }
     }
 
-    /// Appends it as one JSON value. JSON goes in untouched, so no number is rounded and no key reordered.
+    /// Appends it as one JSON value. JSON is copied, so no number is rounded and no key reordered.
     pub fn write_json(self, out: &mut Vec<u8>) {
         match self {
             Self::Json(json) => out.extend_from_slice(json),

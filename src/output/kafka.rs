@@ -1,246 +1,287 @@
-//! `kafka://BROKERS/TOPIC`: an idempotent producer, and delivery only on the broker's word.
+//! `kafka://BROKERS/TOPIC`: an idempotent producer. An event is delivered once the broker has
+//! acknowledged it.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::message::{BorrowedMessage, Header, Message, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, bindings};
 
-use super::{Class, Failure, Output, Sent};
+use super::{Class, Failure, NewOutput, Outcome, Outcomes, Output};
 use crate::config::{Secrets, Settings};
 use crate::error::Result;
 use crate::event::Event;
 
-/// With other values for these, a delivery report would not come, or would not mean that the broker has the message.
-const FIXED: [&str; 5] = [
+/// With other values for these, a delivery report would not come, or would not mean that the
+/// broker has the message.
+const FIXED_PROPERTIES: [&str; 5] = [
     "enable.idempotence",
     "acks",
     "request.required.acks",
     "transactional.id",
     "delivery.report.only.error",
 ];
+/// A property with one of these in its name holds a secret.
+const SECRET_WORDS: [&str; 4] = ["password", "secret", "key.pem", "oauthbearer.config"];
 const POLL: Duration = Duration::from_millis(2);
 
-#[derive(Default)]
-struct Heard {
-    /// For each message of the batch, once it is known.
-    outcomes: Vec<Option<Sent>>,
-    outstanding: usize,
-    /// What the client last said of its connections. A message only ever says that it timed out.
-    trouble: Option<String>,
+pub fn open(address: &str, settings: &Settings, secrets: &mut Secrets) -> Result<NewOutput> {
+    let settings = Arc::new(KafkaSettings::new(address, settings, secrets)?);
+    Ok(Box::new(move || {
+        Box::new(Kafka {
+            settings: settings.clone(),
+            producer: None,
+        })
+    }))
 }
 
-#[derive(Default)]
-struct Reports(Mutex<Heard>);
+struct KafkaSettings {
+    client: ClientConfig,
+    topic: String,
+    key_label: Option<String>,
+    /// The key of an event without that label. A sequential queue has one, because Kafka keeps
+    /// order only within a partition.
+    default_key: Option<String>,
+}
 
-impl Reports {
-    fn heard(&self) -> MutexGuard<'_, Heard> {
+impl KafkaSettings {
+    fn new(address: &str, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
+        let Some((brokers, topic)) = split_address(address) else {
+            return Err(settings
+                .bad("to", "write it like kafka://HOST:9092,HOST:9092/TOPIC")
+                .hint("a login goes in kafka_properties"));
+        };
+        let mut default_key = None;
+        if settings.is_sequential() {
+            default_key = Some(settings.queue.to_string());
+        }
+        Ok(Self {
+            client: client_config(brokers, settings, secrets)?,
+            topic: topic.to_owned(),
+            key_label: settings.kafka_key.clone(),
+            default_key,
+        })
+    }
+
+    fn key_of<'a>(&'a self, event: &'a Event) -> Option<&'a String> {
+        self.key_label
+            .as_ref()
+            .and_then(|label| event.meta.labels.get(label))
+            .or(self.default_key.as_ref())
+    }
+}
+
+/// The brokers and the topic of `//BROKERS/TOPIC`.
+fn split_address(address: &str) -> Option<(&str, &str)> {
+    let (brokers, topic) = address.strip_prefix("//")?.split_once('/')?;
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+    let is_topic = !topic.is_empty() && topic.chars().all(is_allowed);
+    if brokers.is_empty() || brokers.contains('@') || !is_topic {
+        return None;
+    }
+    Some((brokers, topic))
+}
+
+fn client_config(
+    brokers: &str,
+    settings: &Settings,
+    secrets: &mut Secrets,
+) -> Result<ClientConfig> {
+    let timeout_ms = settings.timeout().as_millis().clamp(2, i32::MAX as u128);
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", brokers);
+    config.set("enable.idempotence", "true");
+    config.set("client.id", "spool");
+    config.set("message.timeout.ms", timeout_ms.to_string());
+    // The client is given a whole batch at once, so waiting for more messages gains nothing.
+    config.set("linger.ms", "1");
+    for (name, value) in settings.kafka_properties.iter().flatten() {
+        if FIXED_PROPERTIES.contains(&name.trim_start_matches("topic.")) {
+            let problem = format!("{name} cannot be changed, or events could be lost");
+            return Err(settings.bad("kafka_properties", problem));
+        }
+        let value = settings.expand("kafka_properties", &value.0, secrets)?;
+        if SECRET_WORDS.iter().any(|word| name.contains(word)) {
+            secrets.add(&value);
+        }
+        config.set(name, value);
+    }
+    match config.create_native_config() {
+        Ok(_) => Ok(config),
+        Err(KafkaError::ClientConfig(_, problem, ..)) => {
+            Err(settings.bad("kafka_properties", secrets.hide(&problem)))
+        }
+        Err(_) => Err(settings.bad("kafka_properties", "a name or a value has a NUL in it")),
+    }
+}
+
+/// What the client has reported about one batch.
+#[derive(Default)]
+struct Reports {
+    /// One for each event of the batch.
+    outcomes: Vec<Outcome>,
+    outstanding: usize,
+    /// The last error of any connection. A message's own report says only that it timed out.
+    connection_error: Option<String>,
+}
+
+/// Receives the client's callbacks.
+#[derive(Default)]
+struct Callbacks(Mutex<Reports>);
+
+impl Callbacks {
+    fn reports(&self) -> MutexGuard<'_, Reports> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl ClientContext for Reports {
+impl ClientContext for Callbacks {
     fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {}
 
     fn error(&self, error: KafkaError, reason: &str) {
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            self.heard().trouble = Some(reason.to_owned());
+            self.reports().connection_error = Some(reason.to_owned());
         }
     }
 }
 
-impl ProducerContext for Reports {
+impl ProducerContext for Callbacks {
+    /// The event's index in its batch.
     type DeliveryOpaque = usize;
 
-    fn delivery(&self, result: &DeliveryResult<'_>, place: usize) {
-        let outcome = result.as_ref().map_or_else(
-            |(error, message)| {
-                // SAFETY: the message is alive for as long as this callback, and the call only reads it.
-                let status = unsafe { bindings::rd_kafka_message_status(message.ptr()) };
-                Sent::Failed(failure(
-                    error,
-                    status != bindings::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_NOT_PERSISTED,
-                ))
-            },
-            |_| Sent::Delivered,
-        );
-        let mut heard = self.heard();
-        heard.outcomes[place] = Some(outcome);
-        heard.outstanding -= 1;
+    fn delivery(&self, result: &DeliveryResult<'_>, index: usize) {
+        let outcome = match result {
+            Ok(_) => Outcome::Delivered,
+            Err((error, message)) => Outcome::Failed(failure(error, Some(message))),
+        };
+        let mut reports = self.reports();
+        reports.outcomes[index] = outcome;
+        reports.outstanding -= 1;
     }
 }
 
-fn failure(error: &KafkaError, may_be_stored: bool) -> Failure {
-    use RDKafkaErrorCode::{InvalidRecord, MessageBatchTooLarge, MessageSizeTooLarge};
-    let code = error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail);
-    let class = match code {
-        MessageSizeTooLarge | MessageBatchTooLarge | InvalidRecord => Class::Rejected,
-        _ if may_be_stored => Class::InDoubt,
-        _ => Class::Unavailable,
+/// `message` is `None` if the client did not accept it.
+fn failure(error: &KafkaError, message: Option<&BorrowedMessage<'_>>) -> Failure {
+    use RDKafkaErrorCode::{
+        Fail, InvalidDifferentRecord, InvalidRecord, MessageBatchTooLarge, MessageSizeTooLarge,
     };
-    Failure::new(class, format!("kafka:{code:?}"), error.to_string())
+    let code = error.rdkafka_error_code().unwrap_or(Fail);
+    let failure = |class| Failure::new(class, format!("kafka:{code:?}"), error.to_string());
+    match code {
+        // The topic may be refusing every message.
+        InvalidRecord if message.is_some_and(|message| message.key().is_none()) => {
+            let cure = "the message has no key, which a compacted topic needs; see kafka_key";
+            failure(Class::Unexplained).because([cure.to_owned()])
+        }
+        MessageSizeTooLarge | MessageBatchTooLarge | InvalidRecord => failure(Class::Rejected),
+        // It was refused together with another message, which is the invalid one.
+        InvalidDifferentRecord => failure(Class::Unexplained),
+        _ if message.is_some_and(may_be_stored) => failure(Class::InDoubt),
+        _ => failure(Class::Unavailable),
+    }
 }
 
-pub struct Kafka {
-    config: ClientConfig,
-    topic: String,
-    key_label: Option<String>,
-    /// The key of an event without that label. In a sequential queue there is one, as order holds only within a partition.
-    default_key: Option<String>,
-    producer: Option<BaseProducer<Reports>>,
+fn may_be_stored(message: &BorrowedMessage<'_>) -> bool {
+    // SAFETY: the message is alive while it is borrowed, and the call only reads it.
+    let status = unsafe { bindings::rd_kafka_message_status(message.ptr()) };
+    status != bindings::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_NOT_PERSISTED
+}
+
+struct Kafka {
+    settings: Arc<KafkaSettings>,
+    producer: Option<BaseProducer<Callbacks>>,
 }
 
 impl Kafka {
-    pub fn new(address: &str, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
-        let is_topic = |topic: &str| {
-            !topic.is_empty()
-                && topic
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    fn produce(&self, producer: &BaseProducer<Callbacks>, batch: &[&Event]) -> Reports {
+        let callbacks = producer.context();
+        *callbacks.reports() = Reports {
+            outcomes: vec![Outcome::NotAttempted; batch.len()],
+            ..Reports::default()
         };
-        let parts = address
-            .strip_prefix("//")
-            .and_then(|rest| rest.split_once('/'));
-        let (brokers, topic) = parts
-            .filter(|(brokers, topic)| {
-                !brokers.is_empty() && !brokers.contains('@') && is_topic(topic)
-            })
-            .ok_or_else(|| {
-                settings
-                    .bad("to", "write it like kafka://HOST:9092,HOST:9092/TOPIC")
-                    .hint("a login goes in kafka_properties")
-            })?;
-        let mut config = ClientConfig::new();
-        config
-            .set("bootstrap.servers", brokers)
-            .set("enable.idempotence", "true")
-            .set("client.id", "spool");
-        config.set(
-            "message.timeout.ms",
-            settings
-                .timeout()
-                .as_millis()
-                .clamp(2, i32::MAX as u128)
-                .to_string(),
-        );
-        // The batch is whole before the first message is given to the client, so waiting for more gains nothing.
-        config.set("linger.ms", "1");
-        for (name, value) in settings.kafka_properties.iter().flatten() {
-            if FIXED.contains(&name.trim_start_matches("topic.")) {
-                return Err(settings.bad(
-                    "kafka_properties",
-                    format!("{name} cannot be changed, or events could be lost"),
-                ));
-            }
-            let value = settings.expand("kafka_properties", &value.0, secrets)?;
-            if ["password", "secret", "key.pem", "oauthbearer.config"]
-                .iter()
-                .any(|word| name.contains(word))
-            {
-                secrets.add(&value);
-            }
-            config.set(name, value);
-        }
-        config.create_native_config().map_err(|why| match why {
-            KafkaError::ClientConfig(_, problem, ..) => {
-                settings.bad("kafka_properties", secrets.hide(&problem))
-            }
-            _ => settings.bad("kafka_properties", "a name or a value has a NUL in it"),
-        })?;
-        let default_key = settings.is_sequential().then(|| settings.queue.to_string());
-        Ok(Self {
-            config,
-            topic: topic.to_owned(),
-            key_label: settings.kafka_key.clone(),
-            default_key,
-            producer: None,
-        })
-    }
-
-    fn produce(&self, producer: &BaseProducer<Reports>, batch: &[&Event]) -> Heard {
-        let reports = producer.context();
-        *reports.heard() = Heard {
-            outcomes: vec![None; batch.len()],
-            ..Heard::default()
-        };
-        for (place, event) in batch.iter().enumerate() {
+        for (index, event) in batch.iter().enumerate() {
             let headers = OwnedHeaders::new().insert(Header {
                 key: "spool_id",
                 value: Some(&event.meta.id.to_string()),
             });
-            let mut record = BaseRecord::with_opaque_to(&self.topic, place)
+            let mut record = BaseRecord::with_opaque_to(&self.settings.topic, index)
                 .payload(&event.payload[..])
                 .headers(headers);
-            record.key = self
-                .key_label
-                .as_ref()
-                .and_then(|label| event.meta.labels.get(label))
-                .or(self.default_key.as_ref());
+            record.key = self.settings.key_of(event);
             match producer.send(record) {
-                Ok(()) => reports.heard().outstanding += 1,
+                Ok(()) => callbacks.reports().outstanding += 1,
                 // The rest go in the next request.
                 Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), _))
-                    if place > 0 =>
+                    if index > 0 =>
                 {
                     break;
                 }
                 Err((error, _)) => {
-                    reports.heard().outcomes[place] = Some(Sent::Failed(failure(&error, false)))
+                    callbacks.reports().outcomes[index] = Outcome::Failed(failure(&error, None));
                 }
             }
         }
         // Each message is reported by `message.timeout.ms` at the latest.
-        while reports.heard().outstanding > 0 {
+        while callbacks.reports().outstanding > 0 {
             producer.poll(POLL);
         }
-        std::mem::take(&mut reports.heard())
+        std::mem::take(&mut callbacks.reports())
     }
 }
 
 impl Output for Kafka {
-    fn send(&mut self, batch: &[&Event]) -> Sent {
-        let producer = match self
-            .producer
-            .take()
-            .map_or_else(|| self.config.create_with_context(Reports::default()), Ok)
-        {
-            Ok(producer) => producer,
-            Err(why) => {
-                return Sent::Failed(Failure::new(
-                    Class::Unavailable,
-                    "kafka:client",
-                    why.to_string(),
-                ));
-            }
+    fn send(&mut self, batch: &[&Event]) -> Outcomes {
+        let client = &self.settings.client;
+        let producer = match self.producer.take() {
+            Some(producer) => producer,
+            None => match client.create_with_context(Callbacks::default()) {
+                Ok(producer) => producer,
+                Err(why) => {
+                    return Failure::new(Class::Unavailable, "kafka:client", why.to_string())
+                        .into();
+                }
+            },
         };
-        let Heard {
-            outcomes, trouble, ..
-        } = self.produce(&producer, batch);
+        let reports = self.produce(&producer, batch);
         // After a fatal error a producer refuses everything.
-        self.producer = producer
-            .client()
-            .fatal_error()
-            .is_none()
-            .then_some(producer);
-        let part = |run: &[Option<Sent>]| match run[0].clone() {
-            Some(Sent::Failed(failure)) if failure.class != Class::Rejected => (
-                run.len(),
-                Some(Sent::Failed(failure.because(trouble.clone()))),
-            ),
-            // A broker refuses a partition's messages together, so one is blamed only when it has been sent alone.
-            Some(Sent::Failed(_)) if run.len() == 1 && batch.len() > 1 => (1, None),
-            other => (run.len(), other),
-        };
-        Sent::Parts(outcomes.chunk_by(|a, b| a == b).map(part).collect())
+        if producer.client().fatal_error().is_none() {
+            self.producer = Some(producer);
+        }
+        reports.into_outcomes()
     }
 }
 
-pub fn open(address: &str, settings: &Settings, secrets: &mut Secrets) -> Result<super::NewOutput> {
-    let address = address.to_owned();
-    super::rebuilt_each_time(settings, secrets, move |settings, secrets| {
-        Kafka::new(&address, settings, secrets)
-    })
+/// Whether the failure may be the fault of one message.
+fn is_refusal(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::Failed(failure)
+        if matches!(failure.class, Class::Rejected | Class::Unexplained))
+}
+
+impl Reports {
+    /// A broker refuses a partition's messages together, and they need not be neighbours in the
+    /// batch. So a refusal is reported for a single event only if no other was refused.
+    fn into_outcomes(self) -> Outcomes {
+        let refused = self.outcomes.iter().filter(|outcome| is_refusal(outcome));
+        let are_several_refused = refused.count() > 1;
+        let mut runs = Vec::new();
+        for run in self
+            .outcomes
+            .chunk_by(|a, b| a == b || (is_refusal(a) && is_refusal(b)))
+        {
+            let outcome = match run[0].clone() {
+                outcome if is_refusal(&outcome) && run.len() == 1 && are_several_refused => {
+                    Outcome::NotAttempted
+                }
+                Outcome::Failed(failure) if !is_refusal(&run[0]) => {
+                    Outcome::Failed(failure.because(self.connection_error.clone()))
+                }
+                outcome => outcome,
+            };
+            runs.push((run.len(), outcome));
+        }
+        Outcomes::Runs(runs)
+    }
 }

@@ -128,3 +128,21 @@ fn properties_are_checked_first_and_never_quoted() {
         );
     }
 }
+
+/// A compacted topic answers INVALID_RECORD to every message that has no key.
+#[test]
+fn a_topic_that_refuses_every_message_without_a_key_kills_nothing() {
+    let (cluster, rig) = cluster_and_rig(20, "kafka_key = 'customer'");
+    let invalid = RDKafkaRespErr::RD_KAFKA_RESP_ERR_INVALID_RECORD;
+    cluster.request_errors(RDKafkaApiKey::Produce, &[invalid; 1000]);
+    rig.run("forward").exits(75).says("compacted topic");
+    assert_eq!(rig.lanes(), [20, 0, 0, 0]);
+
+    cluster.clear_request_errors(RDKafkaApiKey::Produce);
+    rig.run("forward").exits(0);
+    rig.feed("enqueue --label customer=c7", events(21..=21))
+        .exits(0);
+    cluster.request_errors(RDKafkaApiKey::Produce, &[invalid]);
+    rig.run("forward").exits(65);
+    assert_eq!(rig.numbers("dlq inspect --code kafka:InvalidRecord"), [21]);
+}
