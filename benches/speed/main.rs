@@ -18,7 +18,8 @@ use std::time::Duration;
 use race::{race, show, show_memory};
 use support::Rig;
 use support::endpoint::{Endpoint, closed_port};
-use support::servers::{Cluster, start_listening, start_nginx};
+use support::postgres::Cluster;
+use support::servers::{start_listening, start_nginx};
 
 const EVENTS: usize = 1_000_000;
 const SQLITE_IMPORT: &str = r#"sqlite3 db 'PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE q(body)' '.mode ascii' '.separator "\037" "\n"' '.import events q'"#;

@@ -15,8 +15,11 @@ mod logstash;
 mod modes;
 mod operator;
 mod policy;
+#[cfg(feature = "postgres")]
 mod postgres;
 mod serve;
 mod sharing;
 mod splunk;
+#[cfg(feature = "sqlite")]
+mod sqlite;
 mod support;

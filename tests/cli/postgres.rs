@@ -1,6 +1,6 @@
 //! A real PostgreSQL.
 
-use crate::support::servers::Cluster;
+use crate::support::postgres::Cluster;
 use crate::support::{Rig, events, wait_for};
 
 #[test]

@@ -130,6 +130,7 @@ impl Table {
     }
 
     /// Whether this parameter of an INSERT, counting from 1, is an id or a time, which all events have in the same form.
+    #[cfg(feature = "postgres")]
     pub fn is_our_own(&self, parameter: usize) -> bool {
         matches!(
             self.columns[parameter.saturating_sub(1) % self.width()].path[0].as_str(),
@@ -138,6 +139,7 @@ impl Table {
     }
 
     /// Whether a column that events fill is named in this piece of SQL.
+    #[cfg(feature = "postgres")]
     pub fn fills_any_in(&self, sql: &str) -> bool {
         self.columns
             .iter()

@@ -1,23 +1,42 @@
 //! The outputs that insert rows, and the mapping of events to columns that they share.
 
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
 mod columns;
+#[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "sqlite")]
 mod sqlite;
 
-use super::{NewOutput, rebuilt_each_time};
-use crate::config::{Secrets, Settings};
-use crate::error::Result;
+#[cfg(feature = "postgres")]
+pub use postgres::open as open_postgres;
+#[cfg(feature = "sqlite")]
+pub use sqlite::open as open_sqlite;
 
-pub fn open_postgres(to: &str, settings: &Settings, secrets: &mut Secrets) -> Result<NewOutput> {
-    let to = to.to_owned();
-    rebuilt_each_time(settings, secrets, move |settings, secrets| {
-        postgres::Postgres::new(&to, settings, secrets)
-    })
-}
+#[cfg(not(feature = "postgres"))]
+pub use missing::open_postgres;
+#[cfg(not(feature = "sqlite"))]
+pub use missing::open_sqlite;
 
-pub fn open_sqlite(path: &str, settings: &Settings, secrets: &mut Secrets) -> Result<NewOutput> {
-    let path = settings.path("to", path.as_ref());
-    rebuilt_each_time(settings, secrets, move |settings, _| {
-        sqlite::Sqlite::new(&path, settings)
-    })
+/// Stands in for the databases that this build leaves out.
+#[cfg(not(all(feature = "postgres", feature = "sqlite")))]
+mod missing {
+    use crate::config::{Secrets, Settings};
+    use crate::error::{Error, Result};
+    use crate::output::NewOutput;
+
+    #[cfg(not(feature = "postgres"))]
+    pub fn open_postgres(_url: &str, settings: &Settings, _: &mut Secrets) -> Result<NewOutput> {
+        Err(built_without("postgres", settings))
+    }
+
+    #[cfg(not(feature = "sqlite"))]
+    pub fn open_sqlite(_path: &str, settings: &Settings, _: &mut Secrets) -> Result<NewOutput> {
+        Err(built_without("sqlite", settings))
+    }
+
+    fn built_without(feature: &str, settings: &Settings) -> Error {
+        let problem = format!("this spool was built without the feature `{feature}`");
+        let hint = format!("build it with `cargo install --locked --path . --features {feature}`");
+        settings.bad("to", problem).hint(hint)
+    }
 }

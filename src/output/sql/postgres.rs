@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Write;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
@@ -17,7 +18,7 @@ use crate::config::{Secrets, Settings};
 use crate::error::{self, Result};
 use crate::event::Event;
 use crate::output::tls::{self, Scrutiny};
-use crate::output::{Class, Failure, Outcomes, Output};
+use crate::output::{Class, Failure, NewOutput, Outcomes, Output};
 
 const MAX_PARAMETERS: usize = i16::MAX as usize;
 const MAX_ROWS: usize = 1024;
@@ -78,17 +79,22 @@ struct Session {
     prepared_at: Instant,
 }
 
-struct Database {
+struct PostgresSettings {
     config: Config,
     tls: MakeRustlsConnect,
     table: Table,
     timeout: Duration,
+}
+
+struct Database {
+    settings: Arc<PostgresSettings>,
     session: Option<Session>,
     stage: Stage,
 }
 
-pub struct Postgres {
-    runtime: Runtime,
+struct Postgres {
+    /// Started by the first batch, since it holds descriptors.
+    runtime: Option<Runtime>,
     database: Database,
 }
 
@@ -156,34 +162,43 @@ fn configure(url: &str, settings: &Settings, secrets: &mut Secrets) -> Result<(C
     Ok((config, scrutiny))
 }
 
-impl Postgres {
-    pub fn new(url: &str, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
-        let (config, scrutiny) = configure(url, settings, secrets)?;
-        let tls = MakeRustlsConnect::new(tls::client_config(settings, scrutiny)?);
-        let table = Table::new(settings)?;
-        let timeout = settings.timeout();
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build();
-        let runtime = runtime
-            .map_err(|cause| error::Error::failed(format!("cannot start the client: {cause}")))?;
-        Ok(Self {
-            runtime,
+pub fn open(url: &str, settings: &Settings, secrets: &mut Secrets) -> Result<NewOutput> {
+    let (config, scrutiny) = configure(url, settings, secrets)?;
+    let resolved = Arc::new(PostgresSettings {
+        config,
+        tls: MakeRustlsConnect::new(tls::client_config(settings, scrutiny)?),
+        table: Table::new(settings)?,
+        timeout: settings.timeout(),
+    });
+    Ok(Box::new(move || {
+        Box::new(Postgres {
+            runtime: None,
             database: Database {
-                config,
-                tls,
-                table,
-                timeout,
+                settings: resolved.clone(),
                 session: None,
                 stage: Stage::Connecting,
             },
         })
-    }
+    }))
+}
+
+fn start_runtime() -> std::result::Result<Runtime, Failure> {
+    let started = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    started.map_err(|cause| {
+        Failure::new(Class::Unavailable, "net:connect", "cannot start the client")
+            .because([cause.to_string()])
+    })
 }
 
 impl Database {
     async fn connect(&mut self) -> std::result::Result<Session, tokio_postgres::Error> {
-        let (client, connection) = self.config.connect(self.tls.clone()).await?;
+        let (client, connection) = self
+            .settings
+            .config
+            .connect(self.settings.tls.clone())
+            .await?;
         tokio::spawn(connection);
         let mut session = Session {
             client,
@@ -192,15 +207,22 @@ impl Database {
         };
         self.stage = Stage::Preparing;
         // CREATE TABLE IF NOT EXISTS needs the right to create even where the table exists.
-        match session.client.prepare(&self.table.insert(1, '$')).await {
-            Err(why) if self.table.may_create && why.code() == Some(&SqlState::UNDEFINED_TABLE) => {
+        match session
+            .client
+            .prepare(&self.settings.table.insert(1, '$'))
+            .await
+        {
+            Err(why)
+                if self.settings.table.may_create
+                    && why.code() == Some(&SqlState::UNDEFINED_TABLE) =>
+            {
                 let columns =
                     "id uuid PRIMARY KEY, enqueued_at timestamptz NOT NULL, payload jsonb NOT NULL";
                 session
                     .client
                     .batch_execute(&format!(
                         "CREATE TABLE IF NOT EXISTS {} ({columns})",
-                        self.table.name
+                        self.settings.table.name
                     ))
                     .await?;
             }
@@ -217,7 +239,7 @@ impl Database {
         let begin = format!(
             "BEGIN; SET LOCAL statement_timeout = {}; \
              SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'",
-            self.timeout.as_millis().min(i32::MAX as u128)
+            self.settings.timeout.as_millis().min(i32::MAX as u128)
         );
         self.stage = Stage::Connecting;
         // The server may have closed a connection that was idle.
@@ -234,7 +256,7 @@ impl Database {
                 self.session.insert(fresh)
             }
         };
-        let width = self.table.width();
+        let width = self.settings.table.width();
         // A statement keeps the types that its columns had. A lone event is about to be judged, so it never gets an old one.
         if values.len() == width || session.prepared_at.elapsed() > STATEMENT_LIFETIME {
             session.inserts = HashMap::new();
@@ -251,7 +273,7 @@ impl Database {
                     rows,
                     session
                         .client
-                        .prepare(&self.table.insert(rows, '$'))
+                        .prepare(&self.settings.table.insert(rows, '$'))
                         .await?,
                 );
             }
@@ -292,13 +314,13 @@ impl Database {
         match said.code().code() {
             "23502" => said
                 .column()
-                .is_some_and(|column| !self.table.fills(column)),
+                .is_some_and(|column| !self.settings.table.fills(column)),
             // A sequence that has fallen behind its rows, and one that is used up.
-            "23505" => key.is_some_and(|key| !self.table.fills_any_in(key)),
+            "23505" => key.is_some_and(|key| !self.settings.table.fills_any_in(key)),
             "2200H" => true,
             _ => {
                 said.routine() == Some("ExecFindPartition")
-                    || parameter.is_some_and(|n| self.table.is_our_own(n))
+                    || parameter.is_some_and(|n| self.settings.table.is_our_own(n))
             }
         }
     }
@@ -338,8 +360,9 @@ impl Database {
     }
 
     async fn send(&mut self, batch: &[&Event]) -> std::result::Result<(), Failure> {
-        let values = self.table.values(batch)?;
-        let failure = match tokio::time::timeout(self.timeout, self.insert(&values)).await {
+        let values = self.settings.table.values(batch)?;
+        let failure = match tokio::time::timeout(self.settings.timeout, self.insert(&values)).await
+        {
             Ok(Ok(())) => return Ok(()),
             Ok(Err(why)) => self.failure(&why),
             Err(_) => Failure::new(self.unanswered(), "net:timeout", "no answer came in time"),
@@ -348,8 +371,11 @@ impl Database {
             .session
             .take()
             .filter(|_| failure.class == Class::Rejected)
-            && let Ok(Ok(())) =
-                tokio::time::timeout(self.timeout, session.client.batch_execute("ROLLBACK")).await
+            && let Ok(Ok(())) = tokio::time::timeout(
+                self.settings.timeout,
+                session.client.batch_execute("ROLLBACK"),
+            )
+            .await
         {
             self.session = Some(session);
         }
@@ -361,6 +387,10 @@ impl Database {
 
 impl Output for Postgres {
     fn send(&mut self, batch: &[&Event]) -> Outcomes {
-        self.runtime.block_on(self.database.send(batch)).into()
+        let runtime = match self.runtime.take().map_or_else(start_runtime, Ok) {
+            Ok(runtime) => self.runtime.insert(runtime),
+            Err(failure) => return failure.into(),
+        };
+        runtime.block_on(self.database.send(batch)).into()
     }
 }

@@ -1,18 +1,19 @@
 //! `sqlite:PATH`: one transaction for each batch.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rusqlite::types::{Assign, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, TransactionBehavior};
 
 use super::columns::{Table, Value};
-use crate::config::Settings;
+use crate::config::{Secrets, Settings};
 use crate::error::Result;
 use crate::event::Event;
-use crate::output::{Class, Failure, Outcomes, Output};
+use crate::output::{Class, Failure, NewOutput, Outcomes, Output};
 
-pub struct Sqlite {
+struct SqliteSettings {
     path: PathBuf,
     table: Table,
     timeout: Duration,
@@ -52,17 +53,21 @@ fn number(digits: &str) -> ValueRef<'_> {
         .unwrap_or(ValueRef::Text(digits.as_bytes()))
 }
 
-impl Sqlite {
-    pub fn new(path: &Path, settings: &Settings) -> Result<Self> {
-        // SQLite would take `:memory:` or `file:…` for something other than a file, and the events would go with it.
-        let path = std::path::absolute(path).map_err(|why| settings.bad("to", why))?;
-        Ok(Self {
-            path,
-            table: Table::new(settings)?,
-            timeout: settings.timeout().min(Duration::from_secs(86_400)),
-        })
-    }
+struct Sqlite(Arc<SqliteSettings>);
 
+pub fn open(path: &str, settings: &Settings, _: &mut Secrets) -> Result<NewOutput> {
+    // SQLite would take `:memory:` or `file:…` for something other than a file, and the events would go with it.
+    let path = settings.path("to", path.as_ref());
+    let path = std::path::absolute(path).map_err(|why| settings.bad("to", why))?;
+    let resolved = Arc::new(SqliteSettings {
+        path,
+        table: Table::new(settings)?,
+        timeout: settings.timeout().min(Duration::from_secs(86_400)),
+    });
+    Ok(Box::new(move || Box::new(Sqlite(resolved.clone()))))
+}
+
+impl SqliteSettings {
     /// Opened for each batch, so that a file that has been replaced is not written to where nobody will look.
     fn open(&self) -> rusqlite::Result<Connection> {
         let create = if self.table.may_create {
@@ -136,6 +141,6 @@ fn failure(class: Class, why: &rusqlite::Error) -> Failure {
 
 impl Output for Sqlite {
     fn send(&mut self, batch: &[&Event]) -> Outcomes {
-        self.insert(batch).into()
+        self.0.insert(batch).into()
     }
 }

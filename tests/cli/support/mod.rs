@@ -1,6 +1,8 @@
 //! A spool in a temporary folder, and the means to run commands on it.
 
 pub mod endpoint;
+#[cfg(feature = "postgres")]
+pub mod postgres;
 pub mod servers;
 
 use std::ops::RangeInclusive;
