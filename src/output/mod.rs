@@ -7,7 +7,7 @@ mod http;
 mod kafka;
 mod outcome;
 mod sql;
-mod tls;
+pub mod tls;
 
 use std::fs::File;
 use std::sync::{Arc, Mutex};
@@ -126,40 +126,35 @@ fn rebuilt_each_time<O: Output + 'static>(
 /// The output as it was written, less the parts where secrets go: a login, a query, a command's arguments.
 fn name_of(written: &str) -> String {
     if let Some(command) = written.strip_prefix("exec:") {
-        let program = command
-            .split_whitespace()
-            .find(|word| !word.contains('='))
-            .unwrap_or_default();
-        return format!(
-            "exec:{program}{}",
-            if program == command.trim() {
-                ""
-            } else {
-                " …"
-            }
-        );
+        let mut words = command.split_whitespace();
+        let program = words.find(|word| !word.contains('=')).unwrap_or_default();
+        if program == command.trim() {
+            return format!("exec:{program}");
+        }
+        return format!("exec:{program} …");
     }
-    let Some((scheme, rest)) = written.split_once("://") else {
+    let Some((scheme, mut rest)) = written.split_once("://") else {
         return written.to_owned();
     };
-    // A database's password is often pasted in as it is, with any `/` or `?` that it has.
-    let is_raw_login = |(login, _): &(&str, &str)| {
-        let after_colon = login.split_once(':').map_or("0", |(_, after)| after);
-        after_colon
-            .split(['/', '?', '#'])
-            .next()
-            .is_some_and(|port| port.parse::<u16>().is_err())
-    };
-    let rest = rest
-        .rsplit_once('@')
-        .filter(is_raw_login)
-        .map_or(rest, |(_, host)| host);
+    if let Some((before, after)) = rest.rsplit_once('@')
+        && has_password(before)
+    {
+        rest = after;
+    }
     let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     let host = authority.rsplit('@').next().unwrap_or_default();
-    format!(
-        "{scheme}://{host}{}",
-        path.split(['?', '#']).next().unwrap_or_default()
-    )
+    let path = path.split(['?', '#']).next().unwrap_or_default();
+    format!("{scheme}://{host}{path}")
+}
+
+/// Whether what comes before a URL's last `@` is `USER:PASSWORD` rather than `HOST:PORT/PATH`.
+/// A database's password is often pasted in as it is, with any `/` or `?` that it has.
+fn has_password(text: &str) -> bool {
+    let Some((_, after_colon)) = text.split_once(':') else {
+        return false;
+    };
+    let port = after_colon.split(['/', '?', '#']).next();
+    port.unwrap_or_default().parse::<u16>().is_err()
 }
 
 /// Appends the payloads as they are, one on a line.

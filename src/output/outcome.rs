@@ -44,12 +44,12 @@ impl Failure {
     }
 
     pub fn because(mut self, causes: impl IntoIterator<Item = String>) -> Self {
-        self.causes.extend(
-            causes
-                .into_iter()
-                .map(|cause| cause.trim().to_owned())
-                .filter(|cause| !cause.is_empty()),
-        );
+        for cause in causes {
+            let cause = cause.trim();
+            if !cause.is_empty() {
+                self.causes.push(cause.to_owned());
+            }
+        }
         self
     }
 

@@ -3,6 +3,7 @@
 pub mod disk;
 pub mod files;
 pub mod host;
+pub mod net;
 pub mod process;
 pub mod signals;
 pub mod stamp;

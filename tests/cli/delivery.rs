@@ -40,7 +40,7 @@ fn an_outage_from_the_first_run_keeps_everything_and_the_backlog_goes_first() {
 fn trouble_with_the_token_or_the_address_kills_nothing_and_alerts_once() {
     let endpoint = Endpoint::rejecting(&[]);
     let rig = Rig::holding(3, &(endpoint.to() + "alert_command = 'cat >> alerts'"));
-    for status in [401, 403, 404, 302, 408, 429, 502, 503] {
+    for status in [401, 405, 415, 302, 408, 429, 502, 503] {
         endpoint.answer(move |_| Reply::With(status, "Location: /login\r\n".into(), String::new()));
         rig.run("forward").exits(75);
     }
@@ -52,6 +52,13 @@ fn trouble_with_the_token_or_the_address_kills_nothing_and_alerts_once() {
         ),
         (8, [3, 0, 0, 0], 1)
     );
+    // These could be about one event, so the others are tried as well.
+    for status in [403, 404] {
+        endpoint.answer(move |_| status);
+        rig.run("forward").exits(75);
+    }
+    assert_eq!(rig.lanes(), [3, 0, 0, 0]);
+    assert_eq!(rows(&rig.read("alerts")).len(), 1);
     endpoint.answer(|_| 204);
     rig.run("forward").exits(0);
     assert_eq!(endpoint.taken(), upto(3));

@@ -1,9 +1,14 @@
-//! Forwarding to a real nginx, and through a proxy.
+//! Forwarding to a real nginx, and over TLS.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::Write;
+use std::net::TcpListener;
+use std::sync::Arc;
 
-use crate::support::endpoint::{Endpoint, closed_port};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use crate::support::endpoint::closed_port;
+use crate::support::gateways::{Ports, read_body, read_head, start_haproxy};
 use crate::support::servers::{make_certificates, start_nginx};
 use crate::support::{Rig, rows, wait_for};
 
@@ -94,47 +99,65 @@ fn a_server_that_wants_a_client_certificate_kills_nothing() {
     assert_eq!(rig.lanes(), [3, 0, 0, 0]);
 }
 
-/// A proxy that joins every CONNECT to `endpoint`, whatever it names.
-fn proxy_to(endpoint: &Endpoint) -> String {
-    let (listener, target) = (TcpListener::bind("127.0.0.1:0").unwrap(), endpoint.address);
-    let address = listener.local_addr().unwrap();
-    std::thread::spawn(move || {
-        for mut client in listener.incoming().flatten() {
-            BufReader::new(&client)
-                .lines()
-                .map_while(Result::ok)
-                .find(String::is_empty);
-            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
-            let server = TcpStream::connect(target).unwrap();
-            for (mut from, mut to) in [
-                (client.try_clone().unwrap(), server.try_clone().unwrap()),
-                (server, client),
-            ] {
-                std::thread::spawn(move || std::io::copy(&mut from, &mut to));
-            }
-        }
-    });
-    format!("http://{address}")
+#[test]
+#[ignore = "needs haproxy and openssl"]
+fn a_handshake_that_is_refused_after_the_request_was_written_is_not_in_doubt() {
+    let rig = Rig::holding(1, "in_doubt = 'hold'");
+    make_certificates(&rig);
+    rig.sh("cat server.pem server.key > both.pem").exits(0);
+    let mut ports = Ports::default();
+    let port = ports.take();
+    let config = format!(
+        "frontend in\n bind 127.0.0.1:{port} ssl crt both.pem ca-file ca.pem verify required\n \
+         http-request return status 200\n"
+    );
+    let _haproxy = start_haproxy(&rig, port, &config);
+    let forward = format!("forward --to https://localhost:{port}/in --ca-file ca.pem");
+    rig.run(&forward)
+        .exits(75)
+        .says("wants a client certificate");
+    rig.run(&format!(
+        "{forward} --client-cert other.pem --client-key other.key"
+    ))
+    .exits(75)
+    .says("does not accept the client certificate");
+    assert_eq!(rig.lanes(), [1, 0, 0, 0]);
+    rig.run(&format!(
+        "{forward} --client-cert client.pem --client-key client.key"
+    ))
+    .exits(0);
 }
 
 #[test]
-fn a_proxy_is_chosen_as_curl_chooses_it() {
-    let (direct, proxied) = (Endpoint::rejecting(&[]), Endpoint::rejecting(&[]));
-    let (rig, proxy) = (Rig::holding(5, &direct.to()), proxy_to(&proxied));
-    for (variables, flags) in [
-        ("http_proxy=$P", ""),
-        ("", "--proxy $P"),
-        ("https_proxy=$P", ""),
-        ("http_proxy=$P no_proxy=127.0.0.1", ""),
-        ("all_proxy=$P", "--proxy none"),
-    ] {
-        rig.sh(&format!(
-            "P={proxy}; {variables} spool forward --limit 1 {flags}"
-        ))
-        .exits(0);
-    }
+#[ignore = "needs openssl"]
+fn a_tls_error_after_the_body_was_sent_is_in_doubt() {
+    let rig = Rig::holding(1, "in_doubt = 'hold'");
+    make_certificates(&rig);
+    let certificate = CertificateDer::from_pem_file(rig.path("server.pem")).unwrap();
+    let key = PrivateKeyDer::from_pem_file(rig.path("server.key")).unwrap();
+    let config = rustls::ServerConfig::builder()
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate], key)
+        .unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let server = std::thread::spawn(move || {
+        let session = rustls::ServerConnection::new(Arc::new(config)).unwrap();
+        let mut stream = rustls::StreamOwned::new(session, listener.accept().unwrap().0);
+        let length = read_head(&mut stream);
+        let body = read_body(&mut stream, length);
+        // A record of 32 bytes that cannot be decrypted.
+        let record = [&[23, 3, 3, 0, 32][..], &[0; 32]].concat();
+        stream.sock.write_all(&record).unwrap();
+        (body, stream)
+    });
+    rig.run(&format!(
+        "forward --to https://localhost:{port}/in --ca-file ca.pem"
+    ))
+    .exits(65);
+    assert_eq!(server.join().unwrap().0, br#"{"n":1}"#);
     assert_eq!(
-        (proxied.taken(), direct.taken()),
-        (vec![1, 2], vec![3, 4, 5])
+        rig.numbers("dlq inspect --reason in-doubt --code net:tls"),
+        [1]
     );
 }

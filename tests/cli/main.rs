@@ -8,6 +8,7 @@ mod docs;
 mod durability;
 mod enqueue;
 mod fixtures;
+mod http_answers;
 mod https;
 #[cfg(feature = "kafka")]
 mod kafka;
@@ -17,6 +18,7 @@ mod operator;
 mod policy;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod proxies;
 mod serve;
 mod sharing;
 mod splunk;

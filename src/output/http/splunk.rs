@@ -2,32 +2,99 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use ureq::http::header::{AUTHORIZATION, SET_COOKIE};
+use ureq_proto::http::{HeaderName, HeaderValue, Uri, header};
 use url::Url;
 
-use super::client::{Answer, Client};
+use super::answer::Answer;
+use super::client::{Client, deadline_after};
+use super::endpoint::{Endpoint, uri_of};
 use crate::config::{Secrets, Settings};
 use crate::error::Result;
 use crate::event::{Body, Event, Id};
-use crate::output::{Class, Failure, Outcome, Outcomes, Output, write_json};
+use crate::output::{Class, Failure, NewOutput, Outcome, Outcomes, Output, write_json};
 
 const COLLECTOR: &str = "/services/collector";
+const CHANNEL: HeaderName = HeaderName::from_static("x-splunk-request-channel");
+const DEFAULT_ACK_TIMEOUT: Duration = Duration::from_secs(120);
 const FIRST_POLL: Duration = Duration::from_millis(50);
 const LONGEST_POLL: Duration = Duration::from_secs(5);
 const MAX_COOKIES: usize = 16;
 
-pub struct Splunk {
-    client: Client,
-    event_url: Url,
-    ack_url: Url,
-    channel: String,
+/// `to` is the URL without its `splunk+`.
+pub fn open(to: &str, settings: &Settings, secrets: &mut Secrets) -> Result<NewOutput> {
+    let splunk = Arc::new(SplunkSettings::new(to, settings, secrets)?);
+    Ok(Box::new(move || {
+        let channel = HeaderValue::try_from(Id::new().to_string()).expect("an id is printable");
+        Box::new(Splunk {
+            client: Client::new(splunk.endpoint.clone()),
+            settings: splunk.clone(),
+            channel,
+            cookies: BTreeMap::new(),
+        })
+    }))
+}
+
+struct SplunkSettings {
+    endpoint: Arc<Endpoint>,
+    event_uri: Uri,
+    ack_uri: Uri,
     /// The keys that every envelope has, each with its comma.
-    common: String,
+    common_keys: String,
     /// How long to wait for an acknowledgement, if one is wanted.
     ack_timeout: Option<Duration>,
+}
+
+impl SplunkSettings {
+    fn new(to: &str, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
+        let endpoint = Endpoint::new(to, "Splunk", settings, secrets)?;
+        if !endpoint.headers.contains_key(header::AUTHORIZATION) {
+            return Err(settings
+                .bad("to", "Splunk needs a token")
+                .hint("set token_file or token_env"));
+        }
+        let mut common_keys = String::new();
+        for (key, value) in [
+            ("index", &settings.splunk_index),
+            ("source", &settings.splunk_source),
+            ("sourcetype", &settings.splunk_sourcetype),
+            ("host", &settings.splunk_host),
+        ] {
+            if let Some(value) = value {
+                common_keys += &format!("\"{key}\":{},", Value::from(value.as_str()));
+            }
+        }
+        let ack_timeout = match (settings.splunk_ack, settings.splunk_ack_timeout) {
+            (Some(true), Some(period)) => Some(period.0),
+            (Some(true), None) => Some(DEFAULT_ACK_TIMEOUT),
+            _ => None,
+        };
+        Ok(Self {
+            event_uri: uri_of(&collector_url(&endpoint.url, "event"), settings)?,
+            ack_uri: uri_of(&collector_url(&endpoint.url, "ack"), settings)?,
+            endpoint: Arc::new(endpoint),
+            common_keys,
+            ack_timeout,
+        })
+    }
+}
+
+/// `url` may be the server's root, a prefix that a gateway wants, or any of the collector's own paths.
+fn collector_url(url: &Url, name: &str) -> Url {
+    let prefix = url.path().split(COLLECTOR).next().unwrap_or_default();
+    let path = format!("{}{COLLECTOR}/{name}", prefix.trim_end_matches('/'));
+    let mut url = url.clone();
+    url.set_path(&path);
+    url
+}
+
+struct Splunk {
+    settings: Arc<SplunkSettings>,
+    client: Client,
+    channel: HeaderValue,
     /// A load balancer's way of keeping us with one indexer, whose acknowledgement numbers mean nothing to another.
     cookies: BTreeMap<String, String>,
 }
@@ -48,48 +115,24 @@ fn is_blank(event: &Event) -> bool {
     }
 }
 
-impl Splunk {
-    pub fn new(mut url: Url, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
-        let client = Client::new(&mut url, "Splunk", settings, secrets)?;
-        if !client.headers.contains_key(AUTHORIZATION) {
-            return Err(settings
-                .bad("to", "Splunk needs a token")
-                .hint("set token_file or token_env"));
-        }
-        let at = |endpoint: &str| {
-            let prefix = url
-                .path()
-                .split(COLLECTOR)
-                .next()
-                .unwrap_or_default()
-                .trim_end_matches('/');
-            let mut url = url.clone();
-            url.set_path(&format!("{prefix}{COLLECTOR}/{endpoint}"));
-            url
-        };
-        let keys = [
-            ("index", &settings.splunk_index),
-            ("source", &settings.splunk_source),
-            ("sourcetype", &settings.splunk_sourcetype),
-            ("host", &settings.splunk_host),
-        ];
-        let common = keys.iter().filter_map(|(key, value)| {
-            Some(format!("\"{key}\":{},", Value::from(value.as_deref()?)))
-        });
-        let ack_timeout = settings
-            .splunk_ack_timeout
-            .map_or(Duration::from_secs(120), |period| period.0);
-        Ok(Self {
-            event_url: at("event"),
-            ack_url: at("ack"),
-            client,
-            channel: Id::new().to_string(),
-            common: common.collect(),
-            ack_timeout: (settings.splunk_ack == Some(true)).then_some(ack_timeout),
-            cookies: BTreeMap::new(),
-        })
-    }
+/// The body of an answer as JSON, or null if it is not that.
+fn json_of(answer: &Answer) -> Value {
+    serde_json::from_slice(&answer.body).unwrap_or_default()
+}
 
+/// Whose fault a failure is, by Splunk's own code.
+fn class_of(code: u64, answer: &Answer) -> Class {
+    match (code, answer.class()) {
+        (6 | 12 | 13 | 15, _) => Class::Rejected,
+        (5 | 8, _) => Class::Unexplained,
+        (1..=28, _) => Class::Unavailable,
+        // An unknown code may not be about the event.
+        (_, Class::Rejected) => Class::Unexplained,
+        (_, class) => class,
+    }
+}
+
+impl Splunk {
     fn write_envelope(
         &self,
         event: &Event,
@@ -103,53 +146,42 @@ impl Splunk {
             ));
         }
         let start = body.len();
-        let millis = event.meta.enqueued_at.0;
         let id = event.meta.id;
-        let seconds = millis / 1000;
-        let millis = millis % 1000;
-        let common = &self.common;
-        let _ = write!(
+        let seconds = event.meta.enqueued_at.0 / 1000;
+        let millis = event.meta.enqueued_at.0 % 1000;
+        let common = &self.settings.common_keys;
+        write!(
             body,
             r#"{{"time":{seconds}.{millis:03},{common}"fields":{{"spool_id":"{id}"}},"event":"#
-        );
-        write_json(event, body).inspect_err(|_| body.truncate(start))?;
+        )
+        .expect("a Vec takes every write");
+        if let Err(failure) = write_json(event, body) {
+            body.truncate(start);
+            return Err(failure);
+        }
         body.extend_from_slice(b"}\n");
         Ok(())
     }
 
-    /// The answer, and its body as JSON: null if it is not that.
-    fn post(
-        &mut self,
-        is_poll: bool,
-        body: &[u8],
-    ) -> std::result::Result<(Answer, Value), Failure> {
-        let cookies = self
-            .cookies
-            .values()
-            .map(String::as_str)
-            .collect::<Vec<&str>>()
-            .join("; ");
-        let headers = [
-            ("content-type", "application/json"),
-            ("x-splunk-request-channel", &self.channel),
-            ("cookie", &cookies),
+    fn post(&mut self, uri: &Uri, body: &[u8]) -> std::result::Result<Answer, Failure> {
+        let json = HeaderValue::from_static("application/json");
+        let mut headers = vec![
+            (header::CONTENT_TYPE, json),
+            (CHANNEL, self.channel.clone()),
         ];
-        let url = if is_poll {
-            &self.ack_url
-        } else {
-            &self.event_url
-        };
-        let answer = self.client.post(
-            url,
-            &headers[..if cookies.is_empty() { 2 } else { 3 }],
-            body,
-        )?;
-        for line in answer
-            .headers
-            .get_all(SET_COOKIE)
-            .iter()
-            .filter_map(|line| line.to_str().ok())
-        {
+        if !self.cookies.is_empty() {
+            let pairs: Vec<&str> = self.cookies.values().map(String::as_str).collect();
+            let line = HeaderValue::try_from(pairs.join("; ")).expect("they came in headers");
+            headers.push((header::COOKIE, line));
+        }
+        let answer = self.client.post(uri, &headers, body)?;
+        self.keep_cookies(&answer);
+        Ok(answer)
+    }
+
+    fn keep_cookies(&mut self, answer: &Answer) {
+        for line in answer.headers.get_all(header::SET_COOKIE) {
+            let line = line.to_str().unwrap_or_default();
             let pair = line.split(';').next().unwrap_or_default().trim();
             if let Some((name, _)) = pair.split_once('=')
                 && (self.cookies.len() < MAX_COOKIES || self.cookies.contains_key(name))
@@ -157,113 +189,118 @@ impl Splunk {
                 self.cookies.insert(name.to_owned(), pair.to_owned());
             }
         }
-        let said: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
-        Ok((answer, said))
     }
 
     /// For events that Splunk has received: waits until they are indexed, if that is wanted.
-    fn confirm(&mut self, said: &Value) -> Outcome {
-        let Some(timeout) = self.ack_timeout else {
-            return Outcome::Delivered;
+    fn confirm(&mut self, said: &Value) -> std::result::Result<(), Failure> {
+        let settings = self.settings.clone();
+        let Some(timeout) = settings.ack_timeout else {
+            return Ok(());
         };
-        let doubt = |what: &str| Failure::new(Class::InDoubt, "splunk:ack", what);
         let Some(ack) = number(&said["ackId"]).or(number(&said["ackID"])) else {
-            return Outcome::Failed(doubt(
-                "Splunk gave no acknowledgement number; is indexer acknowledgement on for this token?",
-            ));
+            let what = "Splunk gave no acknowledgement number; is indexer acknowledgement on for this token?";
+            return Err(Failure::new(Class::InDoubt, "splunk:ack", what));
         };
-        let deadline = Instant::now() + timeout;
+        let question = format!("{{\"acks\":[{ack}]}}");
+        let deadline = deadline_after(timeout);
         let mut pause = FIRST_POLL;
         loop {
             std::thread::sleep(pause.min(deadline.saturating_duration_since(Instant::now())));
-            let trouble = match self.post(true, format!("{{\"acks\":[{ack}]}}").as_bytes()) {
-                Ok((_, said)) if said["acks"][ack.to_string()] == true => {
-                    return Outcome::Delivered;
+            let trouble = match self.post(&settings.ack_uri, question.as_bytes()) {
+                Ok(answer) if json_of(&answer)["acks"][ack.to_string()] == true => return Ok(()),
+                Ok(answer) if answer.status.is_success() => Vec::new(),
+                Ok(answer) => {
+                    answer
+                        .failure(answer.class(), &settings.endpoint.rules)
+                        .causes
                 }
-                Ok((answer, _)) => (answer.status != 200).then(|| answer.failure()),
-                Err(failure) => Some(failure),
+                Err(failure) => failure.causes,
             };
             if Instant::now() >= deadline {
                 let what = format!(
                     "Splunk did not confirm indexing within {}",
                     humantime::format_duration(timeout)
                 );
-                return Outcome::Failed(
-                    doubt(&what).because(trouble.into_iter().flat_map(|failure| failure.causes)),
-                );
+                return Err(Failure::new(Class::InDoubt, "splunk:ack", what).because(trouble));
             }
             pause = LONGEST_POLL.min(pause * 2);
         }
     }
 
+    /// Sends `body`, which holds this many events.
     fn deliver(&mut self, events: usize, body: &[u8]) -> Outcomes {
-        let (answer, said) = match self.post(false, body) {
-            Ok(answered) => answered,
-            Err(failure) => return Outcomes::from(failure),
+        let settings = self.settings.clone();
+        let rules = &settings.endpoint.rules;
+        let answer = match self.post(&settings.event_uri, body) {
+            Ok(answer) => answer,
+            Err(failure) => return failure.into(),
         };
-        let code = match (number(&said["code"]), (200..300).contains(&answer.status)) {
-            (Some(0 | 24 | 25), true) => return self.confirm(&said).into(),
+        let said = json_of(&answer);
+        match (number(&said["code"]), answer.status.is_success()) {
+            (Some(0 | 24 | 25), true) => match self.confirm(&said) {
+                Ok(()) => answer.outcome(rules).into(),
+                Err(failure) => failure.into(),
+            },
+            (Some(code), _) => {
+                let mut failure = answer.failure(class_of(code, &answer), rules);
+                failure.code = format!("splunk:{code}");
+                self.refused(failure, code, &said, events)
+            }
+            (None, true) if answer.is_cut_short => answer.cut_short().into(),
             (None, true) => {
+                let code = format!("http:{}", answer.status.as_u16());
                 let what =
                     "the answer is not from a Splunk collector, so it does not count as delivery";
-                return Outcomes::from(Failure::new(
-                    Class::Unavailable,
-                    format!("http:{}", answer.status),
-                    what,
-                ));
+                Failure::new(Class::Unavailable, code, what).into()
             }
-            (None, false) => return Outcomes::from(answer.failure()),
-            (Some(code), _) => code,
-        };
-        let class = match code {
-            6 | 12 | 13 | 15 => Class::Rejected,
-            5 | 8 => Class::Unexplained,
-            1..=28 => Class::Unavailable,
-            // A code that we do not know has not earned the right to kill an event.
-            _ if answer.failure().class == Class::Rejected => Class::Unexplained,
-            _ => answer.failure().class,
-        };
-        let failure = Outcome::Failed(Failure {
-            class,
-            code: format!("splunk:{code}"),
-            ..answer.failure()
-        });
-        // For a forbidden index the number is one too high.
-        let place = number(&said["invalid-event-number"])
-            .map(|n| n.saturating_sub(u64::from(code == 7)) as usize);
-        match place.filter(|place| *place < events) {
-            None => failure.into(),
-            // Splunk Cloud says this of a request that is too large, whatever its first event is like.
-            Some(0) if code == 6 => failure.into(),
-            Some(indexed) => {
-                let before = if indexed > 0 {
-                    self.confirm(&said)
-                } else {
-                    Outcome::NotAttempted
-                };
-                Outcomes::Runs(vec![
-                    (indexed, before),
-                    (1, failure),
-                    (events - indexed - 1, Outcome::NotAttempted),
-                ])
-            }
+            (None, false) => answer.outcome(rules).into(),
         }
+    }
+
+    /// Splunk indexes the events before the one that it refuses, and does not look at those after it.
+    fn refused(&mut self, failure: Failure, code: u64, said: &Value, events: usize) -> Outcomes {
+        let Some(place) = number(&said["invalid-event-number"]) else {
+            return failure.into();
+        };
+        let indexed = match code {
+            // For a forbidden index the number is one too high.
+            7 => place.saturating_sub(1) as usize,
+            _ => place as usize,
+        };
+        // Splunk Cloud blames the first event of a request that is too large, whatever that event is like.
+        if indexed >= events || (indexed == 0 && code == 6) {
+            return failure.into();
+        }
+        let before = match indexed {
+            0 => Outcome::NotAttempted,
+            _ => match self.confirm(said) {
+                Ok(()) => Outcome::Delivered,
+                Err(doubt) => Outcome::Failed(doubt),
+            },
+        };
+        Outcomes::Runs(vec![
+            (indexed, before),
+            (1, Outcome::Failed(failure)),
+            (events - indexed - 1, Outcome::NotAttempted),
+        ])
     }
 }
 
 impl Output for Splunk {
+    /// Sends the events up to the first that Splunk is known to refuse.
     fn send(&mut self, batch: &[&Event]) -> Outcomes {
         let mut body = Vec::new();
-        let unfit = batch
-            .iter()
-            .enumerate()
-            .find_map(|(n, event)| Some((n, self.write_envelope(event, &mut body).err()?)));
-        let (fit, mut runs) = match unfit {
-            None => return self.deliver(batch.len(), &body),
-            Some((0, failure)) => (1, vec![(1, Outcome::Failed(failure))]),
-            Some((fit, _)) => (fit, self.deliver(fit, &body).into_runs(fit)),
-        };
-        runs.push((batch.len() - fit, Outcome::NotAttempted));
-        Outcomes::Runs(runs)
+        for (place, event) in batch.iter().enumerate() {
+            let Err(failure) = self.write_envelope(event, &mut body) else {
+                continue;
+            };
+            let mut runs = match place {
+                0 => vec![(1, Outcome::Failed(failure))],
+                _ => self.deliver(place, &body).into_runs(place),
+            };
+            runs.push((batch.len() - place.max(1), Outcome::NotAttempted));
+            return Outcomes::Runs(runs);
+        }
+        self.deliver(batch.len(), &body)
     }
 }

@@ -1,6 +1,7 @@
 //! A spool in a temporary folder, and the means to run commands on it.
 
 pub mod endpoint;
+pub mod gateways;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 pub mod servers;

@@ -1,0 +1,191 @@
+//! Opening a connection to a server: directly or through a proxy, with TLS or without.
+
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, ClientConnection};
+use ureq_proto::http::{self, header};
+use url::{Host, Url};
+
+use super::endpoint::USER_AGENT;
+use super::exchange::{Request, TargetForm, exchange};
+use super::proxy::Proxy;
+use super::resolve::Resolver;
+use super::stream::Stream;
+use crate::config::{Secrets, Settings};
+use crate::error::Result;
+use crate::output::tls::{self, Credentials, Scrutiny};
+use crate::output::{Class, Failure};
+
+pub struct Server {
+    pub host: Host,
+    port: u16,
+    pub has_tls: bool,
+}
+
+impl Server {
+    /// `None` unless it is an `http://` or `https://` URL.
+    pub fn of(url: &Url) -> Option<Self> {
+        let has_tls = match url.scheme() {
+            "http" => false,
+            "https" => true,
+            _ => return None,
+        };
+        Some(Self {
+            host: url.host()?.to_owned(),
+            port: url.port_or_known_default()?,
+            has_tls,
+        })
+    }
+
+    fn tls_name(&self) -> io::Result<ServerName<'static>> {
+        match &self.host {
+            Host::Domain(name) => ServerName::try_from(name.clone()).map_err(io::Error::other),
+            Host::Ipv4(address) => Ok(ServerName::from(*address)),
+            Host::Ipv6(address) => Ok(ServerName::from(*address)),
+        }
+    }
+}
+
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+/// The way to one server.
+pub struct Connector {
+    server: Server,
+    proxy: Option<Proxy>,
+    credentials: Credentials,
+    /// Made at the first handshake. Sharing it lets later connections resume the TLS session.
+    tls_config: OnceLock<Arc<ClientConfig>>,
+}
+
+impl Connector {
+    pub fn new(server: Server, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
+        Ok(Self {
+            proxy: Proxy::choose(&server, settings, secrets)?,
+            server,
+            credentials: Credentials::read(settings)?,
+            tls_config: OnceLock::new(),
+        })
+    }
+
+    /// The proxy, if it is given the requests themselves rather than asked for a tunnel.
+    pub fn plain_proxy(&self) -> Option<&Proxy> {
+        self.proxy.as_ref().filter(|_| !self.server.has_tls)
+    }
+
+    /// Every failure is an outage, since no part of a request has been sent.
+    pub fn connect(
+        &self,
+        resolver: &mut Resolver,
+        deadline: Instant,
+    ) -> std::result::Result<Stream, Failure> {
+        let Some(proxy) = &self.proxy else {
+            let stream = open(&self.server, resolver, deadline)?;
+            return self.secure(stream, &self.server, deadline);
+        };
+        let stream = open(&proxy.server, resolver, deadline)
+            .and_then(|stream| self.secure(stream, &proxy.server, deadline));
+        let mut stream = stream.map_err(|mut failure| {
+            failure.causes[0] += &format!(" (to the proxy {})", proxy.server);
+            failure
+        })?;
+        if self.server.has_tls {
+            self.tunnel(&mut stream, proxy, deadline)?;
+        }
+        self.secure(stream, &self.server, deadline)
+    }
+
+    /// Adds TLS if `server` speaks it.
+    fn secure(
+        &self,
+        stream: Stream,
+        server: &Server,
+        deadline: Instant,
+    ) -> std::result::Result<Stream, Failure> {
+        if !server.has_tls {
+            return Ok(stream);
+        }
+        let config = self
+            .tls_config
+            .get_or_init(|| Arc::new(self.credentials.client_config(Scrutiny::IssuerAndName)));
+        let handshake = || {
+            let session = ClientConnection::new(config.clone(), server.tls_name()?)
+                .map_err(io::Error::other)?;
+            stream.secure(session, deadline)
+        };
+        handshake().map_err(|why| match tls::explain(&why, "ca_file") {
+            Some(words) => {
+                Failure::new(Class::Unavailable, "net:tls", "TLS failed").because([words])
+            }
+            None => cannot_connect(why),
+        })
+    }
+
+    fn tunnel(
+        &self,
+        stream: &mut Stream,
+        proxy: &Proxy,
+        deadline: Instant,
+    ) -> std::result::Result<(), Failure> {
+        let mut head = http::Request::connect(self.server.to_string());
+        head = head.header(header::USER_AGENT, USER_AGENT);
+        if let Some(login) = &proxy.login {
+            head = head.header(header::PROXY_AUTHORIZATION, login);
+        }
+        let head = head.body(()).expect("the URL was checked");
+        let request = Request::new(head, TargetForm::Path, &[]).expect("the headers are valid");
+        match exchange(stream, request, deadline).answer {
+            Ok(answer) if answer.status.is_success() => Ok(()),
+            Ok(answer) => Err(answer.proxy_refusal(proxy)),
+            Err(why) => {
+                let mut failure = cannot_connect(why);
+                failure.causes[0] += &format!(" (through the proxy {})", proxy.server);
+                Err(failure)
+            }
+        }
+    }
+}
+
+fn open(
+    server: &Server,
+    resolver: &mut Resolver,
+    deadline: Instant,
+) -> std::result::Result<Stream, Failure> {
+    resolver
+        .resolve(&server.host, server.port, deadline)
+        .and_then(|addresses| connect_to_any(&addresses, deadline))
+        .and_then(Stream::new)
+        .map_err(cannot_connect)
+}
+
+/// Each address gets its share of the time, so that one that never answers does not use it all.
+fn connect_to_any(addresses: &[SocketAddr], deadline: Instant) -> io::Result<TcpStream> {
+    let mut first_error = None;
+    for (tried, address) in addresses.iter().enumerate() {
+        let left = deadline.saturating_duration_since(Instant::now());
+        let share = left / (addresses.len() - tried) as u32;
+        if share.is_zero() {
+            return Err(ErrorKind::TimedOut.into());
+        }
+        match TcpStream::connect_timeout(address, share) {
+            Ok(socket) => return Ok(socket),
+            Err(why) => first_error = first_error.or(Some(why)),
+        }
+    }
+    Err(first_error.unwrap_or_else(|| io::Error::other("the host has no address")))
+}
+
+fn cannot_connect(why: io::Error) -> Failure {
+    if why.kind() == ErrorKind::TimedOut {
+        return Failure::new(Class::Unavailable, "net:timeout", "cannot connect in time");
+    }
+    Failure::new(Class::Unavailable, "net:connect", "cannot connect").because([why.to_string()])
+}
