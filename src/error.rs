@@ -67,10 +67,14 @@ impl Error {
         let kind = cause.kind();
         let error = error.in_file(path).caused_by(cause);
         match kind {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => error
-                .with_kind(Kind::DiskFull)
-                .hint("free some space; `spool forward` and `spool dlq purge` still work on a full disk"),
-            io::ErrorKind::PermissionDenied => error.hint("check its owner and permissions, and those of its folder"),
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                let hint = "free some space; \
+                            `spool forward` and `spool dlq purge` still work on a full disk";
+                error.with_kind(Kind::DiskFull).hint(hint)
+            }
+            io::ErrorKind::PermissionDenied => {
+                error.hint("check its owner and permissions, and those of its folder")
+            }
             io::ErrorKind::BrokenPipe => error.with_kind(Kind::PipeClosed),
             _ => error,
         }
@@ -120,11 +124,20 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)?;
-        if let (Some(path), Some(offset)) = (&self.path, self.offset) {
-            let name = path.file_name().unwrap_or_default().display();
-            write!(f, " (at offset {offset} of {name})")?;
+        let Some(path) = &self.path else {
+            return match self.offset {
+                Some(offset) => write!(f, " (at offset {offset})"),
+                None => Ok(()),
+            };
+        };
+        // Most messages name the file already.
+        let is_named = self.message.contains(&*path.to_string_lossy());
+        match (self.offset, is_named) {
+            (Some(offset), true) => write!(f, " (at offset {offset})"),
+            (Some(offset), false) => write!(f, " (at offset {offset} of {})", path.display()),
+            (None, true) => Ok(()),
+            (None, false) => write!(f, " (in {})", path.display()),
         }
-        Ok(())
     }
 }
 
@@ -137,11 +150,34 @@ impl std::error::Error for Error {
     }
 }
 
-/// An error and each of its causes, outermost first, leaving out those that the one before already quotes.
+/// An error and each of its causes, outermost first. A cause that the one before it already quotes
+/// is left out.
 pub fn causes(error: &(dyn std::error::Error + 'static)) -> Vec<String> {
     let mut chain: Vec<String> = std::iter::successors(Some(error), |e| e.source())
         .map(ToString::to_string)
         .collect();
     chain.dedup_by(|inner, outer| outer.contains(inner.as_str()));
     chain
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_shows_its_path_once_and_its_offset() {
+        let path = Path::new("q/1.seg");
+        let named = Error::io("read", path, io::Error::other("broken"));
+        assert_eq!(named.to_string(), "cannot read q/1.seg: broken");
+        assert_eq!(
+            named.at_offset(7).to_string(),
+            "cannot read q/1.seg: broken (at offset 7)"
+        );
+        let unnamed = Error::failed("bad header").in_file(path);
+        assert_eq!(unnamed.to_string(), "bad header (in q/1.seg)");
+        assert_eq!(
+            unnamed.at_offset(7).to_string(),
+            "bad header (at offset 7 of q/1.seg)"
+        );
+    }
 }

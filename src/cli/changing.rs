@@ -2,18 +2,17 @@
 
 use std::io::IsTerminal;
 use std::path::Path;
+use std::time::Duration;
 
 use super::Context;
 use super::console::{Console, Exit, Progress};
-use super::listing::{bytes_in, noun_for};
-use super::selection::SelectionArgs;
+use super::selection::{SelectionArgs, noun_for};
 use super::table::{counted, number};
 use crate::config::QueueName;
 use crate::error::{Error, Result};
 use crate::event::{Id, Record, Time};
 use crate::output::append_lines;
-use crate::queue::Stored;
-use crate::queue::{Change, Changed, Queue, Reporter, Selection, Spool, Watcher};
+use crate::queue::{Change, Changed, Queue, Reporter, Selection, Spool, Stored, Watcher};
 
 #[derive(clap::Args)]
 pub struct ChangeArgs {
@@ -30,33 +29,86 @@ pub struct ChangeArgs {
     pub selection: SelectionArgs,
 }
 
-/// A change, and the words for it.
-pub struct Job<'a> {
-    pub change: Change<'a>,
+/// The words in which a change is asked about and reported.
+#[derive(Clone, Copy)]
+pub struct Wording {
     pub verb: &'static str,
-    /// Also the summary's field.
+    /// The past participle, which is also the field of the JSON summary.
     pub done: &'static str,
-    pub archive: Option<&'a Path>,
-    /// Whether it acts on everything when nothing is selected.
-    pub is_all_by_default: bool,
+    pub noun: &'static str,
 }
 
-pub struct Follower<'a> {
+impl Wording {
+    pub fn of(change: &Change<'_>) -> Self {
+        let (verb, done) = match change {
+            Change::Hold => ("hold", "held"),
+            Change::Expire(_) => ("expire", "expired"),
+            Change::Purge(_) => ("purge", "purged"),
+            Change::Replay { .. } | Change::Release => ("replay", "replayed"),
+            Change::Edit { .. } => return Self::EDIT,
+        };
+        let noun = noun_for(change.sources());
+        Self { verb, done, noun }
+    }
+
+    pub const EDIT: Self = Self {
+        verb: "edit",
+        done: "edited",
+        noun: "dead letter",
+    };
+
+    /// Prints what a change did, which may be a part of it if `outcome` is an error.
+    pub fn report(
+        self,
+        console: &Console,
+        changed: &Changed,
+        is_dry_run: bool,
+        outcome: Result<()>,
+    ) -> Result<()> {
+        let events = counted(changed.events, self.noun);
+        let mut summary = serde_json::json!({ self.done: changed.events });
+        if is_dry_run {
+            summary["dry_run"] = true.into();
+            console.summary(&summary, "");
+            if !console.is_json_forced() && outcome.is_ok() {
+                let verb = self.verb;
+                console.say(&format!("would {verb} {events}; nothing was changed"));
+            }
+        } else if outcome.is_ok() || changed.events > 0 {
+            console.summary(&summary, &format!("{} {events}", self.done));
+        } else {
+            console.summary(&summary, "");
+        }
+        if changed.in_flight > 0 {
+            let events = counted(changed.in_flight, "event");
+            let error = Error::failed(format!("skipped {events} in flight"))
+                .hint("try again, or `spool pause` first");
+            console.error(&error, Exit::TryLater);
+        }
+        if changed.invalid > 0 {
+            let letters = counted(changed.invalid, "invalid letter");
+            let error = Error::failed(format!("skipped {letters}"))
+                .hint("mend them with `spool dlq edit ID`, or send them as text with --force");
+            console.error(&error, Exit::WithLosses);
+        }
+        outcome
+    }
+}
+
+/// Shows a change's progress and the events that it skips, and writes the archive if there is one.
+pub struct ChangeWatcher<'a> {
     pub console: &'a Console,
     pub progress: Progress,
     pub archive: Option<&'a Path>,
-    pub is_silent: bool,
 }
 
-impl Watcher for Follower<'_> {
+impl Watcher for ChangeWatcher<'_> {
     fn has_read(&mut self, bytes: u64) {
         self.progress.add_bytes(bytes);
     }
 
     fn skipped(&mut self, id: Id, why: &str) {
-        if !self.is_silent {
-            self.console.warn(&format!("skipped {id}: {why}"));
-        }
+        self.console.warn(&format!("skipped {id}: {why}"));
     }
 
     fn before(&mut self, queue: &Queue, events: &[Stored]) -> Result<()> {
@@ -65,13 +117,13 @@ impl Watcher for Follower<'_> {
         };
         let mut lines = Vec::new();
         for Stored { span, event } in events {
-            Record {
+            let record = Record {
                 queue: queue.name().as_str(),
                 lane: span.lane,
                 meta: &event.meta,
                 payload: &event.payload,
-            }
-            .write_json(&mut lines);
+            };
+            record.write_json(&mut lines);
             lines.push(b'\n');
         }
         append_lines(path, &lines, 0o600)
@@ -79,162 +131,91 @@ impl Watcher for Follower<'_> {
     }
 }
 
-impl Job<'_> {
-    pub fn run(&self, args: &ChangeArgs, context: &Context) -> Result<()> {
-        let console = &context.console;
-        let noun = noun_for(self.change.sources());
-        if !args.selection.is_given() && !self.is_all_by_default {
-            return Err(Error::usage(format!("say which {noun}s to {}", self.verb))
-                .hint("give their ids, or - to read them from stdin, or a filter such as --older-than 7d, or --all"));
-        }
-        let (spool, names) = match args.selection.ids.is_empty() {
-            true => context.queues_to_change(args.all_queues)?,
-            false => context.queues_to_read()?,
-        };
-        let asks = !args.yes && !args.dry_run && console.stdin.is_terminal();
-        let mut changed = Changed::default();
-        let outcome = args.selection.each_pass(console, noun, |selection| {
-            if asks {
-                self.confirm(console, &spool, &names, selection)?;
-            }
-            let progress = console.progress(
-                self.verb,
-                Some(bytes_in(&spool, &names, self.change.sources())?),
-                true,
-            );
-            let mut follower = Follower {
-                console,
-                progress,
-                archive: self.archive,
-                is_silent: false,
-            };
-            spool.queues(&names).try_for_each(|queue| {
-                queue?.change(
-                    &self.change,
-                    selection,
-                    args.dry_run,
-                    &mut follower,
-                    &mut changed,
-                )
-            })
-        });
-        self.report(console, &changed, args.dry_run, outcome)
+impl Watcher for Progress {
+    fn has_read(&mut self, bytes: u64) {
+        self.add_bytes(bytes);
     }
+}
 
-    /// Counts, asks, and narrows the selection to what was counted.
-    fn confirm(
-        &self,
-        console: &Console,
-        spool: &Spool,
-        names: &[QueueName],
-        selection: &mut Selection,
-    ) -> Result<()> {
-        let picked = selection.picked;
-        let asked_at = Time::now();
-        let mut counts = Vec::new();
-        let mut total = 0;
-        let progress = console.progress(
-            "counting",
-            Some(bytes_in(spool, names, self.change.sources())?),
-            true,
-        );
-        let mut follower = Follower {
-            console,
-            progress,
-            archive: None,
-            is_silent: true,
-        };
-        for queue in spool.queues(names) {
-            let queue = queue?;
-            let mut found = Changed::default();
-            queue.change(&self.change, selection, true, &mut follower, &mut found)?;
+/// Makes `change` to the selected events. With `archive`, their records are first appended there.
+pub fn run(
+    change: &Change<'_>,
+    archive: Option<&Path>,
+    args: &ChangeArgs,
+    context: &Context,
+) -> Result<()> {
+    let console = &context.console;
+    let wording = Wording::of(change);
+    let is_all_by_default = matches!(change, Change::Release);
+    if !args.selection.is_given() && !is_all_by_default {
+        let message = format!("say which {}s to {}", wording.noun, wording.verb);
+        let hint = "give their ids, or - to read them from stdin, \
+                    or a filter such as --older-than 7d, or --all";
+        return Err(Error::usage(message).hint(hint));
+    }
+    let (spool, names) = if args.selection.ids.is_empty() {
+        context.queues_to_change(args.all_queues)?
+    } else {
+        context.queues_to_read()?
+    };
+    let asks = !args.yes && !args.dry_run && console.stdin.is_terminal();
+    let mut changed = Changed::default();
+    let outcome = args
+        .selection
+        .each_pass(console, wording.noun, |selection| {
+            if asks {
+                confirm(change, console, &spool, &names, selection)?;
+            }
+            let total_bytes = spool.bytes_in(&names, change.sources())?;
+            let mut watcher = ChangeWatcher {
+                console,
+                progress: console.byte_progress(wording.verb, total_bytes),
+                archive,
+            };
+            for queue in spool.queues(&names) {
+                queue?.change(change, selection, args.dry_run, &mut watcher, &mut changed)?;
+            }
+            Ok(())
+        });
+    wording.report(console, &changed, args.dry_run, outcome)
+}
+
+/// Counts the selected events, asks whether to go on, and narrows the selection to what was counted.
+fn confirm(
+    change: &Change<'_>,
+    console: &Console,
+    spool: &Spool,
+    names: &[QueueName],
+    selection: &mut Selection,
+) -> Result<()> {
+    let picked_before = selection.picked;
+    let counted_until = Time::now().plus(Duration::from_millis(1));
+    let lanes = change.sources();
+    let mut progress = console.byte_progress("counting", spool.bytes_in(names, lanes)?);
+    let mut shares = Vec::new();
+    let mut total = 0;
+    for queue in spool.queues(names) {
+        let queue = queue?;
+        let mut found = Changed::default();
+        queue.change(change, selection, true, &mut progress, &mut found)?;
+        if found.events > 0 {
             let state = queue.snapshot()?;
-            let held: u64 = self
-                .change
-                .sources()
-                .iter()
-                .map(|lane| state.count(*lane))
-                .sum();
-            counts.extend((found.events > 0).then(|| {
-                format!(
-                    "{} of the {} in {}",
-                    number(found.events),
-                    number(held),
-                    queue.name()
-                )
-            }));
+            let all = number(lanes.iter().map(|lane| state.count(*lane)).sum());
+            let selected = number(found.events);
+            shares.push(format!("{selected} of the {all} in {}", queue.name()));
             total += found.events;
         }
-        let question = format!(
-            "{} {} ({})?",
-            self.verb,
-            counted(total, noun_for(self.change.sources())),
-            counts.join(", ")
-        );
-        if total > 0 && !console.confirm(&question) {
-            return Err(Error::failed("nothing was changed"));
-        }
-        // What arrives while a person is thinking is not what they agreed to.
-        selection.limit = Some(selection.picked);
-        selection.until = selection
-            .until
-            .into_iter()
-            .chain([asked_at.plus(std::time::Duration::from_millis(1))])
-            .min();
-        selection.rewind_to(picked);
-        Ok(())
     }
-
-    pub fn report(
-        &self,
-        console: &Console,
-        changed: &Changed,
-        is_dry_run: bool,
-        outcome: Result<()>,
-    ) -> Result<()> {
-        let events = counted(changed.events, noun_for(self.change.sources()));
-        let mut summary = serde_json::json!({ self.done: changed.events });
-        if is_dry_run {
-            summary["dry_run"] = true.into();
-            console.summary(&summary, "");
-            if !console.is_json_forced() && outcome.is_ok() {
-                console.say(&format!(
-                    "would {} {events}; nothing was changed",
-                    self.verb
-                ));
-            }
-        } else {
-            let is_worth_saying = outcome.is_ok() || changed.events > 0;
-            console.summary(
-                &summary,
-                &if is_worth_saying {
-                    format!("{} {events}", self.done)
-                } else {
-                    String::new()
-                },
-            );
-        }
-        if changed.in_flight > 0 {
-            let error = Error::failed(format!(
-                "skipped {} in flight",
-                counted(changed.in_flight, "event")
-            ));
-            console.error(
-                &error.hint("try again, or `spool pause` first"),
-                Exit::TryLater,
-            );
-        }
-        if changed.invalid > 0 {
-            let error = Error::failed(format!(
-                "skipped {}",
-                counted(changed.invalid, "invalid letter")
-            ));
-            console.error(
-                &error
-                    .hint("mend them with `spool dlq edit ID`, or send them as text with --force"),
-                Exit::WithLosses,
-            );
-        }
-        outcome
+    let Wording { verb, noun, .. } = Wording::of(change);
+    let question = format!("{verb} {} ({})?", counted(total, noun), shares.join(", "));
+    if total > 0 && !console.confirm(&question) {
+        return Err(Error::failed("nothing was changed"));
     }
+    // The answer does not cover events that arrive after the count.
+    selection.limit = Some(selection.picked);
+    if selection.until.is_none_or(|until| until > counted_until) {
+        selection.until = Some(counted_until);
+    }
+    selection.rewind_to(picked_before);
+    Ok(())
 }

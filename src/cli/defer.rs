@@ -1,12 +1,12 @@
 //! `spool defer`
 
 use super::Context;
-use super::changing::{ChangeArgs, Follower, Job};
+use super::changing::{self, ChangeArgs, ChangeWatcher, Wording};
 use super::dlq::PurgeArgs;
-use super::listing::{self, ListArgs, bytes_in};
+use super::listing::{self, ListArgs};
 use crate::error::{Error, Result};
 use crate::event::{Lane, Mode};
-use crate::queue::{Change, Changed};
+use crate::queue::{Change, Changed, Queue};
 
 /// Look at, release or delete the events kept by `spool mode defer`
 #[derive(clap::Subcommand)]
@@ -35,59 +35,48 @@ pub enum Command {
     Purge(PurgeArgs),
 }
 
-const REPLAY: Job<'_> = Job {
-    change: Change::Release,
-    verb: "replay",
-    done: "replayed",
-    archive: None,
-    is_all_by_default: true,
-};
-
 pub fn run(command: &Command, context: &Context) -> Result<()> {
     match command {
         Command::Inspect(args) => listing::list(args, context, &[Lane::Deferred]),
         Command::Purge(args) => args.run(Lane::Deferred, context),
-        Command::Replay { open: true, change }
-            if change.selection.is_given() || change.selection.limit.is_some() =>
-        {
-            Err(Error::usage(
-                "--open takes every deferred event, so it takes no selection",
-            ))
+        Command::Replay { open, change: args } => {
+            if *open && args.selection.is_given_or_limited() {
+                let message = "--open takes every deferred event, so it takes no selection";
+                return Err(Error::usage(message));
+            }
+            if *open && !args.dry_run {
+                return replay_and_open(args, context);
+            }
+            changing::run(&Change::Release, None, args, context)
         }
-        Command::Replay { open: true, change } if !change.dry_run => {
-            replay_and_open(change, context)
-        }
-        Command::Replay { change, .. } => REPLAY.run(change, context),
     }
 }
 
 fn replay_and_open(args: &ChangeArgs, context: &Context) -> Result<()> {
+    let console = &context.console;
     let (spool, names) = context.queues_to_change(args.all_queues)?;
-    let progress = context.console.progress(
-        "replay",
-        Some(bytes_in(&spool, &names, &[Lane::Deferred])?),
-        true,
-    );
-    let mut follower = Follower {
-        console: &context.console,
-        progress,
+    let total_bytes = spool.bytes_in(&names, &[Lane::Deferred])?;
+    let mut watcher = ChangeWatcher {
+        console,
+        progress: console.byte_progress("replay", total_bytes),
         archive: None,
-        is_silent: false,
     };
     let mut changed = Changed::default();
     let outcome = spool.queues(&names).try_for_each(|queue| {
         let queue = queue?;
-        queue.release_and_open(&mut follower, &mut changed)?;
-        for (source, _) in queue
-            .source_modes()?
-            .iter()
-            .filter(|(_, mode)| **mode == Mode::Defer)
-        {
+        queue.release_and_open(&mut watcher, &mut changed)?;
+        warn_of_deferred_sources(&queue)
+    });
+    Wording::of(&Change::Release).report(console, &changed, false, outcome)
+}
+
+fn warn_of_deferred_sources(queue: &Queue) -> Result<()> {
+    for (source, mode) in queue.source_modes()? {
+        if mode == Mode::Defer {
             queue.warn(&format!(
                 "the source {source} has a mode of its own, and is still deferred"
             ));
         }
-        Ok(())
-    });
-    REPLAY.report(&context.console, &changed, false, outcome)
+    }
+    Ok(())
 }

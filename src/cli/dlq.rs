@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Context;
-use super::changing::{ChangeArgs, Job};
+use super::changing::{self, ChangeArgs};
 use super::listing::{self, ListArgs};
 use super::selection::SelectionArgs;
 use super::{edit, summary};
@@ -84,16 +84,8 @@ pub struct PurgeArgs {
 
 impl PurgeArgs {
     pub fn run(&self, lane: Lane, context: &Context) -> Result<()> {
-        let change = Change::Purge(lane);
         let archive = self.archive.as_deref();
-        Job {
-            change,
-            verb: "purge",
-            done: "purged",
-            archive,
-            is_all_by_default: false,
-        }
-        .run(&self.change, context)
+        changing::run(&Change::Purge(lane), archive, &self.change, context)
     }
 }
 
@@ -110,14 +102,7 @@ pub fn run(command: &Command, context: &Context) -> Result<()> {
             let change = Change::Replay {
                 takes_invalid: *force,
             };
-            Job {
-                change,
-                verb: "replay",
-                done: "replayed",
-                archive: None,
-                is_all_by_default: false,
-            }
-            .run(args, context)
+            changing::run(&change, None, args, context)
         }
     }
 }

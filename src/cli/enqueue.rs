@@ -1,9 +1,9 @@
 //! `spool enqueue`
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
+use std::fs::Metadata;
+use std::io::{self, IsTerminal};
 use std::ops::ControlFlow;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use clap::builder::NonEmptyStringValueParser;
@@ -13,9 +13,10 @@ use super::Context;
 use super::console::{Console, Exit, Progress};
 use super::selection::parse_label;
 use super::table::{counted, number};
+use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Format, Labels, MAX_LABEL_BYTES, Mode, SOURCE_LABEL};
-use crate::queue::{NewEvents, Reporter};
+use crate::queue::{NewEvents, Receipt, Reporter};
 use crate::source::stream::{self, Chunk, InputPosition, ReadOptions, Reader, Source};
 use crate::source::{Ingest, IngestResult};
 
@@ -70,10 +71,10 @@ struct Summary {
     discarded: u64,
     dead: u64,
     stored_lines: u64,
-    /// Events of the line after those that are stored too.
+    /// How many events of the next line are stored as well.
     #[serde(skip_serializing_if = "is_zero")]
     stored_events: u64,
-    /// Those of the dead that are in the fallback spool.
+    /// How many of the dead are in the fallback spool.
     #[serde(skip_serializing_if = "is_zero")]
     not_committed: u64,
 }
@@ -82,59 +83,90 @@ fn is_zero(count: &u64) -> bool {
     *count == 0
 }
 
+impl Summary {
+    /// Counts what became of a chunk's events. `kept` includes those in the fallback spool.
+    fn add(&mut self, receipt: &Receipt, kept: usize) {
+        let live = (receipt.taken - receipt.dead) as u64;
+        match receipt.mode {
+            Mode::Defer => self.deferred += live,
+            Mode::Discard => self.discarded += live,
+            Mode::Open | Mode::Reject => self.enqueued += live,
+        }
+        let diverted = (kept - receipt.taken) as u64;
+        self.dead += receipt.dead as u64 + diverted;
+        self.not_committed += diverted;
+    }
+
+    fn in_words(&self, queue: &QueueName) -> String {
+        let mut words = format!("enqueued {} in {queue}", counted(self.enqueued, "event"));
+        let others = [
+            (self.deferred, "deferred"),
+            (self.discarded, "discarded"),
+            (self.dead, "dead"),
+        ];
+        for (count, what) in others {
+            if count > 0 {
+                words += &format!(", {} {what}", number(count));
+            }
+        }
+        words
+    }
+}
+
 impl Args {
     fn labels(&self) -> Result<Labels> {
-        let source = self
-            .source
-            .clone()
-            .map(|source| (SOURCE_LABEL.to_owned(), source));
-        let labels: Labels = self.label.iter().cloned().chain(source).collect();
-        if labels
-            .iter()
-            .map(|(name, value)| name.len() + value.len())
-            .sum::<usize>()
-            > MAX_LABEL_BYTES
-        {
+        let mut labels: Labels = self.label.iter().cloned().collect();
+        if let Some(source) = &self.source {
+            labels.insert(SOURCE_LABEL.to_owned(), source.clone());
+        }
+        let sizes = labels.iter().map(|(name, value)| name.len() + value.len());
+        if sizes.sum::<usize>() > MAX_LABEL_BYTES {
             return Err(Error::usage("the labels come to more than 16 KiB")
                 .hint("put long values in the payload"));
         }
         Ok(labels)
     }
 
-    /// The inputs, and their total size if it is known. A wrong name is found before anything is stored.
+    /// The inputs, and their total size if it is known. A wrong name is found here, before anything
+    /// is stored.
     fn sources(&self, console: &Console) -> Result<(Vec<Source>, Option<u64>)> {
-        let only_stdin: Option<PathBuf> =
-            (self.files.is_empty() && self.data.is_empty()).then(|| "-".into());
-        let mut sources = Vec::new();
-        let mut total = Some(0);
-        for path in self.files.iter().chain(&only_stdin) {
-            let unreadable =
-                |cause: std::io::Error| Error::io("read", path, cause).with_kind(Kind::Usage);
-            let (source, about) = match path == Path::new("-") {
-                true => (
-                    Source::Stdin(console.stdin.try_clone().map_err(unreadable)?),
-                    console.stdin.metadata(),
-                ),
-                false => (Source::File(path.clone()), path.metadata()),
-            };
-            let about = about.map_err(unreadable)?;
-            if about.is_dir() {
-                return Err(unreadable(std::io::ErrorKind::IsADirectory.into()));
+        let mut paths: Vec<&Path> = self.files.iter().map(PathBuf::as_path).collect();
+        if self.files.is_empty() && self.data.is_empty() {
+            paths.push(Path::new("-"));
+            if console.stdin.is_terminal() {
+                console.say("reading events from the terminal; Ctrl-D ends them");
             }
-            total = total
-                .filter(|_| about.is_file())
-                .map(|total| total + about.len());
+        }
+        let mut sources = Vec::new();
+        let mut total_bytes = Some(0);
+        for path in paths {
+            let (source, metadata) = examine(path, console)
+                .map_err(|cause| Error::io("read", path, cause).with_kind(Kind::Usage))?;
             sources.push(source);
+            total_bytes = match total_bytes {
+                Some(total) if metadata.is_file() => Some(total + metadata.len()),
+                _ => None,
+            };
         }
-        if only_stdin.is_some() && console.stdin.is_terminal() {
-            console.say("reading events from the terminal; Ctrl-D ends them");
+        for text in &self.data {
+            let bytes = text.as_encoded_bytes().to_vec();
+            sources.push(Source::Bytes { name: "-d", bytes });
         }
-        sources.extend(self.data.iter().map(|text| Source::Bytes {
-            name: "-d",
-            bytes: text.clone().into_vec(),
-        }));
-        Ok((sources, total))
+        Ok((sources, total_bytes))
     }
+}
+
+fn examine(path: &Path, console: &Console) -> io::Result<(Source, Metadata)> {
+    let (source, metadata) = if path == Path::new("-") {
+        let stdin = console.stdin.try_clone()?;
+        (Source::Stdin(stdin), console.stdin.metadata()?)
+    } else {
+        (Source::File(path.to_owned()), path.metadata()?)
+    };
+    if metadata.is_dir() {
+        return Err(io::ErrorKind::IsADirectory.into());
+    }
+    Ok((source, metadata))
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
@@ -142,11 +174,10 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         return Err(Error::usage("--split-arrays goes only with --format json"));
     }
     let console = &context.console;
-    let (labels, (sources, total_bytes)) = (args.labels()?, args.sources(console)?);
-    let ingest = Ingest::open(
-        &context.opener()?,
-        &context.queue.clone().unwrap_or_default(),
-    )?;
+    let labels = args.labels()?;
+    let (sources, total_bytes) = args.sources(console)?;
+    let queue = context.queue.clone().unwrap_or_default();
+    let ingest = Ingest::open(&context.opener()?, &queue)?;
     let options = ReadOptions {
         format: args.format,
         splits_arrays: args.split_arrays,
@@ -158,28 +189,20 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
             events: args.skip_events,
         },
     };
+    let progress = match total_bytes {
+        Some(total) => console.byte_progress("storing", total),
+        None => Progress::default(),
+    };
     let mut run = Run {
         console,
         ingest,
         source: labels.get(SOURCE_LABEL).map(String::as_str),
         prints_ids: args.print_ids,
-        progress: total_bytes
-            .map(|total| console.progress("storing", Some(total), true))
-            .unwrap_or_default(),
+        progress,
         stored: options.skip,
         summary: Summary::default(),
     };
-    let mut outcome = run.ingest.check_mode(run.source);
-    if outcome.is_ok() {
-        stream::read_ahead(Reader::new(sources, options), |chunk| {
-            outcome = run.store(chunk).and(chunk.ending.take().unwrap_or(Ok(())));
-            if outcome.is_ok() {
-                ControlFlow::Continue(())
-            } else {
-                ControlFlow::Break(())
-            }
-        });
-    }
+    let outcome = run.store_all(Reader::new(sources, options));
     run.finish(outcome, args.format)
 }
 
@@ -189,113 +212,119 @@ struct Run<'a> {
     source: Option<&'a str>,
     prints_ids: bool,
     progress: Progress,
+    /// How much of the input is on the disk.
     stored: InputPosition,
     summary: Summary,
 }
 
 impl Run<'_> {
+    fn store_all(&mut self, reader: Reader) -> Result<()> {
+        self.ingest.check_mode(self.source)?;
+        let mut outcome = Ok(());
+        stream::read_ahead(reader, |chunk| {
+            outcome = self.store(chunk);
+            if outcome.is_ok()
+                && let Some(ending) = chunk.ending.take()
+            {
+                outcome = ending;
+            }
+            match outcome {
+                Ok(()) => ControlFlow::Continue(()),
+                Err(_) => ControlFlow::Break(()),
+            }
+        });
+        outcome
+    }
+
     fn store(&mut self, chunk: &mut Chunk) -> Result<()> {
         self.progress.add(chunk.input_bytes);
         if chunk.frames.is_empty() {
             self.stored = chunk.end;
             return Ok(());
         }
-        let offer = NewEvents {
+        let events = NewEvents {
             frames: &mut chunk.frames,
             source: self.source,
             is_indivisible: false,
             obeys_mode: true,
         };
-        let IngestResult { receipt, diverted } = self.ingest.accept(&mut [offer]).remove(0);
+        let IngestResult { receipt, diverted } = self.ingest.accept(&mut [events]).remove(0);
+        let kept = match diverted {
+            Some(_) => chunk.frames.len(),
+            None => receipt.taken,
+        };
+        if kept == chunk.frames.len() {
+            self.stored = chunk.end;
+        } else if kept > 0 {
+            self.stored = chunk.marks[kept - 1];
+        }
         self.console.mute_log(receipt.mode != Mode::Open);
-        let kept = if diverted.is_some() {
-            chunk.frames.len()
-        } else {
-            receipt.taken
-        };
-        self.stored = if kept == chunk.frames.len() {
-            chunk.end
-        } else {
-            chunk.marks[..kept].last().copied().unwrap_or(self.stored)
-        };
-        *match receipt.mode {
-            Mode::Defer => &mut self.summary.deferred,
-            Mode::Discard => &mut self.summary.discarded,
-            Mode::Open | Mode::Reject => &mut self.summary.enqueued,
-        } += (receipt.taken - receipt.dead) as u64;
-        self.summary.dead += (receipt.dead + kept - receipt.taken) as u64;
-        chunk
-            .problems
-            .iter()
-            .take(receipt.dead)
-            .for_each(|problem| self.console.warn(problem));
-        if let Some(cause) = diverted.filter(|_| self.summary.not_committed == 0) {
+        for problem in chunk.problems.iter().take(receipt.dead) {
+            self.console.warn(problem);
+        }
+        if let Some(cause) = diverted
+            && self.summary.not_committed == 0
+        {
             self.console.warn(&format!(
                 "{cause}; what cannot be committed goes to fallback_dir, as dead letters"
             ));
         }
-        self.summary.not_committed += (kept - receipt.taken) as u64;
+        self.summary.add(&receipt, kept);
         if self.prints_ids && receipt.mode != Mode::Discard {
-            let ids: String = (0..kept)
-                .map(|n| format!("{}\n", chunk.frames.id(n)))
-                .collect();
-            self.console
-                .write(ids.as_bytes())
-                .map_err(|error| error.with_kind(Kind::Failed))?;
+            self.print_ids(chunk, kept)?;
         }
-        receipt.refusal.map_or(Ok(()), Err)
+        match receipt.refusal {
+            Some(refusal) => Err(refusal),
+            None => Ok(()),
+        }
+    }
+
+    fn print_ids(&self, chunk: &Chunk, count: usize) -> Result<()> {
+        let mut lines = String::new();
+        for index in 0..count {
+            lines += &format!("{}\n", chunk.frames.id(index));
+        }
+        // Unlike a listing, this has failed if its reader has gone.
+        let written = self.console.write(lines.as_bytes());
+        written.map_err(|error| error.with_kind(Kind::Failed))
     }
 
     fn finish(mut self, outcome: Result<()>, format: Format) -> Result<()> {
-        let InputPosition { lines, events } = self.stored;
-        self.summary.stored_lines = lines;
-        self.summary.stored_events = events;
-        let Summary {
-            enqueued,
-            deferred,
-            discarded,
-            dead,
-            ..
-        } = self.summary;
-        let others = [
-            (deferred, "deferred"),
-            (discarded, "discarded"),
-            (dead, "dead"),
-        ]
-        .into_iter()
-        .filter(|other| other.0 > 0);
-        let first = format!(
-            "enqueued {} in {}",
-            counted(enqueued, "event"),
-            self.ingest.settings.queue
-        );
-        let words = others.fold(first, |words, (count, what)| {
-            format!("{words}, {} {what}", number(count))
-        });
-        self.console.summary(
-            &self.summary,
-            if outcome.is_ok() || lines > 0 {
-                &words
-            } else {
-                ""
-            },
-        );
-        if dead > 0 {
+        self.summary.stored_lines = self.stored.lines;
+        self.summary.stored_events = self.stored.events;
+        let mut words = String::new();
+        if outcome.is_ok() || self.stored.lines > 0 {
+            words = self.summary.in_words(&self.ingest.settings.queue);
+        }
+        self.console.summary(&self.summary, &words);
+        if self.summary.dead > 0 {
             self.console.raise(Exit::WithLosses);
         }
         self.ingest.finish();
-        outcome.map_err(|error| {
-            let unit = if format == Format::Raw { "file" } else { "line" };
-            let resume = match (lines, events) {
-                (0, 0) if error.kind == Kind::UnknownOutcome => "no input is known to be stored".to_owned(),
-                (0, 0) => "none of the input was stored".to_owned(),
-                (_, 0) => format!("the input is stored up to {unit} {lines}, so resume with --skip-lines {lines}"),
-                _ => format!(
-                    "the input is stored up to {unit} {lines} and {} after it, so resume with --skip-lines {lines} --skip-events {events}",
-                    counted(events, "event")
-                ),
-            };
-            Error { message: format!("{error}; {resume}"), ..error }
+        outcome.map_err(|mut error| {
+            let advice = how_to_resume(self.stored, format, error.kind);
+            error.message += &format!("; {advice}");
+            error
         })
+    }
+}
+
+fn how_to_resume(stored: InputPosition, format: Format, failure: Kind) -> String {
+    let InputPosition { lines, events } = stored;
+    let unit = match format {
+        Format::Raw => "file",
+        Format::Json | Format::Lines => "line",
+    };
+    match (lines, events) {
+        (0, 0) if failure == Kind::UnknownOutcome => "no input is known to be stored".to_owned(),
+        (0, 0) => "none of the input was stored".to_owned(),
+        (_, 0) => {
+            format!("the input is stored up to {unit} {lines}, so resume with --skip-lines {lines}")
+        }
+        _ => format!(
+            "the input is stored up to {unit} {lines} and {} after it, \
+             so resume with --skip-lines {lines} --skip-events {events}",
+            counted(events, "event")
+        ),
     }
 }

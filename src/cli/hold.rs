@@ -1,7 +1,7 @@
 //! `spool hold`
 
 use super::Context;
-use super::changing::{ChangeArgs, Job};
+use super::changing::{self, ChangeArgs};
 use crate::error::Result;
 use crate::queue::Change;
 
@@ -19,12 +19,5 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
-    Job {
-        change: Change::Hold,
-        verb: "hold",
-        done: "held",
-        archive: None,
-        is_all_by_default: false,
-    }
-    .run(&args.change, context)
+    changing::run(&Change::Hold, None, &args.change, context)
 }

@@ -3,7 +3,7 @@
 use super::Context;
 use crate::config;
 use crate::error::{Error, Result};
-use crate::store::Root;
+use crate::sys::host;
 
 /// Create a spool, with a spool.toml that explains the settings
 ///
@@ -20,39 +20,32 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
-    let gid = |name: &String| {
-        let found: Option<u32> = uzers::get_group_by_name(name)
-            .map(|group| group.gid())
-            .or_else(|| name.parse().ok());
-        found.ok_or_else(|| {
-            Error::usage(format!("there is no group named {name}"))
-                .hint("for a group that is not in /etc/group, give its number")
-        })
-    };
-    let gid = args.group.as_ref().map(gid).transpose()?;
+    let group = args.group.as_deref().map(group_id).transpose()?;
     let opener = context.opener()?;
     if let Some(name) = &context.queue {
         opener.create_queue(name)?;
     }
-    let mut root = Root::create(&opener.dir)?;
-    if let Some(gid) = gid {
-        root = root.share_with(gid, config::FILE_NAME)?;
-    }
-    let is_new = root.add_settings(config::FILE_NAME, config::TEMPLATE)?;
-    let spool = opener.on(root);
-    let file = spool.dir.join(config::FILE_NAME);
-    let words = format!(
-        "the spool is ready; its settings {} {}",
-        if is_new {
-            "go in"
-        } else {
-            "are still those in"
-        },
-        file.display()
-    );
-    context.console.summary(
-        &serde_json::json!({ "dir": spool.dir.to_string_lossy(), "wrote_config": is_new }),
-        &words,
-    );
+    let wrote_config = opener.init(group)?;
+    let file = opener.dir.join(config::FILE_NAME);
+    let file = file.display();
+    let words = if wrote_config {
+        format!("the spool is ready; its settings go in {file}")
+    } else {
+        format!("the spool is ready; its settings are still those in {file}")
+    };
+    let dir = opener.dir.to_string_lossy();
+    let summary = serde_json::json!({ "dir": dir, "wrote_config": wrote_config });
+    context.console.summary(&summary, &words);
     Ok(())
+}
+
+/// The id of a group that is given by its name or its number.
+fn group_id(name: &str) -> Result<u32> {
+    if let Some(gid) = host::group_id(name) {
+        return Ok(gid);
+    }
+    name.parse().map_err(|_| {
+        Error::usage(format!("there is no group named {name}"))
+            .hint("for a group that is not in /etc/group, give its number")
+    })
 }

@@ -1,15 +1,16 @@
 //! `spool logstash`
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::Context;
 use super::console::{Console, Progress};
-use super::listing::{ListArgs, Lister};
+use super::listing::{Layout, ListArgs, Lister};
 use super::table::counted;
 use crate::config::Size;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::event::{Id, Lane, Record};
+use crate::queue::Selection;
 use crate::source::logstash::{self, Decimals, Found, Importer, Letters, Options};
 
 const NOUN: &str = "Logstash event";
@@ -91,16 +92,12 @@ pub fn run(command: &Command, context: &Context) -> Result<()> {
             decimals,
             list,
         } => {
-            let max_event_bytes = max_event_size.0.min(1 << 30) as usize;
-            inspect(
-                (**list).clone(),
-                Options {
-                    max_event_bytes,
-                    decimals: (*decimals).into(),
-                    includes_acked: *acked,
-                },
-                &context.console,
-            )
+            let options = Options {
+                max_event_bytes: max_event_size.0.min(1 << 30) as usize,
+                decimals: (*decimals).into(),
+                includes_acked: *acked,
+            };
+            inspect(list.as_ref().clone(), options, &context.console)
         }
         Command::Import {
             paths,
@@ -110,50 +107,30 @@ pub fn run(command: &Command, context: &Context) -> Result<()> {
     }
 }
 
+/// Paths and ids are given in one list. A word that could be either is a path if it exists.
+fn is_path(word: &str) -> bool {
+    word != "-" && (word.parse::<Id>().is_err() || Path::new(word).exists())
+}
+
 fn inspect(mut args: ListArgs, options: Options, console: &Console) -> Result<()> {
-    let is_id = |word: &String| {
-        word == "-" || (word.parse::<Id>().is_ok() && !PathBuf::from(word).exists())
-    };
-    let paths: Vec<PathBuf> = args
-        .selection
-        .ids
-        .extract_if(.., |word| !is_id(word))
-        .map(PathBuf::from)
-        .collect();
+    let paths = args.selection.ids.extract_if(.., |word| is_path(word));
+    let paths: Vec<PathBuf> = paths.map(PathBuf::from).collect();
     if paths.is_empty() {
-        return Err(crate::error::Error::usage(
-            "name a file or a folder to read",
-        ));
+        return Err(Error::usage("name a file or a folder to read"));
     }
     let files = logstash::find(&paths, console)?;
     let pipelines: BTreeSet<String> = files.iter().map(Found::pipeline).collect();
-    let mut lister = Lister::new(&args, console, true, pipelines.len() > 1);
-    let mut progress: Progress = lister.progress(files.iter().map(|found| found.bytes).sum());
+    let layout = Layout {
+        shows_errors: true,
+        shows_queue: pipelines.len() > 1,
+    };
+    let mut lister = Lister::new(&args, console, layout);
+    let mut progress = lister.progress(total_bytes(&files));
     let outcome = args.selection.each_pass(console, NOUN, |selection| {
         for found in &files {
-            let Some(mut letters) = Letters::open(found, options, console)? else {
-                continue;
-            };
-            let pipeline = found.pipeline();
-            let mut shown = 0;
-            while !selection.is_finished()
-                && let Some(event) = letters.next()?
-            {
-                let record = Record {
-                    queue: &pipeline,
-                    lane: Lane::Dead,
-                    meta: &event.meta,
-                    payload: &event.payload,
-                };
-                if selection.picks(record) {
-                    lister.record(record);
-                    lister.flush_if_full()?;
-                }
-                progress.add_bytes(
-                    letters.position() - std::mem::replace(&mut shown, letters.position()),
-                );
+            if let Some(letters) = Letters::open(found, options, console)? {
+                list_file(found, letters, selection, &mut lister, &mut progress)?;
             }
-            progress.add_bytes(found.bytes.saturating_sub(shown));
             if selection.is_finished() {
                 break;
             }
@@ -163,54 +140,79 @@ fn inspect(mut args: ListArgs, options: Options, console: &Console) -> Result<()
     lister.finish(NOUN, outcome)
 }
 
+fn list_file(
+    found: &Found,
+    mut letters: Letters<'_>,
+    selection: &mut Selection,
+    lister: &mut Lister<'_>,
+    progress: &mut Progress,
+) -> Result<()> {
+    let pipeline = found.pipeline();
+    let mut counted_bytes = 0;
+    while !selection.is_finished()
+        && let Some(event) = letters.next()?
+    {
+        let record = Record {
+            queue: &pipeline,
+            lane: Lane::Dead,
+            meta: &event.meta,
+            payload: &event.payload,
+        };
+        if selection.picks(record) {
+            lister.record(record);
+            lister.flush_if_full()?;
+        }
+        progress.add_bytes(letters.position() - counted_bytes);
+        counted_bytes = letters.position();
+    }
+    progress.add_bytes(found.bytes.saturating_sub(counted_bytes));
+    Ok(())
+}
+
 fn import(
     paths: &[PathBuf],
     is_pending: bool,
     decimals: Decimals,
     context: &Context,
 ) -> Result<()> {
-    let console: &Console = &context.console;
-    let files: Vec<Found> = logstash::find(paths, console)?;
-    let queue = context
-        .opener()?
-        .create_queue(&context.queue.clone().unwrap_or_default())?;
-    let options: Options = Options {
+    let console = context.console.as_ref();
+    let files = logstash::find(paths, console)?;
+    let name = context.queue.clone().unwrap_or_default();
+    let queue = context.opener()?.create_queue(&name)?;
+    let options = Options {
         max_event_bytes: queue.settings.max_event_size(),
         decimals,
         includes_acked: false,
     };
-    let mut progress: Progress = console.progress(
-        "importing",
-        Some(files.iter().map(|found| found.bytes).sum()),
-        true,
-    );
+    let mut progress = console.byte_progress("importing", total_bytes(&files));
     let mut importer = Importer {
         queue: &queue,
         is_pending,
         imported: 0,
     };
     let outcome = files.iter().try_for_each(|found| {
-        let (Some(mut letters), mut shown) = (Letters::open(found, options, console)?, 0) else {
+        let Some(mut letters) = Letters::open(found, options, console)? else {
             return Ok(());
         };
+        let mut counted_bytes = 0;
         importer.import(&mut letters, |position| {
-            progress.add(position - std::mem::replace(&mut shown, position))
+            progress.add(position - counted_bytes);
+            counted_bytes = position;
         })?;
-        progress.add(found.bytes.saturating_sub(shown));
+        progress.add(found.bytes.saturating_sub(counted_bytes));
         Ok(())
     });
-    let events = counted(
-        importer.imported,
-        if is_pending { "event" } else { "dead letter" },
-    );
-    let words = format!(
-        "imported {events} into {} from {}",
-        queue.name(),
-        counted(files.len() as u64, "file")
-    );
+    let noun = if is_pending { "event" } else { "dead letter" };
+    let events = counted(importer.imported, noun);
+    let files = counted(files.len() as u64, "file");
+    let summary = serde_json::json!({ "imported": importer.imported });
     console.summary(
-        &serde_json::json!({ "imported": importer.imported }),
-        &words,
+        &summary,
+        &format!("imported {events} into {name} from {files}"),
     );
     outcome
+}
+
+fn total_bytes(files: &[Found]) -> u64 {
+    files.iter().map(|found| found.bytes).sum()
 }

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use clap::CommandFactory;
 
-use super::listing::unless_pipe_closed;
-use super::{Cli, Context};
+use super::Context;
+use super::arguments::Cli;
+use super::console::unless_pipe_closed;
 use crate::error::{Error, Result};
 
 /// Print a shell's completions
@@ -42,22 +43,22 @@ pub fn completions(args: &CompletionsArgs, context: &Context) -> Result<()> {
 pub fn man(args: &ManArgs, context: &Context) -> Result<()> {
     let mut spool = <Cli>::command().disable_help_subcommand(true);
     if let Some(folder) = &args.out {
-        let written =
-            std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(spool, folder));
-        return written.map_err(|cause| Error::io("write manual pages to", folder, cause));
+        let cannot_write = |cause| Error::io("write manual pages to", folder, cause);
+        std::fs::create_dir_all(folder).map_err(cannot_write)?;
+        return clap_mangen::generate_to(spool, folder).map_err(cannot_write);
     }
     spool.build();
-    let command = (args.command.iter())
-        .try_fold(&spool, |command, name| command.find_subcommand(name))
-        .ok_or_else(|| {
-            Error::usage(format!(
-                "there is no command `spool {}`",
-                args.command.join(" ")
-            ))
-        })?;
+    let mut command = &spool;
+    for name in &args.command {
+        let Some(subcommand) = command.find_subcommand(name) else {
+            let words = args.command.join(" ");
+            return Err(Error::usage(format!("there is no command `spool {words}`")));
+        };
+        command = subcommand;
+    }
     let mut page = Vec::new();
     clap_mangen::Man::new(command.clone())
         .render(&mut page)
-        .map_err(|why| Error::failed(why.to_string()))?;
+        .map_err(|cause| Error::failed(cause.to_string()).caused_by(cause))?;
     unless_pipe_closed(context.console.write(&page))
 }

@@ -3,12 +3,18 @@
 use clap::builder::NonEmptyStringValueParser;
 
 use super::Context;
-use super::listing::unless_pipe_closed;
+use super::console::unless_pipe_closed;
 use super::table::{Fit, Screen, Table, counted};
 use crate::config::QueueName;
 use crate::error::Result;
 use crate::event::{Lane, Mode};
-use crate::queue::Reporter;
+use crate::queue::{Queue, Reporter, SourceModes};
+
+const COLUMNS: [(&str, Fit); 3] = [
+    ("QUEUE", Fit::Left),
+    ("SOURCE", Fit::Elastic),
+    ("MODE", Fit::Left),
+];
 
 /// Show or set what happens to new events
 ///
@@ -38,84 +44,79 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         return unless_pipe_closed(show(args.source.as_deref(), context));
     }
     let opener = context.opener()?;
-    let mut names: Vec<QueueName> = context
-        .queue
-        .iter()
-        .filter(|_| !args.all_queues)
-        .cloned()
-        .collect();
-    if names.is_empty() {
-        opener.create()?;
-        names = context.queues_to_change(args.all_queues)?.1;
-    }
-    names.extend(names.is_empty().then(QueueName::default));
-    for name in &names {
-        let queue = opener.create_queue(name)?;
-        let state = match &args.source {
-            Some(source) => queue.set_source_mode(source, args.mode)?,
-            None => queue.set_mode(args.mode.unwrap_or(Mode::Open))?,
-        };
-        let mode = args.mode.unwrap_or(state.mode);
-        let whose = args
-            .source
-            .as_ref()
-            .map(|source| format!("the source {source} in "))
-            .unwrap_or_default();
-        let summary =
-            serde_json::json!({ "queue": name.as_str(), "source": args.source, "mode": mode });
-        context
-            .console
-            .summary(&summary, &format!("the mode of {whose}{name} is {mode}"));
-        if mode == Mode::Open && state.count(Lane::Deferred) > 0 {
-            let left = state.count(Lane::Deferred);
-            let command = context.command_for(name.as_str(), "defer replay");
-            context.console.warn(&format!(
-                "{name} still holds {}; `{command}` sends them on",
-                counted(left, "deferred event")
-            ));
+    let mut names = match &context.queue {
+        Some(name) if !args.all_queues => vec![name.clone()],
+        _ => {
+            opener.create()?;
+            context.queues_to_change(args.all_queues)?.1
         }
+    };
+    if names.is_empty() {
+        names.push(QueueName::default());
+    }
+    for name in &names {
+        set(&opener.create_queue(name)?, args, context)?;
+    }
+    Ok(())
+}
+
+fn set(queue: &Queue, args: &Args, context: &Context) -> Result<()> {
+    let name = queue.name().as_str();
+    let state = match &args.source {
+        Some(source) => queue.set_source_mode(source, args.mode)?,
+        None => queue.set_mode(args.mode.unwrap_or(Mode::Open))?,
+    };
+    let mode = args.mode.unwrap_or(state.mode);
+    let words = match &args.source {
+        Some(source) => format!("the mode of the source {source} in {name} is {mode}"),
+        None => format!("the mode of {name} is {mode}"),
+    };
+    let summary = serde_json::json!({ "queue": name, "source": args.source, "mode": mode });
+    context.console.summary(&summary, &words);
+    let deferred = state.count(Lane::Deferred);
+    if mode == Mode::Open && deferred > 0 {
+        let events = counted(deferred, "deferred event");
+        let command = context.command_for(name, "defer replay");
+        let warning = format!("{name} still holds {events}; `{command}` sends them on");
+        context.console.warn(&warning);
     }
     Ok(())
 }
 
 fn show(only_source: Option<&str>, context: &Context) -> Result<()> {
-    context.queue.as_ref().map_or_else(
-        || context.opener()?.create().map(drop),
-        |name| context.opener()?.create_queue(name).map(drop),
-    )?;
+    let console = &context.console;
+    let opener = context.opener()?;
+    if let Some(name) = &context.queue {
+        opener.create_queue(name)?;
+    } else {
+        opener.create()?;
+    }
     let (spool, names) = context.queues_to_read()?;
     let mut rows = Vec::new();
     for name in &names {
-        let (mode, mut sources) = match spool.queue(name)? {
-            Some(queue) => (queue.snapshot()?.mode, queue.source_modes()?),
-            None => (Mode::Open, Default::default()),
-        };
-        sources.retain(|source, _| only_source.is_none_or(|only| only == source));
-        if !context.console.shows_tables() {
-            context.console.write_json(
-                &serde_json::json!({ "queue": name.as_str(), "mode": mode, "sources": sources }),
-            )?;
+        let mut mode = Mode::Open;
+        let mut sources = SourceModes::new();
+        if let Some(queue) = spool.queue(name)? {
+            mode = queue.snapshot()?.mode;
+            sources = queue.source_modes()?;
         }
-        let modes = [("(any)", mode)].into_iter().chain(
-            sources
-                .iter()
-                .map(|(source, mode)| (source.as_str(), *mode)),
-        );
-        rows.extend(
-            modes.map(|(source, mode)| {
-                vec![name.as_str().into(), source.into(), mode.name().into()]
-            }),
-        );
+        if let Some(only) = only_source {
+            sources.retain(|source, _| source == only);
+        }
+        let name = name.as_str();
+        if !console.shows_tables() {
+            let line = serde_json::json!({ "queue": name, "mode": mode, "sources": sources });
+            console.write_json(&line)?;
+            continue;
+        }
+        rows.push(vec![name.into(), "(any)".into(), mode.name().into()]);
+        for (source, mode) in sources {
+            rows.push(vec![name.into(), source.into(), mode.name().into()]);
+        }
     }
-    if context.console.shows_tables() {
-        let columns = [
-            ("QUEUE", Fit::Left),
-            ("SOURCE", Fit::Elastic),
-            ("MODE", Fit::Left),
-        ];
-        context
-            .console
-            .write(Table::whole(Screen::of(&context.console), &columns, &rows).as_bytes())?;
+    if console.shows_tables() {
+        let table = Table::whole(Screen::of(console), &COLUMNS, &rows);
+        console.write(table.as_bytes())?;
     }
     Ok(())
 }

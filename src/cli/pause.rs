@@ -25,26 +25,24 @@ pub struct ResumeArgs {
 }
 
 pub fn pause(args: &PauseArgs, context: &Context) -> Result<()> {
-    set_paused(true, args.all_queues, context)
+    let (spool, names) = context.queues_to_change(args.all_queues)?;
+    for name in &names {
+        spool.ensure_queue(name)?.set_paused(true)?;
+        let summary = serde_json::json!({ "queue": name.as_str(), "paused": true });
+        let words = format!("{name} is paused");
+        context.console.summary(&summary, &words);
+    }
+    Ok(())
 }
 
 pub fn resume(args: &ResumeArgs, context: &Context) -> Result<()> {
-    set_paused(false, args.all_queues, context)
-}
-
-fn set_paused(paused: bool, all_queues: bool, context: &Context) -> Result<()> {
-    let (spool, names) = context.queues_to_change(all_queues)?;
+    let (spool, names) = context.queues_to_change(args.all_queues)?;
     for name in &names {
-        let state = spool.ensure_queue(name)?.set_paused(paused)?;
-        let words = format!(
-            "{name} is {}",
-            if paused { "paused" } else { "no longer paused" }
-        );
-        context.console.summary(
-            &serde_json::json!({ "queue": name.as_str(), "paused": paused }),
-            &words,
-        );
-        if let (false, Some((id, _))) = (paused, state.blocked_by) {
+        let state = spool.ensure_queue(name)?.set_paused(false)?;
+        let summary = serde_json::json!({ "queue": name.as_str(), "paused": false });
+        let words = format!("{name} is no longer paused");
+        context.console.summary(&summary, &words);
+        if let Some((id, _)) = state.blocked_by {
             context.console.warn(&format!(
                 "{name} is still blocked by the dead letter {id}: replay or purge it"
             ));

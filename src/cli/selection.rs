@@ -1,5 +1,7 @@
 //! The selection options that listings and changing commands share.
 
+use std::time::Duration;
+
 use clap::builder::NonEmptyStringValueParser;
 use memchr::memmem::Finder;
 
@@ -7,13 +9,22 @@ use super::console::{Console, Exit};
 use super::table::counted;
 use crate::config::{Code, Period};
 use crate::error::{Error, Result};
-use crate::event::{Reason, Time, clip};
+use crate::event::{Id, Lane, Reason, Time, clip};
 use crate::expr::Jq;
 use crate::queue::{IdSet, Reporter, Selection};
 use crate::source::stream::Values;
 
 /// Ids from stdin are looked for this many at a time, so that any number of them fits in memory.
 const IDS_PER_PASS: usize = 1 << 20;
+
+/// What messages call an event in these lanes.
+pub fn noun_for(lanes: &[Lane]) -> &'static str {
+    match lanes {
+        [Lane::Dead] => "dead letter",
+        [Lane::Deferred] => "deferred event",
+        _ => "waiting event",
+    }
+}
 
 pub fn parse_label(text: &str) -> std::result::Result<(String, String), String> {
     match text.split_once('=') {
@@ -49,7 +60,8 @@ pub struct SelectionArgs {
     #[arg(long, value_name = "TIME")]
     until: Option<Time>,
     /// Has this text in its payload
-    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new(), allow_hyphen_values = true)]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
     contains: Vec<String>,
     /// Its record meets this jq condition
     #[arg(long = "where", value_name = "JQ", value_parser = NonEmptyStringValueParser::new())]
@@ -65,50 +77,54 @@ pub struct SelectionArgs {
 impl SelectionArgs {
     /// Whether anything was selected. `--limit` alone is not enough to act on.
     pub fn is_given(&self) -> bool {
-        let has_times = self.older_than.is_some() || self.since.is_some() || self.until.is_some();
-        let lists = self.ids.len()
-            + self.reason.len()
-            + self.code.len()
-            + self.label.len()
-            + self.contains.len();
-        self.all || has_times || lists > 0 || self.filter.is_some()
+        self.all
+            || !self.ids.is_empty()
+            || !self.reason.is_empty()
+            || !self.code.is_empty()
+            || !self.label.is_empty()
+            || !self.contains.is_empty()
+            || self.older_than.is_some()
+            || self.since.is_some()
+            || self.until.is_some()
+            || self.filter.is_some()
+    }
+
+    pub fn is_given_or_limited(&self) -> bool {
+        self.is_given() || self.limit.is_some()
     }
 
     pub fn reads_stdin(&self) -> bool {
         self.ids.iter().any(|id| id == "-")
     }
 
-    pub fn compile(&self) -> Result<Selection> {
-        if self
-            .filter
-            .as_ref()
-            .is_some_and(|filter| filter.trim().is_empty())
-        {
-            return Err(Error::usage("--where is empty"));
+    /// The selection, less its ids.
+    fn compile(&self) -> Result<Selection> {
+        let filter = match &self.filter {
+            Some(text) if text.trim().is_empty() => return Err(Error::usage("--where is empty")),
+            Some(text) => Some(Jq::compile(text)?),
+            None => None,
+        };
+        let mut until = self.until;
+        if let Some(age) = self.older_than {
+            let cutoff = Time::now().minus(age.0).plus(Duration::from_millis(1));
+            until = Some(until.map_or(cutoff, |until| until.min(cutoff)));
         }
-        let cutoff = self.older_than.map(|age| {
-            Time::now()
-                .minus(age.0)
-                .plus(std::time::Duration::from_millis(1))
-        });
+        let finder = |text: &String| Finder::new(text).into_owned();
         Ok(Selection {
             reasons: self.reason.clone(),
             codes: self.code.clone(),
             labels: self.label.clone(),
             since: self.since,
-            until: self.until.into_iter().chain(cutoff).min(),
-            contains: self
-                .contains
-                .iter()
-                .map(|text| Finder::new(text).into_owned())
-                .collect(),
-            filter: self.filter.as_deref().map(Jq::compile).transpose()?,
+            until,
+            contains: self.contains.iter().map(finder).collect(),
+            filter,
             limit: self.limit,
             ..Selection::default()
         })
     }
 
-    /// Calls `pass` with the selection: once, or once for each lot of ids. Then names the ids that it did not find.
+    /// Calls `pass` with the selection: once, or once for each batch of ids. It warns of the ids
+    /// that no pass found.
     pub fn each_pass(
         &self,
         console: &Console,
@@ -116,38 +132,22 @@ impl SelectionArgs {
         mut pass: impl FnMut(&mut Selection) -> Result<()>,
     ) -> Result<()> {
         let mut selection = self.compile()?;
-        let not_found = |id: &str| {
-            console.raise(Exit::WithLosses);
-            console.warn(&format!("there is no {noun} with the id {}", clip(id, 80)));
-        };
-        let mut stdin = self.reads_stdin().then(|| Values::new(&console.stdin));
-        let piped = std::iter::from_fn(|| stdin.as_mut()?.next_id().transpose());
-        let mut words = self
-            .ids
-            .iter()
-            .filter(|id| *id != "-")
-            .cloned()
-            .map(Ok)
-            .chain(piped)
-            .fuse()
-            .peekable();
         if self.ids.is_empty() {
             pass(&mut selection)?;
         }
-        while !selection.is_at_limit() && words.peek().is_some() {
-            let mut ids = Vec::new();
-            for word in words.by_ref().take(IDS_PER_PASS) {
-                let word = word?;
-                word.parse()
-                    .map_or_else(|_| not_found(&word), |id| ids.push(id));
-            }
+        let mut reader = IdReader::new(self, console, noun);
+        while !selection.is_at_limit()
+            && let Some(ids) = reader.next_batch()?
+        {
             selection.ids = Some(IdSet::new(ids));
             pass(&mut selection)?;
-            let missing = selection.ids.take().filter(|_| !selection.is_at_limit());
-            missing
-                .iter()
-                .flat_map(IdSet::missing)
-                .for_each(|id| not_found(&id.to_string()));
+            if let Some(ids) = selection.ids.take()
+                && !selection.is_at_limit()
+            {
+                for id in ids.missing() {
+                    reader.warn_not_found(&id.to_string());
+                }
+            }
         }
         if let Some((count, id, why)) = selection.filter.and_then(|filter| filter.failures) {
             let count = counted(count, "record");
@@ -157,5 +157,63 @@ impl SelectionArgs {
             ));
         }
         Ok(())
+    }
+}
+
+/// Reads the ids among the arguments, and then those on stdin if one argument is `-`.
+struct IdReader<'a> {
+    arguments: std::slice::Iter<'a, String>,
+    stdin: Option<Values<'a>>,
+    console: &'a Console,
+    noun: &'a str,
+}
+
+impl<'a> IdReader<'a> {
+    fn new(args: &'a SelectionArgs, console: &'a Console, noun: &'a str) -> Self {
+        let mut stdin = None;
+        if args.reads_stdin() {
+            stdin = Some(Values::new(&console.stdin));
+        }
+        Self {
+            arguments: args.ids.iter(),
+            stdin,
+            console,
+            noun,
+        }
+    }
+
+    fn next_word(&mut self) -> Result<Option<String>> {
+        if let Some(word) = self.arguments.find(|word| *word != "-") {
+            return Ok(Some(word.clone()));
+        }
+        let Some(stdin) = &mut self.stdin else {
+            return Ok(None);
+        };
+        let word = stdin.next_id()?;
+        if word.is_none() {
+            // A terminal would wait for more input if it were read again.
+            self.stdin = None;
+        }
+        Ok(word)
+    }
+
+    /// `None` once every id has been read.
+    fn next_batch(&mut self) -> Result<Option<Vec<Id>>> {
+        let mut ids = Vec::new();
+        while ids.len() < IDS_PER_PASS
+            && let Some(word) = self.next_word()?
+        {
+            match word.parse() {
+                Ok(id) => ids.push(id),
+                Err(_) => self.warn_not_found(&word),
+            }
+        }
+        Ok(if ids.is_empty() { None } else { Some(ids) })
+    }
+
+    fn warn_not_found(&self, id: &str) {
+        self.console.raise(Exit::WithLosses);
+        let warning = format!("there is no {} with the id {}", self.noun, clip(id, 80));
+        self.console.warn(&warning);
     }
 }

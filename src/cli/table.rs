@@ -5,9 +5,12 @@ use std::time::Duration;
 use console::{Alignment, Style, measure_text_width, pad_str, truncate_str};
 
 use super::console::Console;
-use crate::event::{Time, escape};
+use crate::event::{Time, clip, escape};
 
 const GAP: &str = "  ";
+const MIN_ELASTIC_WIDTH: usize = 4;
+/// No terminal is wide enough for more of one cell.
+pub const MAX_CELL_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Tone {
@@ -15,16 +18,21 @@ pub enum Tone {
     Plain,
     Heading,
     Good,
-    Wary,
+    Warning,
     Bad,
 }
 
 #[derive(Clone)]
-pub struct Cell(String, Tone);
+pub struct Cell {
+    /// Escaped, so that a terminal obeys nothing in it.
+    text: String,
+    tone: Tone,
+}
 
 impl Cell {
     pub fn new(text: impl AsRef<str>, tone: Tone) -> Self {
-        Self(escape(text.as_ref()), tone)
+        let text = escape(text.as_ref());
+        Self { text, tone }
     }
 }
 
@@ -62,7 +70,7 @@ impl Screen {
             Tone::Plain => Style::new(),
             Tone::Heading => Style::new().bold(),
             Tone::Good => Style::new().green(),
-            Tone::Wary => Style::new().yellow(),
+            Tone::Warning => Style::new().yellow(),
             Tone::Bad => Style::new().red(),
         };
         style
@@ -90,87 +98,86 @@ impl Screen {
         }
         wrapped + "\n"
     }
+
+    /// A command to paste, indented on a line of its own.
+    pub fn command_line(self, command: &str) -> String {
+        format!("  {}\n", self.paint(&escape(command), Tone::Heading))
+    }
+}
+
+struct Column {
+    title: &'static str,
+    fit: Fit,
+    width: usize,
 }
 
 /// Column widths are fixed from the first rows, so that a table of any length can be streamed.
 pub struct Table {
     screen: Screen,
-    columns: Vec<(&'static str, Fit, usize)>,
+    columns: Vec<Column>,
 }
 
 impl Table {
-    pub fn fitting(screen: Screen, columns: &[(&'static str, Fit)], rows: &[Vec<Cell>]) -> Self {
-        let widest = |n: usize, title: &str| {
-            rows.iter()
-                .map(|row| measure_text_width(&row[n].0))
-                .fold(title.len(), usize::max)
-        };
-        let mut columns: Vec<(&str, Fit, usize)> = columns
-            .iter()
-            .enumerate()
-            .map(|(n, (title, fit))| (*title, *fit, widest(n, title)))
-            .collect();
-        let rigid: usize = columns
-            .iter()
-            .map(|(_, fit, width)| if *fit == Fit::Elastic { 0 } else { *width })
-            .sum();
-        let mut room = screen
-            .width
-            .saturating_sub(rigid + GAP.len() * (columns.len() - 1));
-        let mut elastic: Vec<&mut (&str, Fit, usize)> = columns
-            .iter_mut()
-            .filter(|column| column.1 == Fit::Elastic)
-            .collect();
-        // Narrowest first, so that what one does not need goes to the others.
-        elastic.sort_by_key(|column| column.2);
-        for (column, sharers) in elastic
-            .iter_mut()
-            .rev()
-            .zip(1..)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .rev()
-        {
-            column.2 = column.2.min(room / sharers).max(4);
-            room = room.saturating_sub(column.2);
+    /// A table whose columns fit `rows`, as far as the screen allows.
+    pub fn fitting(screen: Screen, titles: &[(&'static str, Fit)], rows: &[Vec<Cell>]) -> Self {
+        let mut columns = Vec::new();
+        for (index, &(title, fit)) in titles.iter().enumerate() {
+            let widths = rows.iter().map(|row| measure_text_width(&row[index].text));
+            let width = widths.fold(title.len(), usize::max);
+            columns.push(Column { title, fit, width });
+        }
+        let mut room = screen.width.saturating_sub(GAP.len() * (columns.len() - 1));
+        let mut elastic = Vec::new();
+        for column in &mut columns {
+            if column.fit == Fit::Elastic {
+                elastic.push(column);
+            } else {
+                room = room.saturating_sub(column.width);
+            }
+        }
+        // Narrowest first, so that the room which one does not need goes to the others.
+        elastic.sort_by_key(|column| column.width);
+        let count = elastic.len();
+        for (index, column) in elastic.into_iter().enumerate() {
+            let share = room / (count - index);
+            column.width = column.width.min(share).max(MIN_ELASTIC_WIDTH);
+            room = room.saturating_sub(column.width);
         }
         Self { screen, columns }
     }
 
     pub fn heading(&self) -> String {
-        self.row(
-            &self
-                .columns
-                .iter()
-                .map(|(title, ..)| Cell::new(title, Tone::Heading))
-                .collect::<Vec<Cell>>(),
-        )
+        let title = |column: &Column| Cell::new(column.title, Tone::Heading);
+        let titles: Vec<Cell> = self.columns.iter().map(title).collect();
+        self.row(&titles)
     }
 
     pub fn row(&self, cells: &[Cell]) -> String {
         let mut line = String::new();
-        for (n, (Cell(text, tone), (_, fit, width))) in cells.iter().zip(&self.columns).enumerate()
-        {
-            let text = if *fit == Fit::Elastic {
-                truncate_str(text, *width, "…")
-            } else {
-                text.into()
+        for (cell, column) in cells.iter().zip(&self.columns) {
+            let text = match column.fit {
+                Fit::Elastic => truncate_str(&cell.text, column.width, "…"),
+                Fit::Left | Fit::Right => cell.text.as_str().into(),
             };
-            let alignment = if *fit == Fit::Right {
-                Alignment::Right
-            } else {
-                Alignment::Left
+            let alignment = match column.fit {
+                Fit::Right => Alignment::Right,
+                Fit::Left | Fit::Elastic => Alignment::Left,
             };
-            line += if n == 0 { "" } else { GAP };
-            line += &pad_str(&self.screen.paint(&text, *tone), *width, alignment, None);
+            let painted = self.screen.paint(&text, cell.tone);
+            line += &pad_str(&painted, column.width, alignment, None);
+            line += GAP;
         }
         truncate_str(line.trim_end(), self.screen.width, "…").into_owned() + "\n"
     }
 
-    pub fn whole(screen: Screen, columns: &[(&'static str, Fit)], rows: &[Vec<Cell>]) -> String {
-        let table = Self::fitting(screen, columns, rows);
-        rows.iter()
-            .fold(table.heading(), |text, row| text + &table.row(row))
+    /// The heading and every row.
+    pub fn whole(screen: Screen, titles: &[(&'static str, Fit)], rows: &[Vec<Cell>]) -> String {
+        let table = Self::fitting(screen, titles, rows);
+        let mut text = table.heading();
+        for row in rows {
+            text += &table.row(row);
+        }
+        text
     }
 }
 
@@ -180,24 +187,43 @@ pub fn number(count: u64) -> String {
 
 /// Like "1 event" or "40,000 events".
 pub fn counted(count: u64, noun: &str) -> String {
-    format!(
-        "{} {noun}{}",
-        number(count),
-        if count == 1 { "" } else { "s" }
-    )
+    match count {
+        1 => format!("1 {noun}"),
+        _ => format!("{} {noun}s", number(count)),
+    }
 }
 
-/// In the largest unit that there are two of, which is also how `--older-than` takes it.
+/// A duration in the largest unit that it has two of, written as `--older-than` takes it.
 pub fn span(duration: Duration) -> String {
     let seconds = duration.as_secs();
-    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
-    let (size, unit) = units
-        .into_iter()
-        .find(|(size, _)| seconds >= 2 * size)
-        .unwrap_or((1, 's'));
-    format!("{}{unit}", seconds / size)
+    for (unit_seconds, unit) in [(86_400, 'd'), (3600, 'h'), (60, 'm')] {
+        if seconds >= 2 * unit_seconds {
+            return format!("{}{unit}", seconds / unit_seconds);
+        }
+    }
+    format!("{seconds}s")
 }
 
 pub fn age(time: Time) -> String {
     span(Time::now().since(time))
+}
+
+/// A failure's message on one line, without the status that its code already gives. An HTML page is
+/// reduced to its title.
+pub fn short_message(message: &str) -> String {
+    let mut text = message;
+    if let Some((status, rest)) = message.split_once(": ")
+        && (status.starts_with("HTTP ") || status.starts_with("the command exited"))
+    {
+        text = rest;
+    }
+    let text = clip(html_title(text).unwrap_or(text), MAX_CELL_BYTES);
+    let words: Vec<&str> = text.split_whitespace().collect();
+    words.join(" ")
+}
+
+fn html_title(text: &str) -> Option<&str> {
+    let (_, rest) = text.strip_prefix('<')?.split_once("<title>")?;
+    let (title, _) = rest.split_once("</title>")?;
+    Some(title)
 }

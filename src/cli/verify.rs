@@ -3,11 +3,11 @@
 use serde::Serialize;
 
 use super::Context;
-use super::console::Exit;
+use super::console::{Console, Exit};
 use super::table::counted;
 use crate::error::{Error, Result};
-use crate::queue::Finding;
-use crate::queue::{Queue, Reporter};
+use crate::event::Lane;
+use crate::queue::{Finding, Queue, Reporter};
 
 /// A summary lists this many findings. Every one is reported as a warning as well.
 const MAX_LISTED: usize = 1000;
@@ -44,49 +44,26 @@ struct Summary {
 }
 
 impl Summary {
-    fn note(&mut self, finding: Finding, context: &Context) {
-        context.console.warn(&finding.to_string());
+    fn of(queue: &Queue) -> Self {
+        Self {
+            queue: queue.name().to_string(),
+            ..Self::default()
+        }
+    }
+
+    fn add(&mut self, finding: Finding, console: &Console) {
+        console.warn(&finding.to_string());
         self.problems += 1;
-        self.findings
-            .extend((self.findings.len() < MAX_LISTED).then_some(finding));
+        if self.findings.len() < MAX_LISTED {
+            self.findings.push(finding);
+        }
     }
 }
 
 pub fn verify(_: &VerifyArgs, context: &Context) -> Result<()> {
     let (spool, names) = context.queues_to_read()?;
-    spool
-        .queues(&names)
-        .try_for_each(|queue| verify_queue(&queue?, context))
-}
-
-fn verify_queue(queue: &Queue, context: &Context) -> Result<()> {
-    let mut summary = Summary {
-        queue: queue.name().to_string(),
-        ..Summary::default()
-    };
-    let mut progress = context.console.progress("verifying", None, true);
-    let (events, lost) = queue.verify(
-        &mut |finding| summary.note(finding, context),
-        &mut |bytes| progress.add_bytes(bytes),
-    )?;
-    summary.events = events;
-    summary.lost = lost;
-    let sound = format!("{}: {}, no damage", summary.queue, counted(events, "event"));
-    context
-        .console
-        .summary(&summary, if summary.problems == 0 { &sound } else { "" });
-    if summary.problems > 0 {
-        let places = counted(summary.problems, "problem");
-        let lost = counted(lost, "event");
-        let command = context.command_for(&summary.queue, "repair");
-        let error = Error::failed(format!(
-            "{}: found {places}; {lost} cannot be read, and {events} can",
-            summary.queue
-        ));
-        context.console.error(
-            &error.hint(format!("`{command}` sets the damaged bytes aside")),
-            Exit::WithLosses,
-        );
+    for queue in spool.queues(&names) {
+        verify_queue(&queue?, context)?;
     }
     Ok(())
 }
@@ -94,31 +71,52 @@ fn verify_queue(queue: &Queue, context: &Context) -> Result<()> {
 pub fn repair(args: &RepairArgs, context: &Context) -> Result<()> {
     let (spool, names) = context.queues_to_change(args.all_queues)?;
     for queue in spool.queues(&names) {
-        let queue = queue?;
         if args.dry_run {
-            verify_queue(&queue, context)?;
-            continue;
+            verify_queue(&queue?, context)?;
+        } else {
+            repair_queue(&queue?, &context.console)?;
         }
-        let mut summary = Summary {
-            queue: queue.name().to_string(),
-            ..Summary::default()
-        };
-        summary.lost = queue.repair(&mut |finding| summary.note(finding, context))?;
-        summary.events = queue
-            .snapshot()?
-            .lanes
-            .iter()
-            .map(|lane| lane.tally.events)
-            .sum();
-        let places = counted(summary.problems, "problem");
-        let lost = counted(summary.lost, "event");
-        context.console.summary(
-            &summary,
-            &format!("{}: repaired {places}; {lost} lost", summary.queue),
-        );
-        if summary.problems > 0 {
-            context.console.raise(Exit::WithLosses);
-        }
+    }
+    Ok(())
+}
+
+fn verify_queue(queue: &Queue, context: &Context) -> Result<()> {
+    let console = &context.console;
+    let name = queue.name().as_str();
+    let mut summary = Summary::of(queue);
+    let mut progress = console.progress("verifying", None, true);
+    let (events, lost) = queue
+        .verify(&mut |finding| summary.add(finding, console), &mut |bytes| {
+            progress.add_bytes(bytes)
+        })?;
+    summary.events = events;
+    summary.lost = lost;
+    if summary.problems == 0 {
+        let words = format!("{name}: {}, no damage", counted(events, "event"));
+        console.summary(&summary, &words);
+        return Ok(());
+    }
+    console.summary(&summary, "");
+    let problems = counted(summary.problems, "problem");
+    let lost = counted(lost, "event");
+    let message = format!("{name}: found {problems}; {lost} cannot be read, and {events} can");
+    let command = context.command_for(name, "repair");
+    let error = Error::failed(message).hint(format!("`{command}` sets the damaged bytes aside"));
+    console.error(&error, Exit::WithLosses);
+    Ok(())
+}
+
+fn repair_queue(queue: &Queue, console: &Console) -> Result<()> {
+    let mut summary = Summary::of(queue);
+    summary.lost = queue.repair(&mut |finding| summary.add(finding, console))?;
+    let state = queue.snapshot()?;
+    summary.events = Lane::ALL.into_iter().map(|lane| state.count(lane)).sum();
+    let problems = counted(summary.problems, "problem");
+    let lost = counted(summary.lost, "event");
+    let words = format!("{}: repaired {problems}; {lost} lost", queue.name());
+    console.summary(&summary, &words);
+    if summary.problems > 0 {
+        console.raise(Exit::WithLosses);
     }
     Ok(())
 }

@@ -1,104 +1,137 @@
 //! Status lines in Prometheus's text format.
 
-use std::fmt::Write;
-
 use super::{Health, Status};
 use crate::event::{Mode, Time};
 
-/// A metric's samples for one queue: any label besides `queue`, and the value.
-type Samples = fn(&Status) -> Vec<(String, f64)>;
-
-fn one(value: u64) -> Vec<(String, f64)> {
-    vec![(String::new(), value as f64)]
+struct Metric {
+    /// A name that ends in `_total` is a counter, and any other is a gauge.
+    name: &'static str,
+    help: &'static str,
+    samples: fn(&Status) -> Vec<Sample>,
 }
 
-fn by(label: &str, values: impl IntoIterator<Item = (&'static str, u64)>) -> Vec<(String, f64)> {
-    values
-        .into_iter()
-        .map(|(name, value)| (format!(",{label}=\"{name}\""), value as f64))
-        .collect()
+struct Sample {
+    /// The name and value of a label besides `queue`.
+    label: Option<(&'static str, &'static str)>,
+    value: f64,
 }
 
-/// A name that ends in `_total` is a counter, and any other a gauge.
-const METRICS: [(&str, &str, Samples); 11] = [
-    ("events", "Events in each lane.", |s| {
-        by(
-            "lane",
-            [
-                ("pending", s.pending),
-                ("retry", s.retry),
-                ("dead", s.dead),
-                ("deferred", s.deferred),
-            ],
-        )
-    }),
-    ("size_bytes", "Size of the events in all lanes.", |s| {
-        one(s.bytes)
-    }),
-    (
-        "oldest_pending_age_seconds",
-        "How long the oldest event that is to be sent has waited; 0 if there is none.",
-        |s| {
-            vec![(
-                String::new(),
-                s.oldest_pending_at
-                    .map_or(0.0, |oldest| Time::now().since(oldest).as_secs_f64()),
-            )]
-        },
-    ),
-    ("state", "1 for the state that the queue is in.", |s| {
-        by(
-            "state",
-            Health::ALL.map(|state| (state.name(), u64::from(state == s.state))),
-        )
-    }),
-    ("mode", "1 for the mode that the queue is in.", |s| {
-        by(
-            "mode",
-            Mode::ALL.map(|mode| (mode.name(), u64::from(mode == s.mode))),
-        )
-    }),
-    ("accepted_total", "Events accepted.", |s| {
-        one(s.totals.accepted)
-    }),
-    ("delivered_total", "Events delivered.", |s| {
-        one(s.totals.delivered)
-    }),
-    ("purged_total", "Events purged.", |s| one(s.totals.purged)),
-    ("discarded_total", "Events discarded.", |s| {
-        one(s.totals.discarded)
-    }),
-    ("damaged_total", "Events lost to damaged files.", |s| {
-        one(s.totals.damaged)
-    }),
-    (
-        "unlogged_total",
-        "Entries that the transaction log could not take.",
-        |s| one(s.totals.unlogged),
-    ),
+impl Sample {
+    fn single(value: f64) -> Vec<Self> {
+        vec![Self { label: None, value }]
+    }
+
+    fn labelled(name: &'static str, label: &'static str, value: u64) -> Self {
+        Self {
+            label: Some((name, label)),
+            value: value as f64,
+        }
+    }
+}
+
+const METRICS: [Metric; 11] = [
+    Metric {
+        name: "events",
+        help: "Events in each lane.",
+        samples: lanes,
+    },
+    Metric {
+        name: "size_bytes",
+        help: "Size of the events in all lanes.",
+        samples: |status| Sample::single(status.bytes as f64),
+    },
+    Metric {
+        name: "oldest_pending_age_seconds",
+        help: "How long the oldest event that is to be sent has waited; 0 if there is none.",
+        samples: oldest_age,
+    },
+    Metric {
+        name: "state",
+        help: "1 for the state that the queue is in.",
+        samples: states,
+    },
+    Metric {
+        name: "mode",
+        help: "1 for the mode that the queue is in.",
+        samples: modes,
+    },
+    Metric {
+        name: "accepted_total",
+        help: "Events accepted.",
+        samples: |status| Sample::single(status.totals.accepted as f64),
+    },
+    Metric {
+        name: "delivered_total",
+        help: "Events delivered.",
+        samples: |status| Sample::single(status.totals.delivered as f64),
+    },
+    Metric {
+        name: "purged_total",
+        help: "Events purged.",
+        samples: |status| Sample::single(status.totals.purged as f64),
+    },
+    Metric {
+        name: "discarded_total",
+        help: "Events discarded.",
+        samples: |status| Sample::single(status.totals.discarded as f64),
+    },
+    Metric {
+        name: "damaged_total",
+        help: "Events lost to damaged files.",
+        samples: |status| Sample::single(status.totals.damaged as f64),
+    },
+    Metric {
+        name: "unlogged_total",
+        help: "Entries that the transaction log could not take.",
+        samples: |status| Sample::single(status.totals.unlogged as f64),
+    },
 ];
+
+fn lanes(status: &Status) -> Vec<Sample> {
+    vec![
+        Sample::labelled("lane", "pending", status.pending),
+        Sample::labelled("lane", "retry", status.retry),
+        Sample::labelled("lane", "dead", status.dead),
+        Sample::labelled("lane", "deferred", status.deferred),
+    ]
+}
+
+fn oldest_age(status: &Status) -> Vec<Sample> {
+    let age = status.oldest_pending_at.map(|at| Time::now().since(at));
+    Sample::single(age.unwrap_or_default().as_secs_f64())
+}
+
+fn states(status: &Status) -> Vec<Sample> {
+    let sample =
+        |state: Health| Sample::labelled("state", state.name(), u64::from(state == status.state));
+    Health::ALL.map(sample).into()
+}
+
+fn modes(status: &Status) -> Vec<Sample> {
+    let sample = |mode: Mode| Sample::labelled("mode", mode.name(), u64::from(mode == status.mode));
+    Mode::ALL.map(sample).into()
+}
 
 impl Status {
     pub fn prometheus(statuses: &[Self]) -> String {
         let mut text = String::new();
-        for (name, help, samples) in METRICS {
+        for metric in METRICS {
+            let name = metric.name;
             let kind = if name.ends_with("_total") {
                 "counter"
             } else {
                 "gauge"
             };
-            let _ = writeln!(
-                text,
-                "# HELP spool_{name} {help}\n# TYPE spool_{name} {kind}"
-            );
+            text += &format!("# HELP spool_{name} {}\n", metric.help);
+            text += &format!("# TYPE spool_{name} {kind}\n");
             for status in statuses {
-                // A queue's name has nothing in it that needs escaping.
-                for (label, value) in samples(status) {
-                    let _ = writeln!(
-                        text,
-                        "spool_{name}{{queue=\"{}\"{label}}} {value}",
-                        status.queue
-                    );
+                for sample in (metric.samples)(status) {
+                    // A queue's name has nothing in it that needs escaping.
+                    let mut labels = format!("queue=\"{}\"", status.queue);
+                    if let Some((label, value)) = sample.label {
+                        labels += &format!(",{label}=\"{value}\"");
+                    }
+                    text += &format!("spool_{name}{{{labels}}} {}\n", sample.value);
                 }
             }
         }

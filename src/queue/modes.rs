@@ -10,44 +10,37 @@ use crate::store::{AuxFile, State};
 pub type SourceModes = BTreeMap<String, Mode>;
 
 impl Queue {
-    pub fn source_modes(&self) -> Result<SourceModes> {
-        Ok(self
-            .store
-            .read_aux_file(AuxFile::SourceModes)?
-            .unwrap_or_default())
+    /// `None` if the file that holds them is damaged.
+    fn read_source_modes(&self) -> Result<Option<SourceModes>> {
+        self.store.read_aux_file(AuxFile::SourceModes)
     }
 
+    pub fn source_modes(&self) -> Result<SourceModes> {
+        Ok(self.read_source_modes()?.unwrap_or_default())
+    }
+
+    /// The mode that applies to a new event from this source.
     pub fn mode_for(&self, source: Option<&str>, state: &State) -> Result<Mode> {
         let Some(source) = source else {
             return Ok(state.mode);
         };
-        Ok(
-            match self
-                .store
-                .read_aux_file::<SourceModes>(AuxFile::SourceModes)?
-            {
-                Some(modes) => modes.get(source).copied().unwrap_or(state.mode),
-                // What was wanted is unknown. Deferring neither loses the event nor sends one that was meant to wait.
-                None => Mode::Defer,
-            },
-        )
+        let Some(modes) = self.read_source_modes()? else {
+            // The source's mode is unknown. Deferring neither loses the event nor sends one that
+            // was meant to wait.
+            return Ok(Mode::Defer);
+        };
+        Ok(modes.get(source).copied().unwrap_or(state.mode))
     }
 
+    /// The refusal of a new event in the mode `reject`.
     pub fn closed_error(&self, source: Option<&str>) -> Error {
-        let from = source
-            .map(|source| format!(" from {source}"))
-            .unwrap_or_default();
-        Error::new(
-            Kind::Closed,
-            format!(
-                "ProcessingClosed: the queue {} refuses new events{from}",
-                self.name()
-            ),
-        )
-        .hint(format!(
-            "`spool mode -q {}` shows the modes; `spool mode open` opens it",
-            self.name()
-        ))
+        let name = self.name();
+        let mut message = format!("ProcessingClosed: the queue {name} refuses new events");
+        if let Some(source) = source {
+            message += &format!(" from {source}");
+        }
+        let hint = format!("`spool mode -q {name}` shows the modes; `spool mode open` opens it");
+        Error::new(Kind::Closed, message).hint(hint)
     }
 
     pub fn set_mode(&self, mode: Mode) -> Result<State> {
@@ -56,14 +49,14 @@ impl Queue {
 
     /// With `None`, the source follows the queue again.
     pub fn set_source_mode(&self, source: &str, mode: Option<Mode>) -> Result<State> {
-        let change = |txn: &mut crate::store::Txn<'_>| {
+        let ((), state) = self.store.change(|txn| {
             let mut modes = self.source_modes()?;
             match mode {
                 Some(mode) => modes.insert(source.to_owned(), mode),
                 None => modes.remove(source),
             };
             txn.write_aux_file(AuxFile::SourceModes, &modes)
-        };
-        Ok(self.store.change(change)?.1)
+        })?;
+        Ok(state)
     }
 }

@@ -1,62 +1,15 @@
-//! Selections: which events a command is about. Every command picks its events here, so that they all agree.
+//! Selections: which events a command is about. Every command selects here, so that all agree.
 
 use std::ops::ControlFlow;
 
 use memchr::memmem::Finder;
 
-use super::Queue;
-use crate::config::Code;
+use super::{IdSet, Queue, Spool};
+use crate::config::{Code, QueueName};
 use crate::error::Result;
-use crate::event::{Body, Id, Lane, Meta, Reason, Record, Time};
+use crate::event::{Body, Event, Lane, Meta, Reason, Record, Time};
 use crate::expr::Jq;
-use crate::store::{Frame, Scanned, State};
-
-/// Ids to look for, in full or as [`Id::short`], and which of them have turned up.
-pub struct IdSet {
-    ids: Vec<Id>,
-    found: Vec<bool>,
-    missing: usize,
-}
-
-impl IdSet {
-    pub fn new(mut ids: Vec<Id>) -> Self {
-        ids.sort_unstable();
-        ids.dedup();
-        Self {
-            found: vec![false; ids.len()],
-            missing: ids.len(),
-            ids,
-        }
-    }
-
-    fn tick_off(&mut self, id: Id) -> bool {
-        // A short id stands for one event, even in the one case in millions where two end alike.
-        let by_short = || {
-            self.ids
-                .binary_search(&id.short())
-                .ok()
-                .filter(|place| !self.found[*place])
-        };
-        let Some(place) = self.ids.binary_search(&id).ok().or_else(by_short) else {
-            return false;
-        };
-        self.missing -= usize::from(!std::mem::replace(&mut self.found[place], true));
-        true
-    }
-
-    fn restart(&mut self) {
-        self.found.fill(false);
-        self.missing = self.ids.len();
-    }
-
-    pub fn missing(&self) -> impl Iterator<Item = Id> {
-        self.ids
-            .iter()
-            .zip(&self.found)
-            .filter(|(_, found)| !**found)
-            .map(|(id, _)| *id)
-    }
-}
+use crate::store::{Frame, Scanned, State, Stored};
 
 /// Conditions that must all hold. Within `reasons` and within `codes`, any one will do.
 #[derive(Default)]
@@ -85,90 +38,89 @@ pub struct Selected<'a> {
 
 impl Selected<'_> {
     pub fn meta(&mut self) -> Scanned<Meta> {
-        self.decoded.take().map_or_else(|| self.frame.meta(), Ok)
+        match self.decoded.take() {
+            Some(meta) => Ok(meta),
+            None => self.frame.meta(),
+        }
+    }
+
+    /// Copies the event out of the scanner's buffer.
+    pub fn into_stored(mut self) -> Scanned<Stored> {
+        let event = Event {
+            arrival: self.frame.arrival,
+            meta: self.meta()?,
+            payload: self.frame.payload.to_vec(),
+        };
+        Ok(Stored {
+            span: self.frame.span,
+            event: Box::new(event),
+        })
     }
 }
 
 impl Selection {
+    pub fn of_ids(ids: IdSet) -> Self {
+        Self {
+            ids: Some(ids),
+            ..Self::default()
+        }
+    }
+
     pub fn is_at_limit(&self) -> bool {
         self.limit.is_some_and(|limit| self.picked >= limit)
     }
 
     /// Whether nothing more can be picked.
     pub fn is_finished(&self) -> bool {
-        self.is_at_limit() || self.ids.as_ref().is_some_and(|ids| ids.missing == 0)
+        self.is_at_limit() || self.ids.as_ref().is_some_and(IdSet::are_all_found)
     }
 
     /// Forgets a trial pass, such as the count that a confirmation shows.
     pub fn rewind_to(&mut self, picked: u64) {
         self.picked = picked;
-        self.ids.as_mut().map(IdSet::restart);
-    }
-
-    /// The conditions that can be tested without decoding anything.
-    fn admits_bytes(&mut self, id: impl FnOnce() -> Scanned<Id>, payload: &[u8]) -> Scanned<bool> {
-        Ok(match &mut self.ids {
-            Some(ids) => ids.tick_off(id()?),
-            None => true,
-        } && self
-            .contains
-            .iter()
-            .all(|text| text.find(payload).is_some()))
-    }
-
-    fn needs_meta(&self) -> bool {
-        !(self.reasons.is_empty() && self.codes.is_empty() && self.labels.is_empty())
-            || (self.since.is_some()
-                || self.until.is_some()
-                || self
-                    .filter
-                    .as_ref()
-                    .is_some_and(|filter| !filter.sees_only_payload()))
-    }
-
-    fn admits_meta(&mut self, record: Record<'_>) -> bool {
-        let error = record.meta.error.as_ref();
-        let time = record.meta.time_in(record.lane);
-        let code = error.and_then(|fault| fault.code.as_ref());
-        (self.reasons.is_empty() || error.is_some_and(|fault| self.reasons.contains(&fault.reason)))
-            && (self.codes.is_empty() || self.codes.iter().any(|wanted| Some(&wanted.0) == code))
-            && self
-                .labels
-                .iter()
-                .all(|(name, value)| record.meta.labels.get(name) == Some(value))
-            && self.since.is_none_or(|since| time >= since)
-            && self.until.is_none_or(|until| time < until)
-            && self
-                .filter
-                .as_mut()
-                .is_none_or(|filter| filter.accepts(record))
+        if let Some(ids) = &mut self.ids {
+            ids.forget_found();
+        }
     }
 
     /// Tests an event that is not in a spool, and counts it if it is picked.
     pub fn picks(&mut self, record: Record<'_>) -> bool {
-        let is_picked = self.admits_bytes(|| Ok(record.meta.id), record.payload) == Ok(true)
-            && self.admits_meta(record);
-        self.picked += u64::from(is_picked);
-        is_picked
+        if let Some(ids) = &mut self.ids
+            && !ids.mark_found(record.meta.id)
+        {
+            return false;
+        }
+        if !self.matches_text(record.payload) || !self.matches_record(record) {
+            return false;
+        }
+        self.picked += 1;
+        true
     }
 
+    /// Tests a stored event, decoding no more of it than the conditions need.
     #[inline]
     fn pick<'a>(&mut self, queue: &str, frame: Frame<'a>) -> Scanned<Option<Selected<'a>>> {
-        if !self.admits_bytes(|| Ok(frame.id_and_format()?.0), frame.payload)? {
+        if let Some(ids) = &mut self.ids {
+            let (id, _) = frame.id_and_format()?;
+            if !ids.mark_found(id) {
+                return Ok(None);
+            }
+        }
+        if !self.matches_text(frame.payload) {
             return Ok(None);
         }
-        let decoded = self.needs_meta().then(|| frame.meta()).transpose()?;
-        if let Some(meta) = &decoded
-            && !self.admits_meta(Record {
+        let mut decoded = None;
+        if self.needs_meta() {
+            let record = Record {
                 queue,
                 lane: frame.span.lane,
-                meta,
+                meta: decoded.insert(frame.meta()?),
                 payload: frame.payload,
-            })
-        {
-            return Ok(None);
-        }
-        if let Some(filter) = self.filter.as_mut().filter(|_| decoded.is_none()) {
+            };
+            if !self.matches_record(record) {
+                return Ok(None);
+            }
+        } else if let Some(filter) = &mut self.filter {
             let (id, format) = frame.id_and_format()?;
             if !filter.accepts_payload(id, Body::of(format, frame.payload)) {
                 return Ok(None);
@@ -177,11 +129,57 @@ impl Selection {
         self.picked += 1;
         Ok(Some(Selected { frame, decoded }))
     }
+
+    #[inline]
+    fn matches_text(&self, payload: &[u8]) -> bool {
+        let is_found = |text: &Finder<'_>| text.find(payload).is_some();
+        self.contains.iter().all(is_found)
+    }
+
+    #[inline]
+    fn needs_meta(&self) -> bool {
+        let filter = self.filter.as_ref();
+        !self.reasons.is_empty()
+            || !self.codes.is_empty()
+            || !self.labels.is_empty()
+            || self.since.is_some()
+            || self.until.is_some()
+            || filter.is_some_and(|filter| !filter.sees_only_payload())
+    }
+
+    fn matches_record(&mut self, record: Record<'_>) -> bool {
+        let meta = record.meta;
+        let reason = meta.error.as_ref().map(|fault| fault.reason);
+        if !self.reasons.is_empty() && !self.reasons.iter().any(|wanted| Some(*wanted) == reason) {
+            return false;
+        }
+        let code = meta.error.as_ref().and_then(|fault| fault.code.as_ref());
+        if !self.codes.is_empty() && !self.codes.iter().any(|wanted| Some(&wanted.0) == code) {
+            return false;
+        }
+        for (name, value) in &self.labels {
+            if meta.labels.get(name) != Some(value) {
+                return false;
+            }
+        }
+        let time = meta.time_in(record.lane);
+        if self.since.is_some_and(|since| time < since)
+            || self.until.is_some_and(|until| time >= until)
+        {
+            return false;
+        }
+        match &mut self.filter {
+            Some(filter) => filter.accepts(record),
+            None => true,
+        }
+    }
 }
 
 impl Queue {
     /// Visits the selected events of one lane, as of `state`, and reports any damage on the way.
-    /// `visit` gives back the damage if it cannot decode an event. `progress` is told of every byte read.
+    ///
+    /// `visit` returns the damage if it cannot decode an event. `progress` is told the size of
+    /// each event that is read.
     pub fn select(
         &self,
         lane: Lane,
@@ -217,6 +215,29 @@ impl Queue {
                     is_damaged = true;
                     self.store.report_damage(&damage.to_string());
                 }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Spool {
+    /// Visits the selected events of `lanes` in each of the queues, as [`Queue::select`] does.
+    pub fn select(
+        &self,
+        names: &[QueueName],
+        lanes: &[Lane],
+        selection: &mut Selection,
+        mut progress: impl FnMut(u64),
+        mut visit: impl FnMut(&Queue, Selected<'_>) -> Result<Scanned<()>>,
+    ) -> Result<()> {
+        for queue in self.queues(names) {
+            let queue = queue?;
+            let state = queue.snapshot()?;
+            for lane in lanes {
+                queue.select(*lane, &state, selection, &mut progress, |picked| {
+                    Ok(visit(&queue, picked)?.map(ControlFlow::Continue))
+                })?;
             }
         }
         Ok(())

@@ -21,19 +21,24 @@ impl Health {
     pub const ALL: [Self; 4] = [Self::Ready, Self::Storing, Self::Paused, Self::Blocked];
 
     pub fn of(state: &State) -> Self {
-        match state {
-            State { paused: true, .. } => Self::Paused,
-            State {
-                blocked_by: Some(_),
-                ..
-            } => Self::Blocked,
-            State { storing: true, .. } => Self::Storing,
-            _ => Self::Ready,
+        if state.paused {
+            Self::Paused
+        } else if state.blocked_by.is_some() {
+            Self::Blocked
+        } else if state.storing {
+            Self::Storing
+        } else {
+            Self::Ready
         }
     }
 
     pub fn name(self) -> &'static str {
-        ["ready", "storing", "paused", "blocked"][self as usize]
+        match self {
+            Self::Ready => "ready",
+            Self::Storing => "storing",
+            Self::Paused => "paused",
+            Self::Blocked => "blocked",
+        }
     }
 }
 
@@ -75,19 +80,13 @@ impl Queue {
 impl Spool {
     /// A queue that only the configuration knows of is empty.
     pub fn status(&self, name: &QueueName) -> Result<Status> {
-        let queue = self.queue(name)?;
-        let state = queue
-            .as_ref()
-            .map(|queue| queue.store.snapshot())
-            .transpose()?
-            .unwrap_or_default();
-        let mut firsts = Vec::new();
-        for lane in [Lane::Retry, Lane::Pending] {
-            firsts.extend(
-                queue
-                    .as_ref()
-                    .map_or(Ok(None), |queue| queue.first_arrival_time(lane, &state))?,
-            );
+        let mut state = State::default();
+        let mut first_arrivals = Vec::new();
+        if let Some(queue) = self.queue(name)? {
+            state = queue.snapshot()?;
+            for lane in [Lane::Retry, Lane::Pending] {
+                first_arrivals.extend(queue.first_arrival_time(lane, &state)?);
+            }
         }
         Ok(Status {
             queue: name.to_string(),
@@ -98,7 +97,7 @@ impl Spool {
             dead: state.count(Lane::Dead),
             deferred: state.count(Lane::Deferred),
             bytes: state.bytes(),
-            oldest_pending_at: firsts.into_iter().min(),
+            oldest_pending_at: first_arrivals.into_iter().min(),
             blocked_by: state.blocked_by.map(|(id, _)| id),
             not_before: state.not_before.filter(|time| *time > Time::now()),
             has_output: self.config.settings(name).to.is_some(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{NewEvents, Queue};
+use super::{NewEvents, Queue, Receipt};
 use crate::config::QueueName;
 use crate::error::{Error, Result};
 use crate::event::{Fault, Format, Id, Labels, Meta, Time};
@@ -51,53 +51,52 @@ struct Line<'a> {
 }
 
 impl Queue {
-    /// Logs steps that have been committed. The write lock must not be held. What the log cannot take is counted.
+    /// Logs steps that have been committed, and counts those that the log cannot take. The write
+    /// lock must not be held.
     pub fn log(&self, entries: impl Iterator<Item = Entry>) {
         let Some(log_name) = &self.settings.transaction_log else {
             return;
         };
+        let queue = self.name().as_str();
         let mut frames = Frames::default();
         for entry in entries {
-            let line = serde_json::to_vec(&Line {
-                queue: self.name().as_str(),
-                entry,
-            })
-            .unwrap_or_default();
+            let line = serde_json::to_vec(&Line { queue, entry })
+                .expect("an entry has only string keys, and a Vec takes every write");
             frames.push(0, &Meta::new(Format::Json, Labels::new()), &line);
         }
         if frames.is_empty() {
             return;
         }
-        let (taken, refusal) = self
-            .offer_to_log(log_name, &mut frames)
-            .unwrap_or_else(|error| (0, Some(error)));
-        if let Some(error) = refusal {
-            let missed = frames.len() - taken;
-            self.warn(&format!(
-                "{missed} entries are missing from the transaction log: {error}"
-            ));
-            let _ = self
-                .store
-                .update(|state| state.totals.unlogged += missed as u64);
+        match self.append_to_log(log_name, &mut frames) {
+            Ok(receipt) => {
+                if let Some(refusal) = &receipt.refusal {
+                    self.count_unlogged(frames.len() - receipt.taken, refusal);
+                }
+            }
+            Err(error) => self.count_unlogged(frames.len(), &error),
         }
     }
 
-    fn offer_to_log(
-        &self,
-        name: &QueueName,
-        frames: &mut Frames,
-    ) -> Result<(usize, Option<Error>)> {
+    fn append_to_log(&self, name: &QueueName, frames: &mut Frames) -> Result<Receipt> {
         let mut log = self.spool.ensure_queue(name)?;
-        log.store = log
-            .store
-            .with_lock_timeout(LOCK_TIMEOUT.min(self.spool.lock_timeout));
-        let offer = NewEvents {
+        let wait = LOCK_TIMEOUT.min(self.spool.lock_timeout);
+        log.store = log.store.with_lock_timeout(wait);
+        let events = NewEvents {
             frames,
             source: None,
             is_indivisible: false,
             obeys_mode: true,
         };
-        let receipt = log.accept(&mut [offer])?.remove(0);
-        Ok((receipt.taken, receipt.refusal))
+        Ok(log.accept(&mut [events])?.remove(0))
+    }
+
+    fn count_unlogged(&self, entries: usize, cause: &Error) {
+        self.warn(&format!(
+            "{entries} entries are missing from the transaction log: {cause}"
+        ));
+        // The steps are committed and the warning is given, so a failure here stops nothing.
+        let _ = self
+            .store
+            .update(|state| state.totals.unlogged += entries as u64);
     }
 }

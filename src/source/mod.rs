@@ -1,5 +1,6 @@
 //! Outside bytes turned into events, and the way from there into a queue.
 
+pub mod edit;
 pub mod http;
 mod ingest;
 pub mod logstash;

@@ -1,0 +1,129 @@
+//! The list of subcommands, and the options that they all take.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::Parser;
+
+use super::console::Style;
+use super::{
+    alert, defer, dlq, dump, enqueue, forward, hold, init, logstash, manual, mode, pause, serve,
+    status, verify,
+};
+use crate::config::{Period, QueueName};
+
+const COMMON: &str = "Common options";
+
+/// Store events in a directory, and forward them when the endpoint will take them
+#[derive(Parser)]
+#[command(
+    name = "spool",
+    version,
+    max_term_width = 100,
+    after_help = "\
+Exit codes:
+  0   done
+  1   failed
+  2   bad usage or settings
+  65  done, but with dead letters, damage or unknown ids
+  69  needs a person: rejecting, paused or blocked
+  75  try later: outage, full, busy
+
+Examples:
+  spool enqueue -d '{\"order\": 7}'              store an event
+  spool forward --to https://example.com/in    send what is waiting
+  spool status                                 see what to run next
+  spool dlq summary                            see what was refused, and why"
+)]
+pub struct Cli<C: clap::Subcommand = Command> {
+    #[command(subcommand)]
+    pub command: C,
+    #[command(flatten)]
+    pub common: CommonArgs,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct CommonArgs {
+    /// The spool [default: $XDG_STATE_HOME/spool, or ~/.local/state/spool]
+    #[arg(long, global = true, env = "SPOOL_DIR", hide_env_values = true, help_heading = COMMON)]
+    pub dir: Option<PathBuf>,
+    /// The queue
+    #[arg(long, short, global = true, value_name = "NAME", help_heading = COMMON)]
+    #[arg(env = "SPOOL_QUEUE", hide_env_values = true)]
+    pub queue: Option<QueueName>,
+    /// The settings [default: DIR/spool.toml, if there is one]
+    #[arg(long, global = true, value_name = "FILE", help_heading = COMMON)]
+    pub config: Option<PathBuf>,
+    /// Print JSON, even on a terminal
+    #[arg(long, global = true, conflicts_with = "table", help_heading = COMMON)]
+    pub json: bool,
+    /// Print tables, even in a pipe
+    #[arg(long, global = true, help_heading = COMMON)]
+    pub table: bool,
+    /// Mention an outage, block or pause only in the run that first meets it
+    #[arg(long, global = true, help_heading = COMMON)]
+    pub quiet: bool,
+    /// Append warnings and errors to this file
+    #[arg(long, global = true, value_name = "FILE", help_heading = COMMON)]
+    pub log_file: Option<PathBuf>,
+    /// How long to wait for another process's lock
+    #[arg(long, global = true, value_name = "DURATION", default_value = "30s", help_heading = COMMON)]
+    pub lock_timeout: Period,
+}
+
+impl CommonArgs {
+    pub fn style(&self) -> Style {
+        if self.json {
+            Style::Json
+        } else if self.table {
+            Style::Table
+        } else {
+            Style::Auto
+        }
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Enqueue(enqueue::Args),
+    Forward(Box<forward::Args>),
+    Status(status::Args),
+    #[command(subcommand)]
+    Dlq(dlq::Command),
+    Dump(dump::Args),
+    Hold(hold::Args),
+    Mode(mode::Args),
+    #[command(subcommand)]
+    Defer(defer::Command),
+    Pause(pause::PauseArgs),
+    Resume(pause::ResumeArgs),
+    Serve(serve::Args),
+    #[command(subcommand)]
+    Logstash(logstash::Command),
+    Verify(verify::VerifyArgs),
+    Repair(verify::RepairArgs),
+    #[command(subcommand)]
+    Alert(alert::Command),
+    Init(init::Args),
+    Completions(manual::CompletionsArgs),
+    Man(manual::ManArgs),
+}
+
+#[derive(clap::Subcommand)]
+enum OnlyEnqueue {
+    Enqueue(enqueue::Args),
+}
+
+pub fn parse(args: &[OsString]) -> Result<Cli, clap::Error> {
+    // `enqueue` is tried alone first. Building the options of every subcommand would take a fifth
+    // of the time that storing one event does.
+    let Ok(cli) = Cli::<OnlyEnqueue>::try_parse_from(args) else {
+        return Cli::try_parse_from(args);
+    };
+    let OnlyEnqueue::Enqueue(enqueue_args) = cli.command;
+    Ok(Cli {
+        command: Command::Enqueue(enqueue_args),
+        common: cli.common,
+    })
+}

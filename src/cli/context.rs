@@ -1,0 +1,107 @@
+//! What every subcommand is given: the console, and the spool and queue that the options name.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::arguments::CommonArgs;
+use super::console::Console;
+use crate::config::{Config, Period, QueueName};
+use crate::error::{Error, Result};
+use crate::queue::{Opener, Spool};
+
+pub struct Context {
+    pub console: Arc<Console>,
+    pub dir: Option<PathBuf>,
+    pub queue: Option<QueueName>,
+    pub config: Option<PathBuf>,
+    pub quiet: bool,
+    pub lock_timeout: Period,
+}
+
+impl Context {
+    pub fn new(console: Console, args: CommonArgs) -> Self {
+        Self {
+            console: Arc::new(console),
+            dir: args.dir,
+            queue: args.queue,
+            config: args.config,
+            quiet: args.quiet,
+            lock_timeout: args.lock_timeout,
+        }
+    }
+
+    pub fn dir(&self) -> Result<PathBuf> {
+        if let Some(dir) = &self.dir {
+            return Ok(dir.clone());
+        }
+        if let Some(state) = absolute_path_in("XDG_STATE_HOME") {
+            return Ok(state.join("spool"));
+        }
+        if let Some(home) = absolute_path_in("HOME") {
+            return Ok(home.join(".local/state/spool"));
+        }
+        Err(Error::usage("no spool was named, and HOME is not set").hint("use --dir or SPOOL_DIR"))
+    }
+
+    /// Reads the settings afresh.
+    pub fn opener(&self) -> Result<Opener> {
+        let dir = self.dir()?;
+        let config = Config::load(&dir, self.config.as_deref())?;
+        Ok(Opener {
+            dir,
+            config: Arc::new(config),
+            reporter: self.console.clone(),
+            lock_timeout: self.lock_timeout.0,
+        })
+    }
+
+    /// The queue that `-q` names, or all of them.
+    pub fn queues_to_read(&self) -> Result<(Spool, Vec<QueueName>)> {
+        let spool = self.opener()?.open()?;
+        let names = spool.chosen_or_all(self.queue.as_ref())?;
+        Ok((spool, names))
+    }
+
+    /// The queue that `-q` names, or the only one there is, or with `--all-queues` all of them.
+    pub fn queues_to_change(&self, all_queues: bool) -> Result<(Spool, Vec<QueueName>)> {
+        let spool = self.opener()?.open()?;
+        if all_queues {
+            let names = spool.chosen_or_all(None)?;
+            return Ok((spool, names));
+        }
+        let names = spool.chosen_or_all(self.queue.as_ref())?;
+        if names.len() > 1 {
+            let names: Vec<&str> = names.iter().map(QueueName::as_str).collect();
+            let message = format!("this spool has several queues: {}", names.join(", "));
+            let hint = "choose one with -q NAME, or all with --all-queues";
+            return Err(Error::usage(message).hint(hint));
+        }
+        Ok((spool, names))
+    }
+
+    /// A command that acts on this spool and queue when it is pasted into the same shell.
+    pub fn command_for(&self, queue: &str, rest: &str) -> String {
+        let mut command = "spool".to_owned();
+        let dir_in_environment = std::env::var_os("SPOOL_DIR").map(PathBuf::from);
+        if let Some(dir) = &self.dir
+            && self.dir != dir_in_environment
+        {
+            command += &format!(" --dir {}", quoted(dir));
+        }
+        if let Some(config) = &self.config {
+            command += &format!(" --config {}", quoted(config));
+        }
+        format!("{command} -q {queue} {rest}")
+    }
+}
+
+fn absolute_path_in(variable: &str) -> Option<PathBuf> {
+    let path = PathBuf::from(std::env::var_os(variable)?);
+    if path.is_absolute() { Some(path) } else { None }
+}
+
+fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    shlex::try_quote(&text).map_or_else(|_| String::new(), Cow::into_owned)
+}

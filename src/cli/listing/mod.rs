@@ -1,0 +1,48 @@
+//! Listing events: as JSON Lines, as a table, or one part of each.
+
+mod letter;
+mod lister;
+mod rows;
+
+pub use self::lister::Lister;
+pub use self::rows::Layout;
+use super::Context;
+use super::selection::{SelectionArgs, noun_for};
+use crate::error::Result;
+use crate::event::Lane;
+
+#[derive(clap::Args, Clone)]
+pub struct ListArgs {
+    /// Print only the payloads, as they were stored; with --json, text is quoted
+    #[arg(long, group = "part")]
+    payload: bool,
+    /// Print only the ids
+    #[arg(long = "ids", group = "part")]
+    ids_only: bool,
+    /// Print only how many there are
+    #[arg(long, group = "part")]
+    count: bool,
+    #[command(flatten)]
+    pub selection: SelectionArgs,
+}
+
+/// Lists the selected events of these lanes, in the queue that `-q` names or in all of them.
+pub fn list(args: &ListArgs, context: &Context, lanes: &[Lane]) -> Result<()> {
+    let console = &context.console;
+    let (spool, names) = context.queues_to_read()?;
+    let layout = Layout {
+        shows_errors: lanes == [Lane::Dead],
+        shows_queue: names.len() > 1,
+    };
+    let mut lister = Lister::new(args, console, layout);
+    let mut progress = lister.progress(spool.bytes_in(&names, lanes)?);
+    let noun = noun_for(lanes);
+    let outcome = args.selection.each_pass(console, noun, |selection| {
+        let has_read = |bytes| progress.add_bytes(bytes);
+        spool.select(&names, lanes, selection, has_read, |queue, picked| {
+            lister.flush_if_full()?;
+            Ok(lister.stored(queue, picked))
+        })
+    });
+    lister.finish(noun, outcome)
+}

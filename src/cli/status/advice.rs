@@ -1,0 +1,172 @@
+//! What is wrong with a queue, and which commands to run next.
+
+use super::Args;
+use crate::cli::table::{age, counted, short_message};
+use crate::event::{AlertKind, Fault, Mode, Reason, clip};
+use crate::queue::{Health, Spool, Status};
+
+pub struct Advice {
+    /// They follow the queue's name.
+    pub words: String,
+    /// Each without `spool` and its common options.
+    pub commands: Vec<String>,
+}
+
+impl Advice {
+    fn new(words: impl Into<String>, commands: &[&str]) -> Self {
+        Self {
+            words: words.into(),
+            commands: commands.iter().map(ToString::to_string).collect(),
+        }
+    }
+}
+
+pub fn for_queue(status: &Status, spool: &Spool, args: &Args) -> Vec<Advice> {
+    let all = [
+        untrusted_settings(status, spool),
+        paused(status),
+        blocked(status),
+        not_sending(status, args),
+        dead_letters(status),
+        mode(status),
+        damage(status),
+    ];
+    all.into_iter().flatten().collect()
+}
+
+fn last_fault(status: &Status) -> Option<&Fault> {
+    status.last_error.as_ref().map(|note| &note.fault)
+}
+
+/// The last failure in brackets, after a space. Empty if there has been none.
+fn cause(status: &Status) -> String {
+    let Some(fault) = last_fault(status) else {
+        return String::new();
+    };
+    let age = age(fault.at);
+    let message = clip(&short_message(&fault.message), 240);
+    match &fault.code {
+        Some(code) => format!(" ({code}, {age} ago: {message})"),
+        None => format!(" ({age} ago: {message})"),
+    }
+}
+
+fn untrusted_settings(status: &Status, spool: &Spool) -> Option<Advice> {
+    let settings = spool.config.settings(&status.queue.parse().ok()?);
+    let refusal = settings.require_trust_to_forward().err()?;
+    let hint = refusal.hint.as_deref().unwrap_or_default();
+    let words = format!("cannot be forwarded by you: {refusal}; {hint}.");
+    Some(Advice::new(words, &[]))
+}
+
+fn paused(status: &Status) -> Option<Advice> {
+    if status.state != Health::Paused {
+        return None;
+    }
+    let cause = cause(status);
+    let met_outage = last_fault(status).is_some_and(|fault| fault.reason == Reason::Unavailable);
+    if met_outage && status.dead > 0 {
+        let words = format!(
+            "is paused by an outage{cause}. The event that met it is dead. When it is over:"
+        );
+        let commands = ["dlq replay --reason unavailable", "resume"];
+        return Some(Advice::new(words, &commands));
+    }
+    let words = format!("is paused{cause}. Nothing is sent until:");
+    Some(Advice::new(words, &["resume"]))
+}
+
+fn blocked(status: &Status) -> Option<Advice> {
+    let id = status.blocked_by?.short();
+    let words = format!(
+        "keeps its events in order, and is blocked by one that failed{}. \
+         Look at it, mend and replay it, or purge it:",
+        cause(status)
+    );
+    let verbs = ["inspect", "edit", "replay", "purge"];
+    let commands = verbs.map(|verb| format!("dlq {verb} {id}")).into();
+    Some(Advice { words, commands })
+}
+
+fn not_sending(status: &Status, args: &Args) -> Option<Advice> {
+    if status.state == Health::Storing {
+        return Some(outage(status));
+    }
+    if args.is_overdue(status) {
+        let words = "has events that have waited too long. Is anything running this?";
+        return Some(Advice::new(words, &["forward"]));
+    }
+    let waiting = status.pending + status.retry;
+    if waiting > 0 && !status.has_output && status.totals.delivered == 0 {
+        let events = counted(waiting, "event");
+        let words = format!("has {events} waiting, and no output in spool.toml.");
+        return Some(Advice::new(words, &["forward --to OUTPUT"]));
+    }
+    None
+}
+
+fn outage(status: &Status) -> Advice {
+    let output = last_fault(status).and_then(|fault| fault.output.as_deref());
+    let output = output.unwrap_or("its output");
+    let words = format!(
+        "cannot deliver to {output}{}. Nothing is lost.",
+        cause(status)
+    );
+    if let Some(time) = status.not_before {
+        let words = format!("{words} It asked to be left until {time}. To try sooner:");
+        return Advice::new(words, &["forward --force"]);
+    }
+    if let Some(note) = &status.last_error
+        && let Some(id) = note.id
+        && may_be_one_events_fault(&note.fault)
+    {
+        let words = format!("{words} Try again or, if this one event is the cause, set it aside:");
+        return Advice::new(words, &["forward", &format!("hold {}", id.short())]);
+    }
+    Advice::new(format!("{words} The next run tries again:"), &["forward"])
+}
+
+fn may_be_one_events_fault(fault: &Fault) -> bool {
+    if fault.reason == Reason::InDoubt {
+        return true;
+    }
+    match fault.code.as_deref() {
+        Some("http:500") => true,
+        Some("exit:75" | "exit:126" | "exit:127") | None => false,
+        Some(code) => code.starts_with("exit:"),
+    }
+}
+
+fn dead_letters(status: &Status) -> Option<Advice> {
+    if status.dead == 0 {
+        return None;
+    }
+    let words = format!("has {}. To see why:", counted(status.dead, "dead letter"));
+    Some(Advice::new(words, &["dlq summary"]))
+}
+
+fn mode(status: &Status) -> Option<Advice> {
+    match status.mode {
+        Mode::Defer => {
+            let words = "is deferring new events. To send them on and open it:";
+            Some(Advice::new(words, &["defer replay --open"]))
+        }
+        Mode::Discard | Mode::Reject => {
+            let words = format!("is set to {} new events. To open it:", status.mode);
+            Some(Advice::new(words, &["mode open"]))
+        }
+        Mode::Open if status.deferred > 0 => {
+            let words = format!("holds {}.", counted(status.deferred, "deferred event"));
+            Some(Advice::new(words, &["defer replay"]))
+        }
+        Mode::Open => None,
+    }
+}
+
+fn damage(status: &Status) -> Option<Advice> {
+    if !status.incidents.contains(&AlertKind::Damage) {
+        return None;
+    }
+    let words = "has met damaged files. To check the rest and close the incident:";
+    Some(Advice::new(words, &["repair"]))
+}

@@ -1,0 +1,120 @@
+//! Moving and deleting selected events.
+//!
+//! A change is a series of transactions of bounded size, so that other writers get the lock
+//! between them.
+
+mod change;
+mod mover;
+
+use std::cell::RefCell;
+
+pub use change::Change;
+use mover::Mover;
+
+use super::{Queue, Selection, give_way};
+use crate::error::Result;
+use crate::event::{Id, Lane, Meta, Mode};
+use crate::store::{Frames, Stored, Txn};
+
+/// One transaction moves about this much. It is under the reserve, so a move works on a full disk.
+const CHUNK_BYTES: u64 = 2 << 20;
+
+/// What a change has done so far. It is kept up to date, so it is still true after an error.
+#[derive(Clone, Debug, Default)]
+pub struct Changed {
+    pub events: u64,
+    /// Skipped because they were being sent.
+    pub in_flight: u64,
+    /// Not replayed because they are not valid JSON.
+    pub invalid: u64,
+}
+
+/// Is told how a change is going. It is never called under the lock.
+pub trait Watcher {
+    fn has_read(&mut self, _bytes: u64) {}
+    fn skipped(&mut self, _id: Id, _why: &str) {}
+    /// These events are about to be changed. An error stops the change.
+    fn before(&mut self, _queue: &Queue, _events: &[Stored]) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Watcher for () {}
+
+impl Queue {
+    /// Makes a change to the selected events that are there now. A dry run only counts them.
+    pub fn change(
+        &self,
+        change: &Change<'_>,
+        selection: &mut Selection,
+        is_dry_run: bool,
+        watcher: &mut dyn Watcher,
+        changed: &mut Changed,
+    ) -> Result<()> {
+        // The empty transaction finishes any recovery, so that the scan starts from a durable state.
+        let state = if is_dry_run {
+            self.store.snapshot()?
+        } else {
+            self.store.update(|_| ())?
+        };
+        let watcher = RefCell::new(watcher);
+        for &lane in change.sources() {
+            let epoch = state.lane(lane).epoch;
+            let mut mover = Mover::new(self, change, lane, epoch, is_dry_run, changed);
+            let progress = |bytes| watcher.borrow_mut().has_read(bytes);
+            self.select(lane, &state, selection, progress, |picked| {
+                match picked.into_stored() {
+                    Ok(stored) => mover.add(stored, *watcher.borrow_mut()).map(Ok),
+                    Err(damage) => Ok(Err(damage)),
+                }
+            })?;
+            mover.flush(*watcher.borrow_mut())?;
+        }
+        if !is_dry_run && change.sources() == [Lane::Dead] {
+            self.find_blocker()?;
+        }
+        Ok(())
+    }
+
+    /// Empties the deferred lane into pending, and opens the queue in the commit that takes the
+    /// last event.
+    pub fn release_and_open(&self, watcher: &mut dyn Watcher, changed: &mut Changed) -> Result<()> {
+        let mut everything = Selection::default();
+        self.change(&Change::Release, &mut everything, false, watcher, changed)?;
+        // Events that arrived meanwhile are read under the lock, so that no other can be deferred
+        // between the last of them and the change of mode.
+        loop {
+            let (moved, state) = self.store.change(|txn| self.release_chunk(txn))?;
+            changed.events += moved.len() as u64;
+            self.log(moved.iter().map(|meta| Change::Release.log_entry(meta)));
+            if state.count(Lane::Deferred) == 0 {
+                return Ok(());
+            }
+            if moved.is_empty() {
+                self.step_over_damage(Lane::Deferred)?;
+            }
+            give_way();
+        }
+    }
+
+    /// Moves the first deferred events to pending, and opens the queue if that leaves none.
+    fn release_chunk(&self, txn: &mut Txn<'_>) -> Result<Vec<Meta>> {
+        let mut scanner = self.store.scan(Lane::Deferred, &txn.state)?;
+        let mut frames = Frames::default();
+        let mut moved = Vec::new();
+        while (frames.byte_len() as u64) < CHUNK_BYTES && txn.has_room() {
+            let Some(Ok(stored)) = scanner.next_stored()? else {
+                break;
+            };
+            let meta = Change::Release.apply(&stored.event.meta);
+            frames.push(stored.event.arrival, &meta, &stored.event.payload);
+            txn.remove(&stored, true);
+            moved.push(meta);
+        }
+        txn.append_all(Lane::Pending, &mut frames)?;
+        if txn.state.count(Lane::Deferred) == 0 {
+            txn.state.mode = Mode::Open;
+        }
+        Ok(moved)
+    }
+}

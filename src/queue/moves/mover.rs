@@ -1,0 +1,194 @@
+//! Carrying out a change on one lane: events are gathered without the lock, and committed a chunk
+//! at a time.
+
+use std::ops::ControlFlow;
+
+use super::{CHUNK_BYTES, Change, Changed, Watcher};
+use crate::error::Result;
+use crate::event::{Lane, Meta, Reason};
+use crate::queue::{Queue, give_way};
+use crate::store::{Frames, Note, Role, Span, Stored, Txn};
+
+pub struct Mover<'a> {
+    queue: &'a Queue,
+    change: &'a Change<'a>,
+    lane: Lane,
+    is_dry_run: bool,
+    changed: &'a mut Changed,
+    /// The events for the next commit. For an edit, they already have their new payloads.
+    chunk: Vec<Stored>,
+    chunk_bytes: u64,
+    /// The lane's epoch, for as long as no other process has removed anything since the scan began.
+    own_epoch: Option<u64>,
+}
+
+impl<'a> Mover<'a> {
+    /// `epoch` is that of the lane in the state that is being scanned.
+    pub fn new(
+        queue: &'a Queue,
+        change: &'a Change<'a>,
+        lane: Lane,
+        epoch: u64,
+        is_dry_run: bool,
+        changed: &'a mut Changed,
+    ) -> Self {
+        Self {
+            queue,
+            change,
+            lane,
+            is_dry_run,
+            changed,
+            chunk: Vec::new(),
+            chunk_bytes: 0,
+            own_epoch: Some(epoch),
+        }
+    }
+
+    /// Adds an event to the chunk if the change applies to it. Says whether the scan should go on.
+    pub fn add(
+        &mut self,
+        mut stored: Stored,
+        watcher: &mut dyn Watcher,
+    ) -> Result<ControlFlow<()>> {
+        let meta = &stored.event.meta;
+        let mut bytes = stored.span.bytes();
+        match self.change {
+            Change::Expire(cutoff) if meta.waiting_since() >= *cutoff => {
+                // Pending is nearly in order of age. The forwarder checks each event again as it
+                // reads it, so one that is missed here is still not sent.
+                if self.lane == Lane::Pending {
+                    return Ok(ControlFlow::Break(()));
+                }
+                return Ok(ControlFlow::Continue(()));
+            }
+            Change::Replay {
+                takes_invalid: false,
+            } if meta.died_of == Some(Reason::Invalid) && meta.edits == 0 => {
+                self.changed.invalid += 1;
+                watcher.skipped(meta.id, "it is not valid JSON");
+                return Ok(ControlFlow::Continue(()));
+            }
+            Change::Edit { payloads, .. } => {
+                let Some((format, payload)) = payloads.payload_for(self.queue, &stored.event)?
+                else {
+                    return Ok(ControlFlow::Continue(()));
+                };
+                bytes += payload.len().saturating_sub(stored.event.payload.len()) as u64;
+                stored.event.meta.format = format;
+                stored.event.payload = payload;
+            }
+            _ => {}
+        }
+        self.chunk_bytes += bytes;
+        self.chunk.push(stored);
+        if self.chunk_bytes >= CHUNK_BYTES {
+            self.flush(watcher)?;
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Commits the chunk, or in a dry run counts it.
+    pub fn flush(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
+        self.chunk_bytes = 0;
+        if self.is_dry_run {
+            self.changed.events += self.chunk.len() as u64;
+            self.chunk.clear();
+        }
+        if self.chunk.is_empty() {
+            return Ok(());
+        }
+        watcher.before(self.queue, &self.chunk)?;
+        while !self.chunk.is_empty() {
+            self.commit_some(watcher)?;
+            give_way();
+        }
+        Ok(())
+    }
+
+    /// Commits as many events from the front of the chunk as one transaction has room for.
+    fn commit_some(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
+        let queue = self.queue;
+        let mut in_flight = Vec::new();
+        let (moved, state) = queue.store.change(|txn| {
+            if matches!(self.change, Change::Purge(_)) {
+                // A move that was killed may have left a copy of these events past a lane's end.
+                txn.discard_uncommitted()?;
+            }
+            self.drop_removed(txn)?;
+            in_flight.extend(self.take_in_flight(txn)?);
+            self.move_events(txn)
+        })?;
+        if self.own_epoch.is_some() {
+            self.own_epoch = Some(state.lane(self.lane).epoch);
+        }
+        self.chunk.drain(..moved.len());
+        self.changed.events += moved.len() as u64;
+        self.changed.in_flight += in_flight.len() as u64;
+        for stored in &in_flight {
+            watcher.skipped(stored.event.meta.id, "it is being sent just now");
+        }
+        queue.log(moved.iter().map(|meta| self.change.log_entry(meta)));
+        Ok(())
+    }
+
+    /// Drops from the chunk the events that another process has removed since they were read.
+    fn drop_removed(&mut self, txn: &Txn<'_>) -> Result<()> {
+        if self.own_epoch == Some(txn.state.lane(self.lane).epoch) {
+            return Ok(());
+        }
+        self.own_epoch = None;
+        txn.retain_live(&mut self.chunk, |stored| stored.span)
+    }
+
+    /// Takes out of the chunk the events that a running forwarder is sending.
+    fn take_in_flight(&mut self, txn: &Txn<'_>) -> Result<Vec<Stored>> {
+        let flights = txn.state.flights.iter().filter(|flight| flight.sending);
+        let spans = flights.flat_map(|flight| flight.spans.iter().copied());
+        let sending: Vec<Span> = spans.filter(|span| span.lane == self.lane).collect();
+        if sending.is_empty() {
+            return Ok(Vec::new());
+        }
+        // A forwarder takes its role under the write lock, which is held here. So taking the role
+        // for an instant cannot make a forwarder that is starting give up.
+        let is_forwarder_running = self.queue.store.try_role(Role::Forwarder)?.is_none();
+        if !is_forwarder_running {
+            return Ok(Vec::new());
+        }
+        let is_sending = |stored: &mut Stored| sending.iter().any(|s| s.contains(stored.span));
+        Ok(self.chunk.extract_if(.., is_sending).collect())
+    }
+
+    /// Moves events from the front of the chunk while `txn` has room. Returns their new metadata.
+    fn move_events(&self, txn: &mut Txn<'_>) -> Result<Vec<Meta>> {
+        let destination = self.change.destination();
+        let mut frames = Frames::default();
+        let mut moved = Vec::new();
+        for stored in &self.chunk {
+            if !txn.has_room() {
+                break;
+            }
+            let meta = self.change.apply(&stored.event.meta);
+            txn.remove(stored, true);
+            match destination {
+                Some(_) => frames.push(stored.event.arrival, &meta, &stored.event.payload),
+                None => txn.state.totals.purged += 1,
+            }
+            if matches!(self.change, Change::Expire(_))
+                && let Some(fault) = &meta.error
+                && let Some(kind) = fault.reason.alert()
+            {
+                txn.state
+                    .raise(kind, || Note::new(Some(meta.id), fault, &[]));
+            }
+            let is_blocker = txn.state.blocked_by.is_some_and(|(id, _)| id == meta.id);
+            if is_blocker && destination != Some(Lane::Dead) {
+                txn.state.blocked_by = None;
+            }
+            moved.push(meta);
+        }
+        if let Some(destination) = destination {
+            txn.append_all(destination, &mut frames)?;
+        }
+        Ok(moved)
+    }
+}
