@@ -26,7 +26,7 @@ Exit codes:
   1   failed
   2   bad usage or settings
   65  done, but with dead letters, damage or unknown ids
-  69  needs a person: rejecting, paused or blocked
+  69  needs a person: rejecting, paused, blocked or misconfigured
   75  try later: outage, full, busy
 
 Examples:

@@ -449,6 +449,6 @@ fn held_up_by(state: &State) -> Option<Condition> {
     match Health::of(state) {
         Health::Paused => Some(Condition::Paused),
         Health::Blocked => Some(Condition::Blocked),
-        Health::Ready | Health::Storing => None,
+        Health::Ready | Health::Storing | Health::Misconfigured => None,
     }
 }

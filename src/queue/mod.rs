@@ -26,7 +26,7 @@ pub use modes::SourceModes;
 pub use moves::{Change, Changed, Watcher};
 pub use select::{Selected, Selection};
 pub use spool::{Opener, Spool};
-pub use status::{Health, Status};
+pub use status::{FAILED_CODE, Health, MISCONFIGURED_CODE, Status};
 pub use summary::{FaultGroup, FaultGroups};
 pub use transaction_log::Entry;
 

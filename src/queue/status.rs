@@ -8,6 +8,12 @@ use crate::error::Result;
 use crate::event::{AlertKind, Id, Lane, Mode, Time};
 use crate::store::{Note, State, Totals};
 
+/// The code in `last_error` of a forwarder that could not use the queue's settings. It sets
+/// `storing` as well, and the two together are [`Health::Misconfigured`].
+pub const MISCONFIGURED_CODE: &str = "spool:misconfigured";
+/// The code in `last_error` of a forwarder that failed for any other reason of its own.
+pub const FAILED_CODE: &str = "spool:failed";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
@@ -15,16 +21,27 @@ pub enum Health {
     Storing,
     Paused,
     Blocked,
+    Misconfigured,
 }
 
 impl Health {
-    pub const ALL: [Self; 4] = [Self::Ready, Self::Storing, Self::Paused, Self::Blocked];
+    pub const ALL: [Self; 5] = [
+        Self::Ready,
+        Self::Storing,
+        Self::Paused,
+        Self::Blocked,
+        Self::Misconfigured,
+    ];
 
     pub fn of(state: &State) -> Self {
+        let last_error = state.last_error.as_ref();
+        let last_code = last_error.and_then(|note| note.fault.code.as_deref());
         if state.paused {
             Self::Paused
         } else if state.blocked_by.is_some() {
             Self::Blocked
+        } else if state.storing && last_code == Some(MISCONFIGURED_CODE) {
+            Self::Misconfigured
         } else if state.storing {
             Self::Storing
         } else {
@@ -38,6 +55,7 @@ impl Health {
             Self::Storing => "storing",
             Self::Paused => "paused",
             Self::Blocked => "blocked",
+            Self::Misconfigured => "misconfigured",
         }
     }
 }
@@ -108,5 +126,30 @@ impl Spool {
             last_error: state.last_error,
             totals: state.totals,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::{Fault, Reason};
+
+    #[test]
+    fn a_queue_is_misconfigured_while_it_is_storing_with_that_code() {
+        for (storing, code, expected) in [
+            (true, MISCONFIGURED_CODE, Health::Misconfigured),
+            (false, MISCONFIGURED_CODE, Health::Ready),
+            (true, FAILED_CODE, Health::Storing),
+            (true, "http:503", Health::Storing),
+        ] {
+            let mut fault = Fault::new(Reason::Unavailable, "no");
+            fault.code = Some(code.to_owned());
+            let state = State {
+                storing,
+                last_error: Some(Note::new(None, &fault, &[])),
+                ..State::default()
+            };
+            assert_eq!(Health::of(&state), expected, "{storing} {code}");
+        }
     }
 }

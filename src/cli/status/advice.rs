@@ -3,7 +3,7 @@
 use super::Args;
 use crate::cli::table::{age, counted, short_message};
 use crate::event::{AlertKind, Fault, Mode, Reason, clip};
-use crate::queue::{Health, Spool, Status};
+use crate::queue::{FAILED_CODE, Health, MISCONFIGURED_CODE, Spool, Status};
 
 pub struct Advice {
     /// They follow the queue's name.
@@ -89,6 +89,9 @@ fn blocked(status: &Status) -> Option<Advice> {
 }
 
 fn not_sending(status: &Status, args: &Args) -> Option<Advice> {
+    if let Some(advice) = forwarder_failure(status) {
+        return Some(advice);
+    }
     if status.state == Health::Storing {
         return Some(outage(status));
     }
@@ -103,6 +106,25 @@ fn not_sending(status: &Status, args: &Args) -> Option<Advice> {
         return Some(Advice::new(words, &["forward --to OUTPUT"]));
     }
     None
+}
+
+/// A failure of the forwarder itself, which is not the endpoint's doing.
+fn forwarder_failure(status: &Status) -> Option<Advice> {
+    if !matches!(status.state, Health::Storing | Health::Misconfigured) {
+        return None;
+    }
+    let fault = last_fault(status)?;
+    let problem = match fault.code.as_deref()? {
+        MISCONFIGURED_CODE => "has a setting that cannot be used",
+        FAILED_CODE => "could not be forwarded",
+        _ => return None,
+    };
+    let words = format!(
+        "{problem} ({} ago: {}). Nothing is lost. When that is mended:",
+        age(fault.at),
+        fault.message
+    );
+    Some(Advice::new(words, &["forward"]))
 }
 
 fn outage(status: &Status) -> Advice {

@@ -22,7 +22,7 @@ pub struct Args {
     /// Print metrics in Prometheus's text format
     #[arg(long)]
     prometheus: bool,
-    /// Exit with 69 if a queue is blocked or paused, 75 if one is storing, 65 for dead letters or damage
+    /// Exit with 69 if a queue is blocked, paused or misconfigured, 75 if one is storing, 65 for dead letters or damage
     #[arg(long)]
     check: bool,
     /// With --check, also exit with 69 if an event has waited longer than this
@@ -45,7 +45,7 @@ impl Args {
         }
         let is_damaged = status.incidents.contains(&AlertKind::Damage);
         match status.state {
-            Health::Paused | Health::Blocked => Exit::NeedsPerson,
+            Health::Paused | Health::Blocked | Health::Misconfigured => Exit::NeedsPerson,
             Health::Storing => Exit::TryLater,
             Health::Ready if status.dead > 0 || is_damaged => Exit::WithLosses,
             Health::Ready => Exit::Done,

@@ -41,7 +41,7 @@ fn row(status: &Status, args: &Args) -> Vec<Cell> {
     let state_tone = match status.state {
         Health::Ready => Tone::Good,
         Health::Storing => Tone::Warning,
-        Health::Paused | Health::Blocked => Tone::Bad,
+        Health::Paused | Health::Blocked | Health::Misconfigured => Tone::Bad,
     };
     let oldest = status.oldest_pending_at.map_or("-".to_owned(), age);
     vec![
