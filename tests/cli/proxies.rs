@@ -65,6 +65,16 @@ fn a_proxys_refusal_is_an_outage_whatever_the_rules_and_its_login_is_never_shown
 }
 
 #[test]
+fn a_direct_connection_that_fails_says_that_the_upper_case_variable_is_not_read() {
+    let mut ports = Ports::default();
+    let address = format!("127.0.0.1:{}", ports.take());
+    let rig = Rig::holding(1, &format!("to = 'http://{address}/'"));
+    rig.sh(&format!("HTTP_PROXY={address} spool forward"))
+        .exits(75)
+        .says("set http_proxy");
+}
+
+#[test]
 fn a_socks_proxy_is_refused_by_the_name_of_its_variable() {
     let rig = Rig::holding(1, &Endpoint::rejecting(&[]).to());
     let ran = rig.sh("ALL_PROXY=socks5://me:hush@127.0.0.1:1 spool forward");

@@ -180,3 +180,13 @@ fn an_acknowledgement_is_asked_of_the_same_indexer_and_one_that_never_comes_is_d
         upto(3)
     );
 }
+
+#[test]
+fn with_acknowledgement_off_on_the_token_events_are_sent_once_and_the_setting_is_named() {
+    let (endpoint, indexed) = collector(|_| None);
+    let rig = rig_for(&endpoint, 3, "splunk_ack = true\nbatch = 1");
+    let ran = rig.run("forward").exits(0).says("splunk_ack is set");
+    assert_eq!(ran.err.matches("splunk_ack is set").count(), 1);
+    rig.run("forward").exits(0);
+    assert_eq!(*indexed.lock().unwrap(), upto(3));
+}

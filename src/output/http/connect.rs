@@ -13,7 +13,7 @@ use url::{Host, Url};
 
 use super::endpoint::USER_AGENT;
 use super::exchange::{Request, TargetForm, exchange};
-use super::proxy::Proxy;
+use super::proxy::{self, Proxy};
 use super::resolve::Resolver;
 use super::stream::Stream;
 use crate::config::{Secrets, Settings};
@@ -88,7 +88,8 @@ impl Connector {
         deadline: Instant,
     ) -> std::result::Result<Stream, Failure> {
         let Some(proxy) = &self.proxy else {
-            let stream = open(&self.server, resolver, deadline)?;
+            let stream = open(&self.server, resolver, deadline)
+                .map_err(|failure| failure.because(proxy::unread_variable(&self.server)))?;
             return self.secure(stream, &self.server, deadline);
         };
         let stream = open(&proxy.server, resolver, deadline)

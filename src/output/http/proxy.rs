@@ -72,6 +72,14 @@ impl Proxy {
     }
 }
 
+/// For a direct connection that failed: a note that it may have been meant to go through `HTTP_PROXY`.
+pub fn unread_variable(to: &Server) -> Option<String> {
+    if to.has_tls || first_set(&["HTTP_PROXY"]).is_none() || first_set(&["http_proxy"]).is_some() {
+        return None;
+    }
+    Some("HTTP_PROXY is not read; set http_proxy to use a proxy".to_owned())
+}
+
 /// The name and value of the first of these variables that is set and not empty.
 fn first_set<'a>(names: &[&'a str]) -> Option<(&'a str, String)> {
     names.iter().find_map(|name| match std::env::var(name) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -12,7 +12,7 @@ use url::Url;
 use super::answer::Answer;
 use super::client::{Client, deadline_after};
 use super::endpoint::{Endpoint, uri_of};
-use crate::config::{Secrets, Settings};
+use crate::config::{QueueName, Secrets, Settings};
 use crate::error::Result;
 use crate::event::{Body, Event, Id};
 use crate::output::{Class, Failure, NewOutput, Outcome, Outcomes, Output, write_json};
@@ -46,6 +46,8 @@ struct SplunkSettings {
     common_keys: String,
     /// How long to wait for an acknowledgement, if one is wanted.
     ack_timeout: Option<Duration>,
+    queue: QueueName,
+    ack_warning: Once,
 }
 
 impl SplunkSettings {
@@ -78,7 +80,21 @@ impl SplunkSettings {
             endpoint: Arc::new(endpoint),
             common_keys,
             ack_timeout,
+            queue: settings.queue.clone(),
+            ack_warning: Once::new(),
         })
+    }
+
+    /// This goes straight to stderr, because the outcome of a delivered event carries no message.
+    fn warn_of_no_acknowledgement(&self) {
+        self.ack_warning.call_once(|| {
+            let line = format!(
+                "spool: warning: {}: splunk_ack is set, but indexer acknowledgement is off for this token, so events \
+                 count as delivered once received; turn it on in Splunk, or remove splunk_ack\n",
+                self.queue
+            );
+            let _ = std::io::stderr().write_all(line.as_bytes());
+        });
     }
 }
 
@@ -198,8 +214,9 @@ impl Splunk {
             return Ok(());
         };
         let Some(ack) = number(&said["ackId"]).or(number(&said["ackID"])) else {
-            let what = "Splunk gave no acknowledgement number; is indexer acknowledgement on for this token?";
-            return Err(Failure::new(Class::InDoubt, "splunk:ack", what));
+            // Splunk has the events and can never confirm them. Sending them again would only index them again.
+            settings.warn_of_no_acknowledgement();
+            return Ok(());
         };
         let question = format!("{{\"acks\":[{ack}]}}");
         let deadline = deadline_after(timeout);
