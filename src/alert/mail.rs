@@ -1,108 +1,238 @@
 //! Sending an alert by SMTP.
 
+use std::time::Duration;
+
+use lettre::Message;
+use lettre::address::Envelope;
 use lettre::message::Mailbox;
 use lettre::message::header::ContentType;
-use lettre::transport::smtp::authentication::Credentials;
-use lettre::transport::smtp::client::{Certificate, CertificateStore, Tls, TlsParameters};
-use lettre::{Message, SmtpTransport, Transport};
+use lettre::transport::smtp::authentication::{Credentials, DEFAULT_MECHANISMS};
+use lettre::transport::smtp::client::{
+    Certificate, CertificateStore, SmtpConnection, TlsParameters,
+};
+use lettre::transport::smtp::extension::ClientId;
 use url::Url;
 
+use super::Alert;
 use crate::config::{Secrets, Settings};
-use crate::error::{self, Result};
+use crate::error::{self, Error, Result};
+use crate::event::escape;
+use crate::sys::process;
 
-pub struct Mailer {
-    transport: SmtpTransport,
-    from: Mailbox,
-    to: Vec<Mailbox>,
+/// Checks the settings without connecting.
+pub fn check_settings(settings: &Settings) -> Result<()> {
+    for address in settings.alert_addresses() {
+        mailbox(settings, "alert_email", address)?;
+    }
+    sender(settings)?;
+    Server::new(settings)?;
+    Ok(())
+}
+
+/// Fails if no address took the alert. Otherwise returns each address that did not, and why.
+pub fn send(alert: &Alert, settings: &Settings) -> Result<Vec<String>> {
+    let server = Server::new(settings)?;
+    let from = sender(settings)?;
+    let mut recipients = Vec::new();
+    let mut refusals = Vec::new();
+    for address in settings.alert_addresses() {
+        match mailbox(settings, "alert_email", address) {
+            Ok(recipient) => recipients.push(recipient),
+            Err(error) => refusals.push(format!("{address}: {error}")),
+        }
+    }
+    if recipients.is_empty() {
+        return Err(Error::failed(refusals.join("; ")));
+    }
+    let message = compose(alert, &from, &recipients)?.formatted();
+    let mut is_anybody_told = false;
+    // lettre gives up the connection at the first address that is refused, so each has its own.
+    for recipient in &recipients {
+        let mut connection = match server.connect() {
+            Ok(connection) => connection,
+            Err(error) if refusals.is_empty() && !is_anybody_told => return Err(error),
+            Err(error) => {
+                refusals.push(format!("{}: {error}", recipient.email));
+                continue;
+            }
+        };
+        let envelope = Envelope::new(Some(from.email.clone()), vec![recipient.email.clone()])
+            .map_err(|why| server.error(why))?;
+        match connection.send(&envelope, &message) {
+            Ok(_) => is_anybody_told = true,
+            Err(why) => refusals.push(format!("{}: {}", recipient.email, server.error(why))),
+        }
+        // This sends QUIT, unless the connection has failed.
+        connection.abort();
+    }
+    if !is_anybody_told {
+        return Err(Error::failed(refusals.join("; ")));
+    }
+    Ok(refusals)
+}
+
+/// A name with no domain, such as `root`, is that user on this machine.
+fn mailbox(settings: &Settings, key: &str, text: &str) -> Result<Mailbox> {
+    let parsed = if text.contains('@') {
+        text.parse()
+    } else {
+        format!("{text}@{}", process::host_name())
+            .parse()
+            .or_else(|_| format!("{text}@localhost").parse())
+    };
+    parsed.map_err(|why| settings.bad(key, format!("it is not a mail address: {why}")))
+}
+
+fn sender(settings: &Settings) -> Result<Mailbox> {
+    let text = settings.smtp_from.as_deref().unwrap_or("spool");
+    mailbox(settings, "smtp_from", text)
+}
+
+fn compose(alert: &Alert, from: &Mailbox, recipients: &[Mailbox]) -> Result<Message> {
+    let subject = format!(
+        "[spool] {} in {} on {}",
+        alert.kind, alert.queue, alert.host
+    );
+    let mut builder = Message::builder()
+        .from(from.clone())
+        .subject(escape(&subject))
+        .header(ContentType::TEXT_PLAIN)
+        .message_id(None);
+    for recipient in recipients {
+        builder = builder.to(recipient.clone());
+    }
+    builder
+        .body(body(alert))
+        .map_err(|why| Error::failed(why.to_string()).caused_by(why))
+}
+
+fn body(alert: &Alert) -> String {
+    let fault = &alert.error.fault;
+    let facts = [
+        ("Alert", Some(alert.kind.to_owned())),
+        ("Queue", Some(alert.queue.clone())),
+        ("Spool", Some(format!("{} on {}", alert.dir, alert.host))),
+        ("Time", Some(fault.at.to_string())),
+        ("Event", alert.id.map(|id| id.to_string())),
+        ("Output", fault.output.clone()),
+        ("Code", fault.code.clone()),
+    ];
+    let mut lines = Vec::new();
+    for (name, fact) in facts {
+        if let Some(fact) = fact {
+            lines.push(format!("{name:7} {fact}"));
+        }
+    }
+    lines.push(String::new());
+    if let Some((what, causes)) = alert.error.causes.split_first() {
+        lines.push(what.clone());
+        for cause in causes {
+            lines.push(format!("  because: {cause}"));
+        }
+    }
+    lines.push(String::new());
+    lines.push("To look into it and resolve it:".to_owned());
+    for command in &alert.resolve {
+        lines.push(format!("  {command}"));
+    }
+    lines.iter().map(|line| escape(line) + "\n").collect()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Encryption {
+    None,
+    StartTls,
+    Tls,
+}
+
+struct Server {
+    host: String,
+    port: u16,
+    encryption: Encryption,
+    roots: Option<Certificate>,
+    login: Option<Credentials>,
+    timeout: Duration,
     secrets: Secrets,
 }
 
-impl Mailer {
-    /// Checks the settings without connecting. `None` if no mail is wanted.
-    pub fn new(settings: &Settings, host: &str) -> Result<Option<Self>> {
-        let (Some(addresses @ [_, ..]), Some(written)) =
-            (settings.alert_email.as_deref(), &settings.smtp_url)
-        else {
-            return Ok(None);
-        };
-        let mailbox = |key: &str, text: &str| {
-            text.parse::<Mailbox>()
-                .map_err(|why| settings.bad(key, format!("it is not a mail address: {why}")))
-        };
-        let to = addresses
-            .iter()
-            .map(|text| mailbox("alert_email", text))
-            .collect::<Result<_>>()?;
-        let from = match &settings.smtp_from {
-            Some(text) => mailbox("smtp_from", text)?,
-            None => mailbox("smtp_from", &format!("spool@{host}"))
-                .or_else(|_| mailbox("smtp_from", "spool@localhost"))?,
-        };
+impl Server {
+    fn new(settings: &Settings) -> Result<Self> {
+        let written = settings.smtp_url.as_deref().unwrap_or_default();
         let mut secrets = Secrets::default();
         let url = Url::parse(&settings.expand("smtp_url", written, &mut secrets)?)
             .map_err(|why| settings.bad("smtp_url", format!("it is not a URL: {why}")))?;
         let login = secrets.add_login(&url);
-        let server = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let asked = url
-            .query_pairs()
-            .find(|(name, _)| name == "tls")
-            .map(|(_, value)| value.into_owned());
-        let (tls, port) = match (url.scheme(), asked.as_deref()) {
-            _ if server.is_empty() => return Err(settings.bad("smtp_url", "it names no server")),
-            ("smtps", None) => (Tls::Wrapper(tls_parameters(server, settings)?), 465),
-            ("smtp", Some("required")) => (Tls::Required(tls_parameters(server, settings)?), 587),
-            // A password goes in the clear only if the URL says so in as many words.
-            ("smtp", None) if login.is_some() => {
-                (Tls::Required(tls_parameters(server, settings)?), 587)
-            }
-            ("smtp", None | Some("none")) => (Tls::None, 25),
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        if host.is_empty() {
+            return Err(settings.bad("smtp_url", "it names no server"));
+        }
+        let tls = url.query_pairs().find(|(name, _)| name == "tls");
+        let tls = tls.map(|(_, value)| value);
+        let (encryption, default_port) = match (url.scheme(), tls.as_deref()) {
+            ("smtps", None) => (Encryption::Tls, 465),
+            ("smtp", Some("required")) => (Encryption::StartTls, 587),
+            // A password is sent unencrypted only if the URL says `tls=none`.
+            ("smtp", None) if login.is_some() => (Encryption::StartTls, 587),
+            ("smtp", None | Some("none")) => (Encryption::None, 25),
             _ => {
-                return Err(settings.bad(
-                    "smtp_url",
-                    "write it as smtp://HOST, smtp://HOST?tls=required or smtps://HOST",
-                ));
+                let forms = "write it as smtp://HOST, smtp://HOST?tls=required or smtps://HOST";
+                return Err(settings.bad("smtp_url", forms));
             }
         };
-        let mut builder = SmtpTransport::builder_dangerous(server)
-            .port(url.port().unwrap_or(port))
-            .tls(tls);
-        if let Some((user, password)) = login {
-            builder = builder.credentials(Credentials::new(user, password));
+        let mut roots = None;
+        if let Some(path) = &settings.smtp_ca_file
+            && encryption != Encryption::None
+        {
+            let pem = settings.read("smtp_ca_file", path)?;
+            roots =
+                Some(Certificate::from_pem(&pem).map_err(|why| settings.bad("smtp_ca_file", why))?);
         }
-        Ok(Some(Self {
-            transport: builder.timeout(Some(settings.timeout())).build(),
-            from,
-            to,
+        Ok(Self {
+            host: host.to_owned(),
+            port: url.port().unwrap_or(default_port),
+            encryption,
+            roots,
+            login: login.map(|(user, password)| Credentials::new(user, password)),
+            timeout: settings.timeout(),
             secrets,
-        }))
+        })
     }
 
-    pub fn send(&self, subject: &str, body: &str) -> std::result::Result<(), String> {
-        let head = Message::builder()
-            .from(self.from.clone())
-            .subject(subject)
-            .header(ContentType::TEXT_PLAIN);
-        let head = self
-            .to
-            .iter()
-            .cloned()
-            .fold(head.message_id(None), |head, to| head.to(to));
-        let message = head.body(body.to_owned()).map_err(|why| why.to_string())?;
-        self.transport
-            .send(&message)
-            .map(drop)
-            .map_err(|why| self.secrets.hide(&error::causes(&why).join(": ")))
+    fn connect(&self) -> Result<SmtpConnection> {
+        let hello = ClientId::default();
+        let mut tls = None;
+        if self.encryption == Encryption::Tls {
+            tls = Some(self.tls_parameters()?);
+        }
+        let address = (self.host.as_str(), self.port);
+        let mut connection =
+            SmtpConnection::connect(address, Some(self.timeout), &hello, tls.as_ref(), None)
+                .map_err(|why| self.error(why))?;
+        if self.encryption == Encryption::StartTls {
+            connection
+                .starttls(&self.tls_parameters()?, &hello)
+                .map_err(|why| self.error(why))?;
+        }
+        if let Some(login) = &self.login {
+            connection
+                .auth(DEFAULT_MECHANISMS, login)
+                .map_err(|why| self.error(why))?;
+        }
+        Ok(connection)
     }
-}
 
-fn tls_parameters(server: &str, settings: &Settings) -> Result<TlsParameters> {
-    let mut builder = TlsParameters::builder(server.to_owned());
-    if let Some(path) = &settings.smtp_ca_file {
-        let root = Certificate::from_pem(&settings.read("smtp_ca_file", path)?)
-            .map_err(|why| settings.bad("smtp_ca_file", why))?;
-        builder = builder
-            .certificate_store(CertificateStore::None)
-            .add_root_certificate(root);
+    fn tls_parameters(&self) -> Result<TlsParameters> {
+        let mut builder = TlsParameters::builder(self.host.clone());
+        if let Some(roots) = &self.roots {
+            builder = builder
+                .certificate_store(CertificateStore::None)
+                .add_root_certificate(roots.clone());
+        }
+        builder.build().map_err(|why| self.error(why))
     }
-    builder.build().map_err(|why| settings.bad("smtp_url", why))
+
+    /// The cause itself is not kept, since the server's answer in it may repeat the password.
+    fn error(&self, cause: impl std::error::Error + 'static) -> Error {
+        Error::failed(self.secrets.hide(&error::causes(&cause).join(": ")))
+    }
 }

@@ -1,121 +1,122 @@
 //! `exec:COMMAND`: payloads on a command's stdin, and the outcome in its exit code.
 
+use std::fs::File;
 use std::io;
-use std::os::unix::process::ExitStatusExt;
-use std::sync::PoisonError;
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
-use super::{Class, Failure, Outcome, Outcomes, Output, Stdout, write_lines};
+use super::{Class, Failure, NewOutput, Outcome, Outcomes, Output, Stdout, write_lines};
 use crate::config::{Secrets, Settings};
+use crate::error::Result;
 use crate::event::{Event, Format};
-use crate::sys::process::{self, Finished};
+use crate::sys::process::{self, Ending, Finished};
 
-pub struct Exec {
-    script: String,
-    queue: String,
-    timeout: Duration,
-    stdout: Stdout,
-}
-
-impl Exec {
-    pub fn new(script: &str, settings: &Settings, stdout: &Stdout, secrets: &mut Secrets) -> Self {
-        // What the command is given as `${VAR}` is as secret as it would be in a URL.
-        let names = script
-            .split("${")
-            .skip(1)
-            .filter_map(|rest| rest.split_once('}'))
-            .map(|(name, _)| name);
-        names
-            .filter_map(|name| std::env::var(name).ok())
-            .for_each(|value| secrets.add(&value));
-        let queue = settings.queue.to_string();
-        let timeout = settings.timeout();
-        Self {
-            script: script.to_owned(),
-            queue,
-            timeout,
-            stdout: stdout.clone(),
-        }
-    }
-
-    fn run(&self, batch: &[&Event]) -> io::Result<Finished> {
-        let mut command = process::command(&self.script);
-        command
-            .env("SPOOL_EVENT_QUEUE", &self.queue)
-            .env_remove("SPOOL_EVENT_ID");
-        command.stdout(
-            self.stdout
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .try_clone()?,
-        );
-        if let [event] = batch {
-            command.env("SPOOL_EVENT_ID", event.meta.id.to_string());
-            if event.meta.format == Format::Raw {
-                return process::run(&mut command, &event.payload, self.timeout);
-            }
-        }
-        let mut lines = Vec::new();
-        write_lines(batch, &mut lines);
-        process::run(&mut command, &lines, self.timeout)
-    }
-}
-
-impl Output for Exec {
-    fn send(&mut self, batch: &[&Event]) -> Outcomes {
-        let Finished { status, stderr } = match self.run(batch) {
-            Ok(finished) => finished,
-            Err(cause) => {
-                let failure = Failure::new(
-                    Class::Unavailable,
-                    "exit:126",
-                    "the command could not be started",
-                );
-                return Outcomes::from(failure.because([cause.to_string()]));
-            }
-        };
-        let failure =
-            match status.map(|status| (status.code(), status.signal().unwrap_or_default())) {
-                Some((Some(0), _)) => return Outcome::Delivered.into(),
-                Some((Some(code), _)) => {
-                    let class = match code {
-                        65 => Class::Rejected,
-                        75 | 126 | 127 => Class::Unavailable,
-                        _ => Class::Unexplained,
-                    };
-                    Failure::new(
-                        class,
-                        format!("exit:{code}"),
-                        format!("the command exited with {code}"),
-                    )
-                }
-                Some((None, signal)) => Failure::new(
-                    Class::InDoubt,
-                    format!("signal:{signal}"),
-                    format!("the command was ended by signal {signal}"),
-                ),
-                None => {
-                    let waited = humantime::format_duration(self.timeout);
-                    Failure::new(
-                        Class::InDoubt,
-                        "exit:timeout",
-                        format!("the command was stopped after {waited}"),
-                    )
-                }
-            };
-        Outcomes::from(failure.because([stderr]))
-    }
-}
+/// From sysexits.h.
+const DATA_ERROR: i32 = 65;
+const TEMPORARY_FAILURE: i32 = 75;
+/// From the shell.
+const CANNOT_EXECUTE: i32 = 126;
+const NOT_FOUND: i32 = 127;
 
 pub fn open(
     script: &str,
     settings: &Settings,
     stdout: &Stdout,
     secrets: &mut Secrets,
-) -> crate::error::Result<super::NewOutput> {
-    let script = script.to_owned();
-    let stdout = stdout.clone();
-    super::rebuilt_each_time(settings, secrets, move |settings, secrets| {
-        Ok(Exec::new(&script, settings, &stdout, secrets))
-    })
+) -> Result<NewOutput> {
+    // What the command is given as `${VAR}` is as secret as it would be in a URL.
+    for after in script.split("${").skip(1) {
+        if let Some((name, _)) = after.split_once('}')
+            && let Ok(value) = std::env::var(name)
+        {
+            secrets.add(&value);
+        }
+    }
+    let settings = Arc::new(ExecSettings {
+        script: script.to_owned(),
+        queue: settings.queue.to_string(),
+        timeout: settings.timeout(),
+        stdout: stdout.clone(),
+    });
+    Ok(Box::new(move || Box::new(Exec(settings.clone()))))
+}
+
+struct ExecSettings {
+    script: String,
+    queue: String,
+    timeout: Duration,
+    stdout: Stdout,
+}
+
+struct Exec(Arc<ExecSettings>);
+
+impl Exec {
+    fn stdout(&self) -> io::Result<File> {
+        // The command must not take the /dev/null that stands in for a closed stdout as a success.
+        if process::is_stdout_closed() {
+            return process::unwritable_stdout();
+        }
+        let stdout = self.0.stdout.lock().unwrap_or_else(PoisonError::into_inner);
+        stdout.try_clone()
+    }
+
+    fn run(&self, batch: &[&Event]) -> io::Result<Finished> {
+        let mut command = process::command(&self.0.script);
+        command.env("SPOOL_EVENT_QUEUE", &self.0.queue);
+        command.env_remove("SPOOL_EVENT_ID");
+        command.stdout(self.stdout()?);
+        if let [event] = batch {
+            command.env("SPOOL_EVENT_ID", event.meta.id.to_string());
+            if event.meta.format == Format::Raw {
+                return process::run(command, &event.payload, self.0.timeout);
+            }
+        }
+        let mut lines = Vec::new();
+        write_lines(batch, &mut lines);
+        process::run(command, &lines, self.0.timeout)
+    }
+}
+
+impl Output for Exec {
+    fn send(&mut self, batch: &[&Event]) -> Outcomes {
+        let finished = match self.run(batch) {
+            Ok(finished) => finished,
+            Err(cause) => {
+                let what = "the command could not be started";
+                let failure = Failure::new(Class::Unavailable, "exit:126", what);
+                return failure.because([cause.to_string()]).into();
+            }
+        };
+        let failure = match finished.ending {
+            Ending::Exited(0) => return Outcome::Delivered.into(),
+            Ending::Exited(code) => exit_failure(code),
+            Ending::Signalled(signal) => {
+                let what = format!("the command was ended by signal {signal}");
+                Failure::new(Class::InDoubt, format!("signal:{signal}"), what)
+            }
+            Ending::TimedOut => {
+                let waited = humantime::format_duration(self.0.timeout);
+                let what = format!("the command was stopped after {waited}");
+                Failure::new(Class::InDoubt, "exit:timeout", what)
+            }
+        };
+        failure.because([finished.stderr]).into()
+    }
+}
+
+fn exit_failure(code: i32) -> Failure {
+    let (class, remark) = match (code, process::signal_in_exit_code(code)) {
+        (_, Some(signal)) => (
+            Class::InDoubt,
+            format!(", as a shell does after signal {signal}"),
+        ),
+        (DATA_ERROR, _) => (Class::Rejected, String::new()),
+        (TEMPORARY_FAILURE | CANNOT_EXECUTE | NOT_FOUND, _) => (Class::Unavailable, String::new()),
+        _ if process::is_stdout_closed() => {
+            (Class::Unavailable, ", and stdout is closed".to_owned())
+        }
+        _ => (Class::Unexplained, String::new()),
+    };
+    let what = format!("the command exited with {code}{remark}");
+    Failure::new(class, format!("exit:{code}"), what)
 }

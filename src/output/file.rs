@@ -1,114 +1,320 @@
 //! `file:PATH` and `-`: payloads as lines.
 
-use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::sync::PoisonError;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use super::{Class, Failure, Outcomes, Output, Stdout, write_lines};
+use super::{Class, Failure, NewOutput, Outcome, Outcomes, Output, Stdout, write_lines};
+use crate::config::Settings;
+use crate::error::Result;
 use crate::event::Event;
+use crate::sys::process::is_stdout_closed;
+use crate::sys::signals::is_stopping;
+use crate::sys::user_files::{self, ATOMIC_WRITE_BYTES, AppendLock, FileKind};
 
-/// Appends whole lines to a file of the user's, durably.
-pub fn append_lines(path: &Path, lines: &[u8], mode: u32) -> io::Result<()> {
-    // Opened each time, so that the file can be rotated under a running forwarder.
-    let mut file =
-        std::os::unix::fs::OpenOptionsExt::mode(OpenOptions::new().append(true).create(true), mode)
-            .open(path)?;
-    let about = file.metadata()?;
-    let mut last = *b"\n";
-    if about.is_file() && about.len() > 0 {
-        let _ = File::open(path).and_then(|file| file.read_at(&mut last, about.len() - 1));
-    }
-    if last != *b"\n" {
-        // A crash or a full disk cut the last write short. What is written now must not be joined to it.
-        file.write_all(b"\n")?;
-    }
-    if about.is_file() && about.len() == 0 {
-        // The name of a new file is not durable until its folder is synced.
-        File::open(std::fs::canonicalize(path)?.parent().unwrap_or(path))?.sync_all()?;
-    }
-    write_durably(&mut file, lines)
+/// The waits between tries for a FIFO's reader or for a lock.
+const SHORTEST_WAIT: Duration = Duration::from_micros(100);
+const LONGEST_WAIT: Duration = Duration::from_millis(20);
+/// After SIGTERM, how long a batch that is partly written may still take.
+const STOP_GRACE: Duration = Duration::from_secs(1);
+
+/// By path, so that queues share it, and so that it outlasts an output that is opened again.
+static HISTORIES: Mutex<BTreeMap<PathBuf, Arc<Mutex<History>>>> = Mutex::new(BTreeMap::new());
+
+/// What this process has written to one destination. A writer holds its mutex for a whole batch.
+#[derive(Default)]
+struct History {
+    last_progress: Option<Instant>,
+    /// A write was cut short. The next must not be joined to it.
+    ends_mid_line: bool,
 }
 
-fn write_durably(file: &mut File, lines: &[u8]) -> io::Result<()> {
-    file.write_all(lines)?;
-    // The spool is about to forget these events.
-    if file.metadata()?.is_file() {
-        file.sync_data()
-    } else {
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn open(path: &str, settings: &Settings) -> Result<NewOutput> {
+    let path = settings.path("to", path.as_ref());
+    let history = lock(&HISTORIES).entry(path.clone()).or_default().clone();
+    Ok(new_output(FileSettings {
+        destination: Destination::Path(path),
+        timeout: settings.timeout(),
+        history,
+    }))
+}
+
+pub fn open_stdout(stdout: &Stdout, settings: &Settings) -> Result<NewOutput> {
+    let history = lock(&HISTORIES).entry(PathBuf::new()).or_default().clone();
+    Ok(new_output(FileSettings {
+        destination: Destination::Stdout(stdout.clone()),
+        timeout: settings.timeout(),
+        history,
+    }))
+}
+
+fn new_output(settings: FileSettings) -> NewOutput {
+    let settings = Arc::new(settings);
+    Box::new(move || {
+        Box::new(FileOutput {
+            settings: settings.clone(),
+            lines: Vec::new(),
+            open_stream: None,
+        })
+    })
+}
+
+/// Appends whole lines to a file of the user's, durably, however long that takes.
+pub fn append_lines(path: &Path, lines: &[u8], mode: u32) -> io::Result<()> {
+    let history = Mutex::default();
+    Writer::new(lines, Duration::MAX).append(path, mode, &history)?;
+    Ok(())
+}
+
+enum Destination {
+    Path(PathBuf),
+    Stdout(Stdout),
+}
+
+struct FileSettings {
+    destination: Destination,
+    timeout: Duration,
+    history: Arc<Mutex<History>>,
+}
+
+struct FileOutput {
+    settings: Arc<FileSettings>,
+    lines: Vec<u8>,
+    /// A FIFO is kept open between batches. Its reader would otherwise see the end of the file and
+    /// exit, and lose a batch that was written just before it did.
+    open_stream: Option<File>,
+}
+
+impl Output for FileOutput {
+    fn send(&mut self, batch: &[&Event]) -> Outcomes {
+        self.lines.clear();
+        write_lines(batch, &mut self.lines);
+        let history = &self.settings.history;
+        let mut writer = Writer::new(&self.lines, self.settings.timeout);
+        let result = match &self.settings.destination {
+            Destination::Stdout(stdout) => writer.print(stdout, history),
+            Destination::Path(path) => writer
+                .append(path, 0o666, history)
+                .map(|stream| self.open_stream = stream),
+        };
+        match result {
+            Ok(()) => Outcome::Delivered.into(),
+            Err(cause) => outcomes_of_failure(batch, writer.written, &cause),
+        }
+    }
+}
+
+/// The events that were written, in whole or in part, are in doubt. The rest were not sent.
+fn outcomes_of_failure(batch: &[&Event], written: usize, cause: &io::Error) -> Outcomes {
+    let code = match cause.kind() {
+        ErrorKind::TimedOut => "io:timeout",
+        _ => "io:write",
+    };
+    let failed = |class| {
+        Outcome::Failed(Failure::new(class, code, "cannot write").because([cause.to_string()]))
+    };
+    let unsent = match cause.kind() {
+        ErrorKind::Interrupted => Outcome::NotAttempted,
+        _ => failed(Class::Unavailable),
+    };
+    let mut begun = 0;
+    let mut offset = 0;
+    while offset < written {
+        let payload = &batch[begun].payload;
+        offset += payload.len() + usize::from(!payload.ends_with(b"\n"));
+        begun += 1;
+    }
+    if begun == 0 {
+        return unsent.into();
+    }
+    if begun == batch.len() {
+        return failed(Class::InDoubt).into();
+    }
+    Outcomes::Runs(vec![
+        (begun, failed(Class::InDoubt)),
+        (batch.len() - begun, unsent),
+    ])
+}
+
+/// Writes one batch of lines.
+struct Writer<'a> {
+    lines: &'a [u8],
+    written: usize,
+    /// How long the destination may go without taking anything.
+    timeout: Duration,
+    began: Instant,
+    stopping_since: Option<Instant>,
+}
+
+impl<'a> Writer<'a> {
+    fn new(lines: &'a [u8], timeout: Duration) -> Self {
+        Self {
+            lines,
+            written: 0,
+            timeout,
+            began: Instant::now(),
+            stopping_since: None,
+        }
+    }
+
+    fn print(&mut self, stdout: &Stdout, history: &Mutex<History>) -> io::Result<()> {
+        if is_stdout_closed() {
+            return Err(io::Error::other("stdout is closed"));
+        }
+        let mut history = lock(history);
+        let stdout = lock(stdout);
+        let kind = FileKind::of(&stdout)?;
+        self.write(&stdout, kind, &mut history)?;
+        if kind == FileKind::Regular {
+            stdout.sync_data()?;
+        }
+        Ok(())
+    }
+
+    /// Returns the file, still open, if it is a stream.
+    fn append(
+        &mut self,
+        path: &Path,
+        mode: u32,
+        history: &Mutex<History>,
+    ) -> io::Result<Option<File>> {
+        if is_stdout_closed() && user_files::is_alias_of_null(path) {
+            return Err(io::Error::other("stdout is closed"));
+        }
+        let mut history = lock(history);
+        // It is opened for each batch, so that it can be rotated under a running forwarder.
+        let file = self.retry("the FIFO has no reader", &history, || {
+            user_files::open_to_append(path, mode)
+        })?;
+        let kind = FileKind::of(&file)?;
+        let mut append_lock = None;
+        // Every process on the machine shares a device such as /dev/null, so that is not locked.
+        if kind != FileKind::Device {
+            let try_lock = || Ok(AppendLock::try_take(&file));
+            append_lock = Some(self.retry("another process has it locked", &history, try_lock)?);
+        }
+        if kind == FileKind::Regular {
+            let metadata = file.metadata()?;
+            if metadata.len() == 0 {
+                user_files::sync_name(&file, path)?;
+            }
+            // A crash or a full disk may have cut another process's write short.
+            let last_byte = user_files::last_byte(&metadata, path);
+            history.ends_mid_line = last_byte.is_some_and(|byte| byte != b'\n');
+        }
+        self.write(&file, kind, &mut history)?;
+        drop(append_lock);
+        drop(history);
+        match kind {
+            // The spool is about to forget these events.
+            FileKind::Regular => file.sync_data().map(|()| None),
+            FileKind::Stream => Ok(Some(file)),
+            FileKind::Device => Ok(None),
+        }
+    }
+
+    fn write(&mut self, mut file: &File, kind: FileKind, history: &mut History) -> io::Result<()> {
+        let mut needs_newline = history.ends_mid_line;
+        while self.written < self.lines.len() {
+            let mut part = &self.lines[self.written..];
+            if needs_newline {
+                part = b"\n";
+            }
+            // Stdout is shared with other processes, so it cannot be made non-blocking.
+            if kind == FileKind::Stream {
+                self.wait_for_room(file, history)?;
+                part = atomic_part(part);
+            }
+            let count = match file.write(part) {
+                Ok(0) => return Err(ErrorKind::WriteZero.into()),
+                Ok(count) => count,
+                Err(cause) if cause.kind() == ErrorKind::Interrupted => continue,
+                Err(cause) if cause.kind() == ErrorKind::WouldBlock => {
+                    self.check_time("it takes nothing", history)?;
+                    std::thread::sleep(SHORTEST_WAIT);
+                    continue;
+                }
+                Err(cause) => return Err(cause),
+            };
+            history.last_progress = Some(Instant::now());
+            history.ends_mid_line = part[count - 1] != b'\n';
+            if needs_newline {
+                needs_newline = false;
+            } else {
+                self.written += count;
+            }
+        }
+        Ok(())
+    }
+
+    fn wait_for_room(&mut self, stream: &File, history: &mut History) -> io::Result<()> {
+        if user_files::wait_until_writable(stream, Duration::ZERO) {
+            return Ok(());
+        }
+        let mut unread = user_files::unread_bytes(stream);
+        loop {
+            self.check_time("nothing was read from it", history)?;
+            if user_files::wait_until_writable(stream, LONGEST_WAIT) {
+                return Ok(());
+            }
+            // A reader that takes a line at a time is making progress long before there is room.
+            let still_unread = user_files::unread_bytes(stream);
+            if still_unread != unread {
+                unread = still_unread;
+                history.last_progress = Some(Instant::now());
+            }
+        }
+    }
+
+    /// Calls `attempt` until it gives a value. `problem` says what it means if it never does.
+    fn retry<T>(
+        &mut self,
+        problem: &str,
+        history: &History,
+        mut attempt: impl FnMut() -> io::Result<Option<T>>,
+    ) -> io::Result<T> {
+        let mut pause = SHORTEST_WAIT;
+        loop {
+            if let Some(value) = attempt()? {
+                return Ok(value);
+            }
+            self.check_time(problem, history)?;
+            std::thread::sleep(pause);
+            pause = LONGEST_WAIT.min(pause * 2);
+        }
+    }
+
+    /// Fails if this writer may wait no longer.
+    fn check_time(&mut self, problem: &str, history: &History) -> io::Result<()> {
+        if is_stopping() {
+            let stopping_since = self.stopping_since.get_or_insert_with(Instant::now);
+            if self.written == 0 || stopping_since.elapsed() > STOP_GRACE {
+                return Err(io::Error::new(ErrorKind::Interrupted, "spool is stopping"));
+            }
+        }
+        // Time spent behind another writer counts only if that one was stalled too.
+        let since = self.began.max(history.last_progress.unwrap_or(self.began));
+        if since.elapsed() > self.timeout {
+            let waited = humantime::format_duration(self.timeout);
+            let message = format!("{problem}, after waiting {waited}");
+            return Err(io::Error::new(ErrorKind::TimedOut, message));
+        }
         Ok(())
     }
 }
 
-fn outcome(result: io::Result<()>) -> Outcomes {
-    result
-        .map_err(|cause| {
-            Failure::new(Class::Unavailable, "io:write", "cannot write")
-                .because([cause.to_string()])
-        })
-        .into()
-}
-
-pub struct ToFile {
-    path: PathBuf,
-    lines: Vec<u8>,
-}
-
-impl ToFile {
-    pub fn new(path: PathBuf) -> Self {
-        Self {
-            path,
-            lines: Vec::new(),
-        }
+/// As much of `lines` as a pipe takes in one piece. It ends with a whole line if one fits.
+fn atomic_part(lines: &[u8]) -> &[u8] {
+    let most = &lines[..lines.len().min(ATOMIC_WRITE_BYTES)];
+    match memchr::memrchr(b'\n', most) {
+        Some(newline) => &most[..=newline],
+        None => most,
     }
-}
-
-impl Output for ToFile {
-    fn send(&mut self, batch: &[&Event]) -> Outcomes {
-        self.lines.clear();
-        write_lines(batch, &mut self.lines);
-        outcome(append_lines(&self.path, &self.lines, 0o666))
-    }
-}
-
-pub struct ToStdout {
-    stdout: Stdout,
-    lines: Vec<u8>,
-}
-
-impl ToStdout {
-    pub fn new(stdout: &Stdout) -> Self {
-        Self {
-            stdout: stdout.clone(),
-            lines: Vec::new(),
-        }
-    }
-}
-
-impl Output for ToStdout {
-    fn send(&mut self, batch: &[&Event]) -> Outcomes {
-        self.lines.clear();
-        write_lines(batch, &mut self.lines);
-        outcome(write_durably(
-            &mut self.stdout.lock().unwrap_or_else(PoisonError::into_inner),
-            &self.lines,
-        ))
-    }
-}
-
-pub fn open(
-    path: &str,
-    settings: &crate::config::Settings,
-) -> crate::error::Result<super::NewOutput> {
-    let path = settings.path("to", path.as_ref());
-    Ok(Box::new(move || Box::new(ToFile::new(path.clone()))))
-}
-
-pub fn open_stdout(
-    stdout: &Stdout,
-    _settings: &crate::config::Settings,
-) -> crate::error::Result<super::NewOutput> {
-    let stdout = stdout.clone();
-    Ok(Box::new(move || Box::new(ToStdout::new(&stdout))))
 }

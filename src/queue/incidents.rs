@@ -11,8 +11,8 @@ impl Queue {
         self.store.try_role(Role::Alerter)
     }
 
-    /// Records that the alert about `note` has just gone out by this channel, counted as in
-    /// `Incident::sent_at`.
+    /// Records that the alert about `note` has just gone out by one channel. `channel` is an
+    /// index into `Incident::sent_at`.
     pub fn record_alert_sent(&self, kind: AlertKind, note: &Note, channel: usize) -> Result<()> {
         self.store.update(|state| {
             // That incident may have closed meanwhile, and another of its kind opened.

@@ -1,8 +1,9 @@
-//! Telling a person, by command and by mail.
+//! Telling a person, by command.
 
-use crate::support::endpoint::{Endpoint, closed_port};
-use crate::support::servers::{make_certificates, start_listening};
-use crate::support::{Rig, rows};
+use rustix::process::Signal;
+
+use crate::support::endpoint::Endpoint;
+use crate::support::{Rig, rows, wait_for};
 
 #[test]
 fn an_alert_names_the_cause_and_the_commands_that_resolve_it() {
@@ -44,70 +45,58 @@ fn many_processes_send_one_alert_between_them() {
     );
 }
 
-const MAIL_SERVER: &str = r#"
-import ssl, sys, time
-from aiosmtpd.controller import Controller
-from aiosmtpd.smtp import AuthResult
-
-class Keep:
-    async def handle_DATA(self, server, session, envelope):
-        with open("mail", "ab") as mail:
-            mail.write(envelope.content)
-        return "250 OK"
-
-def check(server, session, envelope, mechanism, login):
-    return AuthResult(success=(login.login, login.password) == (b"ops", b"hush/pw"), handled=False)
-
-tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-tls.load_cert_chain("server.pem", "server.key")
-options = {
-    "plain": {},
-    "starttls": dict(tls_context=tls, require_starttls=True, auth_required=True),
-    "tls": dict(ssl_context=tls, auth_require_tls=False, auth_required=True),
-}[sys.argv[1]]
-Controller(Keep(), hostname="127.0.0.1", port=int(sys.argv[2]), authenticator=check, **options).start()
-time.sleep(600)
-"#;
+#[test]
+fn a_follower_repeats_an_alert_while_nothing_else_happens() {
+    let settings = "to = 'exec:exit 65'\nalert_command = 'cat >> alerts'\nalert_repeat = '1ms'";
+    let rig = Rig::holding(1, settings);
+    let mut follower = rig.start("forward --follow");
+    wait_for(|| rig.read("alerts").lines().count() >= 3);
+    assert_eq!(follower.signal(Signal::TERM), Some(65));
+}
 
 #[test]
-#[ignore = "needs python3-aiosmtpd and openssl"]
-fn mail_goes_through_a_real_server_plain_with_starttls_and_with_tls() {
-    for (kind, url) in [
-        ("plain", "smtp://"),
-        ("starttls", "smtp://ops:hush%2Fpw@"),
-        ("tls", "smtps://ops:hush%2Fpw@"),
-    ] {
-        let (rig, (_held, port)) = (Rig::holding(1, ""), closed_port());
-        make_certificates(&rig);
-        let mut python = rig.program("/usr/bin/python3");
-        python
-            .args(["-c", MAIL_SERVER, kind, &port.to_string()])
-            .stderr(std::process::Stdio::null());
-        let _server = start_listening(python, port);
-        let to = r#"to = 'exec:printf "no\r\n.\r\nBcc: x@example.com" >&2; exit 65'"#;
-        let configure = |url: &str, ca: &str| {
-            rig.configure(&format!("{to}\nalert_email = 'ops@example.com'\nsmtp_url = '{url}localhost:{port}'\nsmtp_ca_file = '../{ca}.pem'"))
-        };
-        for (url, ca) in [(&url.replace("pw", "no")[..], "ca"), (url, "other")]
-            .into_iter()
-            .filter(|_| kind != "plain")
-        {
-            configure(url, ca);
-            assert!(!rig.run("alert test").exits(1).err.contains("hush"));
-        }
-        configure(url, "ca");
-        rig.run("forward").exits(65);
-        rig.run("forward").exits(0);
-        let mail = rig.read("mail").replace("=\r\n", "");
-        assert_eq!(
-            mail.matches("Subject: [spool] dead-letter in default")
-                .count(),
-            1,
-            "{kind}: {mail}"
-        );
-        assert!(
-            mail.contains("because: no") && mail.contains("dlq replay") && !mail.contains("\nBcc"),
-            "{mail}"
-        );
-    }
+#[ignore = "needs faketime"]
+fn an_alert_sent_under_a_clock_that_was_ahead_is_still_repeated() {
+    let settings = "to = 'exec:exit 65'\nalert_command = 'cat >> alerts'\nalert_repeat = '1h'";
+    let rig = Rig::holding(1, settings);
+    let count_after = |command: &str, code: i32| {
+        rig.sh(&format!("DONT_FAKE_MONOTONIC=1 {command}"))
+            .exits(code);
+        rig.read("alerts").lines().count()
+    };
+    assert_eq!(count_after("faketime -f +1y spool forward", 65), 1);
+    assert_eq!(count_after("spool forward", 0), 2);
+    assert_eq!(count_after("spool forward", 0), 2);
+    assert_eq!(count_after("faketime -f +2h spool forward", 0), 3);
+}
+
+#[test]
+fn many_queues_that_alert_at_once_run_a_few_commands_at_a_time() {
+    let alert = "touch running/$$; ls running | wc -l >> counts; sleep 0.05; rm running/$$";
+    let rig = Rig::new();
+    rig.configure(&format!("to = 'exec:exit 65'\nalert_command = '{alert}'"));
+    rig.sh("mkdir running; for n in $(seq 30); do spool enqueue -q q$n -d 1; done")
+        .exits(0);
+    rig.run("forward").exits(65);
+    let counts = rows(&rig.read("counts"));
+    assert_eq!(counts.len(), 30);
+    assert!(counts.iter().all(|count| count.as_u64().unwrap() <= 4));
+}
+
+#[test]
+fn a_fault_in_the_mail_settings_does_not_silence_the_command() {
+    let mail = "alert_email = 'ops@example.com'\nsmtp_url = 'smtp://${UNSET}'";
+    let rig = Rig::holding(0, &format!("{mail}\nalert_command = 'cat >> alerts'"));
+    rig.run("enqueue -d oops")
+        .exits(65)
+        .says("alert_email failed");
+    assert_eq!(rows(&rig.read("alerts"))[0]["kind"], "dead-letter");
+}
+
+#[test]
+#[cfg(not(feature = "mail"))]
+fn a_build_without_mail_names_the_feature() {
+    let mail = "alert_email = 'ops@example.com'\nsmtp_url = 'smtp://localhost'";
+    let rig = Rig::holding(0, mail);
+    rig.run("alert test").exits(2).says("feature `mail`");
 }

@@ -1,6 +1,7 @@
 //! The binary, used as people use it. Tests that need root, a real server or other programs are ignored by default.
 
 mod alerts;
+mod commands_and_files;
 mod databases;
 mod dead_letters;
 mod delivery;
@@ -13,6 +14,8 @@ mod https;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod logstash;
+#[cfg(feature = "mail")]
+mod mail;
 mod modes;
 mod operator;
 mod policy;

@@ -1,0 +1,70 @@
+//! What an alert says.
+
+use serde::Serialize;
+
+use crate::config::Settings;
+use crate::event::{AlertKind, Fault, Id, Reason};
+use crate::queue::{Note, Queue, Spool, State};
+use crate::sys::process;
+
+/// `alert_command` is given this as JSON.
+#[derive(Serialize)]
+pub struct Alert {
+    pub(super) kind: &'static str,
+    pub(super) queue: String,
+    pub(super) id: Option<Id>,
+    pub(super) error: Note,
+    /// The commands to run, in the order to consider them.
+    pub(super) resolve: Vec<String>,
+    pub(super) host: String,
+    pub(super) dir: String,
+}
+
+impl Alert {
+    pub(super) fn about(kind: AlertKind, note: &Note, queue: &Queue, state: &State) -> Self {
+        let letters = |verb: &str| format!("dlq {verb} --reason {}", note.fault.reason);
+        let mut steps = match kind {
+            AlertKind::Damage => vec!["verify".to_owned(), "repair".to_owned()],
+            AlertKind::Outage if state.paused => vec!["status".to_owned(), letters("replay")],
+            AlertKind::Outage => vec!["status".to_owned(), "forward".to_owned()],
+            _ => vec![letters("inspect"), letters("replay"), letters("purge")],
+        };
+        if state.paused {
+            steps.push("resume".to_owned());
+        }
+        Self::new(kind.name(), note, &queue.spool, &queue.settings, &steps)
+    }
+
+    pub fn trial(spool: &Spool, settings: &Settings) -> Self {
+        let message = "this is a trial from `spool alert test`; nothing is wrong";
+        let note = Note::new(None, &Fault::new(Reason::Held, message), &[]);
+        Self::new("test", &note, spool, settings, &["status".to_owned()])
+    }
+
+    /// Each of `steps` is a subcommand with its arguments.
+    fn new(
+        kind: &'static str,
+        note: &Note,
+        spool: &Spool,
+        settings: &Settings,
+        steps: &[String],
+    ) -> Self {
+        let dir = std::path::absolute(&spool.dir).unwrap_or_else(|_| spool.dir.clone());
+        let dir = dir.display().to_string();
+        let quoted_dir = shlex::try_quote(&dir).unwrap_or_default();
+        let queue = settings.queue.to_string();
+        let resolve = steps
+            .iter()
+            .map(|step| format!("spool --dir {quoted_dir} -q {queue} {step}"))
+            .collect();
+        Self {
+            kind,
+            queue,
+            id: note.id,
+            error: note.clone(),
+            resolve,
+            host: process::host_name(),
+            dir,
+        }
+    }
+}
