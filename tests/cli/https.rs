@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use crate::support::endpoint::closed_port;
 use crate::support::gateways::{Ports, read_body, read_head, start_haproxy};
@@ -160,4 +161,41 @@ fn a_tls_error_after_the_body_was_sent_is_in_doubt() {
         rig.numbers("dlq inspect --reason in-doubt --code net:tls"),
         [1]
     );
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_server_that_shows_a_trusted_version_1_certificate_must_hold_its_key() {
+    let rig = Rig::holding(4, "ca_file = '../own.pem'");
+    rig.sh("for name in own other; do
+            openssl req -new -nodes -newkey rsa:2048 -subj /CN=localhost -keyout $name.key -out $name.csr
+            openssl x509 -req -in $name.csr -signkey $name.key -out $name.pem
+        done")
+        .exits(0);
+    let certificate = CertificateDer::from_pem_file(rig.path("own.pem")).unwrap();
+    for version in rustls::ALL_VERSIONS {
+        for (key_file, exit) in [("other.key", 75), ("own.key", 0)] {
+            let key = PrivateKeyDer::from_pem_file(rig.path(key_file)).unwrap();
+            let key = rustls::crypto::aws_lc_rs::sign::any_supported_type(&key).unwrap();
+            let shown = SingleCertAndKey::from(CertifiedKey::new(vec![certificate.clone()], key));
+            let config = rustls::ServerConfig::builder_with_protocol_versions(&[version])
+                .with_no_client_auth()
+                .with_cert_resolver(Arc::new(shown));
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            let port = listener.local_addr().unwrap().port();
+            let server = std::thread::spawn(move || {
+                let session = rustls::ServerConnection::new(Arc::new(config)).unwrap();
+                let mut stream = rustls::StreamOwned::new(session, listener.accept().unwrap().0);
+                if stream.conn.complete_io(&mut stream.sock).is_ok() {
+                    let length = read_head(&mut stream);
+                    read_body(&mut stream, length);
+                    stream.write_all(b"HTTP/1.1 204 OK\r\n\r\n").unwrap();
+                }
+            });
+            let ran = rig.run(&format!("forward --limit 1 --to https://localhost:{port}/"));
+            let ran = ran.exits(exit);
+            assert_eq!(ran.err.contains("signature"), exit == 75, "{}", ran.err);
+            server.join().unwrap();
+        }
+    }
 }
