@@ -109,20 +109,6 @@ impl Route {
     }
 }
 
-/// For an output that has no settings type of its own, and so reads the settings each time it is made.
-fn rebuilt_each_time<O: Output + 'static>(
-    settings: &Settings,
-    secrets: &mut Secrets,
-    build: impl Fn(&Settings, &mut Secrets) -> Result<O> + Send + Sync + 'static,
-) -> Result<NewOutput> {
-    build(settings, secrets)?;
-    let settings = settings.clone();
-    Ok(Box::new(move || {
-        let output = build(&settings, &mut Secrets::default());
-        Box::new(output.expect("the settings were checked"))
-    }))
-}
-
 /// The output as it was written, less the parts where secrets go: a login, a query, a command's arguments.
 fn name_of(written: &str) -> String {
     if let Some(command) = written.strip_prefix("exec:") {
