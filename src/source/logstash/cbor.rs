@@ -1,10 +1,11 @@
 //! A Logstash event, from Jackson's CBOR to JSON.
 //!
 //! A general CBOR reader will not do. Jackson's negative big integers and its older decimals are not the standard's, so
-//! such a reader gives wrong numbers without a word, and few know string references.
+//! such a reader silently gives wrong numbers. Few of them read string references, either.
 
 use std::borrow::Cow;
 use std::io::Write;
+use std::ops::Range;
 
 use num_bigint::BigUint;
 
@@ -19,7 +20,20 @@ const TEXT: u8 = 3;
 const ARRAY: u8 = 4;
 const MAP: u8 = 5;
 const TAG: u8 = 6;
+
+const POSITIVE_BIG_INTEGER_TAG: u64 = 2;
+const NEGATIVE_BIG_INTEGER_TAG: u64 = 3;
+const DECIMAL_TAG: u64 = 4;
+const BIG_FLOAT_TAG: u64 = 5;
+const REFERENCE_TAG: u64 = 25;
+
+const FALSE: u8 = 0xf4;
+const TRUE: u8 = 0xf5;
+const NULL: u8 = 0xf6;
+const FLOAT_32: u8 = 0xfa;
+const FLOAT_64: u8 = 0xfb;
 const BREAK: u8 = 0xff;
+/// The tag that an event begins with if it has string references.
 const OPEN_REFERENCES: [u8; 3] = [0xd9, 0x01, 0x00];
 
 const MAX_METADATA_BYTES: usize = 4 << 20;
@@ -29,14 +43,14 @@ const MAX_NUMBER_BYTES: usize = 8 << 10;
 const MALFORMED: Problem = "the event is not CBOR as Logstash writes it";
 
 /// Which way the exponent of a decimal points. The file does not say.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Decimals {
-    /// Right for every release, unless a number was held like 1E+3
+    /// Right for every release, unless a number was held like 1E+3.
     #[default]
     Auto,
-    /// Logstash 7.17.28 and later 7.x, and 8.3 on
+    /// Logstash 7.17.28 and later 7.x, and 8.3 on.
     Standard,
-    /// Logstash up to 7.17.27, and 8.0 to 8.2
+    /// Logstash up to 7.17.27, and 8.0 to 8.2.
     Legacy,
 }
 
@@ -46,7 +60,7 @@ pub struct Decoded {
     pub data: Vec<u8>,
     pub metadata: Vec<u8>,
     /// The text of `@timestamp`, in its quotes.
-    pub timestamp: Option<std::ops::Range<usize>>,
+    pub timestamp: Option<Range<usize>>,
 }
 
 /// How many items an array or map has left. `None` if a break ends it.
@@ -61,55 +75,24 @@ struct Decoder<'a> {
     decimals: Decimals,
     out: Vec<u8>,
     max_bytes: usize,
-    timestamp: Option<std::ops::Range<usize>>,
+    timestamp: Option<Range<usize>>,
 }
 
 pub fn decode(bytes: &[u8], max_bytes: usize, decimals: Decimals) -> Result<Decoded, Problem> {
-    let (rest, strings) = bytes
-        .strip_prefix(&OPEN_REFERENCES)
-        .map_or((bytes, None), |rest| (rest, Some(Vec::new())));
-    let is_typed = rest.first().is_some_and(|first| first >> 5 == ARRAY);
+    let (rest, strings) = match bytes.strip_prefix(&OPEN_REFERENCES) {
+        Some(rest) => (rest, Some(Vec::new())),
+        None => (bytes, None),
+    };
     let mut decoder = Decoder {
         rest,
         strings,
-        is_typed,
+        is_typed: begins_with_array(rest),
         decimals,
         out: Vec::new(),
         max_bytes,
         timestamp: None,
     };
-    let mut event = Decoded {
-        data: Vec::new(),
-        metadata: b"{}".to_vec(),
-        timestamp: None,
-    };
-    decoder.unwrapped(|decoder| {
-        let (MAP, mut left) = decoder.head()? else {
-            return Err(MALFORMED);
-        };
-        while decoder.has_more(&mut left) {
-            let key = decoder.string()?;
-            decoder.max_bytes = if *key == *b"DATA" {
-                max_bytes
-            } else {
-                MAX_METADATA_BYTES
-            };
-            decoder.out.reserve(if *key == *b"DATA" {
-                bytes.len().min(max_bytes)
-            } else {
-                0
-            });
-            decoder.value(0)?;
-            let json = std::mem::take(&mut decoder.out);
-            let timestamp = decoder.timestamp.take();
-            match &*key {
-                b"DATA" => (event.data, event.timestamp) = (json, timestamp),
-                b"META" => event.metadata = json,
-                _ => return Err(MALFORMED),
-            }
-        }
-        Ok(())
-    })?;
+    let event = decoder.unwrapped(|decoder| decoder.event(max_bytes))?;
     if decoder.rest.is_empty() && event.data.starts_with(b"{") {
         Ok(event)
     } else {
@@ -117,7 +100,42 @@ pub fn decode(bytes: &[u8], max_bytes: usize, decimals: Decimals) -> Result<Deco
     }
 }
 
+fn begins_with_array(bytes: &[u8]) -> bool {
+    bytes.first().is_some_and(|first| first >> 5 == ARRAY)
+}
+
 impl<'a> Decoder<'a> {
+    /// Reads the map that holds an event's fields as `DATA`, and its metadata as `META`.
+    fn event(&mut self, max_data_bytes: usize) -> Result<Decoded, Problem> {
+        let mut event = Decoded {
+            data: Vec::new(),
+            metadata: b"{}".to_vec(),
+            timestamp: None,
+        };
+        let (MAP, mut left) = self.head()? else {
+            return Err(MALFORMED);
+        };
+        while self.has_more(&mut left) {
+            match &*self.string()? {
+                b"DATA" => {
+                    self.out.reserve(self.rest.len().min(max_data_bytes));
+                    event.data = self.value_as_json(max_data_bytes)?;
+                    event.timestamp = self.timestamp.take();
+                }
+                b"META" => event.metadata = self.value_as_json(MAX_METADATA_BYTES)?,
+                _ => return Err(MALFORMED),
+            }
+        }
+        Ok(event)
+    }
+
+    fn value_as_json(&mut self, max_bytes: usize) -> Result<Vec<u8>, Problem> {
+        self.max_bytes = max_bytes;
+        self.timestamp = None;
+        self.value(0)?;
+        Ok(std::mem::take(&mut self.out))
+    }
+
     fn take(&mut self, len: u64) -> Result<&'a [u8], Problem> {
         usize::try_from(len)
             .ok()
@@ -128,7 +146,7 @@ impl<'a> Decoder<'a> {
     /// An item's major type and argument. The argument is `None` for an indefinite length.
     fn head(&mut self) -> Result<(u8, Option<u64>), Problem> {
         let first = self.take(1)?[0];
-        let argument: Option<u64> = match first & 31 {
+        let argument = match first & 31 {
             small @ 0..24 => Some(small.into()),
             size @ 24..28 => Some(big_endian(self.take(1 << (size - 24))?)),
             31 => None,
@@ -144,11 +162,11 @@ impl<'a> Decoder<'a> {
                 *count -= 1;
                 true
             }
-            None => self
-                .rest
-                .strip_prefix(&[BREAK])
-                .map(|rest| self.rest = rest)
-                .is_none(),
+            None if self.rest.first() == Some(&BREAK) => {
+                self.rest = &self.rest[1..];
+                false
+            }
+            None => true,
         }
     }
 
@@ -168,57 +186,71 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    /// In a typed event every array that stands for a value is a wrapper, whatever it looks like. What it wraps is not.
-    fn unwrapped(
+    /// Reads a value with `read`, after its class name if it has one.
+    ///
+    /// In a typed event, an array in the place of a value is always a wrapper. A real list is inside a wrapper.
+    fn unwrapped<T>(
         &mut self,
-        read: impl FnOnce(&mut Self) -> Result<(), Problem>,
-    ) -> Result<(), Problem> {
-        if self.is_typed && self.rest.first().is_some_and(|first| first >> 5 == ARRAY) {
-            return self.pair(|decoder| decoder.string().and_then(|_| read(decoder)));
+        read: impl FnOnce(&mut Self) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        if !self.is_typed || !begins_with_array(self.rest) {
+            return read(self);
         }
-        read(self)
+        self.pair(|decoder| {
+            let _class_name = decoder.string()?;
+            read(decoder)
+        })
     }
 
     fn string(&mut self) -> Result<Cow<'a, [u8]>, Problem> {
         match self.head()? {
             (BYTES | TEXT, Some(len)) => {
                 let string = self.take(len)?;
-                if let Some(strings) = &mut self.strings {
-                    // A string gets a number only if a reference to it would be no longer than it is.
-                    let shortest = match strings.len() {
-                        0..24 => 3,
-                        24..256 => 4,
-                        256..65_536 => 5,
-                        65_536..MAX_REFERENCES => 7,
-                        _ => return Err(TOO_LARGE),
-                    };
-                    strings.extend((len >= shortest).then_some(string));
-                }
+                self.remember(string)?;
                 Ok(string.into())
             }
             (major @ (BYTES | TEXT), None) => {
                 let mut joined = Vec::new();
                 while self.has_more(&mut None) {
-                    let len = Some(self.head()?)
-                        .filter(|head| head.0 == major)
-                        .and_then(|head| head.1)
-                        .ok_or(MALFORMED)?;
-                    joined.extend_from_slice(self.take(len)?);
+                    match self.head()? {
+                        (part, Some(len)) if part == major => {
+                            joined.extend_from_slice(self.take(len)?);
+                        }
+                        _ => return Err(MALFORMED),
+                    }
                 }
                 Ok(joined.into())
             }
-            (TAG, Some(25)) => {
+            (TAG, Some(REFERENCE_TAG)) => {
                 let (UNSIGNED, Some(index)) = self.head()? else {
                     return Err(MALFORMED);
                 };
-                let string = self
-                    .strings
-                    .as_ref()
-                    .and_then(|strings| strings.get(usize::try_from(index).ok()?));
-                Ok((*string.ok_or("the event refers to a string that it does not have")?).into())
+                let strings = self.strings.as_deref().unwrap_or_default();
+                if index >= strings.len() as u64 {
+                    return Err("the event refers to a string that it does not have");
+                }
+                Ok(strings[index as usize].into())
             }
             _ => Err(MALFORMED),
         }
+    }
+
+    /// Gives a string a number, if the event has references and one would be no longer than the string.
+    fn remember(&mut self, string: &'a [u8]) -> Result<(), Problem> {
+        let Some(strings) = &mut self.strings else {
+            return Ok(());
+        };
+        let reference_bytes = match strings.len() {
+            0..24 => 3,
+            24..256 => 4,
+            256..65_536 => 5,
+            65_536..MAX_REFERENCES => 7,
+            _ => return Err(TOO_LARGE),
+        };
+        if string.len() >= reference_bytes {
+            strings.push(string);
+        }
+        Ok(())
     }
 
     /// An integer of any size, in decimal.
@@ -226,17 +258,18 @@ impl<'a> Decoder<'a> {
         match self.head()? {
             (UNSIGNED, Some(n)) => Ok(n.to_string()),
             (NEGATIVE, Some(n)) => Ok((-1 - i128::from(n)).to_string()),
-            (TAG, Some(tag @ (2 | 3))) => {
+            (TAG, Some(tag @ (POSITIVE_BIG_INTEGER_TAG | NEGATIVE_BIG_INTEGER_TAG))) => {
                 let bytes = self.string()?;
                 if bytes.len() > MAX_NUMBER_BYTES {
                     return Err("the event has a number of more than 8 KiB");
                 }
-                // The standard says -1 - n.
-                Ok(format!(
-                    "{}{}",
-                    if tag == 3 { "-" } else { "" },
-                    BigUint::from_bytes_be(&bytes)
-                ))
+                let magnitude = BigUint::from_bytes_be(&bytes);
+                if tag == NEGATIVE_BIG_INTEGER_TAG {
+                    // Jackson means -n, where the standard means -1 - n.
+                    Ok(format!("-{magnitude}"))
+                } else {
+                    Ok(magnitude.to_string())
+                }
             }
             _ => Err(MALFORMED),
         }
@@ -245,14 +278,17 @@ impl<'a> Decoder<'a> {
     fn decimal(&mut self) -> Result<String, Problem> {
         let (stored, mantissa) =
             self.pair(|decoder| Ok((decoder.integer()?, decoder.integer()?)))?;
-        let stored: i64 = stored.parse::<i32>().map_err(|_| MALFORMED)?.into();
+        let stored = i64::from(stored.parse::<i32>().map_err(|_| MALFORMED)?);
         let exponent = match self.decimals {
             Decimals::Legacy => -stored,
-            // References came long after the sign was put right.
+            // Every release that writes references also writes the standard sign.
             Decimals::Auto if self.strings.is_none() => -stored.abs(),
             _ => stored,
         };
-        let (sign, digits) = mantissa.split_at(usize::from(mantissa.starts_with('-')));
+        let (sign, digits) = match mantissa.strip_prefix('-') {
+ Some(digits) => ("-", digits),
+ None => ("", mantissa.as_str()),
+ };
         let places = exponent.unsigned_abs() as usize;
         Ok(match exponent {
             0 => mantissa.clone(),
@@ -270,8 +306,11 @@ impl<'a> Decoder<'a> {
         if self.out.len() + string.len() > self.max_bytes {
             return Err(TOO_LARGE);
         }
-        let text = std::str::from_utf8(&string)
-            .map_or_else(|_| String::from_utf8_lossy(&string), Cow::from);
+        // The strict check is much quicker, and nearly every string passes it.
+        let text = match std::str::from_utf8(&string) {
+            Ok(text) => Cow::from(text),
+            Err(_) => String::from_utf8_lossy(&string),
+        };
         serde_json::to_writer(&mut self.out, &text).map_err(|_| MALFORMED)
     }
 
@@ -294,63 +333,76 @@ impl<'a> Decoder<'a> {
         }
     }
 
+    /// Writes a value that has no wrapper. `depth` is how many arrays and maps it is inside.
     fn bare_value(&mut self, depth: usize) -> Result<(), Problem> {
         let item = self.rest;
-        let text: Cow<'_, str> = match (self.head()?, item[0]) {
-            ((ARRAY | MAP, _), _) if depth >= MAX_DEPTH => {
+        match self.head()? {
+            (ARRAY | MAP, _) if depth >= MAX_DEPTH => {
                 return Err("the event is nested more than 128 deep");
             }
-            ((major @ (ARRAY | MAP), left), _) => {
-                return self.container(major == MAP, left, depth + 1);
-            }
-            ((BYTES | TEXT, _) | (TAG, Some(25)), _) => {
+            (ARRAY, left) => self.array(left, depth + 1)?,
+            (MAP, left) => self.map(left, depth + 1)?,
+            (BYTES | TEXT, _) | (TAG, Some(REFERENCE_TAG)) => {
                 self.rest = item;
-                return self.write_string();
+                self.write_string()?;
             }
-            ((UNSIGNED | NEGATIVE, _) | (TAG, Some(2 | 3)), _) => {
+            (UNSIGNED | NEGATIVE, _)
+            | (TAG, Some(POSITIVE_BIG_INTEGER_TAG | NEGATIVE_BIG_INTEGER_TAG)) => {
                 self.rest = item;
-                self.integer()?.into()
+                let digits = self.integer()?;
+                self.out.extend_from_slice(digits.as_bytes());
             }
-            ((TAG, Some(4)), _) => self.decimal()?.into(),
-            ((TAG, Some(5)), _) => {
+            (TAG, Some(DECIMAL_TAG)) => {
+                let digits = self.decimal()?;
+                self.out.extend_from_slice(digits.as_bytes());
+            }
+            (TAG, Some(BIG_FLOAT_TAG)) => {
                 return Err(
                     "the event has a decimal in the form of Logstash 5, which is not known",
                 );
             }
-            (_, 0xf4) => "false".into(),
-            (_, 0xf5) => "true".into(),
-            (_, 0xf6) => "null".into(),
-            ((_, Some(bits)), size @ (0xfa | 0xfb)) => {
-                if size == 0xfa {
-                    self.write_float(f32::from_bits(bits as u32))
-                } else {
-                    self.write_float(f64::from_bits(bits))
-                }
-                return Ok(());
-            }
-            _ => return Err(MALFORMED),
-        };
-        self.out.extend_from_slice(text.as_bytes());
+            (_, argument) => match (item[0], argument) {
+                (FALSE, _) => self.out.extend_from_slice(b"false"),
+                (TRUE, _) => self.out.extend_from_slice(b"true"),
+                (NULL, _) => self.out.extend_from_slice(b"null"),
+                (FLOAT_32, Some(bits)) => self.write_float(f32::from_bits(bits as u32)),
+                (FLOAT_64, Some(bits)) => self.write_float(f64::from_bits(bits)),
+                _ => return Err(MALFORMED),
+            },
+        }
         Ok(())
     }
 
-    fn container(&mut self, is_map: bool, mut left: Left, depth: usize) -> Result<(), Problem> {
-        self.out.push(if is_map { b'{' } else { b'[' });
+    fn array(&mut self, mut left: Left, depth: usize) -> Result<(), Problem> {
+        self.out.push(b'[');
         let first = self.out.len();
         while self.has_more(&mut left) {
-            self.out.extend((self.out.len() > first).then_some(b','));
-            let key = self.out.len();
-            if is_map {
-                self.write_string()?;
-                self.out.push(b':');
+            if self.out.len() > first {
+                self.out.push(b',');
             }
-            let value = self.out.len();
             self.value(depth)?;
-            if depth == 1 && self.out[key..value] == *b"\"@timestamp\":" {
-                self.timestamp = Some(value..self.out.len());
+        }
+        self.out.push(b']');
+        Ok(())
+    }
+
+    fn map(&mut self, mut left: Left, depth: usize) -> Result<(), Problem> {
+        self.out.push(b'{');
+        let first = self.out.len();
+        while self.has_more(&mut left) {
+            if self.out.len() > first {
+                self.out.push(b',');
+            }
+            let key_start = self.out.len();
+            self.write_string()?;
+            self.out.push(b':');
+            let value_start = self.out.len();
+            self.value(depth)?;
+            if depth == 1 && self.out[key_start..value_start] == *b"\"@timestamp\":" {
+                self.timestamp = Some(value_start..self.out.len());
             }
         }
-        self.out.push(if is_map { b'}' } else { b']' });
+        self.out.push(b'}');
         Ok(())
     }
 }

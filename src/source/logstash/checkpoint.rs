@@ -6,6 +6,7 @@ use super::window::{Window, big_endian};
 
 pub const HEAD: &str = "checkpoint.head";
 const BYTES: usize = 34;
+const VERSION: [u8; 2] = [0, 1];
 
 #[derive(Clone, Copy)]
 pub struct Checkpoint {
@@ -21,10 +22,13 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// `None` if it is missing or damaged.
     pub fn read(path: &Path) -> Option<Self> {
-        let bytes: [u8; BYTES] = Window::open(path).ok()?.array(0).ok()??;
-        let is_sound =
-            bytes[..2] == [0, 1] && crc32fast::hash(&bytes[..30]).to_be_bytes() == bytes[30..];
-        is_sound.then(|| Self {
+        let mut window = Window::open(path).ok()?;
+        let bytes = window.array::<BYTES>(0).ok()??;
+        let (fields, crc) = bytes.split_at(BYTES - 4);
+        if !fields.starts_with(&VERSION) || crc32fast::hash(fields).to_be_bytes() != crc {
+            return None;
+        }
+        Some(Self {
             page: big_endian(&bytes[2..6]),
             first_unacked_page: big_endian(&bytes[6..10]),
             first_unacked: big_endian(&bytes[10..18]),
@@ -33,7 +37,7 @@ impl Checkpoint {
         })
     }
 
-    /// The head goes first: after a crash, both it and a numbered one can describe the same page.
+    /// The head is preferred, because after a crash, both it and a numbered one can describe the same page.
     pub fn of_page(folder: &Path, page: u64) -> Option<Self> {
         let names = [HEAD.to_owned(), format!("checkpoint.{page}")];
         names
@@ -47,10 +51,10 @@ impl Checkpoint {
         (self.first_unacked_page..=self.page).contains(&page)
     }
 
-    /// How many unacknowledged elements it promises from the number `next` on.
+    /// How many unacknowledged elements it counts from the number `next` on.
     pub fn owed_from(self, next: u64) -> u64 {
-        self.first
-            .saturating_add(self.count)
-            .saturating_sub(next.max(self.first_unacked).max(self.first))
+        let end = self.first.saturating_add(self.count);
+        let start = next.max(self.first_unacked).max(self.first);
+        end.saturating_sub(start)
     }
 }

@@ -1,8 +1,9 @@
 //! Finding Logstash's files among others.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use super::checkpoint::{self, Checkpoint};
 use super::page::Page;
@@ -12,19 +13,29 @@ use crate::error::{Error, Kind, Result};
 use crate::queue::Reporter;
 
 /// A folder with one of these in it is Logstash's, even if it holds no event.
-const SIGNS: [&str; 5] = [
+const LOGSTASH_NAMES: [&str; 5] = [
     ".lock",
     ".queue-version",
     checkpoint::HEAD,
     "dead_letter_queue",
     "queue",
 ];
-const NAMES: &str = "dead letters are in data/dead_letter_queue/PIPELINE/N.log, and queued events in data/queue/PIPELINE/page.N";
+const SEGMENT_SUFFIXES: [&str; 3] = [".log", ".log.tmp", ".err"];
+const LAYOUT_HINT: &str = "dead letters are in data/dead_letter_queue/PIPELINE/N.log, and queued events in data/queue/PIPELINE/page.N";
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum FileKind {
+    /// Part of a dead-letter queue.
+    Segment,
+    /// Part of a persistent queue.
+    Page,
+}
+
+/// One of Logstash's files. The order of the fields sorts them as Logstash reads them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Found {
     pub(super) folder: PathBuf,
-    pub(super) is_page: bool,
+    pub(super) kind: FileKind,
     /// `None` if it has been renamed, and is known by its content.
     pub(super) number: Option<u64>,
     pub(super) path: PathBuf,
@@ -33,135 +44,145 @@ pub struct Found {
 
 impl Found {
     pub fn pipeline(&self) -> String {
-        self.folder
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .into_owned()
+        let name = self.folder.file_name().unwrap_or_default();
+        name.to_string_lossy().into_owned()
     }
-}
-
-fn number_in(digits: &str) -> Option<u64> {
-    digits
-        .parse()
-        .ok()
-        .filter(|number: &u64| number.to_string() == digits)
-}
-
-/// Whether it is a page, and its number.
-fn by_name(name: &str) -> Option<(bool, Option<u64>)> {
-    let segment = || {
-        [".log", ".log.tmp", ".err"]
-            .iter()
-            .find_map(|suffix| number_in(name.strip_suffix(suffix)?))
-    };
-    let page = name.strip_prefix("page.").and_then(number_in);
-    page.or_else(segment)
-        .map(|number| (page.is_some(), Some(number)))
-}
-
-fn by_content(path: &Path) -> std::io::Result<Option<(bool, Option<u64>)>> {
-    if (Segment {
-        window: Window::open(path)?,
-        at: 1,
-        max_entry_bytes: 0,
-    })
-    .begins_soundly()?
-    {
-        return Ok(Some((false, None)));
-    }
-    Ok(Page::new(Window::open(path)?, 0)
-        .begins_soundly()?
-        .then_some((true, None)))
 }
 
 /// The segments and pages at or under these paths, each folder's in Logstash's order.
 pub fn find(paths: &[PathBuf], reporter: &dyn Reporter) -> Result<Vec<Found>> {
-    let mut all = Vec::new();
-    for given in paths {
-        let unreadable = |path: &Path, cause: &std::io::Error| {
-            Error::io(
-                "read",
-                path,
-                std::io::Error::new(cause.kind(), cause.to_string()),
-            )
-            .with_kind(Kind::Usage)
-        };
-        let root = given
-            .canonicalize()
-            .map_err(|cause| unreadable(given, &cause))?;
-        let before = all.len();
-        let mut is_logstash = false;
-        for entry in WalkDir::new(&root).follow_links(true) {
-            // A link that leads nowhere or in a circle hides nothing, and a running Logstash deletes files.
-            if entry.as_ref().is_err_and(|why| {
-                why.io_error()
-                    .is_none_or(|cause| cause.kind() == std::io::ErrorKind::NotFound)
-            }) {
-                continue;
-            }
-            let entry = entry.map_err(|why| Error::usage(why.to_string()))?;
-            let path = entry.path();
-            let name = entry.file_name().to_str().unwrap_or_default();
-            let folder = path.parent().unwrap_or(path).to_owned();
-            is_logstash |= SIGNS.contains(&name) && root.is_dir();
-            let Some(about) = path.metadata().ok().filter(|about| about.is_file()) else {
-                continue;
-            };
-            let kind = match by_name(name) {
-                None if entry.depth() == 0 => {
-                    by_content(path).map_err(|cause| unreadable(path, &cause))?
-                }
-                // Logstash deletes a leftover that has been finished under its proper name.
-                Some(_)
-                    if name.ends_with(".tmp")
-                        && entry.depth() > 0
-                        && path.with_extension("").exists() =>
-                {
-                    None
-                }
-                named => named,
-            };
-            if let Some((is_page, number)) = kind {
-                all.push(Found {
-                    folder,
-                    is_page,
-                    number,
-                    path: path.to_owned(),
-                    bytes: about.len(),
-                });
-            } else if entry.depth() > 0
-                && name.starts_with("checkpoint.")
-                && !name.ends_with(".tmp")
-            {
-                report_missing_page(path, &folder, reporter);
-            }
-        }
-        if all.len() == before && !is_logstash {
-            let what = if root.is_dir() {
-                "has no Logstash dead-letter or queue file in it"
-            } else {
-                "is not a Logstash dead-letter segment or queue page"
-            };
-            return Err(Error::usage(format!("{} {what}", given.display())).hint(NAMES));
-        }
+    let mut files = Vec::new();
+    for path in paths {
+        files.extend(find_under(path, reporter)?);
     }
-    all.sort_unstable();
-    all.dedup_by(|a, b| a.path == b.path);
-    Ok(all)
+    files.sort_unstable();
+    files.dedup_by(|a, b| a.path == b.path);
+    Ok(files)
 }
 
-fn report_missing_page(checkpoint: &Path, folder: &Path, reporter: &dyn Reporter) {
-    let Some(checkpoint) =
-        Checkpoint::read(checkpoint).and_then(|read| Checkpoint::of_page(folder, read.page))
-    else {
+fn find_under(given: &Path, reporter: &dyn Reporter) -> Result<Vec<Found>> {
+    let root = given
+        .canonicalize()
+        .map_err(|cause| unreadable(given, cause))?;
+    let mut files = Vec::new();
+    let mut has_logstash_name = false;
+    for entry in WalkDir::new(&root).follow_links(true) {
+        let entry = match entry {
+            Ok(entry) => entry,
+            Err(error) => {
+                let path = error.path().unwrap_or(&root).to_owned();
+                match error.into_io_error() {
+                    Some(cause) if cause.kind() != io::ErrorKind::NotFound => {
+                        return Err(unreadable(&path, cause));
+                    }
+                    // A broken or circular link leads to no file, and a running Logstash deletes files.
+                    _ => continue,
+                }
+            }
+        };
+        if LOGSTASH_NAMES.contains(&name_of(&entry)) {
+            has_logstash_name = true;
+        }
+        files.extend(examine(&entry, reporter)?);
+    }
+    let problem = if !files.is_empty() || (root.is_dir() && has_logstash_name) {
+        return Ok(files);
+    } else if root.is_dir() {
+        "has no Logstash dead-letter or queue file in it"
+    } else {
+        "is not a Logstash dead-letter segment or queue page"
+    };
+    let message = format!("{} {problem}", given.display());
+    Err(Error::usage(message).in_file(given).hint(LAYOUT_HINT))
+}
+
+/// `None` if the entry is not a segment or a page.
+fn examine(entry: &DirEntry, reporter: &dyn Reporter) -> Result<Option<Found>> {
+    let path = entry.path();
+    let name = name_of(entry);
+    let folder = path.parent().unwrap_or(path);
+    let bytes = match path.metadata() {
+        Ok(metadata) if metadata.is_file() => metadata.len(),
+        _ => return Ok(None),
+    };
+    let was_named_by_user = entry.depth() == 0;
+    if !was_named_by_user {
+        let is_temporary = name.ends_with(".tmp");
+        // Logstash deletes a temporary file once there is a finished one under the proper name.
+        if is_temporary && path.with_extension("").exists() {
+            return Ok(None);
+        }
+        if !is_temporary && name.starts_with("checkpoint.") {
+            report_missing_page(path, folder, reporter);
+        }
+    }
+    let (kind, number) = match kind_by_name(name) {
+        Some((kind, number)) => (Some(kind), Some(number)),
+        None if was_named_by_user => {
+            let kind = kind_by_content(path).map_err(|cause| unreadable(path, cause))?;
+            (kind, None)
+        }
+        None => (None, None),
+    };
+    Ok(kind.map(|kind| Found {
+        folder: folder.to_owned(),
+        kind,
+        number,
+        path: path.to_owned(),
+        bytes,
+    }))
+}
+
+fn name_of(entry: &DirEntry) -> &str {
+    entry.file_name().to_str().unwrap_or_default()
+}
+
+fn unreadable(path: &Path, cause: io::Error) -> Error {
+    Error::io("read", path, cause).with_kind(Kind::Usage)
+}
+
+/// A number as Logstash writes it, with no sign and no leading zero.
+fn parse_number(digits: &str) -> Option<u64> {
+    let number = digits.parse::<u64>().ok()?;
+    if number.to_string() == digits {
+        Some(number)
+    } else {
+        None
+    }
+}
+
+fn kind_by_name(name: &str) -> Option<(FileKind, u64)> {
+    if let Some(digits) = name.strip_prefix("page.") {
+        return Some((FileKind::Page, parse_number(digits)?));
+    }
+    let digits = SEGMENT_SUFFIXES
+        .iter()
+        .find_map(|suffix| name.strip_suffix(suffix))?;
+    Some((FileKind::Segment, parse_number(digits)?))
+}
+
+fn kind_by_content(path: &Path) -> io::Result<Option<FileKind>> {
+    if Segment::new(Window::open(path)?, 0).has_sound_start()? {
+        return Ok(Some(FileKind::Segment));
+    }
+    if Page::new(Window::open(path)?, 0).has_sound_start()? {
+        return Ok(Some(FileKind::Page));
+    }
+    Ok(None)
+}
+
+fn report_missing_page(checkpoint_path: &Path, folder: &Path, reporter: &dyn Reporter) {
+    let Some(page_number) = Checkpoint::read(checkpoint_path).map(|read| read.page) else {
         return;
     };
-    let page = folder.join(format!("page.{}", checkpoint.page));
+    let Some(checkpoint) = Checkpoint::of_page(folder, page_number) else {
+        return;
+    };
+    let page = folder.join(format!("page.{page_number}"));
     let owed = checkpoint.owed_from(0);
-    let is_reached = Checkpoint::read(&folder.join(checkpoint::HEAD))
-        .is_none_or(|head| head.reaches(checkpoint.page));
-    if owed > 0 && is_reached && !page.exists() {
+    let head = Checkpoint::read(&folder.join(checkpoint::HEAD));
+    let is_in_use = head.is_none_or(|head| head.reaches(page_number));
+    if owed > 0 && is_in_use && !page.exists() {
         reporter.damage(&format!(
             "{} is missing, and its checkpoint says that {owed} of its events are owed",
             page.display()

@@ -1,52 +1,23 @@
 //! Bringing a file's events into a queue, each only once.
-//!
-//! The commit that stores events also stores a bookmark for how far their file has been read, so no crash can part the
-//! two. The state has room for one bookmark; before it takes another file's, that one moves to the side file.
-
-use std::collections::BTreeMap;
 
 use super::letters::Letters;
 use crate::config::QueueName;
-use crate::error::{Error, Kind, Result};
-use crate::event::{Id, Mode, Time};
-use crate::queue::{NewEvents, Queue, Receipt};
-use crate::store::{AuxFile, Bookmark, Frames, State};
+use crate::error::Result;
+use crate::event::{Event, Id, Mode, Time};
+use crate::queue::{Bookmark, Frames, NewEvents, Queue};
 
+/// How much goes into one commit.
 const CHUNK_BYTES: usize = 8 << 20;
-
-/// Each source's position and check.
-type Bookmarks = BTreeMap<Id, (u64, u32)>;
 
 pub struct Importer<'a> {
     pub queue: &'a Queue,
     /// Whether events go to be sent, as the queue's mode allows, rather than to the dead lane.
     pub is_pending: bool,
-    /// Kept up to date, so that it is still true after an error.
+    /// How many events have been stored. It is right after an error too.
     pub imported: u64,
 }
 
 impl Importer<'_> {
-    fn bookmarks(&self) -> Result<Bookmarks> {
-        self.queue.store.read_aux_file(AuxFile::Bookmarks)?.ok_or_else(|| {
-            Error::failed("the record of what has been imported is lost")
-                .hint("after `spool repair`, importing works again, and brings in once more what it brought in before")
-        })
-    }
-
-    fn bookmark(&self, source: Id, state: &State) -> Result<Option<Bookmark>> {
-        match state.bookmark {
-            Some(newest) if newest.source == source => Ok(Some(newest)),
-            _ => Ok(self
-                .bookmarks()?
-                .get(&source)
-                .map(|&(position, check)| Bookmark {
-                    source,
-                    position,
-                    check,
-                })),
-        }
-    }
-
     /// `progress` is told how far into the file the reading has got.
     pub fn import(
         &mut self,
@@ -54,84 +25,72 @@ impl Importer<'_> {
         mut progress: impl FnMut(u64),
     ) -> Result<()> {
         let Some(mut source) = letters.source else {
-            return letters.next().map(drop);
+            // The file has no sound entry. Reading it reports whatever damage it has.
+            letters.next()?;
+            return Ok(());
         };
-        let state = self.queue.store.update(|_| ())?;
-        let mut known = self.bookmark(source, &state)?;
-        while let Some(bookmark) = known
+        let mut previous = self.queue.import_bookmark(source)?;
+        while let Some(bookmark) = previous
             && !letters.resume(bookmark)?
         {
-            // Another file that begins the same way. It gets a bookmark of its own.
+            // The bookmark belongs to another file with the same first entry, so this file needs another id.
             source = Id::derived_from(&source.0);
             letters.source = Some(source);
-            known = self.bookmark(source, &state)?;
+            previous = self.queue.import_bookmark(source)?;
         }
         let mut frames = Frames::default();
-        let mut marks = Vec::default();
+        let mut bookmarks = Vec::new();
         loop {
             while frames.byte_len() < CHUNK_BYTES
                 && let Some(mut event) = letters.next()?
             {
-                // A selection by id covers every queue, so one file in two queues must not give both the same ids.
-                if *self.queue.name() != QueueName::default() {
-                    event.meta.id = Id::derived_from(
-                        &[&event.meta.id.0, self.queue.name().as_str().as_bytes()].concat(),
-                    );
-                }
-                if self.is_pending {
-                    event.meta.died_of = None;
-                    event.meta.replayed_at = Some(Time::now());
-                }
+                self.prepare(&mut event);
                 frames.push_event(&event);
-                marks.push(letters.bookmark(source));
+                bookmarks.push(letters.bookmark(source));
             }
             if frames.is_empty() {
                 return Ok(());
             }
-            self.commit(&mut frames, &marks, known)?;
+            self.commit(&mut frames, &bookmarks, previous)?;
             progress(letters.position());
-            known = marks.drain(..).next_back();
+            previous = bookmarks.last().copied();
+            bookmarks.clear();
             frames.clear();
+        }
+    }
+
+    fn prepare(&self, event: &mut Event) {
+        // A selection by id covers every queue, so one file in two queues must not give both the same ids.
+        let queue = self.queue.name();
+        if *queue != QueueName::default() {
+            let seed = [&event.meta.id.0, queue.as_str().as_bytes()].concat();
+            event.meta.id = Id::derived_from(&seed);
+        }
+        if self.is_pending {
+            event.meta.died_of = None;
+            event.meta.replayed_at = Some(Time::now());
         }
     }
 
     fn commit(
         &mut self,
         frames: &mut Frames,
-        marks: &[Bookmark],
-        known: Option<Bookmark>,
+        bookmarks: &[Bookmark],
+        previous: Option<Bookmark>,
     ) -> Result<()> {
-        let txn = self.queue.store.begin()?;
-        let source = marks[0].source;
-        if self.bookmark(source, &txn.state)? != known {
-            return Err(
-                Error::new(Kind::Busy, "another import is reading the same file")
-                    .hint("try again when it has ended"),
-            );
-        }
-        if let Some(other) = txn.state.bookmark.filter(|other| other.source != source) {
-            let mut bookmarks = self.bookmarks()?;
-            bookmarks.insert(other.source, (other.position, other.check));
-            txn.write_aux_file(AuxFile::Bookmarks, &bookmarks)?;
-        }
-        let offer = NewEvents {
+        let events = NewEvents {
             frames,
             source: None,
             is_indivisible: false,
             obeys_mode: self.is_pending,
         };
-        let record = |state: &mut State, receipts: &[Receipt]| {
-            state.bookmark = marks[..receipts[0].taken]
-                .last()
-                .copied()
-                .or(state.bookmark);
-        };
-        let receipt = self.queue.accept_in(txn, &mut [offer], record)?.remove(0);
-        self.imported += if receipt.mode == Mode::Discard {
-            0
-        } else {
-            receipt.taken as u64
-        };
-        receipt.refusal.map_or(Ok(()), Err)
+        let receipt = self.queue.import(events, bookmarks, previous)?;
+        if receipt.mode != Mode::Discard {
+            self.imported += receipt.taken as u64;
+        }
+        match receipt.refusal {
+            Some(refusal) => Err(refusal),
+            None => Ok(()),
+        }
     }
 }

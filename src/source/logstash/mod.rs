@@ -2,6 +2,8 @@
 
 mod cbor;
 mod checkpoint;
+mod convert;
+mod entries;
 mod find;
 mod import;
 mod letters;
@@ -11,12 +13,29 @@ mod segment;
 mod tests;
 mod window;
 #[cfg(test)]
-mod writer;
+pub mod writer;
 
 pub use cbor::Decimals;
 pub use find::{Found, find};
 pub use import::Importer;
-pub use letters::{Letters, Options};
+pub use letters::Letters;
+
+/// The offset of the first entry in either kind of file. A version byte comes before it.
+const FIRST_ENTRY: u64 = 1;
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub max_event_bytes: usize,
+    pub decimals: Decimals,
+    pub includes_acked: bool,
+}
+
+impl Options {
+    /// An entry is larger than its event, because it also holds class names and a reason.
+    fn max_entry_bytes(self) -> usize {
+        2 * self.max_event_bytes + (1 << 20)
+    }
+}
 
 /// Why an event that is there cannot be read.
 type Problem = &'static str;

@@ -3,35 +3,43 @@
 use std::io;
 
 use super::window::{STEP_BYTES, Window, big_endian};
-use super::{Next, TOO_LARGE};
+use super::{FIRST_ENTRY, Next, TOO_LARGE};
 
 pub const VERSIONS: [u8; 2] = [1, 2];
-const HEADER_BYTES: u64 = 12;
-const CRC_BYTES: u64 = 4;
+pub const HEADER_BYTES: u64 = 12;
+pub const CRC_BYTES: u64 = 4;
 /// No queue gets this far, so a higher number is not taken for the start of an element.
 const MAX_NUMBER: u64 = 1 << 48;
 
+/// The start of an element.
+#[derive(Clone, Copy, Default)]
+struct Header {
+    number: u64,
+    len: u64,
+}
+
 pub struct Page {
     pub window: Window,
+    /// Where the next element will be read from.
     pub at: u64,
     max_entry_bytes: usize,
     /// The number that the next element should have, if that is known.
     pub expected: Option<u64>,
-    /// How many more bytes may be checksummed in vain, so that a file of forged lengths is not read once for each.
-    patience: u64,
+    /// How many more bytes may fail a checksum. Without a limit, each false length could cost a read of the whole file.
+    checksum_budget: u64,
     /// Whether the element at `at` has had its wrong number reported.
     has_reported_number: bool,
 }
 
 impl Page {
     pub fn new(window: Window, max_entry_bytes: usize) -> Self {
-        let patience = 16 * window.len + (64 << 20);
+        let checksum_budget = 16 * window.len + (64 << 20);
         Self {
             window,
-            at: 1,
+            at: FIRST_ENTRY,
             max_entry_bytes,
             expected: None,
-            patience,
+            checksum_budget,
             has_reported_number: false,
         }
     }
@@ -42,39 +50,53 @@ impl Page {
         self.has_reported_number = false;
     }
 
-    fn header_at(&mut self, offset: u64) -> io::Result<(u64, u64)> {
-        Ok(self.window.array::<12>(offset)?.map_or((0, 0), |header| {
-            (big_endian(&header[..8]), big_endian(&header[8..]))
-        }))
+    /// Zeros past the end of the file.
+    fn header_at(&mut self, offset: u64) -> io::Result<Header> {
+        let bytes = self.window.array::<12>(offset)?.unwrap_or_default();
+        Ok(Header {
+            number: big_endian(&bytes[..8]),
+            len: big_endian(&bytes[8..]),
+        })
     }
 
-    /// The number and length of the element here, if there is one that passes its checksum.
-    fn element_at(&mut self, offset: u64) -> io::Result<Option<(u64, u64)>> {
-        let (number, len) = self.header_at(offset)?;
+    /// Gives `visit` the data of the element at `offset`, a part at a time.
+    fn read_data(&mut self, offset: u64, len: u64, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
+        let start = offset + HEADER_BYTES;
+        for done in (0..len).step_by(STEP_BYTES) {
+            let part_len = STEP_BYTES.min((len - done) as usize);
+            visit(self.window.at(start + done, part_len)?);
+        }
+        Ok(())
+    }
+
+    /// The header of the element here, if there is one that passes its checksum.
+    fn element_at(&mut self, offset: u64) -> io::Result<Option<Header>> {
+        let header = self.header_at(offset)?;
+        let len = header.len;
         let end = offset + HEADER_BYTES + len;
-        if len == 0 || end + CRC_BYTES > self.window.len || len > self.patience {
+        if len == 0 || end + CRC_BYTES > self.window.len || len > self.checksum_budget {
             return Ok(None);
         }
         let mut crc = crc32fast::Hasher::new();
-        for at in (offset + HEADER_BYTES..end).step_by(STEP_BYTES) {
-            crc.update(self.window.at(at, STEP_BYTES.min((end - at) as usize))?);
+        self.read_data(offset, len, |part| crc.update(part))?;
+        if self.window.array(end)? != Some(crc.finalize().to_be_bytes()) {
+            self.checksum_budget -= len;
+            return Ok(None);
         }
-        let is_sound = self.window.array::<4>(end)? == Some(crc.finalize().to_be_bytes());
-        self.patience -= if is_sound { 0 } else { len };
-        Ok(is_sound.then_some((number, len)))
+        Ok(Some(header))
     }
 
-    pub fn begins_soundly(&mut self) -> io::Result<bool> {
-        Ok(self.element_at(1)?.is_some())
+    pub fn has_sound_start(&mut self) -> io::Result<bool> {
+        Ok(self.element_at(FIRST_ENTRY)?.is_some())
     }
 
-    /// The next place after `lost_at` with a sound element whose number could follow.
-    fn search(&mut self, lost_at: u64) -> io::Result<Option<u64>> {
-        let mut at = lost_at + 1;
+    /// The next place after `offset` with a sound element that has a plausible number.
+    fn find_element_after(&mut self, offset: u64) -> io::Result<Option<u64>> {
+        let mut at = offset + 1;
         while at < self.window.len {
-            let (number, _) = self.header_at(at)?;
+            let number = self.header_at(at)?.number;
             if number == 0 {
-                // The last byte of a number is the latest that can be the first that is not zero.
+                // Skip the zeros. A number has eight bytes, so it may begin seven before the first that is not zero.
                 let Some(nonzero) = self.window.next_nonzero(at + 1)? else {
                     break;
                 };
@@ -90,65 +112,53 @@ impl Page {
 
     pub fn next(&mut self, entry: &mut Vec<u8>) -> io::Result<Next> {
         let offset = self.at;
-        let mut element = self.element_at(offset)?;
-        if element.is_none() {
-            let is_blank = self
-                .window
-                .at(offset, HEADER_BYTES as usize)?
-                .iter()
-                .all(|byte| *byte == 0);
-            let Some(later) = self.search(offset)? else {
-                self.at = self.window.len;
-                return Ok(if is_blank {
-                    Next::End
-                } else {
-                    Next::Damage {
-                        offset,
-                        problem: "the last element is damaged or half-written",
-                    }
-                });
-            };
-            // A running Logstash may have written this element, and that later one, since we first looked.
-            self.window.forget();
-            element = self.element_at(offset)?;
-            if element.is_none() {
-                self.seek(later);
-                return Ok(Next::Damage {
-                    offset,
-                    problem: "an element fails its checksum",
-                });
-            }
+        if let Some(header) = self.element_at(offset)? {
+            return self.take_element(header, entry);
         }
-        let (stored, len) = element.unwrap_or_default();
-        let expected = self.expected.unwrap_or(stored);
-        if stored != expected && !std::mem::replace(&mut self.has_reported_number, true) {
-            return Ok(Next::Damage {
-                offset,
-                problem: "an element's number is out of sequence; its event is sound",
-            });
+        let header_bytes = self.window.at(offset, HEADER_BYTES as usize)?;
+        let is_blank = header_bytes.iter().all(|byte| *byte == 0);
+        let Some(later) = self.find_element_after(offset)? else {
+            self.at = self.window.len;
+            if is_blank {
+                return Ok(Next::End);
+            }
+            let problem = "the last element is damaged or half-written";
+            return Ok(Next::Damage { offset, problem });
+        };
+        // A running Logstash may have written this element, and that later one, since we first looked.
+        self.window.discard();
+        if let Some(header) = self.element_at(offset)? {
+            return self.take_element(header, entry);
+        }
+        self.seek(later);
+        let problem = "an element fails its checksum";
+        Ok(Next::Damage { offset, problem })
+    }
+
+    /// Reads the sound element at `self.at`. If its number is wrong, the first call only reports that.
+    fn take_element(&mut self, header: Header, entry: &mut Vec<u8>) -> io::Result<Next> {
+        let offset = self.at;
+        let Header { number, len } = header;
+        let expected = self.expected.unwrap_or(number);
+        if number != expected && !self.has_reported_number {
+            self.has_reported_number = true;
+            let problem = "an element's number is out of sequence; its event is sound";
+            return Ok(Next::Damage { offset, problem });
         }
         self.seek(offset + HEADER_BYTES + len + CRC_BYTES);
-        // No checksum covers a number. Of two, believe the one that the next element follows.
-        let is_followed =
-            stored != expected && Some(self.header_at(self.at)?.0) == stored.checked_add(1);
-        self.expected = if is_followed { stored } else { expected }.checked_add(1);
+        // No checksum covers a number, so an unexpected one is believed only if the next element follows on from it.
+        self.expected = expected.checked_add(1);
+        if number != expected && Some(self.header_at(self.at)?.number) == number.checked_add(1) {
+            self.expected = number.checked_add(1);
+        }
         if len > self.max_entry_bytes as u64 {
-            return Ok(Next::Damage {
-                offset,
-                problem: TOO_LARGE,
-            });
+            let problem = TOO_LARGE;
+            return Ok(Next::Damage { offset, problem });
         }
         entry.clear();
-        for at in (0..len).step_by(STEP_BYTES) {
-            entry.extend_from_slice(self.window.at(
-                offset + HEADER_BYTES + at,
-                STEP_BYTES.min((len - at) as usize),
-            )?);
-        }
-        // The higher, so that a wrong number never makes an event pass for acknowledged.
-        Ok(Next::Entry {
-            offset,
-            number: Some(stored.max(expected)),
-        })
+        self.read_data(offset, len, |part| entry.extend_from_slice(part))?;
+        // The higher number is given, so that a wrong one never makes an event count as acknowledged.
+        let number = Some(number.max(expected));
+        Ok(Next::Entry { offset, number })
     }
 }

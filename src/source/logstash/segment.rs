@@ -3,56 +3,96 @@
 use std::io;
 
 use super::window::{Window, big_endian};
-use super::{Next, Problem, TOO_LARGE};
+use super::{FIRST_ENTRY, Next, Problem, TOO_LARGE};
 
 pub const VERSION: u8 = b'1';
 const BLOCK_BYTES: u64 = 32_768;
-const HEADER_BYTES: u64 = 13;
+pub const HEADER_BYTES: u64 = 13;
+
+/// Which part of an entry a record holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Part {
+    Complete,
+    Start,
+    Middle,
+    End,
+}
+
+impl Part {
+    fn of(letter: u8) -> Option<Self> {
+        match letter {
+            b'c' => Some(Self::Complete),
+            b's' => Some(Self::Start),
+            b'm' => Some(Self::Middle),
+            b'e' => Some(Self::End),
+            _ => None,
+        }
+    }
+
+    fn begins_entry(self) -> bool {
+        matches!(self, Self::Complete | Self::Start)
+    }
+}
 
 /// A record that has passed its checksum.
 struct Record {
-    /// Complete, start, middle or end, by its first letter.
-    kind: u8,
+    part: Part,
     size: usize,
-    /// In a start record, the length of the entry. No checksum covers it.
+    /// In a record that begins an entry, the length of the entry. No checksum covers it.
     total: usize,
 }
 
 pub struct Segment {
     pub window: Window,
+    /// Where the next entry will be read from.
     pub at: u64,
-    pub max_entry_bytes: usize,
+    max_entry_bytes: usize,
 }
 
+/// How many bytes are left in the block at `offset`.
 fn room_at(offset: u64) -> u64 {
-    BLOCK_BYTES - (offset - 1) % BLOCK_BYTES
+    BLOCK_BYTES - (offset - FIRST_ENTRY) % BLOCK_BYTES
 }
 
 impl Segment {
+    pub fn new(window: Window, max_entry_bytes: usize) -> Self {
+        Self {
+            window,
+            at: FIRST_ENTRY,
+            max_entry_bytes,
+        }
+    }
+
     fn record_at(&mut self, offset: u64) -> io::Result<Option<Record>> {
-        let Some(header @ [kind @ (b'c' | b's' | b'm' | b'e'), ..]) =
-            self.window.array::<13>(offset)?
-        else {
+        let Some(header) = self.window.array::<13>(offset)? else {
+            return Ok(None);
+        };
+        let Some(part) = Part::of(header[0]) else {
             return Ok(None);
         };
         let size = big_endian(&header[1..5]);
-        let total = big_endian(&header[5..9]);
+        let total = match part {
+            Part::Complete => size,
+            _ => big_endian(&header[5..9]),
+        };
         let crc = big_endian(&header[9..]);
         if size == 0 || size + HEADER_BYTES > room_at(offset) {
             return Ok(None);
         }
-        let data =
-            &self.window.at(offset, (HEADER_BYTES + size) as usize)?[HEADER_BYTES as usize..];
-        let is_sound = data.len() as u64 == size && u64::from(crc32fast::hash(data)) == crc;
-        Ok(is_sound.then_some(Record {
-            kind,
+        let record = self.window.at(offset, (HEADER_BYTES + size) as usize)?;
+        let data = &record[HEADER_BYTES as usize..];
+        if data.len() as u64 != size || u64::from(crc32fast::hash(data)) != crc {
+            return Ok(None);
+        }
+        Ok(Some(Record {
+            part,
             size: size as usize,
-            total: if kind == b'c' { size } else { total } as usize,
+            total: total as usize,
         }))
     }
 
-    pub fn begins_soundly(&mut self) -> io::Result<bool> {
-        Ok(self.record_at(1)?.is_some())
+    pub fn has_sound_start(&mut self) -> io::Result<bool> {
+        Ok(self.record_at(FIRST_ENTRY)?.is_some())
     }
 
     fn skip_padding(&mut self) {
@@ -61,14 +101,12 @@ impl Segment {
         }
     }
 
-    /// Gives up on the entry at `offset`, and goes on to the next record that begins one.
-    fn give_up(&mut self, offset: u64, problem: Problem) -> io::Result<Next> {
+    /// Reports the entry at `offset` as damaged, and goes on to the next record that begins one.
+    fn skip_damage(&mut self, offset: u64, problem: Problem) -> io::Result<Next> {
         self.at = self.at.max(offset + 1);
         while self.at < self.window.len {
             match self.record_at(self.at)? {
-                Some(Record {
-                    kind: b'c' | b's', ..
-                }) => return Ok(Next::Damage { offset, problem }),
+                Some(record) if record.part.begins_entry() => return Ok(Next::Damage { offset, problem }),
                 Some(record) => self.at += HEADER_BYTES + record.size as u64,
                 None => self.at += 1,
             }
@@ -92,18 +130,19 @@ impl Segment {
         entry.clear();
         loop {
             let Some(record) = self.record_at(self.at)? else {
-                return self.give_up(offset, "an entry fails its checksum");
+                return self.skip_damage(offset, "an entry fails its checksum");
             };
             if entry.is_empty() {
                 total = record.total;
             }
-            let is_in_turn = matches!(record.kind, b'c' | b's') == entry.is_empty();
+            let is_in_order = record.part.begins_entry() == entry.is_empty();
             let collected = entry.len() + record.size;
-            if !is_in_turn || collected > total || (record.kind == b'e' && collected < total) {
-                return self.give_up(offset, "the parts of an entry do not add up");
+            let ends_early = record.part == Part::End && collected < total;
+if !is_in_order || collected > total || ends_early {
+                return self.skip_damage(offset, "the parts of an entry do not add up");
             }
             if collected > self.max_entry_bytes {
-                return self.give_up(offset, TOO_LARGE);
+                return self.skip_damage(offset, TOO_LARGE);
             }
             entry.extend_from_slice(self.window.at(self.at + HEADER_BYTES, record.size)?);
             self.at += HEADER_BYTES + record.size as u64;
@@ -145,7 +184,10 @@ impl<'a> Fields<'a> {
         } else {
             (third, fourth)
         };
-        entry.is_empty().then_some(Self {
+        if !entry.is_empty() {
+return None;
+}
+Some(Self {
             time,
             event,
             plugin_type,

@@ -7,11 +7,9 @@ use fastrand::Rng;
 use super::cbor::decode;
 use super::writer::{checkpoint, entry, head, map, numbered, page, segment, text, typed, wrapped};
 use super::*;
-use crate::event::Lane;
 use crate::proofs::effort;
-use crate::proofs::model::{Heard, open};
+use crate::proofs::model::Heard;
 use crate::source::stream::json;
-use crate::store::sim::{Cut, Fault, Sim, Trouble};
 
 const OPTIONS: Options = Options {
     max_event_bytes: 1 << 20,
@@ -38,16 +36,16 @@ fn number_in(payload: &[u8]) -> u64 {
 
 /// The numbers of the events in a folder of these files, and the damage that was reported.
 fn read(folder: &Path, files: &[(&str, &[u8])]) -> (Vec<u64>, Vec<String>) {
-    files
-        .iter()
-        .for_each(|(name, bytes)| std::fs::write(folder.join(name), bytes).unwrap());
+    for (name, bytes) in files {
+        std::fs::write(folder.join(name), bytes).unwrap();
+    }
     let heard = Heard::default();
     let mut numbers = Vec::new();
     for found in find(&[folder.to_owned()], &heard).unwrap() {
         let mut letters = Letters::open(&found, OPTIONS, &heard).unwrap().unwrap();
-        numbers.extend(
-            std::iter::from_fn(|| letters.next().unwrap()).map(|event| number_in(&event.payload)),
-        );
+        while let Some(event) = letters.next().unwrap() {
+            numbers.push(number_in(&event.payload));
+        }
     }
     (numbers, heard.0.into_inner().unwrap())
 }
@@ -279,14 +277,10 @@ fn mangle(bytes: &mut Vec<u8>, rng: &mut Rng) {
             1 => rng.fill(&mut bytes[at..to]),
             2 => drop(bytes.drain(at..to)),
             3 => drop(bytes.splice(at..at, bytes[at..to].to_vec())),
-            _ => drop(
-                bytes.splice(
-                    at..(at + 1).min(to),
-                    [*rng
-                        .choice(b"\x1b\x5f\x7f\x82\x9f\xbf\xc2\xc3\xc4\xd8\xfb")
-                        .unwrap()],
-                ),
-            ),
+            _ => {
+                let heads = b"\x1b\x5f\x7f\x82\x9f\xbf\xc2\xc3\xc4\xd8\xfb";
+                bytes.splice(at..(at + 1).min(to), [*rng.choice(heads).unwrap()]);
+            }
         }
     }
 }
@@ -321,66 +315,6 @@ fn mangled_files_and_events_are_never_misread() {
                     "seed {seed}"
                 );
             }
-        }
-    }
-}
-
-#[test]
-fn an_import_that_is_cut_short_anywhere_is_finished_by_the_next_with_nothing_twice() {
-    let folder = tempfile::tempdir().unwrap();
-    let files: Vec<_> = (0..3)
-        .map(|file| segment((1..=2).map(|n| entry(&numbered(2 * file + n, 0), ""))))
-        .collect();
-    read(
-        folder.path(),
-        &[
-            ("1.log", &files[0]),
-            ("2.log", &files[1]),
-            ("3.log", &files[2]),
-        ],
-    );
-    let import = |sim: &Sim| -> crate::error::Result<()> {
-        let queue = open(sim)?;
-        let heard = Heard::default();
-        let mut importer = Importer {
-            queue: &queue,
-            is_pending: false,
-            imported: 0,
-        };
-        find(&[folder.path().to_owned()], &heard)?
-            .iter()
-            .try_for_each(|found| {
-                importer.import(&mut Letters::open(found, OPTIONS, &heard)?.unwrap(), drop)
-            })
-    };
-    let whole = Sim::new();
-    import(&whole).unwrap();
-    for (at_call, trouble) in
-        (0..whole.calls()).flat_map(|call| [(call, Trouble::Kill), (call, Trouble::Io)])
-    {
-        let sim = Sim::new().with_fault(Fault {
-            at_call,
-            trouble,
-            lasts: trouble == Trouble::Kill,
-        });
-        let _ = import(&sim);
-        for sim in [
-            sim.fork(),
-            sim.after(Cut::LoseAll),
-            sim.after(Cut::Scramble(at_call)),
-        ] {
-            import(&sim).unwrap();
-            let sim = sim.after(Cut::LoseAll);
-            import(&sim).unwrap();
-            let store = open(&sim).unwrap().store;
-            let mut scanner = store.scan(Lane::Dead, &store.snapshot().unwrap()).unwrap();
-            let numbers = std::iter::from_fn(|| scanner.next_stored().unwrap())
-                .map(|item| number_in(&item.unwrap().event.payload));
-            assert_eq!(
-                numbers.collect::<Vec<_>>(),
-                [1, 2, 3, 4, 5, 6],
-                "{trouble:?} at {at_call}"
-            );
         }
     }
 }

@@ -1,17 +1,17 @@
 //! The part of a file that is in memory.
 
 use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
 pub const STEP_BYTES: usize = 128 << 10;
 
 pub struct Window {
     file: File,
-    /// As it was when it was opened. What is appended later is for the next run.
+    /// The length of the file when it was opened. What is appended later is read by the next run.
     pub len: u64,
     bytes: Vec<u8>,
+    /// Where `bytes` are in the file.
     offset: u64,
 }
 
@@ -33,9 +33,11 @@ impl Window {
         if offset < self.offset || offset + wanted as u64 > self.offset + self.bytes.len() as u64 {
             self.bytes.resize(left.min(wanted + STEP_BYTES), 0);
             self.offset = offset;
-            self.file.read_exact_at(&mut self.bytes, offset)?;
+            self.file.seek(SeekFrom::Start(offset))?;
+ self.file.read_exact(&mut self.bytes)?;
         }
-        Ok(&self.bytes[(offset - self.offset) as usize..][..wanted])
+        let start = (offset - self.offset) as usize;
+Ok(&self.bytes[start..start + wanted])
     }
 
     pub fn array<const N: usize>(&mut self, offset: u64) -> io::Result<Option<[u8; N]>> {
@@ -44,20 +46,22 @@ impl Window {
 
     /// Where the first byte from `offset` on is that is not zero.
     pub fn next_nonzero(&mut self, mut offset: u64) -> io::Result<Option<u64>> {
+        const BLOCK_BYTES: usize = 256;
         while offset < self.len {
-            let block = self.at(offset, 256)?;
-            if block.iter().fold(0, |all, byte| all | byte) != 0 {
-                return Ok(block
-                    .iter()
-                    .position(|byte| *byte != 0)
-                    .map(|ahead| offset + ahead as u64));
+            let block = self.at(offset, BLOCK_BYTES)?;
+            // This is quicker than a search, and most of a page may be zeros.
+            let is_all_zeros = block.iter().fold(0, |bits, byte| bits | byte) == 0;
+            if !is_all_zeros {
+                let zeros = block.iter().take_while(|byte| **byte == 0).count();
+                return Ok(Some(offset + zeros as u64));
             }
-            offset += 256;
+            offset += BLOCK_BYTES as u64;
         }
         Ok(None)
     }
 
-    pub fn forget(&mut self) {
+    /// Makes the next call read from the file again.
+    pub fn discard(&mut self) {
         self.bytes.clear();
     }
 }

@@ -16,15 +16,13 @@ pub fn wrapped(class: &str, value: &[u8]) -> Vec<u8> {
 }
 
 pub fn map(entries: &[(&str, Vec<u8>)]) -> Vec<u8> {
-    [
-        vec![0xbf],
-        entries
-            .iter()
-            .flat_map(|(key, value)| [text(key), value.clone()].concat())
-            .collect(),
-        vec![0xff],
-    ]
-    .concat()
+    let mut bytes = vec![0xbf];
+    for (key, value) in entries {
+        bytes.extend(text(key));
+        bytes.extend(value);
+    }
+    bytes.push(0xff);
+    bytes
 }
 
 /// An event with type wrappers, as Logstash 6.1 to 9.1 write it.
@@ -75,8 +73,14 @@ pub fn segment(entries: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
                 file.resize(file.len() + room, 0);
                 continue;
             }
-            let kind = b"mesc"
-                [2 * usize::from(rest.len() == entry.len()) + usize::from(rest.len() + 13 < room)];
+            let is_first = rest.len() == entry.len();
+            let is_last = rest.len() + 13 < room;
+            let kind = match (is_first, is_last) {
+                (true, true) => b'c',
+                (true, false) => b's',
+                (false, false) => b'm',
+                (false, true) => b'e',
+            };
             let data = rest.split_off(..rest.len().min(room - 13)).unwrap();
             let total = if kind == b's' {
                 entry.len() as u32
@@ -84,11 +88,9 @@ pub fn segment(entries: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
                 u32::MAX
             };
             file.push(kind);
-            file.extend(
-                [data.len() as u32, total, crc32fast::hash(data)]
-                    .iter()
-                    .flat_map(|field| field.to_be_bytes()),
-            );
+            for field in [data.len() as u32, total, crc32fast::hash(data)] {
+                file.extend(field.to_be_bytes());
+            }
             file.extend(data);
         }
     }
@@ -96,21 +98,15 @@ pub fn segment(entries: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
 }
 
 pub fn page(first: u64, events: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
-    let element = |(number, event): (u64, Vec<u8>)| {
-        [
-            &number.to_be_bytes()[..],
-            &(event.len() as u32).to_be_bytes(),
-            &event,
-            &crc32fast::hash(&event).to_be_bytes(),
-        ]
-        .concat()
-    };
-    [
-        vec![2],
-        (first..).zip(events).flat_map(element).collect(),
-        vec![0; 100],
-    ]
-    .concat()
+    let mut file = vec![2];
+    for (number, event) in (first..).zip(events) {
+        file.extend(number.to_be_bytes());
+        file.extend((event.len() as u32).to_be_bytes());
+        file.extend(&event);
+        file.extend(crc32fast::hash(&event).to_be_bytes());
+    }
+    file.extend([0; 100]);
+    file
 }
 
 pub fn checkpoint(page: u32, first_unacked: u64, first: u64, count: u32) -> Vec<u8> {
