@@ -1,13 +1,10 @@
 //! `spool serve`
 
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::PathBuf;
 
 use super::Context;
-use crate::config::{Layer, Period, Secrets, Settings, Size};
-use crate::error::{Error, Result};
-use crate::source::http::{self, Options};
-use crate::sys::signals::stop_flag;
+use crate::config::{Period, Size};
+use crate::error::Result;
 
 /// Take events over HTTP, from sources that can only POST
 ///
@@ -38,49 +35,92 @@ pub struct Args {
     timeout: Period,
 }
 
+#[cfg(not(feature = "serve"))]
+pub fn run(_args: &Args, _context: &Context) -> Result<()> {
+    let message = "this spool was built without the feature `serve`";
+    let hint = "build it with `cargo install --locked --path . --features serve`";
+    Err(crate::error::Error::usage(message).hint(hint))
+}
+
+#[cfg(feature = "serve")]
 pub fn run(args: &Args, context: &Context) -> Result<()> {
-    let flags = Layer {
-        token_file: args.token_file.clone(),
-        timeout: Some(args.timeout),
-        ..Layer::default()
-    };
-    let token = Settings::default()
-        .with_flags(&flags)?
-        .token(&mut Secrets::default())?;
-    let addresses = args.listen.to_socket_addrs().map_err(|why| {
-        Error::usage(format!("--listen: {why}")).hint("write it like 127.0.0.1:8787")
-    })?;
-    let addresses: Vec<SocketAddr> = addresses.collect();
-    if token.is_none() && !addresses.iter().all(|address| address.ip().is_loopback()) {
-        return Err(Error::usage(format!(
-            "{} is not loopback, so anybody could send events",
-            args.listen
-        ))
-        .hint("give --token-file"));
+    server::run(args, context)
+}
+
+#[cfg(feature = "serve")]
+mod server {
+    use std::io;
+    use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+
+    use super::{Args, Context};
+    use crate::config::{Layer, Secrets, Settings};
+    use crate::error::{Error, Result};
+    use crate::source::http::{Options, Server};
+    use crate::sys::signals;
+
+    const MAX_BODY_BYTES: u64 = 1 << 30;
+
+    pub fn run(args: &Args, context: &Context) -> Result<()> {
+        let options = options(args, context)?;
+        let addresses = addresses(args)?;
+        let opener = context.opener()?;
+        if let Some(name) = &context.queue {
+            opener.create_queue(name)?;
+        } else {
+            opener.create()?;
+        }
+        let stop = signals::stop_flag()?;
+        let reload = signals::reload_flag()?;
+        let cannot_listen = |cause: io::Error| {
+            Error::failed(format!("cannot listen on {}: {cause}", args.listen)).caused_by(cause)
+        };
+        let listener = TcpListener::bind(addresses.as_slice()).map_err(cannot_listen)?;
+        let address = listener.local_addr().map_err(cannot_listen)?;
+        let server = Server::start(listener, opener, options, reload)?;
+        context.console.summary(
+            &serde_json::json!({ "listening": address }),
+            &format!("listening on http://{address}"),
+        );
+        server.run(&stop);
+        Ok(())
     }
-    if args.max_body.0 > 1 << 30 {
-        return Err(Error::usage("--max-body: it can be at most 1GiB"));
+
+    fn options(args: &Args, context: &Context) -> Result<Options> {
+        if args.max_body.0 > MAX_BODY_BYTES {
+            return Err(Error::usage("--max-body: it can be at most 1GiB"));
+        }
+        let flags = Layer {
+            token_file: args.token_file.clone(),
+            timeout: Some(args.timeout),
+            ..Layer::default()
+        };
+        let token_settings = Settings::default().with_flags(&flags)?;
+        Ok(Options {
+            token: token_settings.token(&mut Secrets::default())?,
+            token_settings,
+            config_file: context.config.clone(),
+            only_queue: context.queue.clone(),
+            max_body_bytes: args.max_body.0 as usize,
+            max_connections: args.max_connections.into(),
+            timeout: args.timeout.0,
+        })
     }
-    let opener = context.opener()?;
-    match &context.queue {
-        Some(name) => drop(opener.create_queue(name)?),
-        None => drop(opener.create()?),
+
+    fn addresses(args: &Args) -> Result<Vec<SocketAddr>> {
+        let addresses = args.listen.to_socket_addrs().map_err(|cause| {
+            Error::usage(format!("--listen: {cause}"))
+                .hint("write it like 127.0.0.1:8787")
+                .caused_by(cause)
+        })?;
+        let addresses: Vec<_> = addresses.collect();
+        let is_loopback = addresses.iter().all(|address| address.ip().is_loopback());
+        if args.token_file.is_none() && !is_loopback {
+            let message = format!(
+                "{} is not loopback, so anybody could send events",
+                args.listen
+            );
+            return Err(Error::usage(message).hint("give --token-file"));
+        }
+        Ok(addresses)
     }
-    let stop = stop_flag()?;
-    let cannot_listen =
-        |why: std::io::Error| Error::failed(format!("cannot listen on {}: {why}", args.listen));
-    let listener = TcpListener::bind(&addresses[..]).map_err(cannot_listen)?;
-    let address = listener.local_addr().map_err(cannot_listen)?;
-    context.console.summary(
-        &serde_json::json!({ "listening": address }),
-        &format!("listening on http://{address}"),
-    );
-    let options: Options = Options {
-        token,
-        only_queue: context.queue.clone(),
-        max_body_bytes: args.max_body.0 as usize,
-        max_connections: args.max_connections.into(),
-        timeout: args.timeout.0,
-    };
-    http::serve(listener, opener, options, &stop)
 }

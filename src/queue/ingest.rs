@@ -1,9 +1,17 @@
 //! Accepting new events.
 
+use std::ops::Range;
+use std::path::Path;
+
 use super::{Entry, Queue};
+use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
-use crate::event::{Event, Lane, Mode};
+use crate::event::{Lane, Meta, Mode, Reason};
 use crate::store::{Frames, Note, State, Txn};
+use crate::sys::stamp::FileId;
+
+/// After a commit larger than this, another process that waits for the write lock gets a turn.
+const LARGE_COMMIT_BYTES: usize = 1 << 20;
 
 /// Events that arrive together from one source. Those that already have a cause of death go to the dead lane.
 pub struct NewEvents<'a> {
@@ -11,10 +19,11 @@ pub struct NewEvents<'a> {
     pub source: Option<&'a str>,
     /// Whether a queue without room for all of them takes none, rather than the first few.
     pub is_indivisible: bool,
-    /// Whether the modes have a say. They have none over letters that are being rescued.
+    /// Whether the queue's mode applies. It does not apply to dead letters that are being rescued.
     pub obeys_mode: bool,
 }
 
+/// What a queue did with one [`NewEvents`].
 #[derive(Clone, Debug)]
 pub struct Receipt {
     pub mode: Mode,
@@ -26,116 +35,170 @@ pub struct Receipt {
     pub refusal: Option<Error>,
 }
 
+impl Receipt {
+    pub fn refused(mode: Mode, refusal: Error) -> Self {
+        Self {
+            mode,
+            taken: 0,
+            dead: 0,
+            refusal: Some(refusal),
+        }
+    }
+}
+
+/// Which folders the paths of a queue and its spool lead to. It changes when either is removed or replaced.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct QueueFolders {
+    spool: Option<FileId>,
+    queue: Option<FileId>,
+}
+
+impl QueueFolders {
+    pub fn of(spool_dir: &Path, name: &QueueName) -> Self {
+        Self {
+            spool: FileId::of(spool_dir),
+            queue: FileId::of(&spool_dir.join("queues").join(name.as_str())),
+        }
+    }
+
+    pub fn exist(self) -> bool {
+        self.queue.is_some()
+    }
+}
+
 impl Queue {
-    /// Commits the offers together. On `Ok`, what the receipts count is durable.
-    pub fn accept(&self, offers: &mut [NewEvents<'_>]) -> Result<Vec<Receipt>> {
-        self.accept_in(self.store.begin()?, offers, |_, _| ())
+    /// Stores all the batches in one commit. On `Ok`, what the receipts count is durable.
+    pub fn accept(&self, batches: &mut [NewEvents<'_>]) -> Result<Vec<Receipt>> {
+        self.accept_in(self.store.begin()?, batches, |_, _| ())
     }
 
     /// The same, in the caller's transaction. `record` notes in that same commit how much was taken.
-    pub fn accept_in(
+    pub(super) fn accept_in(
         &self,
         mut txn: Txn<'_>,
-        offers: &mut [NewEvents<'_>],
+        batches: &mut [NewEvents<'_>],
         record: impl FnOnce(&mut State, &[Receipt]),
     ) -> Result<Vec<Receipt>> {
-        let receipts: Vec<Receipt> = offers
-            .iter_mut()
-            .map(|offer| self.admit(&mut txn, offer))
-            .collect::<Result<_>>()?;
+        let mut receipts = Vec::with_capacity(batches.len());
+        let mut bytes = 0;
+        for batch in batches.iter_mut() {
+            receipts.push(self.admit(&mut txn, batch)?);
+            bytes += batch.frames.byte_len();
+        }
         record(&mut txn.state, &receipts);
         txn.commit()?;
-        let logged = offers
-            .iter()
-            .zip(&receipts)
-            .filter(|(_, receipt)| receipt.mode == Mode::Open);
-        let events =
-            logged.flat_map(|(offer, receipt)| (0..receipt.taken).map(|n| offer.frames.event(n)));
-        self.log(events.map(|event| match event.meta.died_of {
-            Some(_) => Entry::with_error("dead", &event.meta),
-            None => Entry::new("enqueued", &event.meta),
-        }));
-        if offers
-            .iter()
-            .map(|offer| offer.frames.byte_len())
-            .sum::<usize>()
-            > 1 << 20
-        {
+        self.log_accepted(batches, &receipts);
+        if bytes > LARGE_COMMIT_BYTES {
             super::give_way();
         }
         Ok(receipts)
     }
 
-    fn admit(&self, txn: &mut Txn<'_>, offer: &mut NewEvents<'_>) -> Result<Receipt> {
-        let mode = if offer.obeys_mode {
-            self.mode_for(offer.source, &txn.state)?
+    fn log_accepted(&self, batches: &[NewEvents<'_>], receipts: &[Receipt]) {
+        let entries = batches
+            .iter()
+            .zip(receipts)
+            .filter(|(_, receipt)| receipt.mode == Mode::Open)
+            .flat_map(|(batch, receipt)| (0..receipt.taken).map(|n| batch.frames.event(n)))
+            .map(|event| log_entry(&event.meta));
+        self.log(entries);
+    }
+
+    fn admit(&self, txn: &mut Txn<'_>, batch: &mut NewEvents<'_>) -> Result<Receipt> {
+        let mode = if batch.obeys_mode {
+            self.mode_for(batch.source, &txn.state)?
         } else {
             Mode::Open
         };
-        let frames: &mut Frames = offer.frames;
+        let count = batch.frames.len();
         let mut receipt = Receipt {
             mode,
-            taken: frames.len(),
+            taken: count,
             dead: 0,
             refusal: None,
         };
         let lane = match mode {
             Mode::Open => Lane::Pending,
             Mode::Defer => Lane::Deferred,
-            Mode::Reject => {
-                return Ok(Receipt {
-                    taken: 0,
-                    refusal: Some(self.closed_error(offer.source)),
-                    ..receipt
-                });
-            }
+            Mode::Reject => return Ok(Receipt::refused(mode, self.closed_error(batch.source))),
             Mode::Discard => {
-                txn.state.totals.accepted += frames.len() as u64;
-                txn.state.totals.discarded += frames.len() as u64;
+                txn.state.totals.accepted += count as u64;
+                txn.state.totals.discarded += count as u64;
                 return Ok(receipt);
             }
         };
-        if !frames.is_empty() {
+        if count > 0 {
             txn.restore_reserve()?;
         }
-        if let Some(max) = self.settings.max_size {
-            let room = max.0.saturating_sub(txn.state.bytes());
-            let fitting = (1..=frames.len())
-                .take_while(|n| frames.start_of(*n) as u64 <= room)
-                .count();
-            if fitting < frames.len() {
-                let message = format!(
-                    "the queue {} is at its max_size of {}",
-                    self.name(),
-                    bytesize::ByteSize(max.0)
-                );
-                let hint = "forward or purge what it holds, or raise max_size";
-                receipt.refusal = Some(Error::new(Kind::QueueFull, message).hint(hint));
-                receipt.taken = if offer.is_indivisible { 0 } else { fitting };
+        if let Some(max_size) = self.settings.max_size {
+            let room = max_size.0.saturating_sub(txn.state.bytes());
+            let fitting = count_fitting(batch.frames, room);
+            if fitting < count {
+                receipt.refusal = Some(self.full_error(max_size.0));
+                receipt.taken = if batch.is_indivisible { 0 } else { fitting };
             }
         }
-        let mut from = 0;
-        while from < receipt.taken {
-            let died_of = frames.died_of(from);
-            let to = (from..receipt.taken)
-                .find(|n| frames.died_of(*n) != died_of)
-                .unwrap_or(receipt.taken);
-            txn.append(
-                if died_of.is_some() { Lane::Dead } else { lane },
-                frames,
-                from..to,
-            )?;
-            if let Some(reason) = died_of {
-                receipt.dead += to - from;
-                let Event { meta, .. } = frames.event(from);
-                if let (Some(kind), Some(fault)) = (reason.alert(), &meta.error) {
-                    txn.state
-                        .raise(kind, || Note::new(Some(meta.id), fault, &[]));
-                }
-            }
-            from = to;
-        }
+        receipt.dead = append(txn, lane, batch.frames, receipt.taken)?;
         txn.state.totals.accepted += receipt.taken as u64;
         Ok(receipt)
     }
+
+    fn full_error(&self, max_bytes: u64) -> Error {
+        let max_size = bytesize::ByteSize(max_bytes);
+        let message = format!("the queue {} is at its max_size of {max_size}", self.name());
+        Error::new(Kind::QueueFull, message)
+            .hint("forward or purge what it holds, or raise max_size")
+    }
+}
+
+fn log_entry(meta: &Meta) -> Entry {
+    match meta.died_of {
+        Some(_) => Entry::with_error("dead", meta),
+        None => Entry::new("enqueued", meta),
+    }
+}
+
+/// How many of the frames, from the first on, fit in `room` bytes.
+fn count_fitting(frames: &Frames, room: u64) -> usize {
+    (1..=frames.len())
+        .take_while(|count| frames.start_of(*count) as u64 <= room)
+        .count()
+}
+
+/// Appends the first `count` frames to `lane`, or to the dead lane those that are dead. Returns how many were dead.
+fn append(txn: &mut Txn<'_>, lane: Lane, frames: &mut Frames, count: usize) -> Result<usize> {
+    let mut dead = 0;
+    let mut start = 0;
+    while start < count {
+        let died_of = frames.died_of(start);
+        let end = (start..count)
+            .find(|n| frames.died_of(*n) != died_of)
+            .unwrap_or(count);
+        match died_of {
+            None => {
+                txn.append(lane, frames, start..end)?;
+            }
+            Some(reason) => {
+                append_dead(txn, frames, start..end, reason)?;
+                dead += end - start;
+            }
+        }
+        start = end;
+    }
+    Ok(dead)
+}
+
+fn append_dead(
+    txn: &mut Txn<'_>,
+    frames: &mut Frames,
+    range: Range<usize>,
+    reason: Reason,
+) -> Result<()> {
+    let first = frames.event(range.start).meta;
+    txn.append(Lane::Dead, frames, range)?;
+    if let (Some(kind), Some(fault)) = (reason.alert(), &first.error) {
+        txn.state
+            .raise(kind, || Note::new(Some(first.id), fault, &[]));
+    }
+    Ok(())
 }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 pub use edit::{Edits, Payload};
 pub use id_set::IdSet;
-pub use ingest::{NewEvents, Receipt};
+pub use ingest::{NewEvents, QueueFolders, Receipt};
 pub use modes::SourceModes;
 pub use moves::{Change, Changed, Watcher};
 pub use select::{Selected, Selection};

@@ -4,10 +4,9 @@ use crate::alert::Alerter;
 use crate::config::{QueueName, Settings};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Fault, Mode, Reason};
-use crate::queue::Frames;
-use crate::queue::{NewEvents, Opener, Queue, Receipt};
+use crate::queue::{Frames, NewEvents, Opener, Queue, QueueFolders, Receipt};
 
-/// What became of one offer.
+/// What became of one [`NewEvents`].
 #[derive(Clone, Debug)]
 pub struct IngestResult {
     pub receipt: Receipt,
@@ -15,165 +14,208 @@ pub struct IngestResult {
     pub diverted: Option<Error>,
 }
 
+/// Stores events in one queue. If its folder or its spool is replaced, later events go to the new one.
 pub struct Ingest {
     opener: Opener,
     pub settings: Settings,
-    queue: Option<Queue>,
-    fallback: Option<Queue>,
-    /// For the queue and for its fallback, once dead letters have gone there. Both alert by the queue's settings.
-    alerters: [Option<Alerter>; 2],
+    queue: Option<OpenQueue>,
+    fallback: Option<OpenQueue>,
 }
 
 impl Ingest {
-    /// Fails only for a queue that may not be created. Other trouble shows when events are offered.
-    pub fn open(opener: &Opener, name: &QueueName) -> Result<Self> {
-        let settings = opener.config.settings(name);
-        let mut ingest = Self {
-            opener: opener.clone(),
-            settings,
+    /// Opens or creates nothing until there are events to store.
+    pub fn new(opener: Opener, name: &QueueName) -> Self {
+        Self {
+            settings: opener.config.settings(name),
+            opener,
             queue: None,
             fallback: None,
-            alerters: [None, None],
-        };
+        }
+    }
+
+    /// Creates the queue now. Fails only if it may not be created; other errors show when events are stored.
+    pub fn open(opener: &Opener, name: &QueueName) -> Result<Self> {
+        let mut ingest = Self::new(opener.clone(), name);
         match ingest.queue() {
             Err(error) if error.kind == Kind::Usage => Err(error),
             _ => Ok(ingest),
         }
     }
 
-    fn queue(&mut self) -> Result<&Queue> {
-        Ok(match &mut self.queue {
-            Some(queue) => queue,
-            unopened => unopened.insert(self.opener.create_queue(&self.settings.queue)?),
-        })
-    }
-
     /// Refuses at once if the mode would, so that nobody waits for input that will not be taken.
     pub fn check_mode(&self, source: Option<&str>) -> Result<()> {
-        let Some(queue) = &self.queue else {
-            return Ok(());
-        };
-        match queue
-            .snapshot()
-            .and_then(|state| queue.mode_for(source, &state))
+        if let Some(OpenQueue { queue, .. }) = &self.queue
+            && let Ok(state) = queue.snapshot()
+            && let Ok(Mode::Reject) = queue.mode_for(source, &state)
         {
-            Ok(Mode::Reject) => Err(queue.closed_error(source)),
-            _ => Ok(()),
+            return Err(queue.closed_error(source));
         }
+        Ok(())
     }
 
-    /// Commits the offers together. Whatever a result has no refusal for is durable, here or in the fallback spool.
-    pub fn accept(&mut self, offers: &mut [NewEvents<'_>]) -> Vec<IngestResult> {
-        let receipts = self
-            .queue()
-            .and_then(|queue| queue.accept(offers))
-            .unwrap_or_else(|error| {
-                vec![
-                    Receipt {
-                        mode: Mode::Open,
-                        taken: 0,
-                        dead: 0,
-                        refusal: Some(error)
-                    };
-                    offers.len()
-                ]
-            });
-        let results: Vec<IngestResult> = offers
-            .iter()
-            .zip(receipts)
-            .map(|(offer, receipt)| self.land(offer.frames, receipt))
-            .collect();
-        let have_dead = [
-            results.iter().any(|result| result.receipt.dead > 0),
-            results.iter().any(|result| result.diverted.is_some()),
-        ];
-        for ((queue, alerter), has_dead) in [&self.queue, &self.fallback]
-            .into_iter()
-            .zip(&mut self.alerters)
-            .zip(have_dead)
+    /// Commits the batches together. Whatever a result has no refusal for is durable, here or in the fallback spool.
+    pub fn accept(&mut self, batches: &mut [NewEvents<'_>]) -> Vec<IngestResult> {
+        let receipts = match self.queue().and_then(|queue| queue.accept(batches)) {
+            Ok(receipts) => receipts,
+            Err(error) => vec![Receipt::refused(Mode::Open, error); batches.len()],
+        };
+        let mut results = Vec::with_capacity(batches.len());
+        for (batch, receipt) in batches.iter().zip(receipts) {
+            results.push(self.divert_refused(batch.frames, receipt));
+        }
+        if let Some(queue) = &mut self.queue
+            && results.iter().any(|result| result.receipt.dead > 0)
         {
-            if let Some(queue) = queue.as_ref().filter(|_| has_dead) {
-                let queue: Queue = Queue {
-                    settings: self.settings.clone().into(),
-                    ..queue.clone()
-                };
-                alerter.get_or_insert_with(|| Alerter::new(&queue)).look();
-            }
+            queue.alert(&self.settings);
+        }
+        if let Some(fallback) = &mut self.fallback
+            && results.iter().any(|result| result.diverted.is_some())
+        {
+            fallback.alert(&self.settings);
         }
         results
     }
 
-    fn land(&mut self, frames: &Frames, mut receipt: Receipt) -> IngestResult {
-        let may_divert = self.settings.fallback_dir.is_some() && receipt.taken < frames.len();
-        let Some(cause) = receipt
-            .refusal
-            .take_if(|refusal| may_divert && refusal.kind != Kind::Closed)
-        else {
-            return IngestResult {
-                receipt,
-                diverted: None,
-            };
-        };
-        match self.divert(frames, receipt.taken, &cause) {
-            Ok(()) => IngestResult {
-                receipt,
-                diverted: Some(cause),
-            },
-            Err(second) => {
-                let message = format!("{cause}; fallback_dir failed too: {second}");
-                IngestResult {
-                    receipt: Receipt {
-                        refusal: Some(Error { message, ..cause }),
-                        ..receipt
-                    },
-                    diverted: None,
-                }
-            }
+    /// Waits for the alerts that are being sent.
+    pub fn finish(&mut self) {
+        for queue in [&mut self.queue, &mut self.fallback].into_iter().flatten() {
+            queue.finish_alerts();
         }
     }
 
-    fn divert(&mut self, frames: &Frames, from: usize, cause: &Error) -> Result<()> {
-        let fallback = match (&mut self.fallback, &self.settings.fallback_dir) {
-            (Some(queue), _) => queue,
-            (unopened, dir) => {
-                self.settings.require_trust(|key| key == "fallback_dir")?;
-                let dir = self
-                    .settings
-                    .path("fallback_dir", dir.as_deref().unwrap_or(&self.opener.dir));
-                unopened.insert(
-                    self.opener
-                        .elsewhere(&dir)?
-                        .create()?
-                        .force_queue(&self.settings.queue)?,
-                )
-            }
+    fn queue(&mut self) -> Result<&OpenQueue> {
+        let queue = match take_unless_replaced(&mut self.queue) {
+            Some(queue) => queue,
+            None => OpenQueue::new(&self.opener, &self.settings.queue, Opener::create_queue)?,
         };
+        Ok(self.queue.insert(queue))
+    }
+
+    fn fallback(&mut self) -> Result<&OpenQueue> {
+        let queue = match take_unless_replaced(&mut self.fallback) {
+            Some(queue) => queue,
+            None => self.open_fallback()?,
+        };
+        Ok(self.fallback.insert(queue))
+    }
+
+    fn open_fallback(&self) -> Result<OpenQueue> {
+        let settings = &self.settings;
+        let Some(dir) = &settings.fallback_dir else {
+            return Err(Error::failed("fallback_dir is not set"));
+        };
+        settings.require_trust(|key| key == "fallback_dir")?;
+        let opener = self.opener.elsewhere(&settings.path("fallback_dir", dir))?;
+        OpenQueue::new(&opener, &settings.queue, |opener, name| {
+            opener.create()?.force_queue(name)
+        })
+    }
+
+    /// Moves what the queue refused to the fallback spool, if there is one. A refusal by the mode is final.
+    fn divert_refused(&mut self, frames: &Frames, mut receipt: Receipt) -> IngestResult {
+        let mut diverted = None;
+        if self.settings.fallback_dir.is_some()
+            && receipt.taken < frames.len()
+            && let Some(mut cause) = receipt.refusal.take_if(|error| error.kind != Kind::Closed)
+        {
+            match self.store_in_fallback(frames, receipt.taken, &cause) {
+                Ok(()) => diverted = Some(cause),
+                Err(error) => {
+                    cause.message += &format!("; fallback_dir failed too: {error}");
+                    receipt.refusal = Some(cause);
+                }
+            }
+        }
+        IngestResult { receipt, diverted }
+    }
+
+    fn store_in_fallback(&mut self, frames: &Frames, first: usize, cause: &Error) -> Result<()> {
+        let fallback = self.fallback()?;
         let mut letters = Frames::default();
-        for n in from..frames.len() {
+        for n in first..frames.len() {
             let mut event = frames.event(n);
             // An invalid one keeps its reason, or a replay would send it on as if it were sound.
             if event.meta.died_of.is_none() {
-                event
-                    .meta
-                    .die(Fault::new(Reason::NotCommitted, &cause.message));
+                let fault = Fault::new(Reason::NotCommitted, &cause.message);
+                event.meta.die(fault);
             }
             letters.push_event(&event);
         }
-        let offer = NewEvents {
+        let batch = NewEvents {
             frames: &mut letters,
             source: None,
             is_indivisible: true,
             obeys_mode: false,
         };
-        fallback
-            .accept(&mut [offer])?
-            .remove(0)
-            .refusal
-            .map_or(Ok(()), Err)
+        match fallback.accept(&mut [batch])?.remove(0).refusal {
+            Some(refusal) => Err(refusal),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A queue, and the folders that it had when it was opened.
+struct OpenQueue {
+    queue: Queue,
+    folders: QueueFolders,
+    /// Made when the first dead letter is stored.
+    alerter: Option<Alerter>,
+}
+
+impl OpenQueue {
+    fn new(
+        opener: &Opener,
+        name: &QueueName,
+        open_or_create: impl Fn(&Opener, &QueueName) -> Result<Queue>,
+    ) -> Result<Self> {
+        // The folders are noted before the queue is opened, so that a replacement in between shows as a change.
+        let mut folders = QueueFolders::of(&opener.dir, name);
+        if !folders.exist() {
+            open_or_create(opener, name)?;
+            folders = QueueFolders::of(&opener.dir, name);
+        }
+        Ok(Self {
+            queue: open_or_create(opener, name)?,
+            folders,
+            alerter: None,
+        })
     }
 
-    /// Waits for the alerts that are on their way.
-    pub fn finish(&mut self) {
-        self.alerters.iter_mut().flatten().for_each(Alerter::finish);
+    fn is_replaced(&self) -> bool {
+        QueueFolders::of(&self.queue.spool.dir, self.queue.name()) != self.folders
     }
+
+    fn accept(&self, batches: &mut [NewEvents<'_>]) -> Result<Vec<Receipt>> {
+        let receipts = self.queue.accept(batches)?;
+        // The commit may have waited for a lock for a long time, and then gone to a folder that nobody reads.
+        if self.is_replaced() {
+            let name = self.queue.name();
+            let message = format!("the queue {name} was replaced while events were being stored");
+            return Err(Error::new(Kind::UnknownOutcome, message));
+        }
+        Ok(receipts)
+    }
+
+    /// `settings` are those of the queue that the events were meant for, also in a fallback spool.
+    fn alert(&mut self, settings: &Settings) {
+        let alerter = self
+            .alerter
+            .get_or_insert_with(|| Alerter::new(&self.queue.with_settings(settings.clone())));
+        alerter.look();
+    }
+
+    fn finish_alerts(&mut self) {
+        if let Some(alerter) = &mut self.alerter {
+            alerter.finish();
+        }
+    }
+}
+
+fn take_unless_replaced(slot: &mut Option<OpenQueue>) -> Option<OpenQueue> {
+    let mut queue = slot.take()?;
+    if queue.is_replaced() {
+        queue.finish_alerts();
+        return None;
+    }
+    Some(queue)
 }

@@ -4,8 +4,11 @@ pub mod disk;
 pub mod files;
 pub mod host;
 pub mod net;
+pub mod pipes;
 pub mod process;
 pub mod signals;
+#[cfg(feature = "serve")]
+pub mod sockets;
 pub mod stamp;
 pub mod terminal;
 pub mod user_files;

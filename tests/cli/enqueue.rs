@@ -4,7 +4,15 @@ use std::io::{BufRead, BufReader, Write};
 
 use serde_json::json;
 
-use crate::support::{Rig, events, upto};
+use crate::support::{Rig, Running, events, upto};
+
+/// Writes to an `enqueue --print-ids`, and waits until it has stored one event.
+fn send_and_read_id(enqueue: &mut Running, text: &str) -> String {
+    let stdin = enqueue.0.stdin.as_mut().unwrap();
+    stdin.write_all(text.as_bytes()).unwrap();
+    let stdout = BufReader::new(enqueue.0.stdout.as_mut().unwrap());
+    stdout.lines().next().unwrap().unwrap()
+}
 
 #[test]
 fn files_as_people_save_them_give_the_same_events() {
@@ -80,17 +88,7 @@ fn invalid_input_becomes_a_dead_letter_that_names_its_place() {
 fn an_open_pipe_is_committed_as_it_goes_and_holds_up_nobody() {
     let rig = Rig::new();
     let mut tail = rig.start("enqueue --print-ids");
-    tail.0
-        .stdin
-        .as_mut()
-        .unwrap()
-        .write_all(b"{\"n\":1}\n{\"n\":")
-        .unwrap();
-    let id = BufReader::new(tail.0.stdout.as_mut().unwrap())
-        .lines()
-        .next()
-        .unwrap()
-        .unwrap();
+    let id = send_and_read_id(&mut tail, "{\"n\":1}\n{\"n\":");
     rig.feed("enqueue --lock-timeout 5s", events(2..=2))
         .exits(0);
     drop(tail);
@@ -147,6 +145,48 @@ fn endless_input_is_refused_under_a_memory_cap() {
         .exits(65)
         .says("128");
     assert_eq!(rig.lanes(), [0, 0, 1, 0]);
+}
+
+#[test]
+fn a_large_label_on_many_small_events_takes_little_memory() {
+    let rig = Rig::holding(0, "");
+    rig.run("mode discard").exits(0);
+    let label = "x".repeat(15_000);
+    for separator in ["\n", " "] {
+        rig.write("in", format!("1{separator}").repeat(40_000));
+        let ran = rig.sh(&format!(
+            "ulimit -d 100000; spool enqueue in --json --label k={label}"
+        ));
+        assert_eq!(ran.exits(0).row()["discarded"], 40_000);
+    }
+}
+
+#[test]
+fn bulk_input_is_stored_where_no_thread_can_be_started() {
+    let rig = Rig::new();
+    rig.write("in", events(1..=30_000));
+    // No thread can have a stack of this size.
+    rig.sh("RUST_MIN_STACK=1000000000000000 spool enqueue in")
+        .exits(0);
+    assert_eq!(rig.numbers("dump"), upto(30_000));
+}
+
+#[test]
+fn skipping_more_lines_than_there_are_reports_only_those_that_exist() {
+    let ran = Rig::new().feed("enqueue --json --skip-lines 500", events(1..=100));
+    let summary = ran.exits(0).row();
+    assert_eq!([&summary["enqueued"], &summary["stored_lines"]], [0, 100]);
+}
+
+#[test]
+fn an_open_pipe_goes_on_into_a_spool_that_has_replaced_the_old() {
+    let rig = Rig::new();
+    let mut tail = rig.start("enqueue --print-ids");
+    send_and_read_id(&mut tail, &events(1..=1));
+    rig.sh("mv s old; cp -a old s").exits(0);
+    send_and_read_id(&mut tail, &events(2..=2));
+    assert_eq!(rig.numbers("dump"), [1, 2]);
+    assert_eq!(rig.numbers("--dir old dump"), [1]);
 }
 
 #[test]

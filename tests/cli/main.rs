@@ -22,6 +22,7 @@ mod policy;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod proxies;
+#[cfg(feature = "serve")]
 mod serve;
 mod sharing;
 mod splunk;

@@ -1,133 +1,220 @@
 //! A thread for each queue, which stores in one commit all the requests that came during the last.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Mutex, PoisonError};
-use std::thread::JoinHandle;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
 
 use tokio::sync::oneshot;
 
+use super::answer::Refusal;
+use super::budget::Reserved;
+use super::reload::LiveSettings;
 use crate::config::QueueName;
-use crate::error::{Error, Kind, Result};
-use crate::queue::Frames;
-use crate::queue::{NewEvents, Opener};
+use crate::error::Kind;
+use crate::event::Mode;
+use crate::queue::{Frames, NewEvents};
 use crate::source::{Ingest, IngestResult};
 
-/// Where the configuration names no queues, each new name in a URL creates one.
+/// Where the settings name no queues, each new name in a URL creates one. This bounds how many.
 const MAX_QUEUES: usize = 128;
+/// A commit takes no more requests once it has this much.
 const GROUP_BYTES: usize = 8 << 20;
 
+/// One request's events.
 struct Job {
-    frames: Frames,
+    frames: Reserved<Frames>,
     source: Option<String>,
+    /// Shared with the committer.
+    has_accepted: Arc<AtomicBool>,
     reply: oneshot::Sender<IngestResult>,
 }
 
-#[derive(Clone)]
-pub struct Committer {
+struct Committer {
     jobs: Sender<Job>,
-    pub max_event_bytes: usize,
+    thread: JoinHandle<()>,
+    /// Whether the queue has accepted any request. Each job in progress holds a reference.
+    has_accepted: Arc<AtomicBool>,
 }
 
 impl Committer {
-    /// Stores all of the events or none. `None` if the thread has gone.
-    pub async fn store(&self, frames: Frames, source: Option<String>) -> Option<IngestResult> {
-        let (reply, result) = oneshot::channel::<IngestResult>();
-        self.jobs
-            .send(Job {
-                frames,
-                source,
-                reply,
-            })
-            .ok()?;
-        result.await.ok()
+    fn spawn(name: QueueName, settings: Arc<LiveSettings>) -> io::Result<Self> {
+        let (jobs, receiver) = mpsc::channel();
+        let thread = thread::Builder::new().spawn(move || run(&name, &settings, &receiver))?;
+        Ok(Self {
+            jobs,
+            thread,
+            has_accepted: Arc::default(),
+        })
+    }
+
+    /// A queue that has only ever refused requests does not count towards [`MAX_QUEUES`].
+    fn is_in_use(&self) -> bool {
+        let has_jobs = Arc::strong_count(&self.has_accepted) > 1;
+        has_jobs || self.has_accepted.load(Ordering::SeqCst)
     }
 }
 
-#[derive(Default)]
-pub struct Committers(Mutex<BTreeMap<QueueName, (Committer, JoinHandle<()>)>>);
+pub struct Committers {
+    settings: Arc<LiveSettings>,
+    running: Mutex<BTreeMap<QueueName, Committer>>,
+    /// Whether the last try at starting a thread failed, which was reported then.
+    is_out_of_threads: AtomicBool,
+}
 
 impl Committers {
-    pub fn get(&self, opener: &Opener, name: &QueueName) -> Result<Committer> {
-        let mut running = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((committer, _)) = running.get(name) {
-            return Ok(committer.clone());
+    pub fn new(settings: Arc<LiveSettings>) -> Self {
+        Self {
+            settings,
+            running: Mutex::default(),
+            is_out_of_threads: AtomicBool::new(false),
         }
-        if running.len() >= MAX_QUEUES {
-            return Err(Error::new(
-                Kind::Busy,
-                format!("one server takes events for at most {MAX_QUEUES} queues"),
-            ));
+    }
+
+    /// Stores all of the events or none, and returns the mode that they met.
+    pub async fn store(
+        &self,
+        name: &QueueName,
+        frames: Reserved<Frames>,
+        source: Option<String>,
+    ) -> Result<Mode, Refusal> {
+        let reply = self.submit(name, frames, source)?;
+        let receipt = reply.await.map_err(|_| Refusal::failed())?.receipt;
+        match receipt.refusal {
+            Some(error) => Err(error.into()),
+            None => Ok(receipt.mode),
         }
-        let (ingest, (jobs, waiting)) = (Ingest::open(opener, name)?, mpsc::channel::<Job>());
-        let committer = Committer {
-            jobs,
-            max_event_bytes: ingest.settings.max_event_size(),
-        };
-        let opener = opener.clone();
-        running.insert(
-            name.clone(),
-            (
-                committer.clone(),
-                std::thread::spawn(move || work(ingest, &waiting, &opener)),
-            ),
-        );
-        Ok(committer)
     }
 
     /// Waits for the last commits and alerts.
     pub fn finish(&self) {
-        for (committer, thread) in
-            std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner))
-                .into_values()
-        {
-            drop(committer);
-            let _ = thread.join();
+        let running = std::mem::take(&mut *self.lock());
+        for committer in running.into_values() {
+            drop(committer.jobs);
+            let _ = committer.thread.join();
         }
+    }
+
+    fn submit(
+        &self,
+        name: &QueueName,
+        frames: Reserved<Frames>,
+        source: Option<String>,
+    ) -> Result<oneshot::Receiver<IngestResult>, Refusal> {
+        let mut running = self.lock();
+        if !running.contains_key(name) {
+            running.retain(|_, committer| committer.is_in_use());
+            if running.len() >= MAX_QUEUES {
+                return Err(Refusal::busy());
+            }
+            running.insert(name.clone(), self.spawn(name)?);
+        }
+        let committer = &running[name];
+        let (reply, receiver) = oneshot::channel();
+        let job = Job {
+            frames,
+            source,
+            has_accepted: committer.has_accepted.clone(),
+            reply,
+        };
+        committer.jobs.send(job).map_err(|_| Refusal::failed())?;
+        Ok(receiver)
+    }
+
+    fn spawn(&self, name: &QueueName) -> Result<Committer, Refusal> {
+        let spawned = Committer::spawn(name.clone(), self.settings.clone());
+        let was_reported = self
+            .is_out_of_threads
+            .swap(spawned.is_err(), Ordering::Relaxed);
+        if let Err(cause) = &spawned
+            && !was_reported
+        {
+            self.settings.warn(&format!(
+                "cannot start a thread for the queue {name}: {cause}; requests are refused"
+            ));
+        }
+        spawned.map_err(|_| Refusal::busy())
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<QueueName, Committer>> {
+        self.running.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn work(mut ingest: Ingest, waiting: &Receiver<Job>, opener: &Opener) {
-    let mut last_trouble: Option<String> = None;
-    while let Ok(first) = waiting.recv() {
-        let mut bytes = first.frames.byte_len();
-        let mut group = vec![first];
-        while bytes < GROUP_BYTES
-            && let Ok(next) = waiting.try_recv()
-        {
-            bytes += next.frames.byte_len();
-            group.push(next);
+fn run(name: &QueueName, settings: &LiveSettings, jobs: &Receiver<Job>) {
+    let mut opener = settings.opener();
+    let mut ingest = Ingest::new(opener.clone(), name);
+    let mut last_warning = None;
+    while let Some(mut group) = next_group(jobs) {
+        if !Arc::ptr_eq(&opener.config, &settings.config()) {
+            ingest.finish();
+            opener = settings.opener();
+            ingest = Ingest::new(opener.clone(), name);
         }
-        let mut offers: Vec<NewEvents<'_>> = (group.iter_mut())
-            .map(|job| NewEvents {
-                frames: &mut job.frames,
-                source: job.source.as_deref(),
-                is_indivisible: true,
-                obeys_mode: true,
-            })
-            .collect();
-        let results = ingest.accept(&mut offers);
+        let results = commit(&mut ingest, &mut group);
         for (job, result) in group.into_iter().zip(results) {
-            let refusal = result
-                .receipt
-                .refusal
-                .as_ref()
-                .filter(|refusal| refusal.kind != Kind::Closed);
-            let trouble = refusal
-                .or(result.diverted.as_ref())
-                .map(|error| error.message.clone());
-            // Once for as long as it lasts, not once for each request.
-            if let Some(news) = trouble.as_ref().filter(|_| trouble != last_trouble) {
-                let outcome = if refusal.is_some() {
-                    "requests are refused"
-                } else {
-                    "events go to fallback_dir"
-                };
-                opener.reporter.warn(&format!("{news}; {outcome}"));
+            // A problem is reported once for as long as it lasts, not once for each request.
+            let warning = warning_for(&result);
+            if warning != last_warning
+                && let Some(warning) = &warning
+            {
+                settings.warn(warning);
             }
-            last_trouble = trouble;
-            let _ = job.reply.send(result);
+            last_warning = warning;
+            job.finish(result);
         }
     }
     ingest.finish();
+}
+
+impl Job {
+    /// Everything else is released before the reply, so that the client's next request finds it free.
+    fn finish(self, result: IngestResult) {
+        if result.receipt.refusal.is_none() {
+            self.has_accepted.store(true, Ordering::SeqCst);
+        }
+        drop(self.has_accepted);
+        drop(self.frames);
+        let _ = self.reply.send(result);
+    }
+}
+
+/// Waits for a job, and takes with it those that are waiting too. `None` once no more can come.
+fn next_group(jobs: &Receiver<Job>) -> Option<Vec<Job>> {
+    let first = jobs.recv().ok()?;
+    let mut bytes = first.frames.value.byte_len();
+    let mut group = vec![first];
+    while bytes < GROUP_BYTES
+        && let Ok(next) = jobs.try_recv()
+    {
+        bytes += next.frames.value.byte_len();
+        group.push(next);
+    }
+    Some(group)
+}
+
+fn commit(ingest: &mut Ingest, group: &mut [Job]) -> Vec<IngestResult> {
+    let mut batches = Vec::with_capacity(group.len());
+    for job in group {
+        batches.push(NewEvents {
+            frames: &mut job.frames.value,
+            source: job.source.as_deref(),
+            is_indivisible: true,
+            obeys_mode: true,
+        });
+    }
+    ingest.accept(&mut batches)
+}
+
+/// A refusal by the mode needs no warning, since the operator chose it.
+fn warning_for(result: &IngestResult) -> Option<String> {
+    match (&result.receipt.refusal, &result.diverted) {
+        (Some(error), _) if error.kind != Kind::Closed => {
+            Some(format!("{error}; requests are refused"))
+        }
+        (_, Some(error)) => Some(format!("{error}; events go to fallback_dir")),
+        _ => None,
+    }
 }

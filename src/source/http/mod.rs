@@ -1,8 +1,18 @@
-//! HTTP intake: listening, the limits on connections, and stopping cleanly.
+//! Taking events over HTTP: listening, the limit on connections, and stopping cleanly.
+//!
+//! One thread serves every connection, and does nothing that takes long. A worker thread parses bodies and gathers
+//! metrics, each queue has a thread that commits, and another thread reloads the settings.
 
+mod answer;
+mod body;
+mod budget;
 mod committer;
+mod reload;
 mod routes;
+mod worker;
 
+use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -12,19 +22,26 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Runtime;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::config::QueueName;
+use crate::config::{QueueName, Settings};
 use crate::error::{Error, Result};
 use crate::queue::Opener;
+use crate::sys::sockets;
+use reload::LiveSettings;
 use routes::Routes;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// How often the server looks to see whether it has been told to stop.
-const NAP: Duration = Duration::from_millis(50);
+const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Options {
+    /// The token that clients must send, and the settings that it is read from again when its file changes.
     pub token: Option<String>,
+    pub token_settings: Settings,
+    /// The file that `--config` named.
+    pub config_file: Option<PathBuf>,
     /// The one queue that takes events, if not all do.
     pub only_queue: Option<QueueName>,
     pub max_body_bytes: usize,
@@ -33,69 +50,82 @@ pub struct Options {
     pub timeout: Duration,
 }
 
-/// Answers until `stop`, and then finishes the requests that have begun.
-pub fn serve(
-    listener: std::net::TcpListener,
-    opener: Opener,
-    options: Options,
-    stop: &AtomicBool,
-) -> Result<()> {
-    let routes = Arc::new(Routes::new(opener, options));
-    let run = || -> std::io::Result<()> {
-        listener.set_nonblocking(true)?;
-        tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?
-            .block_on(async {
-                accept_until(TcpListener::from_std(listener)?, &routes, stop).await;
-                Ok(())
+pub struct Server {
+    runtime: Runtime,
+    listener: TcpListener,
+    routes: Arc<Routes>,
+}
+
+impl Server {
+    /// Starts the threads. The settings are read again when their files change, and when `reload` is set.
+    pub fn start(
+        listener: std::net::TcpListener,
+        opener: Opener,
+        options: Options,
+        reload: Arc<AtomicBool>,
+    ) -> Result<Self> {
+        let start = || -> io::Result<Self> {
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()?;
+            listener.set_nonblocking(true)?;
+            let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
+            let settings = LiveSettings::start(opener, &options, reload)?;
+            Ok(Self {
+                runtime,
+                listener,
+                routes: Arc::new(Routes::new(settings, options)?),
             })
-    };
-    let outcome = run().map_err(|cause| Error::failed(format!("cannot serve: {cause}")));
-    routes.committers.finish();
-    outcome
+        };
+        start().map_err(|cause| Error::failed(format!("cannot serve: {cause}")).caused_by(cause))
+    }
+
+    /// Answers until `stop`, and then finishes the requests that have begun.
+    pub fn run(self, stop: &AtomicBool) {
+        self.runtime
+            .block_on(accept_until(self.listener, &self.routes, stop));
+        self.routes.committers.finish();
+    }
 }
 
 async fn accept_until(listener: TcpListener, routes: &Arc<Routes>, stop: &AtomicBool) {
-    let seats = Arc::new(Semaphore::new(routes.options.max_connections));
+    let timeout = routes.options.timeout;
+    let permits = Arc::new(Semaphore::new(routes.options.max_connections));
     let graceful = GracefulShutdown::new();
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new())
-        .header_read_timeout(routes.options.timeout)
-        .max_buf_size(MAX_HEAD_BYTES);
+    http.timer(TokioTimer::new());
+    http.header_read_timeout(timeout);
+    http.max_buf_size(MAX_HEAD_BYTES);
     // `nc` and some devices close their side as soon as they have sent the request.
     http.half_close(true);
     while !stop.load(Ordering::Relaxed) {
-        let Ok(Some((stream, seat))) = tokio::time::timeout(NAP, accept(&listener, &seats)).await
-        else {
+        let accepted = tokio::time::timeout(STOP_CHECK_INTERVAL, accept(&listener, &permits)).await;
+        let Ok(Some((stream, permit))) = accepted else {
             continue;
         };
         let _ = stream.set_nodelay(true);
-        let _ = rustix::net::sockopt::set_tcp_user_timeout(
-            &stream,
-            routes.options.timeout.as_millis().min(1 << 30) as u32,
-        );
+        let _ = sockets::set_send_deadline(&stream, timeout);
         let routes = routes.clone();
         let service = service_fn(move |request| routes.clone().answer(request));
         let connection = graceful.watch(http.serve_connection(TokioIo::new(stream), service));
         tokio::spawn(async move {
             let _ = connection.await;
-            drop(seat);
+            drop(permit);
         });
     }
     drop(listener);
     graceful.shutdown().await;
 }
 
-/// Past the limit, clients wait in the kernel's queue.
+/// Past the limit on connections, clients wait in the kernel's queue.
 async fn accept(
     listener: &TcpListener,
-    seats: &Arc<Semaphore>,
+    permits: &Arc<Semaphore>,
 ) -> Option<(TcpStream, OwnedSemaphorePermit)> {
-    let seat = seats.clone().acquire_owned().await.ok()?;
+    let permit = permits.clone().acquire_owned().await.ok()?;
     match listener.accept().await {
-        Ok((stream, _)) => Some((stream, seat)),
-        // Most likely there is no descriptor left just now, so asking again at once would spin.
+        Ok((stream, _)) => Some((stream, permit)),
+        // Most likely no descriptor is free. Waiting for the caller's timeout keeps the next try from coming at once.
         Err(_) => std::future::pending().await,
     }
 }

@@ -286,9 +286,9 @@ impl<'a> Decoder<'a> {
             _ => stored,
         };
         let (sign, digits) = match mantissa.strip_prefix('-') {
- Some(digits) => ("-", digits),
- None => ("", mantissa.as_str()),
- };
+            Some(digits) => ("-", digits),
+            None => ("", mantissa.as_str()),
+        };
         let places = exponent.unsigned_abs() as usize;
         Ok(match exponent {
             0 => mantissa.clone(),

@@ -2,11 +2,11 @@
 
 use std::io;
 
+use super::Next;
 use super::find::FileKind;
 use super::page::{self, Page};
 use super::segment::{self, Segment};
 use super::window::{Window, big_endian};
-use super::Next;
 
 /// How much of its first entry goes into a file's id.
 const MAX_FINGERPRINT_BYTES: u64 = 1 << 20;

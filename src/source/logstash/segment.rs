@@ -106,7 +106,9 @@ impl Segment {
         self.at = self.at.max(offset + 1);
         while self.at < self.window.len {
             match self.record_at(self.at)? {
-                Some(record) if record.part.begins_entry() => return Ok(Next::Damage { offset, problem }),
+                Some(record) if record.part.begins_entry() => {
+                    return Ok(Next::Damage { offset, problem });
+                }
                 Some(record) => self.at += HEADER_BYTES + record.size as u64,
                 None => self.at += 1,
             }
@@ -138,7 +140,7 @@ impl Segment {
             let is_in_order = record.part.begins_entry() == entry.is_empty();
             let collected = entry.len() + record.size;
             let ends_early = record.part == Part::End && collected < total;
-if !is_in_order || collected > total || ends_early {
+            if !is_in_order || collected > total || ends_early {
                 return self.skip_damage(offset, "the parts of an entry do not add up");
             }
             if collected > self.max_entry_bytes {
@@ -185,9 +187,9 @@ impl<'a> Fields<'a> {
             (third, fourth)
         };
         if !entry.is_empty() {
-return None;
-}
-Some(Self {
+            return None;
+        }
+        Some(Self {
             time,
             event,
             plugin_type,

@@ -34,10 +34,10 @@ impl Window {
             self.bytes.resize(left.min(wanted + STEP_BYTES), 0);
             self.offset = offset;
             self.file.seek(SeekFrom::Start(offset))?;
- self.file.read_exact(&mut self.bytes)?;
+            self.file.read_exact(&mut self.bytes)?;
         }
         let start = (offset - self.offset) as usize;
-Ok(&self.bytes[start..start + wanted])
+        Ok(&self.bytes[start..start + wanted])
     }
 
     pub fn array<const N: usize>(&mut self, offset: u64) -> io::Result<Option<[u8; N]>> {

@@ -1,9 +1,14 @@
 //! Looking at one JSON value without changing it.
 
+use std::fmt;
+use std::ops::Range;
+
+use memchr::{memchr, memchr_iter};
 use serde::de::IgnoredAny;
 
 /// Deeper than this, common parsers refuse a value or run out of stack.
 pub const MAX_DEPTH: usize = 128;
+pub const ENDS_TOO_SOON: &str = "it ends too soon";
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Parsed {
@@ -11,7 +16,74 @@ pub enum Parsed {
     Value(usize),
     /// Valid so far, and it goes on.
     Unfinished,
-    Invalid(String),
+    Invalid(Flaw),
+}
+
+/// Why a value is not accepted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    /// `line` is the range of the line that has the error. The syntax is valid before it.
+    Syntax {
+        why: String,
+        line: Range<usize>,
+    },
+    NotUtf8,
+    /// The syntax is valid for the first `valid_bytes`.
+    TooDeep {
+        valid_bytes: usize,
+    },
+}
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Syntax { why, .. } => f.write_str(why),
+            Self::NotUtf8 => f.write_str("it is not UTF-8"),
+            Self::TooDeep { .. } => write!(f, "it is nested more than {MAX_DEPTH} deep"),
+        }
+    }
+}
+
+/// Follows JSON a byte at a time, to tell which bytes are inside strings.
+#[derive(Clone, Copy, Default)]
+pub struct Strings {
+    is_inside: bool,
+    is_escaped: bool,
+}
+
+impl Strings {
+    /// Takes the next byte. An opening quote counts as outside its string, and a closing quote as inside.
+    #[inline]
+    pub fn is_outside(&mut self, byte: u8) -> bool {
+        let was_outside = !self.is_inside;
+        if byte == b'"' && !self.is_escaped {
+            self.is_inside = !self.is_inside;
+        }
+        self.is_escaped = self.is_inside && byte == b'\\' && !self.is_escaped;
+        was_outside
+    }
+}
+
+/// Follows JSON a byte at a time, to count the brackets that are open.
+#[derive(Default)]
+pub struct Depth {
+    strings: Strings,
+    open: usize,
+}
+
+impl Depth {
+    /// Takes the next byte, and returns how many brackets are open after it.
+    #[inline]
+    pub fn after(&mut self, byte: u8) -> usize {
+        if self.strings.is_outside(byte) {
+            match byte {
+                b'{' | b'[' => self.open += 1,
+                b'}' | b']' => self.open = self.open.saturating_sub(1),
+                _ => {}
+            }
+        }
+        self.open
+    }
 }
 
 #[inline]
@@ -25,91 +97,86 @@ pub fn parse(bytes: &[u8]) -> Parsed {
     let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<IgnoredAny>();
     let value = match values.next() {
         Some(Ok(_)) => &bytes[..values.byte_offset()],
-        Some(Err(why)) if !why.is_eof() => {
-            let text = why.to_string();
-            return Parsed::Invalid(
-                text.split(" at line ")
-                    .next()
-                    .unwrap_or_default()
-                    .to_owned(),
-            );
-        }
+        Some(Err(error)) if !error.is_eof() => return Parsed::Invalid(syntax_flaw(bytes, &error)),
         // Input that only ever opens brackets must be refused now, not when it reaches the size limit.
-        _ => {
-            return if is_too_deep(bytes) {
-                too_deep()
-            } else {
-                Parsed::Unfinished
-            };
-        }
+        _ if is_too_deep(bytes) => return too_deep(bytes),
+        _ => return Parsed::Unfinished,
     };
-    if !value.is_ascii() && std::str::from_utf8(value).is_err() {
-        return Parsed::Invalid("it is not UTF-8".to_owned());
-    }
     if is_too_deep(value) {
-        too_deep()
+        too_deep(value)
+    } else if !value.is_ascii() && std::str::from_utf8(value).is_err() {
+        Parsed::Invalid(Flaw::NotUtf8)
     } else {
         Parsed::Value(value.len())
     }
 }
 
-fn too_deep() -> Parsed {
-    Parsed::Invalid(format!("it is nested more than {MAX_DEPTH} deep"))
+fn syntax_flaw(bytes: &[u8], error: &serde_json::Error) -> Flaw {
+    let mut why = error.to_string();
+    if let Some(position) = why.find(" at line ") {
+        why.truncate(position);
+    }
+    let earlier_line_ends = memchr_iter(b'\n', bytes).take(error.line().saturating_sub(1));
+    let start = earlier_line_ends.last().map_or(0, |newline| newline + 1);
+    let end = memchr(b'\n', &bytes[start..]).map_or(bytes.len(), |len| start + len);
+    Flaw::Syntax {
+        why,
+        line: start..end,
+    }
 }
 
-/// Each byte, and whether it is outside every string.
-fn outside_strings(bytes: &[u8]) -> impl Iterator<Item = (u8, bool)> {
-    let mut in_string = false;
-    let mut is_escaped = false;
-    bytes.iter().map(move |&byte| {
-        let is_outside = !in_string;
-        in_string ^= byte == b'"' && !is_escaped;
-        is_escaped = in_string && byte == b'\\' && !is_escaped;
-        (byte, is_outside)
-    })
-}
-
-/// How many brackets are open after each byte.
-fn depths(bytes: &[u8]) -> impl Iterator<Item = usize> {
-    outside_strings(bytes).scan(0_usize, |depth, (byte, is_outside)| {
-        match byte {
-            b'{' | b'[' if is_outside => *depth += 1,
-            b'}' | b']' if is_outside => *depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        Some(*depth)
+fn too_deep(valid: &[u8]) -> Parsed {
+    Parsed::Invalid(Flaw::TooDeep {
+        valid_bytes: valid.len(),
     })
 }
 
 #[inline]
 fn is_too_deep(bytes: &[u8]) -> bool {
-    // Counting brackets is much quicker than following strings, and nearly always settles it. `[` is `{` less a bit.
-    let openings = |part: &[u8]| {
-        usize::from(
-            part.iter()
-                .fold(0_u8, |count, byte| count + u8::from(byte | 0x20 == b'{')),
-        )
-    };
-    bytes.chunks(128).map(openings).sum::<usize>() > MAX_DEPTH
-        && depths(bytes).any(|depth| depth > MAX_DEPTH)
+    // Counting brackets is much quicker than following strings, and nearly every value has few.
+    if count_opening_brackets(bytes) <= MAX_DEPTH {
+        return false;
+    }
+    let mut depth = Depth::default();
+    bytes.iter().any(|byte| depth.after(*byte) > MAX_DEPTH)
+}
+
+/// Those inside strings count too.
+#[inline]
+fn count_opening_brackets(bytes: &[u8]) -> usize {
+    let mut total = 0;
+    // A count that fits in a byte lets the compiler use vector instructions.
+    for part in bytes.chunks(128) {
+        // `[` and `{` differ only in the bit 0x20.
+        let count = part
+            .iter()
+            .fold(0_u8, |count, byte| count + u8::from(byte | 0x20 == b'{'));
+        total += usize::from(count);
+    }
+    total
 }
 
 pub fn leaves_brackets_open(bytes: &[u8]) -> bool {
-    depths(bytes).last().is_some_and(|depth| depth > 0)
+    let mut depth = Depth::default();
+    for byte in bytes {
+        depth.after(*byte);
+    }
+    depth.open > 0
 }
 
 /// A valid value as it is stored: untouched if it is on one line, else without the white space between its tokens.
 #[inline]
 pub fn on_one_line<'a>(value: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
-    if memchr::memchr(b'\n', value).is_none() {
+    if memchr(b'\n', value).is_none() {
         return value;
     }
     scratch.clear();
-    scratch.extend(
-        outside_strings(value)
-            .filter(|(byte, is_outside)| !(*is_outside && is_space(*byte)))
-            .map(|b| b.0),
-    );
+    let mut strings = Strings::default();
+    for &byte in value {
+        if !(strings.is_outside(byte) && is_space(byte)) {
+            scratch.push(byte);
+        }
+    }
     scratch
 }
 
@@ -119,44 +186,46 @@ pub fn exactly_one(text: &[u8]) -> Result<Vec<u8>, String> {
     match parse(text) {
         Parsed::Value(len) if len == text.len() => Ok(on_one_line(text, &mut Vec::new()).to_vec()),
         Parsed::Value(_) => Err("there is more after the first value".to_owned()),
-        Parsed::Unfinished => Err("it ends too soon".to_owned()),
-        Parsed::Invalid(why) => Err(why),
+        Parsed::Unfinished => Err(ENDS_TOO_SOON.to_owned()),
+        Parsed::Invalid(flaw) => Err(flaw.to_string()),
     }
 }
 
 /// A valid value laid out for reading. Only white space changes, so numbers and escapes stay as they were written.
 pub fn indented(value: &[u8]) -> Vec<u8> {
-    let mut tokens = outside_strings(value)
-        .filter(|(byte, is_outside)| !(*is_outside && is_space(*byte)))
-        .peekable();
     let mut text = Vec::with_capacity(2 * value.len());
+    let mut strings = Strings::default();
     let mut depth: usize = 0;
-    let new_line = |text: &mut Vec<u8>, depth: usize| {
-        text.extend(
-            [b'\n']
-                .into_iter()
-                .chain(std::iter::repeat_n(b' ', 2 * depth)),
-        )
-    };
-    while let Some((byte, is_outside)) = tokens.next() {
-        if is_outside && matches!(byte, b'}' | b']') {
+    let mut has_just_opened = false;
+    for &byte in value {
+        if !strings.is_outside(byte) {
+            text.push(byte);
+            continue;
+        }
+        if is_space(byte) {
+            continue;
+        }
+        let is_closing = matches!(byte, b'}' | b']');
+        if is_closing {
             depth = depth.saturating_sub(1);
-            new_line(&mut text, depth);
+        }
+        // An empty object or array stays on one line.
+        if is_closing != has_just_opened {
+            start_line(&mut text, depth);
         }
         text.push(byte);
+        has_just_opened = matches!(byte, b'{' | b'[');
         match byte {
-            _ if !is_outside => {}
-            b'{' | b'[' => match tokens.next_if(|(next, _)| matches!(next, b'}' | b']')) {
-                Some((closing, _)) => text.push(closing),
-                None => {
-                    depth += 1;
-                    new_line(&mut text, depth);
-                }
-            },
-            b',' => new_line(&mut text, depth),
+            b'{' | b'[' => depth += 1,
+            b',' => start_line(&mut text, depth),
             b':' => text.push(b' '),
             _ => {}
         }
     }
     text
+}
+
+fn start_line(text: &mut Vec<u8>, depth: usize) {
+    text.push(b'\n');
+    text.resize(text.len() + 2 * depth, b' ');
 }

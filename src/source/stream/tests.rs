@@ -2,38 +2,50 @@
 
 use fastrand::Rng;
 
-use super::split::Splitter;
+use super::chunk::ChunkLimit;
+use super::json::{self, Parsed};
+use super::parser::{InputState, Parser};
+use super::split::{Piece, Sink, Splitter};
 use super::*;
 use crate::event::Format;
 use crate::proofs::effort;
 
-/// Each piece, with `!` before an invalid one, when the input arrives `step` bytes at a time.
-fn split(input: &[u8], format: Format, splits_arrays: bool, step: usize) -> Vec<Vec<u8>> {
-    let mut splitter = Splitter::new(format, splits_arrays);
-    let mut pieces = Vec::new();
-    let mut used = 0;
-    for (arrived, is_last) in (step..input.len())
-        .step_by(step)
-        .chain([input.len()])
-        .map(|n| (n, false))
-        .chain([(input.len(), true)])
-    {
-        used += splitter.split(&input[used..arrived], is_last, &mut |piece| {
-            pieces.push(
-                [
-                    if piece.problem.is_some() {
-                        &b"!"[..]
-                    } else {
-                        b""
-                    },
-                    piece.payload,
-                ]
-                .concat(),
-            );
-        });
+/// Each piece, with `!` before an invalid one.
+#[derive(Default)]
+struct Pieces(Vec<Vec<u8>>);
+
+impl Sink for Pieces {
+    fn push(&mut self, piece: Piece<'_>) {
+        match piece.problem {
+            Some(_) => self.0.push([b"!", piece.payload].concat()),
+            None => self.0.push(piece.payload.to_vec()),
+        }
     }
+
+    fn is_full(&self) -> bool {
+        false
+    }
+}
+
+/// The pieces of the input when it arrives `step` bytes at a time.
+fn split_with(splitter: &mut Splitter, input: &[u8], step: usize) -> Vec<Vec<u8>> {
+    let mut pieces = Pieces::default();
+    let mut used = 0;
+    for start in (0..input.len()).step_by(step) {
+        let arrived = &input[used..input.len().min(start + step)];
+        used += splitter
+            .split(arrived, InputState::Open, &mut pieces)
+            .used_bytes;
+    }
+    used += splitter
+        .split(&input[used..], InputState::Ended, &mut pieces)
+        .used_bytes;
     assert_eq!(used, input.len());
-    pieces
+    pieces.0
+}
+
+fn split(input: &[u8], format: Format, splits_arrays: bool, step: usize) -> Vec<Vec<u8>> {
+    split_with(&mut Splitter::new(format, splits_arrays), input, step)
 }
 
 #[track_caller]
@@ -181,7 +193,7 @@ fn random_input(rng: &mut Rng) -> Vec<u8> {
 
 #[test]
 fn random_input_loses_nothing_and_splits_the_same_however_it_arrives() {
-    let ink = |bytes: &[u8]| {
+    let visible = |bytes: &[u8]| {
         bytes
             .iter()
             .copied()
@@ -200,7 +212,7 @@ fn random_input_loses_nothing_and_splits_the_same_however_it_arrives() {
             "{shown}"
         );
         assert!(
-            splits_arrays || ink(&pieces.concat()) == ink(&input),
+            splits_arrays || visible(&pieces.concat()) == visible(&input),
             "{shown}"
         );
         for event in pieces.iter().filter(|piece| !piece.starts_with(b"!")) {
@@ -213,22 +225,106 @@ fn random_input_loses_nothing_and_splits_the_same_however_it_arrives() {
     }
 }
 
-fn read(inputs: &[Vec<u8>], options: &ReadOptions) -> (Vec<Vec<u8>>, Chunk) {
-    let sources = inputs
-        .iter()
-        .map(|bytes| Source::Bytes {
-            name: "in",
-            bytes: bytes.clone(),
-        })
-        .collect();
+#[test]
+fn broken_input_is_read_a_few_times_at_most() {
+    let cut = "{\"id\":7,\"data\":\n";
+    for (input, count) in [
+        (cut.repeat(5000), 5000),
+        (cut.repeat(5000) + "oops\n", 5000),
+        ((cut.repeat(100) + "oops\n").repeat(50), 5000),
+        ("{\"a\":[1,\n".repeat(5000), 5000),
+        ("[1,{\"a\":\n".repeat(5000), 5000),
+        ("{\"a\":\n".repeat(5000) + "1" + &"}".repeat(5000), 5000),
+        ("{\"a\":[\n".repeat(60) + &"1,\n".repeat(20_000), 60),
+    ] {
+        for splits_arrays in [false, true] {
+            let mut splitter = Splitter::new(Format::Json, splits_arrays);
+            let pieces = split_with(&mut splitter, input.as_bytes(), 32 << 10);
+            let broken = pieces.iter().filter(|piece| piece.starts_with(b"!"));
+            assert_eq!(broken.count(), count, "{input:.30}");
+            let wasted = splitter.parser.wasted_bytes;
+            assert!(wasted < 4 * input.len(), "{wasted} for {input:.30}");
+        }
+    }
+}
+
+#[test]
+fn remembering_a_failure_never_changes_which_values_are_valid() {
+    const LINES: [&str; 10] = [
+        "[\n",
+        "[\n",
+        "{\"a\":\n",
+        "[1,\n",
+        "[\"]\\\"\",\n",
+        "]\n",
+        "]\n",
+        "[]\n",
+        "1}\n",
+        "x]\n",
+    ];
+    for seed in 0..200 * effort() {
+        let mut rng = Rng::with_seed(seed);
+        let mut input = String::new();
+        for _ in 0..6 {
+            let count = [1, 2, 64, 127, 130][rng.usize(..5)];
+            input += &LINES[rng.usize(..LINES.len())].repeat(count);
+        }
+        let mut parser = Parser::default();
+        let mut position = 0;
+        for line in input.split_inclusive('\n') {
+            let rest = &input.as_bytes()[position..];
+            let parsed = parser.parse(rest, position as u64, InputState::Ended);
+            match json::parse(rest) {
+                Parsed::Value(len) => assert_eq!(parsed, Parsed::Value(len), "seed {seed}"),
+                _ => assert!(matches!(parsed, Parsed::Invalid(_)), "seed {seed}"),
+            }
+            position += line.len();
+        }
+    }
+}
+
+/// Everything that a reader gave, in all its chunks.
+#[derive(Default)]
+struct Read {
+    payloads: Vec<Vec<u8>>,
+    /// Each position that it gave, with the number of events before it.
+    positions: Vec<(usize, InputPosition)>,
+    largest_chunk_bytes: usize,
+    end: InputPosition,
+    error: Option<String>,
+}
+
+fn read(inputs: &[Vec<u8>], options: &ReadOptions, chunk_bytes: usize) -> Read {
+    let sources = inputs.iter().map(|bytes| Source::Bytes {
+        name: "in",
+        bytes: bytes.clone(),
+    });
+    let mut reader = Reader::new(sources.collect(), options.clone());
+    let mut read = Read::default();
     let mut chunk = Chunk::default();
-    Reader::new(sources, options.clone()).fill(&mut chunk, usize::MAX);
-    (
-        (0..chunk.frames.len())
-            .map(|n| chunk.frames.event(n).payload)
-            .collect(),
-        chunk,
-    )
+    while chunk.ending.is_none() {
+        reader.fill(&mut chunk, ChunkLimit::Bytes(chunk_bytes));
+        for (n, mark) in chunk.marks.iter().enumerate() {
+            read.payloads.push(chunk.frames.event(n).payload);
+            read.positions.push((read.payloads.len(), *mark));
+        }
+        read.positions.push((read.payloads.len(), chunk.end));
+        read.largest_chunk_bytes = read.largest_chunk_bytes.max(chunk.frames.byte_len());
+    }
+    read.end = chunk.end;
+    read.error = chunk.ending.unwrap().err().map(|error| error.message);
+    read
+}
+
+fn with_limit(max_event_bytes: usize) -> ReadOptions {
+    ReadOptions {
+        max_event_bytes,
+        ..ReadOptions::default()
+    }
+}
+
+fn after_lines(lines: u64) -> InputPosition {
+    InputPosition { lines, events: 0 }
 }
 
 #[test]
@@ -236,76 +332,96 @@ fn resuming_after_any_event_gives_exactly_the_rest() {
     for seed in 0..500 * effort() {
         let mut rng = Rng::with_seed(seed);
         let inputs = [random_input(&mut rng), random_input(&mut rng)];
-        let format = [Format::Json, Format::Json, Format::Lines, Format::Raw][rng.usize(..4)];
-        let options = ReadOptions {
-            format,
-            splits_arrays: format == Format::Json && rng.bool(),
-            max_event_bytes: 9999,
-            ..ReadOptions::default()
-        };
-        let (all, chunk) = read(&inputs, &options);
-        for (stored, skip) in (1..).zip(chunk.marks).chain([(all.len(), chunk.end)]) {
-            let shown = inputs
-                .each_ref()
-                .map(|input| input.escape_ascii().to_string());
-            assert_eq!(
-                read(
-                    &inputs,
-                    &ReadOptions {
-                        skip,
-                        ..options.clone()
-                    }
-                )
-                .0,
-                all[stored..],
-                "{shown:?} from {skip:?}, {}",
-                options.splits_arrays
-            );
+        let mut options = with_limit(9999);
+        options.format = [Format::Json, Format::Json, Format::Lines, Format::Raw][rng.usize(..4)];
+        options.splits_arrays = options.format == Format::Json && rng.bool();
+        let whole = read(&inputs, &options, usize::MAX);
+        let one_by_one = read(&inputs, &options, 1);
+        assert_eq!(one_by_one.payloads, whole.payloads, "seed {seed}");
+        let mut positions = [whole.positions, one_by_one.positions].concat();
+        positions.sort();
+        positions.dedup();
+        for (stored, skip) in positions {
+            options.skip = skip;
+            let rest = read(&inputs, &options, usize::MAX).payloads;
+            assert_eq!(rest, whole.payloads[stored..], "seed {seed}, {skip:?}");
         }
     }
 }
 
 #[test]
+fn a_chunk_is_over_its_limit_by_one_event_at_most() {
+    let array = format!("[{}1]", "1,".repeat(1999));
+    for (input, format, splits_arrays) in [
+        ("1\n".repeat(2000), Format::Json, false),
+        ("1 ".repeat(2000), Format::Json, false),
+        ("x\n".repeat(2000), Format::Json, false),
+        ("x\n".repeat(2000), Format::Lines, false),
+        (array, Format::Json, true),
+    ] {
+        let options = ReadOptions {
+            format,
+            splits_arrays,
+            labels: [("k".to_owned(), "x".repeat(1000))].into(),
+            ..with_limit(9999)
+        };
+        let read = read(&[input.into_bytes()], &options, 10_000);
+        assert_eq!(read.payloads.len(), 2000);
+        assert!(read.largest_chunk_bytes < 11_500);
+    }
+}
+
+#[test]
+fn skipping_more_lines_than_there_are_ends_at_the_last() {
+    let mut options = with_limit(9999);
+    options.skip = after_lines(500);
+    let read = read(&[b"1\n".repeat(100)], &options, usize::MAX);
+    assert_eq!((read.payloads.len(), read.end), (0, after_lines(100)));
+}
+
+#[test]
 fn the_size_limit_is_exact_and_an_event_over_it_can_be_skipped() {
-    let options = ReadOptions {
-        max_event_bytes: 20_000,
-        ..ReadOptions::default()
-    };
     let line = |bytes: usize| format!("\"{}\"\r\n", "a".repeat(bytes - 2));
     for over in [20_001, 900_000] {
+        let mut options = with_limit(20_000);
         let input = [format!("{}{}3\n", line(20_000), line(over)).into_bytes()];
-        let (stored, chunk) = read(&input, &options);
-        assert!(
-            chunk
-                .ending
-                .unwrap()
-                .unwrap_err()
-                .message
-                .contains("in line 2")
-        );
-        assert_eq!(
-            (stored.len(), chunk.end),
-            (
-                1,
-                InputPosition {
-                    lines: 1,
-                    events: 0
-                }
-            )
-        );
-        assert_eq!(
-            read(
-                &input,
-                &ReadOptions {
-                    skip: InputPosition {
-                        lines: 2,
-                        events: 0
-                    },
-                    ..options.clone()
-                }
-            )
-            .0,
-            [b"3"]
-        );
+        let first = read(&input, &options, usize::MAX);
+        assert!(first.error.unwrap().contains("in line 2"));
+        assert_eq!((first.payloads.len(), first.end), (1, after_lines(1)));
+        options.skip = after_lines(2);
+        assert_eq!(read(&input, &options, usize::MAX).payloads, [b"3"]);
+    }
+}
+
+#[test]
+fn indenting_changes_only_the_space_between_tokens() {
+    let indented = json::indented(br#"{"a" : [ ],"b":[1.10,{"c":"{ ,\":"}]}"#);
+    let expected = r#"{
+  "a": [],
+  "b": [
+    1.10,
+    {
+      "c": "{ ,\":"
+    }
+  ]
+}"#;
+    assert_eq!(String::from_utf8(indented).unwrap(), expected);
+}
+
+#[test]
+fn an_endless_record_is_refused_and_a_large_one_gives_its_id() {
+    use std::io::Read as _;
+    for (start, repeated, why) in [
+        ("{\"id\":\"", b'a', "too long"),
+        ("{\"", b'a', "too long"),
+        ("{\"payload\":", b'[', "too deep"),
+    ] {
+        let mut values = Values::new(start.as_bytes().chain(std::io::repeat(repeated)));
+        assert!(values.next_id().unwrap_err().message.contains(why));
+    }
+    let large = format!(r#"{{"payload":"{}","id":"a"}} b"#, "x".repeat(200_000));
+    let mut values = Values::new(large.as_bytes());
+    for expected in [Some("a"), Some("b"), None] {
+        assert_eq!(values.next_id().unwrap().as_deref(), expected);
     }
 }

@@ -1,0 +1,203 @@
+//! From a request's body to its events.
+
+use std::borrow::Cow;
+use std::fmt::Write as _;
+use std::io::Read;
+
+use http_body_util::BodyExt;
+use hyper::StatusCode;
+use hyper::body::{Body, Incoming};
+use hyper::header::{self, HeaderMap, HeaderName};
+
+use super::answer::Refusal;
+use super::budget::{Budget, Reserved};
+use crate::event::{Format, Labels, SOURCE_LABEL};
+use crate::queue::Frames;
+use crate::source::stream::{Chunk, ChunkLimit, ReadOptions, Reader, Source};
+
+const MAX_EVENTS: usize = 100_000;
+/// Parsing a body this small takes less time than handing it to another thread.
+const SMALL_BODY_BYTES: usize = 2 << 10;
+const JSON_SUBTYPES: [&str; 4] = ["json", "ndjson", "jsonl", "jsonlines"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Encoding {
+    Plain,
+    Gzip,
+}
+
+/// How to read one request's body.
+pub struct BodyParser {
+    pub encoding: Encoding,
+    pub format: Format,
+    pub source: Option<String>,
+    pub max_body_bytes: usize,
+    pub max_event_bytes: usize,
+    pub budget: Budget,
+}
+
+pub struct Events {
+    pub frames: Reserved<Frames>,
+    /// The answer to give once they are stored.
+    pub ids: Reserved<String>,
+}
+
+/// The first value of a header, or nothing.
+pub fn header_text(headers: &HeaderMap, name: HeaderName) -> Cow<'_, str> {
+    match headers.get(name) {
+        Some(value) => String::from_utf8_lossy(value.as_bytes().trim_ascii()),
+        None => Cow::default(),
+    }
+}
+
+pub fn format_of(headers: &HeaderMap) -> Format {
+    let content_type = header_text(headers, header::CONTENT_TYPE).to_lowercase();
+    let media_type = content_type.split(';').next().unwrap_or_default().trim();
+    let subtype = media_type.rsplit(['/', '+']).next().unwrap_or_default();
+    if JSON_SUBTYPES.contains(&subtype.trim_start_matches("x-")) {
+        Format::Json
+    } else {
+        Format::Raw
+    }
+}
+
+pub fn encoding_of(headers: &HeaderMap) -> Result<Encoding, Refusal> {
+    // The HTTP library undoes chunking and nothing else, so any other transfer coding would be stored as it came.
+    let transfer_codings = codings(headers, header::TRANSFER_ENCODING);
+    if transfer_codings.len() > 1 || transfer_codings.iter().any(|coding| coding != "chunked") {
+        return Err(Refusal::new(
+            StatusCode::NOT_IMPLEMENTED,
+            "UnknownEncoding",
+            "Transfer-Encoding may only be chunked; name gzip in Content-Encoding",
+        ));
+    }
+    match codings(headers, header::CONTENT_ENCODING).as_slice() {
+        [] => Ok(Encoding::Plain),
+        [coding] if coding == "gzip" || coding == "x-gzip" => Ok(Encoding::Gzip),
+        _ => Err(Refusal::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "UnknownEncoding",
+            "send it plain or with gzip",
+        )),
+    }
+}
+
+/// The codings in every header of this name, in lower case, without `identity`.
+fn codings(headers: &HeaderMap, name: HeaderName) -> Vec<String> {
+    let mut codings = Vec::new();
+    for value in headers.get_all(name) {
+        for coding in String::from_utf8_lossy(value.as_bytes()).split(',') {
+            let coding = coding.trim().to_lowercase();
+            if !coding.is_empty() && coding != "identity" {
+                codings.push(coding);
+            }
+        }
+    }
+    codings
+}
+
+impl BodyParser {
+    /// Memory is reserved as the bytes arrive, so a client cannot hold it by only announcing a length.
+    pub async fn receive(&self, body: &mut Incoming) -> Result<Reserved<Vec<u8>>, Refusal> {
+        self.check_size(body.size_hint().lower())?;
+        let mut received = Reserved {
+            value: Vec::new(),
+            reservation: self.budget.reserve(0)?,
+        };
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|_| Refusal::bad_request("the body broke off"))?;
+            let part = frame.into_data().unwrap_or_default();
+            self.check_size((received.value.len() + part.len()) as u64)?;
+            received.reservation.grow(part.len())?;
+            received.value.extend_from_slice(&part);
+        }
+        Ok(received)
+    }
+
+    pub fn is_quick(&self, body: &[u8]) -> bool {
+        self.encoding == Encoding::Plain && body.len() <= SMALL_BODY_BYTES
+    }
+
+    /// Every event in the body, or a refusal if any part of it is not one.
+    pub fn parse(&self, body: Reserved<Vec<u8>>) -> Result<Events, Refusal> {
+        let body = match self.encoding {
+            Encoding::Plain => body,
+            Encoding::Gzip => self.decompress(body)?,
+        };
+        let frames = self.split(body.value)?;
+        drop(body.reservation);
+        let frames = Reserved {
+            reservation: self.budget.reserve(frames.byte_len())?,
+            value: frames,
+        };
+        let ids = ids_json(&frames.value);
+        let ids = Reserved {
+            reservation: self.budget.reserve(ids.len())?,
+            value: ids,
+        };
+        Ok(Events { frames, ids })
+    }
+
+    fn check_size(&self, bytes: u64) -> Result<(), Refusal> {
+        let max = bytesize::ByteSize(self.max_body_bytes as u64);
+        if bytes > max.0 {
+            return Err(Refusal::too_large(format!("a body may be at most {max}")));
+        }
+        Ok(())
+    }
+
+    fn decompress(&self, body: Reserved<Vec<u8>>) -> Result<Reserved<Vec<u8>>, Refusal> {
+        let mut bytes = Vec::new();
+        flate2::bufread::MultiGzDecoder::new(body.value.as_slice())
+            .take(self.max_body_bytes as u64 + 1)
+            .read_to_end(&mut bytes)
+            .map_err(|why| Refusal::bad_request(format!("the body is not gzip: {why}")))?;
+        self.check_size(bytes.len() as u64)?;
+        Ok(Reserved {
+            reservation: self.budget.reserve(bytes.len())?,
+            value: bytes,
+        })
+    }
+
+    fn split(&self, bytes: Vec<u8>) -> Result<Frames, Refusal> {
+        let mut labels = Labels::new();
+        if let Some(source) = &self.source {
+            labels.insert(SOURCE_LABEL.to_owned(), source.clone());
+        }
+        let options = ReadOptions {
+            format: self.format,
+            labels,
+            max_event_bytes: self.max_event_bytes,
+            ..ReadOptions::default()
+        };
+        let name = "the body";
+        let mut reader = Reader::new(vec![Source::Bytes { name, bytes }], options);
+        let mut chunk = Chunk::default();
+        reader.fill(&mut chunk, ChunkLimit::ValidEvents(MAX_EVENTS + 1));
+        if let Some(problem) = chunk.problems.pop() {
+            return Err(Refusal::new(
+                StatusCode::BAD_REQUEST,
+                "InvalidJson",
+                problem,
+            ));
+        }
+        match chunk.ending {
+            Some(Ok(())) => Ok(chunk.frames),
+            Some(Err(error)) => Err(error.into()),
+            None => Err(Refusal::too_large(format!(
+                "a request may hold at most {MAX_EVENTS} events"
+            ))),
+        }
+    }
+}
+
+pub fn ids_json(frames: &Frames) -> String {
+    let mut json = String::from("{\"ids\":[");
+    for n in 0..frames.len() {
+        if n > 0 {
+            json.push(',');
+        }
+        let _ = write!(json, "\"{}\"", frames.id(n));
+    }
+    json + "]}\n"
+}

@@ -1,0 +1,146 @@
+//! Encoding pieces of input as events, and noting how far into the input each one reaches.
+
+use super::reader::ReadOptions;
+use super::split::{Piece, Sink};
+use crate::error::{Error, Kind, Result};
+use crate::event::{Fault, Format, Id, Meta, Reason};
+use crate::queue::Frames;
+
+/// How much of the input has been dealt with: whole lines, and then some events of the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct InputPosition {
+    pub lines: u64,
+    pub events: u64,
+}
+
+/// The events for one commit.
+#[derive(Default)]
+pub struct Chunk {
+    pub frames: Frames,
+    /// For each frame, how far the input is stored once it is.
+    pub marks: Vec<InputPosition>,
+    /// How far the input is stored once they all are, counting blank lines after them.
+    pub end: InputPosition,
+    /// The messages of the invalid ones.
+    pub problems: Vec<String>,
+    pub input_bytes: u64,
+    /// Set on the last chunk: how the input ended.
+    pub ending: Option<Result<()>>,
+}
+
+/// When a chunk is full. It is checked after each event.
+#[derive(Clone, Copy)]
+pub enum ChunkLimit {
+    /// Once its encoded events take this many bytes.
+    Bytes(usize),
+    /// Once it has this many events, or an invalid one.
+    #[cfg(feature = "serve")]
+    ValidEvents(usize),
+}
+
+impl Chunk {
+    pub(super) fn clear(&mut self) {
+        self.frames.clear();
+        self.marks.clear();
+        self.problems.clear();
+        self.input_bytes = 0;
+        self.ending = None;
+    }
+
+    #[inline]
+    pub(super) fn has_reached(&self, limit: ChunkLimit) -> bool {
+        match limit {
+            ChunkLimit::Bytes(max) => self.frames.byte_len() >= max,
+            #[cfg(feature = "serve")]
+            ChunkLimit::ValidEvents(max) => self.frames.len() >= max || !self.problems.is_empty(),
+        }
+    }
+}
+
+/// Adds the pieces of one input to a chunk.
+pub struct Encoder<'a> {
+    pub chunk: &'a mut Chunk,
+    pub limit: ChunkLimit,
+    pub options: &'a ReadOptions,
+    /// The metadata of the next event, but for its id.
+    pub meta: &'a mut Meta,
+    pub input_name: &'a str,
+    /// The lines of the inputs before this one.
+    pub lines_before: u64,
+    /// The position after the last piece.
+    pub position: InputPosition,
+    /// Set if a piece is too large. No more are taken after that.
+    pub refusal: Option<Error>,
+}
+
+impl Sink for Encoder<'_> {
+    #[inline]
+    fn push(&mut self, piece: Piece<'_>) {
+        if !self.options.splits_arrays && self.position.events == 0 {
+            // A resumed run skips lines unparsed, so a position must not name a line in the middle of a value.
+            self.position.lines = self.lines_before + piece.first_line - 1;
+        }
+        let after = self.position_after(&piece);
+        if after > self.options.skip {
+            if piece.payload.len() > self.options.max_event_bytes {
+                self.refusal = Some(too_large(self.input_name, piece.first_line, self.options));
+                return;
+            }
+            self.meta.id = Id::at(self.meta.enqueued_at);
+            match piece.problem {
+                None => self.chunk.frames.push(0, self.meta, piece.payload),
+                Some(why) => self.push_dead_letter(&piece, why),
+            }
+            self.chunk.marks.push(after);
+        }
+        self.position = after;
+    }
+
+    #[inline]
+    fn is_full(&self) -> bool {
+        self.refusal.is_some() || self.chunk.has_reached(self.limit)
+    }
+}
+
+impl Encoder<'_> {
+    #[inline]
+    fn position_after(&self, piece: &Piece<'_>) -> InputPosition {
+        let line = self.lines_before + piece.last_line;
+        let (lines, events) = if piece.ends_line {
+            (line, 0)
+        } else if self.options.splits_arrays && self.position.lines != line - 1 {
+            (line - 1, 1)
+        } else {
+            (self.position.lines, self.position.events + 1)
+        };
+        InputPosition { lines, events }
+    }
+
+    fn push_dead_letter(&mut self, piece: &Piece<'_>, why: &str) {
+        let message = format!(
+            "{} line {} is not valid JSON: {why}",
+            self.input_name, piece.first_line
+        );
+        let mut meta = self.meta.clone();
+        meta.format = Format::Lines;
+        meta.die(Fault::new(Reason::Invalid, &message));
+        self.chunk.frames.push(0, &meta, piece.payload);
+        self.chunk.problems.push(message);
+    }
+}
+
+pub fn too_large(input_name: &str, line: u64, options: &ReadOptions) -> Error {
+    let place = if options.format == Format::Raw {
+        input_name.to_owned()
+    } else {
+        format!("{input_name} line {line}")
+    };
+    let max = bytesize::ByteSize(options.max_event_bytes as u64);
+    let hint = if options.format == Format::Json && !options.splits_arrays {
+        "raise max_event_size in spool.toml, or use --split-arrays if it is an array of events"
+    } else {
+        "raise max_event_size in spool.toml"
+    };
+    let message = format!("{place}: the event is larger than max_event_size ({max})");
+    Error::new(Kind::TooLarge, message).hint(hint)
+}
