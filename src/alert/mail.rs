@@ -7,16 +7,16 @@ use lettre::address::Envelope;
 use lettre::message::Mailbox;
 use lettre::message::header::ContentType;
 use lettre::transport::smtp::authentication::{Credentials, DEFAULT_MECHANISMS};
-use lettre::transport::smtp::client::{
-    Certificate, CertificateStore, SmtpConnection, TlsParameters,
-};
+use lettre::transport::smtp::client::{CertificateStore, SmtpConnection, TlsParameters};
 use lettre::transport::smtp::extension::ClientId;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use url::Url;
 
 use super::Alert;
 use crate::config::{Secrets, Settings};
 use crate::error::{self, Error, Result};
 use crate::event::escape;
+use crate::output::tls::{self, Scrutiny, Trust};
 use crate::sys::process;
 
 /// Checks the settings without connecting.
@@ -149,7 +149,7 @@ struct Server {
     host: String,
     port: u16,
     encryption: Encryption,
-    roots: Option<Certificate>,
+    trust: Trust,
     login: Option<Credentials>,
     timeout: Duration,
     secrets: Secrets,
@@ -166,9 +166,9 @@ impl Server {
         if host.is_empty() {
             return Err(settings.bad("smtp_url", "it names no server"));
         }
-        let tls = url.query_pairs().find(|(name, _)| name == "tls");
-        let tls = tls.map(|(_, value)| value);
-        let (encryption, default_port) = match (url.scheme(), tls.as_deref()) {
+        let asked = url.query_pairs().find(|(name, _)| name == "tls");
+        let asked = asked.map(|(_, value)| value);
+        let (encryption, default_port) = match (url.scheme(), asked.as_deref()) {
             ("smtps", None) => (Encryption::Tls, 465),
             ("smtp", Some("required")) => (Encryption::StartTls, 587),
             // A password is sent unencrypted only if the URL says `tls=none`.
@@ -179,19 +179,17 @@ impl Server {
                 return Err(settings.bad("smtp_url", forms));
             }
         };
-        let mut roots = None;
-        if let Some(path) = &settings.smtp_ca_file
-            && encryption != Encryption::None
-        {
-            let pem = settings.read("smtp_ca_file", path)?;
-            roots =
-                Some(Certificate::from_pem(&pem).map_err(|why| settings.bad("smtp_ca_file", why))?);
-        }
+        let trust = match &settings.smtp_ca_file {
+            Some(path) if encryption != Encryption::None => {
+                Trust::only(tls::certificates(settings, "smtp_ca_file", path)?)
+            }
+            _ => Trust::system(),
+        };
         Ok(Self {
             host: host.to_owned(),
             port: url.port().unwrap_or(default_port),
             encryption,
-            roots,
+            trust,
             login: login.map(|(user, password)| Credentials::new(user, password)),
             timeout: settings.timeout(),
             secrets,
@@ -200,18 +198,21 @@ impl Server {
 
     fn connect(&self) -> Result<SmtpConnection> {
         let hello = ClientId::default();
-        let mut tls = None;
+        let mut at_once = None;
         if self.encryption == Encryption::Tls {
-            tls = Some(self.tls_parameters()?);
+            at_once = Some(self.tls_parameters()?);
         }
         let address = (self.host.as_str(), self.port);
         let mut connection =
-            SmtpConnection::connect(address, Some(self.timeout), &hello, tls.as_ref(), None)
+            SmtpConnection::connect(address, Some(self.timeout), &hello, at_once.as_ref(), None)
                 .map_err(|why| self.error(why))?;
         if self.encryption == Encryption::StartTls {
             connection
                 .starttls(&self.tls_parameters()?, &hello)
                 .map_err(|why| self.error(why))?;
+        }
+        if self.encryption != Encryption::None {
+            self.check_certificate(&connection)?;
         }
         if let Some(login) = &self.login {
             connection
@@ -221,18 +222,44 @@ impl Server {
         Ok(connection)
     }
 
+    /// lettre takes no verifier of ours, and its own refuses a self-signed certificate. So in the
+    /// handshake it checks only that the server has the certificate's key, and
+    /// [`check_certificate`](Self::check_certificate) does the rest before a login or mail is sent.
     fn tls_parameters(&self) -> Result<TlsParameters> {
-        let mut builder = TlsParameters::builder(self.host.clone());
-        if let Some(roots) = &self.roots {
-            builder = builder
-                .certificate_store(CertificateStore::None)
-                .add_root_certificate(roots.clone());
-        }
-        builder.build().map_err(|why| self.error(why))
+        TlsParameters::builder(self.host.clone())
+            .certificate_store(CertificateStore::None)
+            .dangerous_accept_invalid_certs(true)
+            .dangerous_accept_invalid_hostnames(true)
+            .build()
+            .map_err(|why| self.error(why))
+    }
+
+    fn check_certificate(&self, connection: &SmtpConnection) -> Result<()> {
+        let chain = connection
+            .certificate_chain()
+            .map_err(|why| self.error(why))?;
+        let chain: tls::Chain = chain.into_iter().map(CertificateDer::from).collect();
+        let Some((own, issuers)) = chain.split_first() else {
+            return Err(Error::failed("the server presented no certificate"));
+        };
+        let name = ServerName::try_from(self.host.as_str()).map_err(|why| self.error(why))?;
+        self.trust
+            .verify(
+                own,
+                issuers,
+                &name,
+                Scrutiny::IssuerAndName,
+                UnixTime::now(),
+            )
+            .map_err(|why| self.error(why))
     }
 
     /// The cause itself is not kept, since the server's answer in it may repeat the password.
     fn error(&self, cause: impl std::error::Error + 'static) -> Error {
-        Error::failed(self.secrets.hide(&error::causes(&cause).join(": ")))
+        let message = match tls::explain(&cause, "smtp_ca_file") {
+            Some(explanation) => explanation,
+            None => error::causes(&cause).join(": "),
+        };
+        Error::failed(self.secrets.hide(&message))
     }
 }

@@ -118,3 +118,36 @@ fn one_bad_address_does_not_silence_the_others() {
     assert!(rig.read("recipients").ends_with("dev@example.com\n"));
     rig.run("alert test").exits(2).says("not a mail address");
 }
+
+#[test]
+#[ignore = "needs python3-aiosmtpd and openssl"]
+fn a_self_signed_certificate_is_trusted_only_if_it_is_named_and_for_this_host() {
+    for (kind, scheme) in [("starttls", "smtp"), ("tls", "smtps")] {
+        let rig = Rig::holding(0, "");
+        let (_held, port) = closed_port();
+        rig.sh("for name in server other; do
+                    openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost \
+                        -keyout $name.key -out $name.pem
+                done")
+            .exits(0);
+        let _server = start_server(&rig, kind, port);
+        let try_with = |host: &str, trust: &str| {
+            rig.configure(&format!(
+                "alert_email = 'ops@example.com'\n{trust}\n\
+                 smtp_url = '{scheme}://ops:hush%2Fpw@{host}:{port}'"
+            ));
+            rig.run("alert test")
+        };
+        let own = "smtp_ca_file = '../server.pem'";
+        for (host, trust) in [
+            ("localhost", ""),
+            ("localhost", "smtp_ca_file = '../other.pem'"),
+            ("127.0.0.1", own),
+        ] {
+            try_with(host, trust).exits(1).says("certificate");
+        }
+        assert!(!rig.path("login").exists() && !rig.path("mail").exists());
+        try_with("localhost", own).exits(0);
+        assert_eq!(rig.read("recipients"), "ops@example.com\n");
+    }
+}
