@@ -14,7 +14,8 @@ thread_local! {
     static STATES: Cell<u64> = const { Cell::new(0) };
 }
 
-/// Each with whether it lasts. A quick run tries the first three at every call, and leaves the rest to chance.
+/// Each with whether it lasts. A quick run tries the first three at every call, and the rest only
+/// in the random sequences.
 const TROUBLES: [(Trouble, bool); 7] = [
     (Trouble::Kill, true),
     (Trouble::Io, false),
@@ -31,7 +32,7 @@ fn view(sim: &Sim) -> Result<View, String> {
 }
 
 /// The disk as the next process finds it, and as it may be after a power cut.
-fn aftermaths(sim: &Sim, seed: u64) -> impl Iterator<Item = (Option<Cut>, Sim)> {
+fn disks_after(sim: &Sim, seed: u64) -> impl Iterator<Item = (Option<Cut>, Sim)> {
     let cuts = (0..effort().min(4))
         .map(move |n| Cut::Scramble(seed * 8 + n))
         .chain([Cut::LoseAll]);
@@ -98,22 +99,20 @@ fn check_step(
 fn check_durable(op: &Op, sim: &Sim, before: &View, seed: u64) -> Verdict {
     let (outcome, received) = op.run(sim);
     outcome.map_err(|error| format!("then {op:?} failed: {error}"))?;
-    [Cut::LoseAll, Cut::Scramble(seed)]
-        .into_iter()
-        .try_for_each(|cut| {
-            check_step(before, op, &sim.after(cut), true, &received)
-                .map(drop)
-                .map_err(|why| format!("then {op:?} and {cut:?}: {why}"))
-        })
+    for cut in [Cut::LoseAll, Cut::Scramble(seed)] {
+        check_step(before, op, &sim.after(cut), true, &received)
+            .map_err(|why| format!("then {op:?} and {cut:?}: {why}"))?;
+    }
+    Ok(())
 }
 
 fn try_every_fault(op: &Op, start: &Sim, troubles: &[(Trouble, bool)]) -> Verdict {
     let before = view(start)?;
     each_fault(op, start, troubles, |sim, succeeded, received, seed| {
-        for (cut, sim) in aftermaths(sim, seed) {
+        for (cut, sim) in disks_after(sim, seed) {
             let after = check_step(&before, op, &sim, succeeded, received)
                 .map_err(|why| format!("{cut:?}: {why}"))?;
-            // Life goes on: what the next process acknowledges must not rest on anything that this one left unsynced.
+            // What the next process acknowledges must not depend on what this one left unsynced.
             if cut.is_none() || seed % 8 == 0 {
                 let next = if seed % 2 == 0 {
                     Op::Enqueue(vec![99])
@@ -131,6 +130,7 @@ fn try_every_fault(op: &Op, start: &Sim, troubles: &[(Trouble, bool)]) -> Verdic
 fn try_faults_in_recovery(first: &Op, second: &Op, start: &Sim) -> Verdict {
     let original = view(start)?;
     let mut rng = Rng::with_seed(1);
+    let mut recoveries = 0;
     each_fault(
         first,
         start,
@@ -140,10 +140,14 @@ fn try_faults_in_recovery(first: &Op, second: &Op, start: &Sim) -> Verdict {
             let calls = calls_of(second, sim);
             // Most faults leave nothing to recover, and need no second look.
             let is_recovering = calls_of(&Op::Recover, sim) > calls_of(&Op::Recover, start);
-            for at_call in (0..calls).filter(|_| is_recovering) {
+            if !is_recovering {
+                return Ok(());
+            }
+            for at_call in 0..calls {
                 if rng.u64(..4) >= effort() {
                     continue;
                 }
+                recoveries += 1;
                 let sim = sim.with_fault(Fault {
                     at_call,
                     trouble: Trouble::Kill,
@@ -160,7 +164,9 @@ fn try_faults_in_recovery(first: &Op, second: &Op, start: &Sim) -> Verdict {
             }
             Ok(())
         },
-    )
+    )?;
+    require!(recoveries > 0, "no fault left anything to recover");
+    Ok(())
 }
 
 const PENDING: &str = "queues/default/pending/0000000000000003.seg";
@@ -188,7 +194,7 @@ fn try_faults_in_repair(troubles: &[(Trouble, bool)]) -> Verdict {
     ] {
         let before = view(&start)?;
         each_fault(&Op::Repair, &start, troubles, |sim, succeeded, _, seed| {
-            for (cut, sim) in aftermaths(sim, seed) {
+            for (cut, sim) in disks_after(sim, seed) {
                 let after = view(&sim)?;
                 require!(
                     after.places == before.places && !files_with(&sim, 8).is_empty(),
@@ -233,7 +239,7 @@ fn try_faults_in_rebuild(troubles: &[(Trouble, bool)]) -> Verdict {
     let before = view(&sound)?;
     let start = killed.tampered(STATE, Some(b"garbage".to_vec()));
     each_fault(&Op::Recover, &start, troubles, |sim, succeeded, _, seed| {
-        for (cut, sim) in aftermaths(sim, seed) {
+        for (cut, sim) in disks_after(sim, seed) {
             let after = view(&sim)?;
             require!(
                 before
@@ -329,7 +335,15 @@ fn random_op(rng: &mut Rng, view: &View, next: &mut u32) -> Op {
             let first = std::mem::replace(next, *next + rng.u32(1..9));
             Op::Enqueue((first..*next).collect())
         }
-        4 | 5 => forward(&some, rng.bool(), rng.bool().then(|| rng.u64(1..6))),
+        4 | 5 => {
+            let retries = rng.bool();
+            let limit = if rng.bool() {
+                Some(rng.u64(1..6))
+            } else {
+                None
+            };
+            forward(&some, retries, limit)
+        }
         6 | 7 => Op::Hold(some),
         8 => Op::Replay(some),
         9 => Op::Purge(some),
@@ -340,7 +354,7 @@ fn random_op(rng: &mut Rng, view: &View, next: &mut u32) -> Op {
     }
 }
 
-fn random_life(seed: u64) -> Verdict {
+fn random_sequence(seed: u64) -> Verdict {
     let mut rng = Rng::with_seed(seed);
     let mut next = 1;
     let mut sim = if seed.is_multiple_of(4) {
@@ -394,11 +408,14 @@ fn random_life(seed: u64) -> Verdict {
 
 #[test]
 fn random_sequences_of_operations_and_crashes() {
-    (0..60 * effort()).try_for_each(random_life).unwrap();
+    for seed in 0..60 * effort() {
+        random_sequence(seed).unwrap();
+    }
     println!("{} crash states", STATES.get());
 }
 
-/// Shows that the tests above can fail, and that no sync is there for nothing.
+/// Shows that the tests above can fail, and that every sync is needed. Only a difference from the
+/// model counts as catching one: a panic fails this test.
 #[test]
 fn leaving_out_any_sync_is_caught() {
     let kill_or_fail = &TROUBLES[..2];
@@ -430,19 +447,17 @@ fn leaving_out_any_sync_is_caught() {
         code.lines().filter(is_site).count(),
         "some sync is never reached; these are: {all:?}"
     );
-    let missed: Vec<_> = (all.iter())
-        .filter(|site| {
-            SKIPPED_SYNC.set(Some(**site));
-            let mut reaching = SCENARIOS
-                .iter()
-                .zip(&sites)
-                .filter(|(_, seen)| seen.contains(site));
-            !reaching.any(|(scenario, _)| {
-                std::panic::catch_unwind(|| scenario(kill_or_fail))
-                    .map_or(true, |verdict| verdict.is_err())
-            })
-        })
-        .collect();
+    let mut missed = Vec::new();
+    for site in &all {
+        SKIPPED_SYNC.set(Some(*site));
+        let is_caught = SCENARIOS
+            .iter()
+            .zip(&sites)
+            .any(|(scenario, seen)| seen.contains(site) && scenario(kill_or_fail).is_err());
+        if !is_caught {
+            missed.push(site);
+        }
+    }
     println!("{} syncs left out in turn", all.len());
     assert!(missed.is_empty(), "no test notices the loss of {missed:?}");
 }

@@ -108,6 +108,7 @@ fn each_offset(check: impl Fn(&Sim, &View, &str, &[u8], usize) -> Verdict) {
             tried += 1;
         }
     }
+    assert!(tried > 1000, "the spool has only {tried} offsets");
     println!("{tried} offsets");
 }
 

@@ -70,6 +70,7 @@ fn mangled(sound: &Sim, forges: bool, rng: &mut Rng) -> Sim {
 fn mangled_segments_are_never_misread_and_can_always_be_repaired() {
     let sound = busy_spool();
     let places = View::of(&sound).unwrap().places;
+    let mut losses = 0;
     for seed in 0..400 * effort() {
         let sim = mangled(&sound, false, &mut Rng::with_seed(seed));
         let seen = View::of(&sim).unwrap_or_else(|why| panic!("seed {seed}: {why}"));
@@ -87,7 +88,9 @@ fn mangled_segments_are_never_misread_and_can_always_be_repaired() {
             .is_sound()
             .unwrap_or_else(|why| panic!("seed {seed}: {why}"));
         assert_eq!(mended.places, seen.places, "seed {seed}");
+        losses += places.len() - seen.places.len();
     }
+    assert!(losses > 0, "no event was ever damaged");
 }
 
 #[test]

@@ -1,13 +1,13 @@
-//! A forwarder or a purge, and another process that gets in its way at one chosen moment.
+//! A forwarder or a purge, and another process that changes the queue at one chosen moment.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use super::model::{Op, View, files_with, id, open, open_with, run_forwarder, spool_after};
 use crate::error::Result;
 use crate::event::{Event, Format, Lane, Meta, Mode};
 use crate::output::{Class, Failure, Outcome, Outcomes, Output};
-use crate::queue::{Change, Changed, NewEvents, Queue, Selection, Watcher};
+use crate::queue::{Change, Changed, NewEvents, Queue, Reporter, Selection, Watcher};
 use crate::store::sim::Sim;
 use crate::store::{Flight, Frames, Stored};
 
@@ -19,11 +19,11 @@ impl<F: FnMut(&[&Event]) -> Outcomes + Send> Output for With<F> {
     }
 }
 
-/// One segment of events, so that only gaps divide a batch.
-fn roomy(sim: &Sim) -> Queue {
+/// Opens the queue with large segments and batches, so that only gaps divide a batch.
+fn in_one_segment(sim: &Sim) -> Queue {
     open_with(
         sim,
-        "[queues.default]\nsegment_size = '64MiB'\ndlq_segment_size = '64MiB'",
+        "[queues.default]\nsegment_size = '64MiB'\ndlq_segment_size = '64MiB'\nbatch_bytes = '4MB'",
         Arc::default(),
     )
     .unwrap()
@@ -33,78 +33,123 @@ fn change(queue: Queue, op: Op) {
     op.run_on(queue, &Arc::default()).unwrap();
 }
 
-/// An endpoint that counts events, and sees that each request is wholly recorded as in flight.
-fn counting(
-    sim: &Sim,
-    count: &Arc<Mutex<usize>>,
-    mut during: impl FnMut() + Send + 'static,
-) -> impl Output + 'static {
-    let sim = sim.clone();
-    let count = count.clone();
+/// Whether the state records at least this batch's payloads as being sent.
+fn is_recorded(sim: &Sim, batch: &[&Event]) -> bool {
+    let state = in_one_segment(sim).store.snapshot().unwrap();
+    let sending = state.flights.iter().filter(|flight| flight.sending);
+    let recorded: u64 = sending
+        .flat_map(|flight| &flight.spans)
+        .map(|span| span.bytes())
+        .sum();
+    let sent: usize = batch.iter().map(|event| event.payload.len()).sum();
+    recorded as usize > sent
+}
 
-    With(move |batch: &[&Event]| {
-        let state = roomy(&sim).store.snapshot().unwrap();
-        let recorded: u64 = state
-            .flights
-            .iter()
-            .filter(|f| f.sending)
-            .flat_map(|f| &f.spans)
-            .map(|s| s.bytes())
-            .sum();
-        let is_recorded =
-            recorded as usize > batch.iter().map(|event| event.payload.len()).sum::<usize>();
-        *count.lock().unwrap() += if is_recorded { batch.len() } else { 1_000_000 };
-        during();
-        Outcome::Delivered.into()
-    })
+/// The size of each request that an endpoint took, and whether it was recorded as in flight.
+type Taken = Arc<Mutex<Vec<(usize, bool)>>>;
+
+fn take(sim: &Sim, batch: &[&Event], taken: &Taken) -> Outcomes {
+    let request = (batch.len(), is_recorded(sim, batch));
+    taken.lock().unwrap().push(request);
+    Outcome::Delivered.into()
+}
+
+#[track_caller]
+fn assert_all_recorded(taken: &Taken, events: usize) {
+    let taken = taken.lock().unwrap();
+    assert!(
+        taken.iter().all(|(_, is_recorded)| *is_recorded),
+        "{taken:?}"
+    );
+    assert_eq!(taken.iter().map(|(size, _)| size).sum::<usize>(), events);
 }
 
 #[test]
 fn a_batch_that_hold_breaks_into_pieces_is_still_recorded_as_in_flight() {
     let sim = Sim::new();
-    let count = Arc::default();
-    change(roomy(&sim), Op::Enqueue((0..2000).collect()));
-    let mut other = Some(roomy(&sim));
-    let endpoint = counting(&sim, &count, move || {
-        if let Some(queue) = other.take() {
-            // By now the second batch has been read ahead.
-            std::thread::sleep(Duration::from_millis(200));
-            change(queue, Op::Hold((1000..2000).step_by(2).collect()));
+    change(in_one_segment(&sim), Op::Enqueue((0..2000).collect()));
+    let taken = Taken::default();
+    let endpoint = With({
+        let sim = sim.clone();
+        let taken = taken.clone();
+        let mut requests = 0;
+        move |batch: &[&Event]| {
+            requests += 1;
+            // The batch is split, so its second half has been read and waits while the first goes.
+            if requests == 1 {
+                return Failure::new(Class::Rejected, "test:no", "no").into();
+            }
+            if requests == 2 {
+                change(
+                    in_one_segment(&sim),
+                    Op::Hold((1000..2000).step_by(2).collect()),
+                );
+            }
+            take(&sim, batch, &taken)
         }
     });
-    run_forwarder(roomy(&sim), endpoint, 1000, None).unwrap();
-    assert_eq!(*count.lock().unwrap(), 1500);
+    run_forwarder(in_one_segment(&sim), endpoint, 2000, None).unwrap();
+    assert_all_recorded(&taken, 1500);
+    assert_eq!(View::of(&sim).unwrap().state.count(Lane::Dead), 500);
 }
 
 #[test]
 fn a_batch_in_doubt_that_hold_breaks_into_pieces_is_sent_in_parts() {
     let sim = Sim::new();
-    let count = Arc::default();
-    change(roomy(&sim), Op::Enqueue((0..1000).collect()));
+    change(in_one_segment(&sim), Op::Enqueue((0..1000).collect()));
     let silent = With(|_: &[&Event]| {
         Outcomes::from(Failure::new(Class::InDoubt, "test:silence", "no answer"))
     });
-    run_forwarder(roomy(&sim), silent, 1000, None).unwrap();
-    change(roomy(&sim), Op::Hold((0..1000).step_by(2).collect()));
-    run_forwarder(roomy(&sim), counting(&sim, &count, || ()), 1000, None).unwrap();
-    assert_eq!(*count.lock().unwrap(), 500);
+    run_forwarder(in_one_segment(&sim), silent, 1000, None).unwrap();
+    change(
+        in_one_segment(&sim),
+        Op::Hold((0..1000).step_by(2).collect()),
+    );
+    let taken = Taken::default();
+    let endpoint = With({
+        let sim = sim.clone();
+        let taken = taken.clone();
+        move |batch: &[&Event]| take(&sim, batch, &taken)
+    });
+    run_forwarder(in_one_segment(&sim), endpoint, 1000, None).unwrap();
+    assert_all_recorded(&taken, 500);
+}
+
+struct Warnings(mpsc::Sender<()>);
+
+impl Reporter for Warnings {
+    fn warn(&self, _: &str) {
+        let _ = self.0.send(());
+    }
+
+    fn damage(&self, message: &str) {
+        panic!("{message}");
+    }
 }
 
 #[test]
 fn a_busy_lock_does_not_make_the_forwarder_forget_a_delivery() {
     let sim = spool_after(&[Op::Enqueue(vec![1, 2])]);
+    let (ask_for_lock, asked) = mpsc::channel();
+    let (confirm_lock, locked) = mpsc::channel();
+    let (warn, warned) = mpsc::channel();
     let other = open(&sim).unwrap();
+    // It takes the lock during the request, and keeps it until the forwarder warns that it is busy.
+    let holder = std::thread::spawn(move || {
+        asked.recv().unwrap();
+        let _txn = other.store.begin().unwrap();
+        confirm_lock.send(()).unwrap();
+        warned.recv_timeout(Duration::from_secs(120))
+    });
     let endpoint = With(move |_: &[&Event]| {
-        let (other, (locked, is_locked)) = (other.clone(), std::sync::mpsc::channel());
-        std::thread::spawn(move || {
-            let _txn = other.store.begin().unwrap();
-            locked.send(()).unwrap();
-            std::thread::sleep(Duration::from_millis(100));
-        });
-        is_locked.recv().unwrap();
+        ask_for_lock.send(()).unwrap();
+        locked.recv().unwrap();
         Outcome::Delivered.into()
     });
-    run_forwarder(open(&sim).unwrap(), endpoint, 3, None).unwrap();
+    let mut queue = open(&sim).unwrap();
+    queue.spool.reporter = Arc::new(Warnings(warn));
+    run_forwarder(queue, endpoint, 3, None).unwrap();
+    assert_eq!(holder.join().unwrap(), Ok(()), "it never met the lock");
     assert_eq!(View::of(&sim).unwrap().state.totals.delivered, 2);
 }
 
@@ -124,7 +169,10 @@ fn a_paused_forwarder_still_settles_what_a_killed_one_left_in_flight() {
         };
         queue
             .store
-            .update(|state| (state.flights, state.paused) = (vec![flight.clone()], true))
+            .update(|state| {
+                state.flights = vec![flight.clone()];
+                state.paused = true;
+            })
             .unwrap();
         run_forwarder(
             queue,
@@ -150,9 +198,9 @@ fn a_paused_forwarder_still_settles_what_a_killed_one_left_in_flight() {
 fn a_removal_listed_past_a_readers_end_is_not_taken_for_damage() {
     let sim = Sim::new();
     for op in [Op::Enqueue((1..=9).collect()), Op::Hold(vec![1, 2, 3])] {
-        change(roomy(&sim), op);
+        change(in_one_segment(&sim), op);
     }
-    let queue = roomy(&sim);
+    let queue = in_one_segment(&sim);
     let mut scanner = queue
         .store
         .scan(Lane::Dead, &queue.store.snapshot().unwrap())
@@ -162,7 +210,7 @@ fn a_removal_listed_past_a_readers_end_is_not_taken_for_damage() {
         Op::Purge(vec![3, 4]),
         Op::Purge(vec![7]),
     ] {
-        change(roomy(&sim), op);
+        change(in_one_segment(&sim), op);
     }
     let listed: Vec<_> = std::iter::from_fn(|| scanner.next_stored().unwrap())
         .map(|item| item.unwrap().event.meta.id)
@@ -170,19 +218,23 @@ fn a_removal_listed_past_a_readers_end_is_not_taken_for_damage() {
     assert_eq!(listed, [id(1), id(2)]);
 }
 
-/// Between two parts of a purge, leaves a copy of the last letter past the end of the retry lane, as a killed replay does.
-struct KilledReplay(Sim, usize);
+/// Between two parts of a purge, leaves a copy of the last letter past the end of the retry lane,
+/// as a killed replay does.
+struct KilledReplay {
+    sim: Sim,
+    parts: usize,
+}
 
 impl Watcher for KilledReplay {
     fn before(&mut self, queue: &Queue, events: &[Stored]) -> Result<()> {
-        self.1 += 1;
-        if self.1 > 1 {
+        self.parts += 1;
+        if self.parts > 1 {
             let mut txn = queue.store.begin()?;
             let mut frames = Frames::default();
             frames.push_event(&events[0].event);
             txn.append_all(Lane::Retry, &mut frames)?;
             txn.die();
-            assert_eq!(files_with(&self.0, 2).len(), 2);
+            assert_eq!(files_with(&self.sim, 2).len(), 2);
         }
         Ok(())
     }
@@ -199,7 +251,7 @@ fn every_part_of_a_purge_removes_the_copies_that_a_killed_move_left() {
             format!("<{n}>{}", "x".repeat(2 << 20)).as_bytes(),
         );
     }
-    let queue = roomy(&sim);
+    let queue = in_one_segment(&sim);
     queue
         .accept(&mut [NewEvents {
             frames: &mut frames,
@@ -217,7 +269,10 @@ fn every_part_of_a_purge_removes_the_copies_that_a_killed_move_left() {
             &mut Changed::default(),
         )
         .unwrap();
-    let mut watcher = KilledReplay(sim.clone(), 0);
+    let mut watcher = KilledReplay {
+        sim: sim.clone(),
+        parts: 0,
+    };
     queue
         .change(
             &Change::Purge(Lane::Dead),
@@ -227,7 +282,7 @@ fn every_part_of_a_purge_removes_the_copies_that_a_killed_move_left() {
             &mut Changed::default(),
         )
         .unwrap();
-    assert_eq!((watcher.1, files_with(&sim, 2)), (2, vec![]));
+    assert_eq!((watcher.parts, files_with(&sim, 2)), (2, vec![]));
 }
 
 #[test]

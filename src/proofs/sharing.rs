@@ -1,4 +1,5 @@
-//! Other processes at the worst moments: between a reader's snapshot and its reads, and in the middle of a request.
+//! Other processes that change a queue between a reader's snapshot and its reads, or during a
+//! request.
 
 use std::sync::{Arc, Mutex};
 
@@ -6,12 +7,14 @@ use fastrand::Rng;
 
 use super::effort;
 use super::model::{Op, View, forward, id, open, open_with, spool_after};
+use crate::error::Kind;
 use crate::event::{Event, Id, Lane};
 use crate::output::{Class, Failure, Outcome, Outcomes, Output};
 use crate::store::sim::Sim;
 
 #[test]
 fn a_reader_sees_no_damage_and_misses_nothing_whatever_is_removed_under_it() {
+    let mut removed_unread = 0;
     for seed in 0..300 * effort() {
         let mut rng = Rng::with_seed(seed);
         let sim = spool_after(&[
@@ -37,29 +40,30 @@ fn a_reader_sees_no_damage_and_misses_nothing_whatever_is_removed_under_it() {
             let Some(item) = scanner.next_stored().unwrap() else {
                 break;
             };
-            listed.push(
-                item.unwrap_or_else(|damage| panic!("seed {seed}: {damage}"))
-                    .event
-                    .meta
-                    .id,
-            );
+            let stored = item.unwrap_or_else(|damage| panic!("seed {seed}: {damage}"));
+            listed.push(stored.event.meta.id);
         }
         assert!(listed.is_sorted_by(|a, b| a < b), "seed {seed}");
         assert!(
             (1..=20).all(|n| purged.contains(&n) || listed.contains(&id(n))),
             "seed {seed}"
         );
+        removed_unread += (1..=20).filter(|n| !listed.contains(&id(*n))).count();
     }
+    assert!(removed_unread > 0, "nothing was removed ahead of a reader");
 }
 
 /// An endpoint that answers as `answer` says, and keeps what it takes.
-struct Scripted<F>(F, Arc<Mutex<Vec<Id>>>);
+struct Scripted<F> {
+    answer: F,
+    taken: Arc<Mutex<Vec<Id>>>,
+}
 
 impl<F: FnMut(&[Id]) -> Option<Class> + Send> Output for Scripted<F> {
     fn send(&mut self, batch: &[&Event]) -> Outcomes {
         let ids: Vec<Id> = batch.iter().map(|event| event.meta.id).collect();
-        let Some(class) = self.0(&ids) else {
-            self.1.lock().unwrap().extend(ids);
+        let Some(class) = (self.answer)(&ids) else {
+            self.taken.lock().unwrap().extend(ids);
             return Outcome::Delivered.into();
         };
         Outcomes::from(Failure::new(class, "test:no", "no"))
@@ -74,18 +78,33 @@ fn forward_to(
     let taken = Arc::default();
     forward(
         open_with(sim, settings, Arc::default()).unwrap(),
-        Scripted(answer, Arc::clone(&taken)),
+        Scripted {
+            answer,
+            taken: Arc::clone(&taken),
+        },
         None,
     )
     .unwrap();
     std::mem::take(&mut taken.lock().unwrap())
 }
 
+/// The lock is busy while the forwarder commits, which it may do during a request.
+fn run_when_free(op: &Op, sim: &Sim) {
+    loop {
+        match op.run(sim).0 {
+            Err(error) if error.kind == Kind::Busy => std::thread::yield_now(),
+            result => return result.unwrap(),
+        }
+    }
+}
+
 #[test]
 fn each_event_is_delivered_once_or_held_whatever_others_do_during_a_request() {
-    for seed in 0..150 * effort() {
+    let seeds = 150 * effort();
+    let mut held = 0;
+    for seed in 0..seeds {
         let sim = spool_after(&[Op::Enqueue((1..=30).collect())]);
-        let meddled = sim.clone();
+        let shared = sim.clone();
         let mut rng = Rng::with_seed(seed);
         let taken = forward_to(&sim, "", move |ids| {
             let some = (1..=30).filter(|_| rng.u8(..8) == 0).collect();
@@ -94,12 +113,14 @@ fn each_event_is_delivered_once_or_held_whatever_others_do_during_a_request() {
             } else {
                 Op::Replay(some)
             };
-            // Busy, if the forwarder is committing just now.
-            let _ = op.run(&meddled);
-            [(7, Class::Rejected), (12, Class::Unexplained)]
-                .into_iter()
-                .find(|bad| ids.contains(&id(bad.0)))
-                .map(|bad| bad.1)
+            run_when_free(&op, &shared);
+            if ids.contains(&id(7)) {
+                Some(Class::Rejected)
+            } else if ids.contains(&id(12)) {
+                Some(Class::Unexplained)
+            } else {
+                None
+            }
         });
         let view = View::of(&sim).unwrap();
         view.is_sound().unwrap();
@@ -108,20 +129,23 @@ fn each_event_is_delivered_once_or_held_whatever_others_do_during_a_request() {
                 + usize::from(view.places.contains_key(&n));
             assert_eq!(times, 1, "seed {seed}, event {n}");
         }
+        for (n, place) in &view.places {
+            let is_good = ![7, 12].contains(n);
+            held += u64::from(is_good && place.lane == Lane::Dead);
+        }
     }
+    assert!(held > seeds, "only {held} events were held by others");
 }
 
 #[test]
 fn replayed_events_go_in_order_of_arrival_however_they_were_replayed() {
     let mut order: Vec<u32> = (1..=19).collect();
     Rng::with_seed(3).shuffle(&mut order);
-    let replays = order.iter().map(|n| Op::Replay(vec![*n]));
-    let sim = spool_after(
-        &[Op::Enqueue((1..=22).collect()), Op::Hold(order.clone())]
-            .into_iter()
-            .chain(replays)
-            .collect::<Vec<_>>(),
-    );
+    let mut ops = vec![Op::Enqueue((1..=22).collect()), Op::Hold(order.clone())];
+    for n in order {
+        ops.push(Op::Replay(vec![n]));
+    }
+    let sim = spool_after(&ops);
     assert_eq!(
         forward_to(&sim, "", |_| None),
         (1..=22).map(id).collect::<Vec<_>>()
@@ -141,9 +165,10 @@ fn only_events_that_always_fail_are_blamed_wherever_they_lie() {
         let sim = spool_after(&[Op::Enqueue((1..=40).collect())]);
         let fails = bad.clone();
         let mut taken = forward_to(&sim, "", move |ids| {
-            ids.iter()
-                .any(|id| fails.contains(id))
-                .then_some(Class::Unexplained)
+            if ids.iter().any(|id| fails.contains(id)) {
+                return Some(Class::Unexplained);
+            }
+            None
         });
         taken.sort_unstable();
         assert_eq!(
@@ -170,8 +195,12 @@ fn an_endpoint_that_starts_failing_everything_kills_nothing() {
         let requests = Arc::new(Mutex::new(0));
         let counter = requests.clone();
         forward_to(&sim, "", move |_| {
-            *counter.lock().unwrap() += 1;
-            (*counter.lock().unwrap() > good_requests).then_some(Class::Unexplained)
+            let mut count = counter.lock().unwrap();
+            *count += 1;
+            if *count > good_requests {
+                return Some(Class::Unexplained);
+            }
+            None
         });
         let state = View::of(&sim).unwrap().state;
         assert_eq!((state.count(Lane::Dead), state.storing), (0, true));

@@ -19,12 +19,9 @@ fn an_outage_from_the_first_run_keeps_everything_and_the_backlog_goes_first() {
         ["storing", "net:connect"]
     );
     rig.feed("enqueue", events(3..=3)).exits(0);
-    assert!(
-        rig.run("dump")
-            .rows()
-            .iter()
-            .all(|record| record["tries"] == 0)
-    );
+    let waiting = rig.run("dump").exits(0).rows();
+    let tries: Vec<_> = waiting.iter().map(|record| &record["tries"]).collect();
+    assert_eq!(tries, [0, 0, 0]);
     // Neither a new address nor a new place for the spool strands anything.
     let endpoint = Endpoint::rejecting(&[]);
     rig.configure(&endpoint.to());
@@ -317,13 +314,14 @@ fn concurrent_requests_are_in_flight_together_and_all_are_in_doubt_after_a_kill(
 fn rate_leaves_the_rest_for_the_next_run() {
     let rig = Rig::holding(500, "");
     let delivered = rig
-        .run("forward --to file:out --rate 20 --max-time 1s --json")
+        .run("forward --to file:out --rate 4 --max-time 5s --json")
         .exits(0)
         .row()["delivered"]
         .as_u64()
         .unwrap();
     assert!(
-        delivered <= 24 && rig.lanes()[0] == 500 - delivered,
+        (1..=24).contains(&delivered) && rig.lanes()[0] == 500 - delivered,
         "{delivered}"
     );
+    assert_eq!(rig.read("out"), events(1..=delivered));
 }

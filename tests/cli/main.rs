@@ -8,6 +8,7 @@ mod delivery;
 mod docs;
 mod durability;
 mod enqueue;
+mod extremes;
 mod fixtures;
 mod http_answers;
 mod https;
