@@ -59,7 +59,9 @@ impl Change<'_> {
                     by: (*by).to_owned(),
                 });
             }
-            Self::Purge(_) | Self::Release => {}
+            // `expire_after` counts from this time.
+            Self::Release => meta.replayed_at = Some(now),
+            Self::Purge(_) => {}
         }
         meta
     }
