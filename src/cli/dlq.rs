@@ -43,7 +43,8 @@ Examples:
     /// The new payload is checked before it is stored, and the letter's history notes who changed it and when. It keeps
     /// its id, and stays dead until it is replayed. The old payload is not kept.
     ///
-    /// From a record, only id, format and payload are read. jq before 1.7 rounds long numbers, and the editor does not.
+    /// From a record, only the payload and its format are taken; a changed label is reported, with exit code 65.
+    /// jq before 1.7 rounds long numbers, and the editor does not.
     #[command(after_help = "\
 Examples:
   spool dlq edit 9b1c03d7e2f4

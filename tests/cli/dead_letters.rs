@@ -191,6 +191,71 @@ fn an_edit_from_a_pipe_counts_only_what_differs_and_changes_the_key() {
 }
 
 #[test]
+fn a_piped_edit_reports_a_changed_label_or_queue() {
+    let rig = Rig::new();
+    rig.sh("spool enqueue --source erp -d '{\"n\":1}'; spool hold --all")
+        .exits(0);
+    let before = rig.letters().remove(0);
+    rig.feed("dlq edit -", before.to_string()).exits(0);
+    for (field, value) in [
+        ("labels", json!({"source": "crm"})),
+        ("labels", json!({})),
+        ("labels", json!({"source": "erp", "fixed": true})),
+        ("queue", json!("other")),
+    ] {
+        let mut record = before.clone();
+        record[field] = value;
+        let ran = rig.feed("dlq edit -", record.to_string()).exits(65);
+        ran.says(&format!("keeps its {field}"));
+        assert_eq!(rig.letters()[0], before);
+    }
+    let record = json!({"id": before["id"], "labels": {}, "payload": {"n": 2}});
+    rig.feed("dlq edit -", record.to_string()).exits(65);
+    assert_eq!(rig.numbers("dlq inspect --label source=erp"), [2]);
+}
+
+#[test]
+fn of_several_records_for_one_letter_the_last_counts() {
+    let (rig, _) = ten_letters();
+    let letters = rig.letters();
+    let short_id = &letters[1]["id"].as_str().unwrap()[24..];
+    let records = [
+        json!({"id": letters[0]["id"], "payload": {"n": 11}}),
+        json!({"id": short_id, "payload": {"n": 22}}),
+        json!({"id": "0123456789ab", "payload": 0}),
+        json!({"id": letters[0]["id"], "payload": {"n": 111}}),
+    ];
+    let ran = rig.feed("dlq edit -", json!(records).to_string());
+    ran.exits(65).says("0123456789ab is not edited");
+    assert_eq!(rig.numbers("dlq inspect")[8..], [111, 22]);
+}
+
+/// The lane was once read twice for every 8 MiB of records.
+#[test]
+fn a_large_piped_edit_reads_the_letters_once_in_any_order() {
+    let rig = Rig::new();
+    let padding = "x".repeat(20_000);
+    let event = |n| format!("{{\"n\":{n},\"old\":\"{padding}\"}}\n");
+    let input: String = (0..2400).map(event).collect();
+    rig.feed("enqueue --format lines", input).exits(0);
+    rig.run("hold --all").exits(0);
+    let listing = rig.run("dlq inspect").out.replace("old", "new");
+    let mut records: Vec<&str> = listing.lines().step_by(2).collect();
+    fastrand::Rng::with_seed(1).shuffle(&mut records);
+    rig.write("records", records.join("\n"));
+    let lane_bytes = rig.status()["bytes"].as_u64().unwrap();
+    // A shell's count includes the children that it has waited for.
+    let counts = rig.sh("spool dlq edit - < records; cat /proc/$$/io");
+    let counts = counts.exits(0).out;
+    let bytes_read: u64 = counts.split_whitespace().nth(1).unwrap().parse().unwrap();
+    // The lane, and the records of half of it, from stdin and again from the temporary file.
+    assert!(bytes_read > lane_bytes, "{counts}");
+    assert!(bytes_read < lane_bytes * 5 / 2, "{counts}");
+    assert_eq!(rig.run("dlq inspect --contains new --count").out, "1200\n");
+    assert_eq!(rig.lanes(), [0, 0, 2400, 0]);
+}
+
+#[test]
 fn a_misspelt_field_in_a_filter_wipes_no_payload() {
     let rig = Rig::new();
     rig.sh("printf '1\\nnull\\n' | spool enqueue; echo null | spool enqueue --format lines; spool hold --all").exits(0);
@@ -267,7 +332,9 @@ fn no_other_command_changes_the_letters_or_a_strangers_files() {
         "s/queues/default/dlq/1.seg.bak",
         "s/queues/default/pending/notes",
     ];
-    strangers.iter().for_each(|name| rig.write(name, "mine"));
+    for name in strangers {
+        rig.write(name, "mine");
+    }
     let before = rig.letters();
     rig.sh("for c in init status dump verify repair pause resume forward 'mode defer' 'defer replay --open' 'dlq summary'; do spool $c; done").exits(0);
     assert!(rig.letters() == before && strangers.iter().all(|name| rig.read(name) == "mine"));

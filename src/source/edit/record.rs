@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{check_payload, format_after_edit};
@@ -16,9 +17,30 @@ pub struct EditedRecord {
     pub id: String,
     format: Option<String>,
     payload: Box<RawValue>,
+    /// Read only to notice an attempt to change them.
+    labels: Option<Value>,
+    /// Likewise.
+    queue: Option<Value>,
 }
 
 impl EditedRecord {
+    /// The fields that differ from the letter's, and that an edit cannot change. The letter's
+    /// other fields change by themselves, so a difference there may only mean that the record is old.
+    pub fn ignored_changes(&self, letter: &Event, queue: &Queue) -> Vec<&'static str> {
+        let mut fields = Vec::new();
+        if let Some(labels) = &self.labels
+            && *labels != serde_json::json!(letter.meta.labels)
+        {
+            fields.push("labels");
+        }
+        if let Some(name) = &self.queue
+            && name != queue.name().as_str()
+        {
+            fields.push("queue");
+        }
+        fields
+    }
+
     /// The new payload, `None` if the letter has it already, or why it cannot be stored.
     pub fn new_payload(&self, letter: &Event, queue: &Queue) -> Result<Option<Payload>, String> {
         let is_json = letter.meta.format == Format::Json;

@@ -39,7 +39,7 @@ pub struct EditedRecords<'a> {
 }
 
 impl<'a> EditedRecords<'a> {
-    /// Reads the next batch. `warn` is told, now or later, of each record that is not applied.
+    /// Reads the next batch. `warn` is told, now or later, of whatever is not applied.
     pub fn read(input: &mut Values<'_>, warn: &'a dyn Fn(&str)) -> Result<Self> {
         let mut writer = BufWriter::new(SpooledTempFile::new(MAX_BYTES_IN_MEMORY));
         let mut index = Vec::new();
@@ -104,6 +104,11 @@ impl Edits for EditedRecords<'_> {
             return Ok(None);
         };
         let record = self.load(entry).map_err(unusable)?;
+        for field in record.ignored_changes(letter, queue) {
+            (self.warn)(&format!(
+                "{id} keeps its {field}: an edit can change only the payload"
+            ));
+        }
         match record.new_payload(letter, queue) {
             Ok(payload) => Ok(payload),
             Err(why) => {
