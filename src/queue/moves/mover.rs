@@ -9,6 +9,9 @@ use crate::event::{Lane, Meta, Reason};
 use crate::queue::{Queue, give_way};
 use crate::store::{Frames, Note, Role, Span, Stored, Txn};
 
+/// A chunk has at most this many runs of adjacent events, so that one commit has room for it.
+const CHUNK_RUNS: usize = 480;
+
 pub struct Mover<'a> {
     queue: &'a Queue,
     change: &'a Change<'a>,
@@ -18,6 +21,7 @@ pub struct Mover<'a> {
     /// The events for the next commit. For an edit, they already have their new payloads.
     chunk: Vec<Stored>,
     chunk_bytes: u64,
+    chunk_runs: usize,
     /// The lane's epoch, for as long as no other process has removed anything since the scan began.
     own_epoch: Option<u64>,
 }
@@ -40,6 +44,7 @@ impl<'a> Mover<'a> {
             changed,
             chunk: Vec::new(),
             chunk_bytes: 0,
+            chunk_runs: 0,
             own_epoch: Some(epoch),
         }
     }
@@ -80,8 +85,11 @@ impl<'a> Mover<'a> {
             _ => {}
         }
         self.chunk_bytes += bytes;
+        if self.chunk.last().map(|last| last.span.end()) != Some(stored.span.start()) {
+            self.chunk_runs += 1;
+        }
         self.chunk.push(stored);
-        if self.chunk_bytes >= CHUNK_BYTES {
+        if self.chunk_bytes >= CHUNK_BYTES || self.chunk_runs >= CHUNK_RUNS {
             self.flush(watcher)?;
         }
         Ok(ControlFlow::Continue(()))
@@ -90,6 +98,7 @@ impl<'a> Mover<'a> {
     /// Commits the chunk, or in a dry run counts it.
     pub fn flush(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
         self.chunk_bytes = 0;
+        self.chunk_runs = 0;
         if self.is_dry_run {
             self.changed.events += self.chunk.len() as u64;
             self.chunk.clear();
