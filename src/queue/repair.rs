@@ -18,15 +18,25 @@ impl Queue {
 
     /// Quarantines a lane's damaged bytes so that its other events can be sent, and reports them.
     pub fn step_over_damage(&self, lane: Lane) -> Result<()> {
-        let mut report = |finding: Finding| self.store.report_damage(&finding.to_string());
+        let mut has_damaged_bytes = false;
+        let mut report = |finding: Finding| {
+            has_damaged_bytes |= finding.offset.is_some();
+            self.store.report_damage(&finding.to_string());
+        };
         let lost = self.store.mend_lane(lane, &mut report)?;
-        if lost > 0 {
-            self.store.report_damage(&format!(
-                "{}: {lost} of its {lane} events could not be read; \
-                 what is left of them is in the queue's quarantine folder",
-                self.name()
-            ));
+        if lost == 0 {
+            return Ok(());
         }
+        let name = self.name().as_str();
+        let mut message = format!("{name}: {lost} of its {lane} events could not be read");
+        // A segment that is missing or cut short leaves no bytes to keep.
+        let quarantine = self.spool.dir.join("queues").join(name).join("quarantine");
+        if has_damaged_bytes && quarantine.is_dir() {
+            message += &format!("; what is left of them is in {}", quarantine.display());
+        } else {
+            message += ", and nothing is left of them";
+        }
+        self.store.report_damage(&message);
         Ok(())
     }
 
