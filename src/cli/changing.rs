@@ -1,8 +1,8 @@
 //! What the commands that move or delete selected events have in common.
 
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::path::Path;
-use std::time::Duration;
 
 use super::Context;
 use super::console::{Console, Exit, Progress};
@@ -10,9 +10,9 @@ use super::selection::{SelectionArgs, noun_for};
 use super::table::{counted, number};
 use crate::config::QueueName;
 use crate::error::{Error, Result};
-use crate::event::{Id, Record, Time};
+use crate::event::{Id, Record};
 use crate::output::append_lines;
-use crate::queue::{Change, Changed, Queue, Reporter, Selection, Spool, Stored, Watcher};
+use crate::queue::{Change, Changed, Horizon, Queue, Reporter, Selection, Spool, Stored, Watcher};
 
 #[derive(clap::Args)]
 pub struct ChangeArgs {
@@ -189,7 +189,13 @@ fn confirm(
     selection: &mut Selection,
 ) -> Result<()> {
     let picked_before = selection.picked;
-    let counted_until = Time::now().plus(Duration::from_millis(1));
+    // The answer does not cover events that arrive or die while the question is open.
+    let mut horizons = BTreeMap::new();
+    for queue in spool.queues(names) {
+        let queue = queue?;
+        horizons.insert(queue.name().clone(), Horizon::at(&queue.snapshot()?));
+    }
+    selection.horizons = Some(horizons);
     let lanes = change.sources();
     let mut progress = console.byte_progress("counting", spool.bytes_in(names, lanes)?);
     let mut shares = Vec::new();
@@ -211,11 +217,7 @@ fn confirm(
     if total > 0 && !console.confirm(&question) {
         return Err(Error::failed("nothing was changed"));
     }
-    // The answer does not cover events that arrive after the count.
     selection.limit = Some(selection.picked);
-    if selection.until.is_none_or(|until| until > counted_until) {
-        selection.until = Some(counted_until);
-    }
     selection.rewind_to(picked_before);
     Ok(())
 }

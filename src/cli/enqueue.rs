@@ -30,7 +30,7 @@ Examples:
   spool enqueue -d '{\"order\": 7}'
   spool enqueue -q orders --source erp orders.jsonl
   spool enqueue --split-arrays export.json
-  tail -F app.log | spool enqueue --format lines")]
+  tail -n 0 -F app.log | spool enqueue --format lines")]
 pub struct Args {
     /// Files to read; - is stdin
     #[arg(value_name = "FILE")]

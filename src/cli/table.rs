@@ -6,6 +6,7 @@ use console::{Alignment, Style, measure_text_width, pad_str, truncate_str};
 
 use super::console::Console;
 use crate::event::{Time, clip, escape};
+use crate::queue::Age;
 
 const GAP: &str = "  ";
 const MIN_ELASTIC_WIDTH: usize = 4;
@@ -204,8 +205,20 @@ pub fn span(duration: Duration) -> String {
     format!("{seconds}s")
 }
 
+/// An age for a table's cell, like "3h", or "3h ahead" if a clock was wrong.
 pub fn age(time: Time) -> String {
-    span(Time::now().since(time))
+    match Age::of(time) {
+        Age::Past(distance) => span(distance),
+        Age::Future(distance) => format!("{} ahead", span(distance)),
+    }
+}
+
+/// An age for a sentence, like "3h ago".
+pub fn ago(time: Time) -> String {
+    match Age::of(time) {
+        Age::Past(distance) => format!("{} ago", span(distance)),
+        Age::Future(distance) => format!("{} ahead of this clock", span(distance)),
+    }
 }
 
 /// A failure's message on one line, without the status that its code already gives. An HTML page is

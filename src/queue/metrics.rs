@@ -1,7 +1,7 @@
 //! Status lines in Prometheus's text format.
 
-use super::{Health, Status};
-use crate::event::{Mode, Time};
+use super::{Age, Health, Status};
+use crate::event::Mode;
 
 struct Metric {
     /// A name that ends in `_total` is a counter, and any other is a gauge.
@@ -97,7 +97,7 @@ fn lanes(status: &Status) -> Vec<Sample> {
 }
 
 fn oldest_age(status: &Status) -> Vec<Sample> {
-    let age = status.oldest_pending_at.map(|at| Time::now().since(at));
+    let age = status.oldest_age.map(Age::distance);
     Sample::single(age.unwrap_or_default().as_secs_f64())
 }
 

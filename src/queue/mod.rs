@@ -1,5 +1,6 @@
 //! Spools and queues: what commands do to events, in terms of the store's transactions.
 
+mod age;
 mod block;
 mod edit;
 mod id_set;
@@ -19,12 +20,13 @@ mod transaction_log;
 
 use std::sync::Arc;
 
+pub use age::Age;
 pub use edit::{Edits, Payload};
 pub use id_set::IdSet;
 pub use ingest::{NewEvents, QueueFolders, Receipt};
 pub use modes::SourceModes;
 pub use moves::{Change, Changed, Watcher};
-pub use select::{Selected, Selection};
+pub use select::{Horizon, Selected, Selection};
 pub use spool::{Opener, Spool};
 pub use status::{FAILED_CODE, Health, MISCONFIGURED_CODE, Status};
 pub use summary::{FaultGroup, FaultGroups};

@@ -1,5 +1,6 @@
 //! Selections: which events a command is about. Every command selects here, so that all agree.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use memchr::memmem::Finder;
@@ -9,7 +10,7 @@ use crate::config::{Code, QueueName};
 use crate::error::Result;
 use crate::event::{Body, Event, Lane, Meta, Reason, Record, Time};
 use crate::expr::Jq;
-use crate::store::{Frame, Scanned, State, Stored};
+use crate::store::{Frame, Pos, Scanned, State, Stored};
 
 /// Conditions that must all hold. Within `reasons` and within `codes`, any one will do.
 #[derive(Default)]
@@ -27,6 +28,32 @@ pub struct Selection {
     pub limit: Option<u64>,
     /// How many have been picked, in all the queues so far.
     pub picked: u64,
+    /// If there are any, only the events that these queues had at these points are picked.
+    pub horizons: Option<BTreeMap<QueueName, Horizon>>,
+}
+
+/// A point in a queue's history. Unlike a time, it does not depend on any clock having been right.
+#[derive(Clone, Copy, Default)]
+pub struct Horizon {
+    last_arrival: u64,
+    dead_end: Pos,
+}
+
+impl Horizon {
+    pub fn at(state: &State) -> Self {
+        Self {
+            last_arrival: state.last_arrival,
+            dead_end: state.lane(Lane::Dead).end,
+        }
+    }
+
+    /// Whether the event had arrived by then or, if it is dead, had died.
+    fn includes(self, frame: Frame<'_>) -> bool {
+        match frame.span.lane {
+            Lane::Dead => frame.span.start() < self.dead_end,
+            _ => frame.arrival <= self.last_arrival,
+        }
+    }
 }
 
 /// A selected event, still in the scanner's buffer.
@@ -189,6 +216,8 @@ impl Queue {
         mut visit: impl FnMut(Selected<'_>) -> Result<Scanned<ControlFlow<()>>>,
     ) -> Result<()> {
         let mut scanner = self.store.scan(lane, state)?;
+        let horizons = selection.horizons.as_ref();
+        let horizon = horizons.map(|all| all.get(self.name()).copied().unwrap_or_default());
         let mut found = 0;
         let mut is_damaged = false;
         while !selection.is_finished() {
@@ -201,6 +230,9 @@ impl Queue {
             let picked = item.and_then(|frame| {
                 found += 1;
                 progress(frame.span.bytes());
+                if horizon.is_some_and(|horizon| !horizon.includes(frame)) {
+                    return Ok(None);
+                }
                 selection.pick(self.name().as_str(), frame)
             });
             let flow = match picked {

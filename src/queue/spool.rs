@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::transaction_log::Logs;
 use super::{Queue, Reporter};
 use crate::config::{self, Config, QueueName, Settings};
 use crate::error::{Error, Result};
@@ -27,6 +28,7 @@ pub struct Spool {
     pub config: Arc<Config>,
     pub reporter: Arc<dyn Reporter>,
     pub(super) lock_timeout: Duration,
+    pub(super) logs: Arc<Logs>,
 }
 
 impl Opener {
@@ -38,6 +40,7 @@ impl Opener {
             config: self.config.clone(),
             reporter: self.reporter.clone(),
             lock_timeout: self.lock_timeout,
+            logs: Arc::default(),
         }
     }
 

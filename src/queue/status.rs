@@ -1,11 +1,13 @@
 //! A queue's status line, in constant time.
 
+use std::io;
+
 use serde::Serialize;
 
-use super::{Queue, Spool};
+use super::{Age, Queue, Spool};
 use crate::config::QueueName;
 use crate::error::Result;
-use crate::event::{AlertKind, Id, Lane, Mode, Time};
+use crate::event::{AlertKind, Id, Lane, Meta, Mode, Time};
 use crate::store::{Note, State, Totals};
 
 /// The code in `last_error` of a forwarder that could not use the queue's settings. It sets
@@ -70,7 +72,7 @@ pub struct Status {
     pub dead: u64,
     pub deferred: u64,
     pub bytes: u64,
-    /// When the older of the first pending event and the first retry arrived.
+    /// When the first pending event or the first retry arrived, whichever is further from now.
     pub oldest_pending_at: Option<Time>,
     pub blocked_by: Option<Id>,
     /// The end of the endpoint's `Retry-After`, while it lasts.
@@ -81,31 +83,115 @@ pub struct Status {
     /// The kinds of incident that are open.
     pub incidents: Vec<AlertKind>,
     pub totals: Totals,
+    /// The age of the oldest event that is to be sent, or of a wait that began in the future.
+    #[serde(skip)]
+    pub oldest_age: Option<Age>,
+    /// Whether it is a transaction log with no output, whose events are kept rather than sent.
+    #[serde(skip)]
+    pub is_kept_log: bool,
+    /// Whether there is damage at the front of the pending or retry lane.
+    #[serde(skip)]
+    pub has_unreadable_events: bool,
+}
+
+impl Status {
+    pub fn is_damaged(&self) -> bool {
+        self.has_unreadable_events || self.incidents.contains(&AlertKind::Damage)
+    }
+}
+
+/// What is at the front of the lanes that are sent.
+#[derive(Default)]
+struct Front {
+    /// The first readable event of each.
+    events: Vec<Meta>,
+    is_damaged: bool,
+}
+
+impl Front {
+    fn read(&mut self, queue: &Queue, lane: Lane, state: &State) -> Result<()> {
+        let mut scanner = queue.store.scan(lane, state)?;
+        while let Some(item) = scanner.next()? {
+            match item.and_then(|frame| frame.meta()) {
+                Ok(meta) => {
+                    self.events.push(meta);
+                    return Ok(());
+                }
+                Err(_) => self.is_damaged = true,
+            }
+        }
+        if queue.store.miscount(lane, state, 0)?.is_some() {
+            self.is_damaged = true;
+        }
+        Ok(())
+    }
+
+    fn oldest_arrival(&self) -> Option<Time> {
+        let arrivals = self.events.iter().map(|meta| meta.enqueued_at);
+        arrivals.max_by_key(|time| Age::of(*time).distance())
+    }
+
+    fn oldest_age(&self, state: &State) -> Option<Age> {
+        let mut ages = vec![Age::of(self.oldest_arrival()?)];
+        let postponed = self.events.iter().filter(|meta| meta.due_at.is_some());
+        let retry_waits = postponed.filter_map(|meta| meta.error.as_ref().map(|fault| fault.at));
+        for began in retry_waits.chain(retry_after_began(state)) {
+            let age = Age::of(began);
+            if age.is_future() {
+                ages.push(age);
+            }
+        }
+        ages.into_iter().max_by_key(|age| age.distance())
+    }
+}
+
+/// When the endpoint asked to be left alone, if it did.
+fn retry_after_began(state: &State) -> Option<Time> {
+    state.not_before?;
+    Some(state.last_error.as_ref()?.fault.at)
+}
+
+/// A wait that began in the future was timed by a wrong clock, and holds nothing back.
+fn retry_after_end(state: &State) -> Option<Time> {
+    if retry_after_began(state).is_some_and(|began| Age::of(began).is_future()) {
+        return None;
+    }
+    state.not_before.filter(|end| *end > Time::now())
 }
 
 impl Queue {
-    fn first_arrival_time(&self, lane: Lane, state: &State) -> Result<Option<Time>> {
-        let mut scanner = self.store.scan(lane, state)?;
-        while let Some(item) = scanner.next()? {
-            if let Ok(meta) = item.and_then(|frame| frame.meta()) {
-                return Ok(Some(meta.enqueued_at));
-            }
+    /// Fails if a forwarder could not take the write lock within the lock timeout. A caller that
+    /// may only read the spool cannot tell, and gets no error.
+    pub fn check_write_lock(&self) -> Result<()> {
+        let Err(error) = self.store.begin() else {
+            return Ok(());
+        };
+        let source = error.source.as_deref();
+        let cause = source.and_then(|source| source.downcast_ref::<io::Error>());
+        match cause.map(io::Error::kind) {
+            Some(io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem) => Ok(()),
+            _ => Err(error),
         }
-        Ok(None)
     }
 }
 
 impl Spool {
-    /// A queue that only the configuration knows of is empty.
+    /// A queue that only the settings know of is empty.
     pub fn status(&self, name: &QueueName) -> Result<Status> {
         let mut state = State::default();
-        let mut first_arrivals = Vec::new();
+        let mut front = Front::default();
         if let Some(queue) = self.queue(name)? {
             state = queue.snapshot()?;
-            for lane in [Lane::Retry, Lane::Pending] {
-                first_arrivals.extend(queue.first_arrival_time(lane, &state)?);
-            }
+            front.read(&queue, Lane::Retry, &state)?;
+            front.read(&queue, Lane::Pending, &state)?;
         }
+        let has_output = self.config.settings(name).to.is_some();
+        let is_kept_log = !has_output && self.is_transaction_log(name)?;
+        let mut oldest_age = None;
+        if !is_kept_log {
+            oldest_age = front.oldest_age(&state);
+        }
+        let is_open = |kind: &AlertKind| state.incidents[*kind as usize].is_some();
         Ok(Status {
             queue: name.to_string(),
             state: Health::of(&state),
@@ -115,16 +201,16 @@ impl Spool {
             dead: state.count(Lane::Dead),
             deferred: state.count(Lane::Deferred),
             bytes: state.bytes(),
-            oldest_pending_at: first_arrivals.into_iter().min(),
+            oldest_pending_at: front.oldest_arrival(),
             blocked_by: state.blocked_by.map(|(id, _)| id),
-            not_before: state.not_before.filter(|time| *time > Time::now()),
-            has_output: self.config.settings(name).to.is_some(),
-            incidents: AlertKind::ALL
-                .into_iter()
-                .filter(|kind| state.incidents[*kind as usize].is_some())
-                .collect(),
+            not_before: retry_after_end(&state),
+            has_output,
+            incidents: AlertKind::ALL.into_iter().filter(is_open).collect(),
             last_error: state.last_error,
             totals: state.totals,
+            oldest_age,
+            is_kept_log,
+            has_unreadable_events: front.is_damaged,
         })
     }
 }

@@ -1,17 +1,51 @@
 //! The transaction log: each step of each event, as an event in another queue.
 
+use std::collections::BTreeSet;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{NewEvents, Queue, Receipt};
+use super::{NewEvents, Queue, Receipt, Spool};
 use crate::config::QueueName;
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::event::{Fault, Format, Id, Labels, Meta, Time};
 use crate::store::Frames;
 
-/// The log never holds up the work that it records for longer than this.
+/// Enough for the log's other writers to commit. A log that stays locked for longer is stuck.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// What this process knows of a spool's transaction logs.
+#[derive(Default)]
+pub(super) struct Logs {
+    names: OnceLock<BTreeSet<QueueName>>,
+    /// The logs that were stuck at the last attempt. Their locks are tried, but not waited for.
+    stuck: Mutex<BTreeSet<QueueName>>,
+}
+
+impl Logs {
+    fn stuck(&self) -> MutexGuard<'_, BTreeSet<QueueName>> {
+        self.stuck.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Spool {
+    /// Whether any queue logs to this one.
+    pub(super) fn is_transaction_log(&self, name: &QueueName) -> Result<bool> {
+        if let Some(logs) = self.logs.names.get() {
+            return Ok(logs.contains(name));
+        }
+        // The settings name every log, so in most spools the queues need not be listed.
+        if self.config.named_queues().next().is_none() {
+            return Ok(false);
+        }
+        let mut logs = BTreeSet::new();
+        for queue in self.queue_names()? {
+            logs.extend(self.config.settings(&queue).transaction_log.clone());
+        }
+        Ok(self.logs.names.get_or_init(|| logs).contains(name))
+    }
+}
 
 #[derive(Serialize)]
 pub struct Entry {
@@ -79,7 +113,12 @@ impl Queue {
 
     fn append_to_log(&self, name: &QueueName, frames: &mut Frames) -> Result<Receipt> {
         let mut log = self.spool.ensure_queue(name)?;
-        let wait = LOCK_TIMEOUT.min(self.spool.lock_timeout);
+        let logs = &self.spool.logs;
+        let wait = if logs.stuck().contains(name) {
+            Duration::ZERO
+        } else {
+            LOCK_TIMEOUT.min(self.spool.lock_timeout)
+        };
         log.store = log.store.with_lock_timeout(wait);
         let events = NewEvents {
             frames,
@@ -87,7 +126,12 @@ impl Queue {
             is_indivisible: false,
             obeys_mode: true,
         };
-        Ok(log.accept(&mut [events])?.remove(0))
+        let receipts = log.accept(&mut [events]);
+        match &receipts {
+            Err(error) if error.kind == Kind::Busy => logs.stuck().insert(name.clone()),
+            _ => logs.stuck().remove(name),
+        };
+        Ok(receipts?.remove(0))
     }
 
     fn count_unlogged(&self, entries: usize, cause: &Error) {

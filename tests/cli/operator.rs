@@ -215,6 +215,141 @@ fn check_gives_the_exit_code_of_the_worst_trouble() {
 }
 
 #[test]
+fn check_says_why_when_the_status_line_does_not() {
+    let rig = Rig::holding(1, "");
+    rig.sh("sleep 0.01; spool status --check --max-age 1ms")
+        .exits(69)
+        .says("default has an event that has waited");
+}
+
+#[test]
+fn check_fails_while_a_queue_with_work_stays_locked() {
+    let rig = Rig::holding(1, "");
+    let lock = std::fs::File::open(rig.path("s/queues/default/write.lock")).unwrap();
+    lock.lock().unwrap();
+    assert_eq!(rig.status()["state"], "ready");
+    let ran = rig.run("status --check --lock-timeout 10ms").exits(75);
+    assert_eq!(ran.says("locked by another process").row()["pending"], 1);
+    lock.unlock().unwrap();
+    rig.run("status --check --lock-timeout 10ms").exits(0);
+}
+
+#[test]
+fn check_fails_for_a_queue_that_cannot_be_read_or_locked() {
+    for (spoil, code, words) in [
+        ("rm pending/*", 65, "cannot be read"),
+        ("truncate -s 70 pending/*", 65, "cannot be read"),
+        ("rm state", 69, "state is lost"),
+        ("rm -r pending; touch pending", 1, "pending"),
+        ("rm write.lock; mkdir write.lock", 1, "write.lock"),
+    ] {
+        let rig = Rig::holding(3, "");
+        rig.sh(&format!("cd s/queues/default; {spoil}")).exits(0);
+        let before = rig.files("s/queues");
+        rig.run("status --check").exits(code).says(words);
+        assert!(rig.files("s/queues") == before, "{spoil}");
+    }
+}
+
+#[test]
+fn a_transaction_log_is_overdue_only_if_it_has_an_output() {
+    let rig = Rig::holding(2, "transaction_log = 'log'");
+    rig.sh("spool forward -q default --to -; sleep 0.01")
+        .exits(0);
+    let table = rig.run("status --check --max-age 1ms --table").exits(0).out;
+    assert_eq!(table.lines().count(), 3, "{table}");
+    let metrics = rig.run("status --prometheus").out;
+    assert!(
+        metrics.contains("age_seconds{queue=\"log\"} 0\n"),
+        "{metrics}"
+    );
+    rig.configure("transaction_log = 'log'\n[queues.log]\nto = 'file:out'");
+    rig.run("status --check --max-age 1ms")
+        .exits(69)
+        .says("log has");
+}
+
+#[test]
+fn lost_events_are_said_to_be_in_quarantine_only_if_they_are() {
+    for (spoil, is_kept) in [
+        ("rm $f", false),
+        ("truncate -s 64 $f", false),
+        ("printf XXXX | dd of=$f bs=1 seek=100 conv=notrunc", true),
+    ] {
+        let rig = Rig::holding(3, "");
+        rig.sh(&format!("f=$(ls s/queues/default/pending/*); {spoil}"))
+            .exits(0);
+        let ran = rig.run("forward --to -").exits(65);
+        let ran = ran.says("events could not be read");
+        assert_eq!(ran.err.contains("quarantine"), is_kept, "{}", ran.err);
+        assert_eq!(rig.path("s/queues/default/quarantine").exists(), is_kept);
+    }
+}
+
+#[test]
+#[ignore = "needs faketime"]
+fn a_time_from_a_clock_that_was_ahead_is_overdue_and_is_shown_as_ahead() {
+    let endpoint =
+        Endpoint::new(|_| Reply::With(503, "Retry-After: 600\r\n".into(), String::new()));
+    let ahead = "faketime -f +366d spool";
+    for script in [
+        format!("{ahead} enqueue -d 1"),
+        // A recent retry does not hide the pending event behind it.
+        format!(
+            "spool enqueue -d 1; spool hold --all; spool dlq replay --all; {ahead} enqueue -d 2"
+        ),
+        format!("spool enqueue -d 1; {ahead} forward --to 'exec:exit 65' --max-tries 2"),
+        format!(
+            "spool enqueue -d 1; {ahead} forward --to http://{}",
+            endpoint.address
+        ),
+    ] {
+        let rig = Rig::new();
+        rig.sh(&script);
+        let ran = rig.run("status --check --max-age 1h").exits(69);
+        let status = ran.says("365d ahead of this clock").row();
+        assert!(status["not_before"].is_null(), "{status}");
+        let table = rig.run("status --table").out;
+        assert!(!table.contains("0s ago"), "{table}");
+        let metrics = rig.run("status --prometheus").out;
+        assert!(
+            metrics.contains("age_seconds{queue=\"default\"} 3162"),
+            "{metrics}"
+        );
+    }
+    let rig = Rig::new();
+    rig.sh(&format!("{ahead} enqueue -d 1; {ahead} hold --all"))
+        .exits(0);
+    for command in [
+        "dlq inspect",
+        "dlq summary",
+        "dlq inspect $(spool dlq inspect --ids)",
+    ] {
+        let shown = rig.sh(&format!("spool --table {command}")).exits(0).out;
+        assert!(shown.contains("365d ahead"), "{shown}");
+    }
+}
+
+#[test]
+#[ignore = "needs faketime and tmux"]
+fn a_confirmed_purge_takes_what_was_counted_whatever_the_clock_said() {
+    let rig = Rig::holding(3, "");
+    rig.sh("faketime -f +366d spool hold --all --limit 2")
+        .exits(0);
+    let tmux = |line: &str| rig.sh(&format!("tmux -S tmux {line}")).out;
+    tmux(
+        "new-session -d \"PATH='$PATH' timeout --foreground 300 spool dlq purge --all; touch done\"",
+    );
+    wait_for(|| tmux("capture-pane -p").contains("purge 2 dead letters"));
+    // One letter goes, and another dies in the past, while the question is open.
+    rig.sh("spool dlq purge --all --limit 1; faketime -f -1d spool hold --all")
+        .exits(0);
+    tmux("send-keys y Enter");
+    wait_for(|| rig.path("done").exists());
+    assert_eq!(rig.numbers("dlq inspect"), [3]);
+}
+
+#[test]
 fn every_setting_that_init_writes_is_valid_and_a_second_init_changes_nothing() {
     let rig = Rig::new();
     rig.run("init").exits(0);

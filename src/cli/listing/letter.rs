@@ -1,6 +1,6 @@
 //! One event at length, for a person.
 
-use crate::cli::table::{Screen, Tone, age};
+use crate::cli::table::{Screen, Tone, ago};
 use crate::event::{Body, Fault, Record, Step, Time, escape};
 use crate::source::stream::json;
 
@@ -80,7 +80,7 @@ pub fn in_full(record: Record<'_>, screen: Screen) -> String {
 }
 
 fn time_and_age(time: Time) -> String {
-    format!("{time} ({} ago)", age(time))
+    format!("{time} ({})", ago(time))
 }
 
 fn reason_and_code(fault: &Fault) -> String {

@@ -1,9 +1,9 @@
 //! What is wrong with a queue, and which commands to run next.
 
 use super::Args;
-use crate::cli::table::{age, counted, short_message};
-use crate::event::{AlertKind, Fault, Mode, Reason, clip};
-use crate::queue::{FAILED_CODE, Health, MISCONFIGURED_CODE, Spool, Status};
+use crate::cli::table::{ago, counted, short_message, span};
+use crate::event::{Fault, Mode, Reason, clip};
+use crate::queue::{Age, FAILED_CODE, Health, MISCONFIGURED_CODE, Spool, Status};
 
 pub struct Advice {
     /// They follow the queue's name.
@@ -43,11 +43,11 @@ fn cause(status: &Status) -> String {
     let Some(fault) = last_fault(status) else {
         return String::new();
     };
-    let age = age(fault.at);
+    let ago = ago(fault.at);
     let message = clip(&short_message(&fault.message), 240);
     match &fault.code {
-        Some(code) => format!(" ({code}, {age} ago: {message})"),
-        None => format!(" ({age} ago: {message})"),
+        Some(code) => format!(" ({code}, {ago}: {message})"),
+        None => format!(" ({ago}: {message})"),
     }
 }
 
@@ -95,17 +95,27 @@ fn not_sending(status: &Status, args: &Args) -> Option<Advice> {
     if status.state == Health::Storing {
         return Some(outage(status));
     }
-    if args.is_overdue(status) {
-        let words = "has events that have waited too long. Is anything running this?";
+    if let Some(age) = args.overdue_age(status) {
+        let words = format!("{}. Is anything running this?", overdue_words(age));
         return Some(Advice::new(words, &["forward"]));
     }
     let waiting = status.pending + status.retry;
-    if waiting > 0 && !status.has_output && status.totals.delivered == 0 {
+    if waiting > 0 && !status.has_output && !status.is_kept_log && status.totals.delivered == 0 {
         let events = counted(waiting, "event");
         let words = format!("has {events} waiting, and no output in spool.toml.");
         return Some(Advice::new(words, &["forward --to OUTPUT"]));
     }
     None
+}
+
+pub fn overdue_words(age: Age) -> String {
+    let distance = span(age.distance());
+    match age {
+        Age::Past(_) => format!("has an event that has waited {distance}, which is past --max-age"),
+        Age::Future(_) => format!(
+            "has an event with a time {distance} ahead of this clock, which is past --max-age"
+        ),
+    }
 }
 
 /// A failure of the forwarder itself, which is not the endpoint's doing.
@@ -120,8 +130,8 @@ fn forwarder_failure(status: &Status) -> Option<Advice> {
         _ => return None,
     };
     let words = format!(
-        "{problem} ({} ago: {}). Nothing is lost. When that is mended:",
-        age(fault.at),
+        "{problem} ({}: {}). Nothing is lost. When that is mended:",
+        ago(fault.at),
         fault.message
     );
     Some(Advice::new(words, &["forward"]))
@@ -186,7 +196,7 @@ fn mode(status: &Status) -> Option<Advice> {
 }
 
 fn damage(status: &Status) -> Option<Advice> {
-    if !status.incidents.contains(&AlertKind::Damage) {
+    if !status.is_damaged() {
         return None;
     }
     let words = "has met damaged files. To check the rest and close the incident:";

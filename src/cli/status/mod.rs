@@ -1,14 +1,14 @@
 //! `spool status`
 
 mod advice;
+mod check;
 mod view;
 
 use super::Context;
 use super::console::{Exit, unless_pipe_closed};
 use crate::config::Period;
 use crate::error::Result;
-use crate::event::{AlertKind, Time};
-use crate::queue::{Health, Spool, Status};
+use crate::queue::{Age, Spool, Status};
 
 /// Show each queue's state, and what to do about it
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ pub struct Args {
     /// Print metrics in Prometheus's text format
     #[arg(long)]
     prometheus: bool,
-    /// Exit with 69 if a queue is blocked, paused or misconfigured, 75 if one is storing, 65 for dead letters or damage
+    /// Exit with 69 if a queue is blocked, paused or misconfigured, 75 if one is storing or stays locked, 65 for dead letters or damage
     #[arg(long)]
     check: bool,
     /// With --check, also exit with 69 if an event has waited longer than this
@@ -31,25 +31,10 @@ pub struct Args {
 }
 
 impl Args {
-    fn is_overdue(&self, status: &Status) -> bool {
-        let (Some(max_age), Some(oldest)) = (self.max_age, status.oldest_pending_at) else {
-            return false;
-        };
-        Time::now().since(oldest) > max_age.0
-    }
-
-    /// The exit code of `--check` for one queue.
-    fn exit_for(&self, status: &Status) -> Exit {
-        if self.is_overdue(status) {
-            return Exit::NeedsPerson;
-        }
-        let is_damaged = status.incidents.contains(&AlertKind::Damage);
-        match status.state {
-            Health::Paused | Health::Blocked | Health::Misconfigured => Exit::NeedsPerson,
-            Health::Storing => Exit::TryLater,
-            Health::Ready if status.dead > 0 || is_damaged => Exit::WithLosses,
-            Health::Ready => Exit::Done,
-        }
+    /// The age of the queue's oldest event, if that is past `--max-age`.
+    fn overdue_age(&self, status: &Status) -> Option<Age> {
+        let max_age = self.max_age?.0;
+        status.oldest_age.filter(|age| age.distance() > max_age)
     }
 }
 
@@ -64,12 +49,14 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
             Err(error) => console.error(&error, Exit::of(&error)),
         }
     }
+    // The statuses are printed first, because a check may have to wait for a lock.
+    let printed = print(&statuses, &spool, args, context);
     if args.check {
         for status in &statuses {
-            console.raise(args.exit_for(status));
+            check::check(status, &spool, args, context);
         }
     }
-    unless_pipe_closed(print(&statuses, &spool, args, context))
+    unless_pipe_closed(printed)
 }
 
 fn print(statuses: &[Status], spool: &Spool, args: &Args, context: &Context) -> Result<()> {

@@ -53,7 +53,7 @@ fn row(status: &Status, args: &Args) -> Vec<Cell> {
         Cell::new(number(status.dead), warning_if(status.dead > 0)),
         number(status.deferred).into(),
         bytesize::ByteSize(status.bytes).to_string().into(),
-        Cell::new(oldest, warning_if(args.is_overdue(status))),
+        Cell::new(oldest, warning_if(args.overdue_age(status).is_some())),
     ]
 }
 

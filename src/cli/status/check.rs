@@ -1,0 +1,52 @@
+//! `spool status --check`: the exit code, and the reasons that the status line does not show.
+
+use super::{Args, advice};
+use crate::cli::Context;
+use crate::cli::console::Exit;
+use crate::error::{Error, Result};
+use crate::queue::{Health, Spool, Status};
+
+pub fn check(status: &Status, spool: &Spool, args: &Args, context: &Context) {
+    let console = &context.console;
+    console.raise(match status.state {
+        Health::Paused | Health::Blocked | Health::Misconfigured => Exit::NeedsPerson,
+        Health::Storing => Exit::TryLater,
+        Health::Ready if status.dead > 0 => Exit::WithLosses,
+        Health::Ready => Exit::Done,
+    });
+    // A table is followed by advice, which gives these reasons already.
+    let has_advice = console.shows_tables() && !args.prometheus;
+    let fail = |words: &str, exit: Exit| {
+        if has_advice {
+            console.raise(exit);
+        } else {
+            console.error(&Error::failed(format!("{} {words}", status.queue)), exit);
+        }
+    };
+    if let Some(age) = args.overdue_age(status) {
+        fail(&advice::overdue_words(age), Exit::NeedsPerson);
+    }
+    if status.has_unreadable_events {
+        fail("has waiting events that cannot be read", Exit::WithLosses);
+    }
+    if status.is_damaged() {
+        // The lock is not tried, because taking it would rebuild a lost state.
+        console.raise(Exit::WithLosses);
+    } else if let Err(error) = check_lock(status, spool) {
+        let exit = Exit::of(&error);
+        let error = error.context(format!("{} cannot be forwarded", status.queue));
+        console.error(&error, exit);
+    }
+}
+
+/// A forwarder that cannot take the write lock cannot record that either, so the queue stays `ready`.
+fn check_lock(status: &Status, spool: &Spool) -> Result<()> {
+    if status.state != Health::Ready || status.oldest_age.is_none() {
+        return Ok(());
+    }
+    let name = status.queue.parse().map_err(Error::usage)?;
+    match spool.queue(&name)? {
+        Some(queue) => queue.check_write_lock(),
+        None => Ok(()),
+    }
+}
