@@ -1,8 +1,10 @@
 //! `cargo bench --profile dev [-- GROUP…]`: the release binary beside its peers, under `$TMPDIR`, as a Markdown table.
 //!
 //! The profile is only this harness's. It builds the release binary itself, so that it times just what gets installed.
+//! `SPOOL_BIN` names another binary to time instead.
 
 mod race;
+mod scaling;
 #[allow(dead_code)]
 #[path = "../../tests/cli/support/mod.rs"]
 mod support;
@@ -335,36 +337,50 @@ fn release_binary() -> PathBuf {
 
 type Group = (&'static str, fn(&Rig));
 
-fn main() {
-    let groups: [Group; 9] = [
-        ("bulk", bulk),
-        ("single", single),
-        ("drain", drain),
-        ("letters", letters),
-        ("concurrency", concurrency),
-        ("serve", serve),
-        ("logstash", logstash),
-        ("scale", scale),
-        ("postgres", postgres),
-    ];
-    let chosen: Vec<String> = std::env::args()
-        .skip(1)
-        .filter(|word| !word.starts_with('-'))
-        .collect();
-    let rig = Rig::using(release_binary());
+const GROUPS: [Group; 9] = [
+    ("bulk", bulk),
+    ("single", single),
+    ("drain", drain),
+    ("letters", letters),
+    ("concurrency", concurrency),
+    ("serve", serve),
+    ("logstash", logstash),
+    ("scale", scale),
+    ("postgres", postgres),
+];
+
+fn compare_with_peers(binary: &Path, groups: &[Group]) {
+    let rig = Rig::using(binary.to_owned());
     let events = events();
-    rig.write(
-        "one",
-        events.split_inclusive('\n').next().unwrap_or_default(),
-    );
+    let first = events.split_inclusive('\n').next().unwrap_or_default();
+    rig.write("one", first);
     rig.write("events", events);
     println!("| Work | spool | Beside | Its time | Ratio |\n|---|--:|---|--:|--:|");
+    for (_, run) in groups {
+        run(&rig);
+    }
+    println!();
+}
+
+fn main() {
+    let words = std::env::args().skip(1);
+    let chosen: Vec<String> = words.filter(|word| !word.starts_with('-')).collect();
     // PostgreSQL needs root, so it runs only when it is named.
     let is_wanted = |name: &str| {
         chosen.iter().any(|word| word == name) || (chosen.is_empty() && name != "postgres")
     };
-    groups
-        .into_iter()
-        .filter(|(name, _)| is_wanted(name))
-        .for_each(|(_, run)| run(&rig));
+    let original = std::env::var_os("SPOOL_BIN").map_or_else(release_binary, PathBuf::from);
+    // The scripts find it on the PATH, so it must be called `spool`.
+    let folder = tempfile::tempdir().expect("a temporary folder can be made");
+    let binary = folder.path().join("spool");
+    let original = original.canonicalize().expect("the binary exists");
+    std::os::unix::fs::symlink(original, &binary).expect("a link can be made");
+    let mut groups = GROUPS.to_vec();
+    groups.retain(|(name, _)| is_wanted(name));
+    if !groups.is_empty() {
+        compare_with_peers(&binary, &groups);
+    }
+    if is_wanted("scaling") {
+        scaling::run(&binary);
+    }
 }
