@@ -3,6 +3,8 @@
 pub mod disk;
 pub mod files;
 pub mod host;
+#[cfg(feature = "postgres")]
+pub mod login;
 pub mod net;
 pub mod pipes;
 pub mod process;

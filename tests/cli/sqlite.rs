@@ -125,3 +125,155 @@ fn the_transaction_log_lands_in_a_table() {
         "enqueued,enqueued,delivered,dead,purged"
     );
 }
+
+/// A spool with the events 1 to `count`, whose id and `n` go into the table `t`, and its database.
+fn rig_with(schema: &str, count: u64) -> (Rig, Connection) {
+    let settings =
+        "to = 'sqlite:../db'\ndb_table = 't'\ncolumns = { id = '/id', n = '/payload/n' }";
+    let rig = Rig::holding(count, settings);
+    let connection = database(&rig, schema);
+    (rig, connection)
+}
+
+#[test]
+fn every_kind_of_table_is_filled_and_a_resend_adds_a_row_only_without_a_key() {
+    let view = |insert: &str| {
+        format!(
+            "CREATE TABLE base (key UNIQUE, n); CREATE VIEW t AS SELECT key AS id, n FROM base;
+             CREATE TRIGGER f INSTEAD OF INSERT ON t BEGIN {insert} INTO base VALUES (NEW.id, NEW.n); END"
+        )
+    };
+    for (schema, rows) in [
+        (view("INSERT").as_str(), "9"),
+        (view("INSERT OR FAIL").as_str(), "9"),
+        (
+            "CREATE TABLE t (id, n, PRIMARY KEY (n, id)) WITHOUT ROWID",
+            "9",
+        ),
+        (
+            "CREATE TABLE t (n UNIQUE, id TEXT COLLATE NOCASE UNIQUE)",
+            "9",
+        ),
+        (
+            "CREATE TABLE t (id, n); CREATE UNIQUE INDEX i ON t (lower(id)) WHERE n > 0",
+            "9",
+        ),
+        ("CREATE TABLE t (id, n)", "14"),
+    ] {
+        let (rig, connection) = rig_with(schema, 9);
+        // The copy is the spool as a forwarder that was killed just after COMMIT leaves it.
+        rig.sh("cp -a s copy; spool --dir copy forward --limit 5; spool forward")
+            .exits(0);
+        assert_eq!(one(&connection, "SELECT count(*) FROM t"), rows, "{schema}");
+        assert_eq!(one(&connection, "SELECT sum(DISTINCT n) FROM t"), "45");
+    }
+}
+
+#[test]
+fn a_lone_event_dies_only_of_a_fault_that_is_surely_its_own() {
+    let shops = "CREATE TABLE shops (k INTEGER PRIMARY KEY)";
+    for (columns, more, exit) in [
+        ("id CHECK (length(id) < 9), n", "", 75),
+        (
+            "id, n, CONSTRAINT \"Short\" CHECK (length(id) < 9 AND id <> 'n)'), CHECK (n > 0)",
+            "",
+            75,
+        ),
+        ("id, n, state DEFAULT 'n' CHECK (state <> 'n')", "", 75),
+        ("id, n, shop DEFAULT 1 REFERENCES shops", shops, 75),
+        (
+            "id, n, shop DEFAULT 1 REFERENCES shops DEFERRABLE INITIALLY DEFERRED",
+            shops,
+            75,
+        ),
+        (
+            "id, n, slot DEFAULT 1 UNIQUE",
+            "INSERT INTO t (n) VALUES (0)",
+            75,
+        ),
+        (
+            "id, n",
+            "CREATE TRIGGER f BEFORE INSERT ON t BEGIN SELECT raise(ABORT, 'closed'); END",
+            75,
+        ),
+        (
+            "id, n",
+            "CREATE TABLE log (n NOT NULL); CREATE TRIGGER f AFTER INSERT ON t BEGIN INSERT INTO log VALUES (NULL); END",
+            75,
+        ),
+        ("id, n CHECK (n > 1)", "", 65),
+        ("id, n, CONSTRAINT large CHECK ((n) > 1)", "", 65),
+        (
+            "id, n REFERENCES shops DEFERRABLE INITIALLY DEFERRED",
+            shops,
+            65,
+        ),
+        ("id, n UNIQUE", "INSERT INTO t (n) VALUES (1)", 65),
+    ] {
+        let (rig, _) = rig_with(&format!("CREATE TABLE t ({columns}); {more}"), 1);
+        let ran = rig.run("forward");
+        let fault = match exit {
+            65 => rig.letters()[0]["error"].clone(),
+            _ => rig.status()["last_error"].clone(),
+        };
+        assert_eq!(fault["code"], "sql:19", "{columns}: {}", ran.err);
+        assert_eq!(ran.code, Some(exit), "{columns}: {}", ran.err);
+    }
+}
+
+#[test]
+fn a_value_is_stored_as_it_was_meant_or_rejected_with_the_cure() {
+    for (column, json, expected) in [
+        ("INT) STRICT", "3.0", Ok("3")),
+        ("INT) STRICT", "\"42\"", Ok("42")),
+        ("BLOB) STRICT", "\"a\"", Ok("X'61'")),
+        ("INTEGER)", "1.5", Ok("1.5")),
+        ("INTEGER)", "9007199254740993.0", Ok("9007199254740993")),
+        ("TEXT)", "1.10", Ok("'1.10'")),
+        ("REAL)", "0.1000000000000000000001", Ok("0.1")),
+        ("DATETIME)", "1709600101", Ok("1709600101")),
+        ("DATETIME)", "\"2024-03-05\"", Ok("'2024-03-05'")),
+        ("INT) STRICT", "1.5", Err("only whole numbers")),
+        (
+            "INTEGER PRIMARY KEY)",
+            "null",
+            Err("would make up a number"),
+        ),
+        ("INTEGER)", "18446744073709551617", Err("would round it")),
+        (
+            "DECIMAL(30, 2))",
+            "12345678901234567890.10",
+            Err("would round it"),
+        ),
+        ("REAL)", "9007199254740993", Err("would round it")),
+        ("REAL)", "1e999", Err("would round it")),
+        ("STRING)", "\"007\"", Err("as the number 7")),
+    ] {
+        let (rig, connection) = rig_with(&format!("CREATE TABLE t (id TEXT, n {column}"), 0);
+        rig.feed("enqueue", format!("{{\"n\":{json}}}")).exits(0);
+        let ran = rig.run("forward");
+        let stored = one(
+            &connection,
+            "SELECT coalesce(group_concat(quote(n)), '') FROM t",
+        );
+        assert_eq!(
+            stored,
+            expected.unwrap_or(""),
+            "{json} as {column}: {}",
+            ran.err
+        );
+        if let Err(words) = expected {
+            ran.exits(65).says(words);
+        }
+    }
+}
+
+#[test]
+fn a_reader_that_holds_up_the_commit_is_an_outage() {
+    let (rig, connection) = rig_with("CREATE TABLE t (id UNIQUE, n)", 3);
+    connection.execute_batch("BEGIN; SELECT * FROM t").unwrap();
+    rig.run("forward --timeout 100ms --in-doubt hold")
+        .exits(75)
+        .says("locked");
+    assert_eq!(rig.lanes(), [3, 0, 0, 0]);
+}

@@ -1,9 +1,9 @@
 //! The outputs that insert rows, and the mapping of events to columns that they share.
 
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
-mod columns;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod shared;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 

@@ -80,11 +80,6 @@ impl Credentials {
     }
 }
 
-#[cfg(feature = "postgres")]
-pub fn client_config(settings: &Settings, scrutiny: Scrutiny) -> Result<ClientConfig> {
-    Ok(Credentials::read(settings)?.client_config(scrutiny))
-}
-
 fn read_identity(settings: &Settings) -> Result<Option<Arc<CertifiedKey>>> {
     let (certificate, key_setting, key_path) = match (&settings.client_cert, &settings.client_key) {
         (None, None) => return Ok(None),

@@ -1,7 +1,22 @@
 //! A real PostgreSQL.
 
+mod blame;
+mod connecting;
+mod pooler;
+mod tables;
+mod values;
+
 use crate::support::postgres::Cluster;
 use crate::support::{Rig, events, wait_for};
+
+/// A spool with the events 1 to `count`, whose id and `n` go into this table's `id` and `n`.
+fn rig_for(url: &str, table: &str, count: u64) -> Rig {
+    let columns = "{ id = '/id', n = '/payload/n' }";
+    Rig::holding(
+        count,
+        &format!("to = '{url}'\ndb_table = '{table}'\ncolumns = {columns}"),
+    )
+}
 
 #[test]
 #[ignore = "needs PostgreSQL and root"]
@@ -16,7 +31,7 @@ fn the_servers_faults_kill_nothing_and_a_rows_fault_kills_only_that_row() {
          CREATE TABLE spent (id uuid UNIQUE, enqueued_at timestamptz, payload jsonb, n smallserial);
          CREATE TABLE behind (id uuid UNIQUE, enqueued_at timestamptz, payload jsonb, row_id serial UNIQUE);
          INSERT INTO behind (row_id) SELECT generate_series(1, 9999); SELECT setval('spent_n_seq', 32767);
-         CREATE TABLE unkeyed (id uuid, enqueued_at timestamptz, payload jsonb);
+         CREATE TABLE renamed (id uuid UNIQUE, enqueued_at timestamptz, body jsonb);
          CREATE TABLE parted (id uuid UNIQUE, enqueued_at timestamptz, payload jsonb) PARTITION BY HASH (id);",
     );
     let wrong_password = format!("--to {}", cluster.url().replace("pw", "no"));
@@ -24,7 +39,7 @@ fn the_servers_faults_kill_nothing_and_a_rows_fault_kills_only_that_row() {
         ("", "42P01"),
         (&wrong_password, "28P01"),
         ("--db-table unfilled", "23502"),
-        ("--db-table unkeyed", "42P10"),
+        ("--db-table renamed", "42703"),
         ("--db-table numbered", "22P02"),
         ("--db-table spent", "2200H"),
         ("--db-table behind", "23505"),
@@ -183,4 +198,93 @@ fn a_follower_sees_a_column_change_its_type() {
         ),
         ("5000000001", vec![1])
     );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and root"]
+fn a_follower_never_writes_a_value_for_the_type_that_a_column_used_to_have() {
+    let cluster = Cluster::new();
+    cluster.query("CREATE TABLE t (id uuid UNIQUE, n bigint)");
+    let rig = rig_for(&cluster.url(), "t", 1);
+    let _follower = rig.start("forward --follow");
+    wait_for(|| rig.status()["pending"] == 0);
+    cluster.query("ALTER TABLE t ALTER n TYPE timestamptz USING NULL");
+    rig.feed("enqueue", events(1709600101..=1709600101))
+        .exits(0);
+    wait_for(|| rig.status()["pending"] == 0);
+    assert_eq!(
+        cluster.query("SELECT extract(epoch FROM max(n))::bigint FROM t"),
+        "1709600101"
+    );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and root"]
+fn requests_that_create_the_table_at_once_all_succeed() {
+    let cluster = Cluster::new();
+    let rig = Rig::holding(80, &format!("to = '{}'", cluster.url()));
+    rig.run("forward --create-table --concurrency 8 --batch 10")
+        .exits(0);
+    assert_eq!(cluster.query("SELECT count(*) FROM events"), "80");
+}
+
+#[test]
+fn a_server_that_never_answers_is_an_outage() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("postgres://me:hush@{}/shop", silent.local_addr().unwrap());
+    let rig = rig_for(&url, "t", 2);
+    rig.run("forward --timeout 200ms").exits(75);
+    assert_eq!(rig.status()["last_error"]["code"], "net:timeout");
+    assert_eq!(rig.lanes(), [2, 0, 0, 0]);
+}
+
+#[test]
+fn an_option_that_is_wrong_or_cannot_be_obeyed_is_named_and_no_password_is_shown() {
+    let (_held, port) = crate::support::endpoint::closed_port();
+    // With no events, nothing is connected to.
+    let rig = Rig::holding(0, "");
+    for (variables, query, words) in [
+        ("", "sslmod=require", "did you mean sslmode?"),
+        ("", "password=a&hush=b", "one of its options is not known"),
+        (
+            "PGSSLMODE=maybe",
+            "",
+            "sslmode (or PGSSLMODE): it must be one of prefer, ",
+        ),
+        ("", "port=hush", "port (or PGPORT): it must be a number"),
+        ("", "port=1,2", "one for each host"),
+        ("PGHOSTADDR=localhost", "", "it must be an IP address"),
+        ("", "keepalives_idle=soon", "keepalives_idle: "),
+        ("PGSSLCRL=list.pem", "", "revocation lists are not checked"),
+        ("", "gssencmode=require", "GSSAPI is not supported"),
+        (
+            "",
+            "ssl_min_protocol_version=TLSv1.3",
+            "TLS 1.2 is always offered",
+        ),
+        (
+            "",
+            "sslmode=verify-ca&sslrootcert=none.pem",
+            "cannot read none.pem",
+        ),
+        (
+            "",
+            "sslmode=require&sslrootcert=system",
+            "it must be verify-full",
+        ),
+        (
+            "PGSYSCONFDIR=. PGSERVICE=shop",
+            "",
+            "no service file defines",
+        ),
+    ] {
+        let ran = rig.sh(&format!(
+            "{variables} spool forward --to 'postgres://me:hush@127.0.0.1:{port}/?{query}'"
+        ));
+        assert!(!ran.exits(2).says(words).err.contains("hush"));
+    }
+    rig.sh(&format!(
+        "PGSSLCRL=list.pem spool forward --to 'postgres://me@127.0.0.1:{port}/?sslcrl='"
+    ))
+    .exits(0);
 }

@@ -1,0 +1,137 @@
+//! The INSERT statements. All are unnamed, so that nothing outlives a transaction.
+
+use bytes::BytesMut;
+use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::{Client, Error};
+
+use super::convert::{Literal, convert};
+use super::types::ColumnType;
+use crate::output::Failure;
+use crate::output::sql::shared::table::{Table, quoted};
+use crate::output::sql::shared::value::Value;
+
+const MAX_PARAMETERS: usize = i16::MAX as usize;
+
+/// A value as text, which the server converts to its column's type.
+#[derive(Debug)]
+pub struct Cell<'a>(Literal<'a>);
+
+impl ToSql for Cell<'_> {
+    fn to_sql(
+        &self,
+        _: &Type,
+        out: &mut BytesMut,
+    ) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
+        let Some(text) = &self.0 else {
+            return Ok(IsNull::Yes);
+        };
+        out.extend_from_slice(text);
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> Format {
+        Format::Text
+    }
+
+    to_sql_checked!();
+}
+
+/// `values` and the result hold one row after another.
+pub fn cells_of<'a>(
+    values: &'a [Value<'_>],
+    table: &Table,
+    types: &[ColumnType],
+) -> Result<Vec<Cell<'a>>, Failure> {
+    let mut cells = Vec::with_capacity(values.len());
+    for (value, (column, column_type)) in values.iter().zip(table.columns.iter().zip(types).cycle())
+    {
+        let literal =
+            convert(value, column_type).map_err(|misfit| misfit.into_failure(column, value))?;
+        cells.push(Cell(literal));
+    }
+    Ok(cells)
+}
+
+/// Sends each column as one array. The statement is short, so it costs little to parse each time.
+pub async fn by_columns(
+    client: &Client,
+    table: &Table,
+    cells: &[Cell<'_>],
+    cast_names: &[String],
+    conflict: &str,
+) -> Result<(), Error> {
+    let mut casts = Vec::new();
+    let mut arrays: Vec<Vec<&Cell<'_>>> = Vec::new();
+    for (index, name) in cast_names.iter().enumerate() {
+        casts.push(format!("CAST(unnest(${}) AS {name})", index + 1));
+        arrays.push(cells[index..].iter().step_by(cast_names.len()).collect());
+    }
+    let sql = format!(
+        "{} SELECT {}{conflict}",
+        table.insert_into(),
+        casts.join(",")
+    );
+    client
+        .execute_typed(&sql, &typed(&arrays, &Type::TEXT_ARRAY))
+        .await?;
+    Ok(())
+}
+
+/// Sends each value as a parameter. That is slower, but an error names the value that caused it,
+/// and no type has to be named.
+pub async fn by_values(
+    client: &Client,
+    table: &Table,
+    cells: &[Cell<'_>],
+    conflict: &str,
+) -> Result<(), Error> {
+    let width = table.columns.len();
+    for cells in cells.chunks((MAX_PARAMETERS / width).max(1) * width) {
+        let parameters: Vec<String> = (1..=cells.len())
+            .map(|number| format!("${number}"))
+            .collect();
+        let rows: Vec<String> = parameters.chunks(width).map(|row| row.join(",")).collect();
+        let sql = format!(
+            "{} VALUES ({}){conflict}",
+            table.insert_into(),
+            rows.join("),(")
+        );
+        client
+            .execute_typed(&sql, &typed(cells, &Type::UNKNOWN))
+            .await?;
+    }
+    Ok(())
+}
+
+/// Whether the role can see a row with this id.
+pub async fn is_stored(
+    client: &Client,
+    table: &Table,
+    id_column: &str,
+    id: &Cell<'_>,
+) -> Result<bool, Error> {
+    let sql = format!(
+        "SELECT EXISTS (SELECT FROM {} WHERE {} = $1)",
+        table.quoted_name(),
+        quoted(id_column)
+    );
+    client
+        .query_typed_one(&sql, &[(id, Type::UNKNOWN)])
+        .await?
+        .try_get(0)
+}
+
+fn typed<'a, T: ToSql + Sync>(
+    parameters: &'a [T],
+    kind: &Type,
+) -> Vec<(&'a (dyn ToSql + Sync), Type)> {
+    let mut typed: Vec<(&(dyn ToSql + Sync), Type)> = Vec::with_capacity(parameters.len());
+    for parameter in parameters {
+        typed.push((parameter, kind.clone()));
+    }
+    typed
+}

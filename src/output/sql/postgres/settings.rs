@@ -1,0 +1,333 @@
+//! Everything that the output needs, resolved and checked once.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use tokio_postgres::Config;
+
+use super::options::{Options, in_home, label, variable};
+use super::passfile;
+use super::security::Security;
+use crate::config::{Secrets, Settings};
+use crate::error::{Error, Result};
+use crate::output::sql::shared::table::Table;
+use crate::sys::login;
+
+const DEFAULT_PORT: &str = "5432";
+/// The longest `statement_timeout` that the server takes.
+const MAX_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
+
+/// The options that the client library acts on, by libpq's keyword and by its own.
+const PASSED_ON: [(&str, &str); 11] = [
+    ("application_name", "application_name"),
+    ("channel_binding", "channel_binding"),
+    ("dbname", "dbname"),
+    ("keepalives", "keepalives"),
+    ("keepalives_count", "keepalives_retries"),
+    ("keepalives_idle", "keepalives_idle"),
+    ("keepalives_interval", "keepalives_interval"),
+    ("options", "options"),
+    ("sslnegotiation", "sslnegotiation"),
+    ("tcp_user_timeout", "tcp_user_timeout"),
+    ("user", "user"),
+];
+
+pub struct PostgresSettings {
+    /// In the order in which they were given.
+    pub servers: Vec<Server>,
+    pub order: ServerOrder,
+    pub wanted: WantedServer,
+    /// The options that all servers share. It names no host.
+    pub config: Config,
+    pub security: Security,
+    /// For each address.
+    pub connect_timeout: Option<Duration>,
+    /// Why the password file was not used, to be told if a login fails.
+    pub passfile_warning: Option<String>,
+    /// The statements that start a transaction.
+    pub begin: String,
+    pub table: Table,
+    pub timeout: Duration,
+}
+
+pub struct Server {
+    pub place: Place,
+    pub port: u16,
+    pub password: Option<Vec<u8>>,
+}
+
+pub enum Place {
+    SocketFolder(PathBuf),
+    /// `name` is what the certificate is checked against. It is looked up if there is no `address`.
+    Network {
+        name: String,
+        address: Option<IpAddr>,
+    },
+}
+
+/// `load_balance_hosts`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ServerOrder {
+    AsGiven,
+    Random,
+}
+
+/// `target_session_attrs`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WantedServer {
+    Any,
+    ReadWrite,
+    ReadOnly,
+    Primary,
+    Standby,
+    PreferStandby,
+}
+
+/// An error about a connection option.
+pub fn bad_option(settings: &Settings, keyword: &str, problem: impl std::fmt::Display) -> Error {
+    settings.bad("to", format!("{}: {problem}", label(keyword)))
+}
+
+/// What an option's value stands for. The first choice is the default.
+pub fn choose<T: Copy>(
+    options: &Options,
+    keyword: &str,
+    choices: &[(&str, T)],
+    settings: &Settings,
+) -> Result<T> {
+    let given = options.get(keyword).unwrap_or(choices[0].0);
+    if let Some((_, meaning)) = choices.iter().find(|(name, _)| *name == given) {
+        return Ok(*meaning);
+    }
+    let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
+    Err(bad_option(
+        settings,
+        keyword,
+        format!("it must be one of {}", names.join(", ")),
+    ))
+}
+
+impl PostgresSettings {
+    pub fn resolve(url: &str, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
+        let options = gather_options(url, settings, secrets)?;
+        let (passwords, passfile_warning) = match read_passfile(&options) {
+            Ok(content) => (content, None),
+            Err(warning) => (Vec::new(), Some(warning)),
+        };
+        let servers = servers_of(&options, &passwords, settings)?;
+        for password in servers.iter().filter_map(|server| server.password.as_ref()) {
+            secrets.add(&String::from_utf8_lossy(password));
+        }
+        let orders = [
+            ("disable", ServerOrder::AsGiven),
+            ("random", ServerOrder::Random),
+        ];
+        let wishes = [
+            ("any", WantedServer::Any),
+            ("read-write", WantedServer::ReadWrite),
+            ("read-only", WantedServer::ReadOnly),
+            ("primary", WantedServer::Primary),
+            ("standby", WantedServer::Standby),
+            ("prefer-standby", WantedServer::PreferStandby),
+        ];
+        let timeout = settings.timeout().min(MAX_TIMEOUT);
+        Ok(Self {
+            order: choose(&options, "load_balance_hosts", &orders, settings)?,
+            wanted: choose(&options, "target_session_attrs", &wishes, settings)?,
+            config: shared_config(&options, settings)?,
+            security: Security::resolve(&options, &servers, settings)?,
+            connect_timeout: connect_timeout(&options, settings)?,
+            servers,
+            passfile_warning,
+            begin: begin_statements(timeout),
+            table: Table::new(settings)?,
+            timeout,
+        })
+    }
+}
+
+fn gather_options(url: &str, settings: &Settings, secrets: &mut Secrets) -> Result<Options> {
+    let mut options = Options::from_url(url).map_err(|why| {
+        let hint = "write it like postgres://USER@HOST:5432/DATABASE?sslmode=require";
+        settings.bad("to", why).hint(hint)
+    })?;
+    for keyword in ["passfile", "sslcert", "sslkey", "sslrootcert"] {
+        if let Some(path) = options.get(keyword).filter(|path| *path != "system") {
+            let path = settings.path("to", path.as_ref());
+            options.set(keyword, &path.to_string_lossy());
+        }
+    }
+    if options.get_bytes("password").is_none()
+        && let Some(token) = settings.token(secrets)?
+    {
+        options.set("password", &token);
+    }
+    options
+        .add_defaults()
+        .map_err(|why| settings.bad("to", why))?;
+
+    let user = options
+        .get("user")
+        .map(str::to_owned)
+        .or_else(login::user_name);
+    let Some(user) = user else {
+        let problem = "it is not given, and this process's user has no name";
+        return Err(bad_option(settings, "user", problem));
+    };
+    options.set("user", &user);
+    if options.get("dbname").is_none() {
+        options.set("dbname", &user);
+    }
+    let fallback = options
+        .get("fallback_application_name")
+        .unwrap_or("spool")
+        .to_owned();
+    options.set_default("application_name", &fallback);
+    Ok(options)
+}
+
+fn read_passfile(options: &Options) -> std::result::Result<Vec<u8>, String> {
+    let path = options
+        .get("passfile")
+        .map(PathBuf::from)
+        .or_else(|| in_home(".pgpass"));
+    match path {
+        Some(path) if options.get_bytes("password").is_none() => passfile::read(&path),
+        _ => Ok(Vec::new()),
+    }
+}
+
+fn servers_of(options: &Options, passwords: &[u8], settings: &Settings) -> Result<Vec<Server>> {
+    let hosts = options.list("host");
+    let addresses = options.list("hostaddr");
+    let ports = options.list("port");
+    let count = hosts.len().max(addresses.len()).max(1);
+    if !hosts.is_empty() && !addresses.is_empty() && hosts.len() != addresses.len() {
+        return Err(bad_option(settings, "hostaddr", "give one for each host"));
+    }
+    if ports.len() > 1 && ports.len() != count {
+        return Err(bad_option(
+            settings,
+            "port",
+            "give one in all, or one for each host",
+        ));
+    }
+    let mut servers = Vec::new();
+    for index in 0..count {
+        let host = hosts.get(index).copied().unwrap_or_default();
+        let address = addresses.get(index).copied().unwrap_or_default();
+        let port = match ports.get(index).or(ports.first()) {
+            None | Some(&"") => DEFAULT_PORT,
+            Some(port) => port.trim(),
+        };
+        let Ok(number @ 1..) = port.parse::<u16>() else {
+            return Err(bad_option(
+                settings,
+                "port",
+                "it must be a number from 1 to 65535",
+            ));
+        };
+        // In the password file, the default socket is called localhost.
+        let known_as = match (host, address) {
+            ("", "") => "localhost",
+            ("", address) => address,
+            (host, _) if host == login::default_socket_folder() => "localhost",
+            (host, _) => host,
+        };
+        let database = options.get("dbname").unwrap_or_default();
+        let user = options.get("user").unwrap_or_default();
+        let password = match options.get_bytes("password") {
+            Some(password) => Some(password.to_owned()),
+            None => passfile::find(passwords, [known_as, port, database, user]),
+        };
+        let place = place_of(host, address, settings)?;
+        servers.push(Server {
+            place,
+            port: number,
+            password,
+        });
+    }
+    Ok(servers)
+}
+
+fn place_of(host: &str, address: &str, settings: &Settings) -> Result<Place> {
+    if !address.is_empty() {
+        let Ok(parsed) = address.parse() else {
+            return Err(bad_option(settings, "hostaddr", "it must be an IP address"));
+        };
+        let name = if host.is_empty() || host.starts_with('/') {
+            address
+        } else {
+            host
+        };
+        return Ok(Place::Network {
+            name: name.to_owned(),
+            address: Some(parsed),
+        });
+    }
+    match host.chars().next() {
+        None => Ok(Place::SocketFolder(login::default_socket_folder().into())),
+        Some('/') => Ok(Place::SocketFolder(host.into())),
+        Some('@') => {
+            let problem =
+                "a socket in the abstract namespace cannot be used; name a socket's folder";
+            Err(bad_option(settings, "host", problem))
+        }
+        Some(_) => Ok(Place::Network {
+            name: host.to_owned(),
+            address: None,
+        }),
+    }
+}
+
+fn shared_config(options: &Options, settings: &Settings) -> Result<Config> {
+    let mut pairs = String::new();
+    let mut config = Config::new();
+    for (keyword, library_keyword) in PASSED_ON {
+        if let Some(value) = options.get(keyword) {
+            let escaped = value.replace('\\', "\\\\").replace('\'', "\\'");
+            pairs += &format!("{library_keyword}='{escaped}' ");
+            // Parsing after each option shows which of them is wrong.
+            config = pairs
+                .parse()
+                .map_err(|_| bad_option(settings, keyword, "this is not one of its values"))?;
+        }
+    }
+    Ok(config)
+}
+
+fn connect_timeout(options: &Options, settings: &Settings) -> Result<Option<Duration>> {
+    match options
+        .get("connect_timeout")
+        .unwrap_or("0")
+        .trim()
+        .parse::<i32>()
+    {
+        Ok(seconds @ 1..) => Ok(Some(Duration::from_secs(seconds as u64))),
+        Ok(_) => Ok(None),
+        Err(_) => Err(bad_option(
+            settings,
+            "connect_timeout",
+            "it must be a whole number of seconds",
+        )),
+    }
+}
+
+/// Every setting lasts for one transaction, since behind a pooler the next may be someone else's.
+fn begin_statements(timeout: Duration) -> String {
+    // The spool forgets an event once it is committed, so the commit must wait for the server's disk.
+    let mut statements = format!(
+        "BEGIN; SET LOCAL statement_timeout = {}; \
+         SELECT set_config('synchronous_commit', 'on', true) \
+         WHERE current_setting('synchronous_commit') = 'off'",
+        timeout.as_millis()
+    );
+    for (name, parameter) in [("PGTZ", "TimeZone"), ("PGDATESTYLE", "DateStyle")] {
+        if let Some(value) = variable(name).filter(|value| !value.eq_ignore_ascii_case("default")) {
+            let escaped = value.replace('\\', "\\\\").replace('\'', "''");
+            statements += &format!("; SELECT set_config('{parameter}', E'{escaped}', true)");
+        }
+    }
+    statements
+}
