@@ -129,6 +129,16 @@ fn a_handshake_that_is_refused_after_the_request_was_written_is_not_in_doubt() {
     .exits(0);
 }
 
+fn server_builder(
+    version: &'static rustls::SupportedProtocolVersion,
+) -> rustls::ConfigBuilder<rustls::ServerConfig, rustls::server::WantsServerCert> {
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    rustls::ServerConfig::builder_with_provider(provider)
+        .with_protocol_versions(&[version])
+        .unwrap()
+        .with_no_client_auth()
+}
+
 #[test]
 #[ignore = "needs openssl"]
 fn a_tls_error_after_the_body_was_sent_is_in_doubt() {
@@ -136,8 +146,7 @@ fn a_tls_error_after_the_body_was_sent_is_in_doubt() {
     make_certificates(&rig);
     let certificate = CertificateDer::from_pem_file(rig.path("server.pem")).unwrap();
     let key = PrivateKeyDer::from_pem_file(rig.path("server.key")).unwrap();
-    let config = rustls::ServerConfig::builder()
-        .with_no_client_auth()
+    let config = server_builder(&rustls::version::TLS13)
         .with_single_cert(vec![certificate], key)
         .unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -178,9 +187,7 @@ fn a_server_that_shows_a_trusted_version_1_certificate_must_hold_its_key() {
             let key = PrivateKeyDer::from_pem_file(rig.path(key_file)).unwrap();
             let key = rustls::crypto::aws_lc_rs::sign::any_supported_type(&key).unwrap();
             let shown = SingleCertAndKey::from(CertifiedKey::new(vec![certificate.clone()], key));
-            let config = rustls::ServerConfig::builder_with_protocol_versions(&[version])
-                .with_no_client_auth()
-                .with_cert_resolver(Arc::new(shown));
+            let config = server_builder(version).with_cert_resolver(Arc::new(shown));
             let listener = TcpListener::bind("127.0.0.1:0").unwrap();
             let port = listener.local_addr().unwrap().port();
             let server = std::thread::spawn(move || {
