@@ -208,3 +208,22 @@ fn a_value_that_would_become_another_is_not_stored() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs PostgreSQL and root"]
+fn a_whole_payload_is_converted_too_and_pgtz_places_a_time_that_has_no_zone() {
+    let cluster = Cluster::new();
+    cluster.query("CREATE TABLE events (at timestamptz, day date, copy text)");
+    let columns = "{ at = '/payload', day = '/enqueued_at', copy = '/payload' }";
+    let rig = Rig::holding(0, &format!("to = '{}'\ncolumns = {columns}", cluster.url()));
+    rig.feed("enqueue", r#"1709600101 "5/3/2024 09:55:01""#)
+        .exits(0);
+    rig.feed("enqueue --format lines", "1709600101000").exits(0);
+    rig.sh("PGTZ=Asia/Tokyo PGDATESTYLE=DMY spool forward")
+        .exits(0);
+    let rows = cluster.query("SELECT extract(epoch FROM at)::int, copy FROM events");
+    assert_eq!(
+        rows,
+        "1709600101|1709600101\n1709600101|\"5/3/2024 09:55:01\"\n1709600101|1709600101000"
+    );
+}

@@ -4,6 +4,7 @@
 //! library would prepare a named statement, which a pooler may hand on to another client.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use tokio_postgres::error::DbError;
 use tokio_postgres::types::{Oid, Type};
@@ -15,6 +16,10 @@ use crate::output::sql::shared::table::Table;
 
 /// The server cuts a longer name to this length.
 const MAX_NAME_BYTES: usize = 63;
+
+/// How long a description may be used to judge rows. Finding a bad row takes a run of failures, and
+/// reading the catalog for each would cost more than the rows do.
+const RECENT: Duration = Duration::from_secs(1);
 
 const LAYOUT: &str = "
     SELECT coalesce(string_agg(concat_ws(' ', attrelid, attname, atttypid, atttypmod), ',' ORDER BY attnum), '')
@@ -73,6 +78,7 @@ pub struct Description {
     /// The key for ON CONFLICT, if one includes the event's id and the role may name it.
     pub id_key: Option<Vec<String>>,
     columns: BTreeMap<String, ColumnInfo>,
+    read_at: Instant,
 }
 
 pub struct ColumnInfo {
@@ -112,8 +118,10 @@ pub async fn layout(client: &Client, table: &Table) -> Result<String, Error> {
 }
 
 impl Description {
-    /// A column that does not exist is left for the INSERT to report.
+    /// Runs inside a transaction. A column that does not exist is left for the INSERT to report.
     pub async fn read(client: &Client, table: &Table) -> Result<Self, Error> {
+        // For a wide table, the planner would spend far longer compiling these queries than running them.
+        client.batch_execute("SET LOCAL jit = off").await?;
         let name = table.quoted_name();
         let layout = layout(client, table).await?;
         let relation = client
@@ -169,7 +177,12 @@ impl Description {
             cast_names: oids.iter().map(|oid| types.cast_name(*oid)).collect(),
             id_key,
             columns,
+            read_at: Instant::now(),
         })
+    }
+
+    pub async fn is_current(&self, client: &Client, table: &Table) -> Result<bool, Error> {
+        Ok(self.read_at.elapsed() < RECENT && layout(client, table).await? == self.layout)
     }
 
     pub fn column(&self, name: &str) -> Option<&ColumnInfo> {

@@ -33,7 +33,7 @@ pub struct Writer {
 
 struct Session {
     connection: Connection,
-    /// Kept for as long as writes succeed.
+    /// Kept until the table is seen to have changed, or rows fail when it is no longer recent.
     description: Option<Description>,
     /// Set once the server has refused ON CONFLICT for this table.
     avoids_on_conflict: bool,
@@ -165,7 +165,7 @@ impl Session {
             Form::Values
         };
         loop {
-            let is_fresh = self.description.is_none();
+            let was_kept = self.description.is_some();
             let mut description = match self.description.take() {
                 Some(description) => description,
                 None => self.describe(settings).await?,
@@ -173,31 +173,42 @@ impl Session {
             if self.avoids_on_conflict {
                 description.id_key = None;
             }
-            let Some(setback) = self
+            let setback = self
                 .insert_and_commit(values, table, &description, form)
-                .await?
-            else {
-                self.description = Some(description);
-                return Ok(Written::Stored);
+                .await?;
+            if setback.is_some() {
+                self.client().batch_execute("ROLLBACK").await?;
+            }
+            // Rows are judged only against the table as it is now.
+            let is_outdated = match setback {
+                None => false,
+                Some(Setback::TableChanged) => true,
+                Some(_) => was_kept && !description.is_current(self.client(), table).await?,
             };
-            self.client().batch_execute("ROLLBACK").await?;
-            match setback {
-                // Rows are judged only against the table as it is now.
-                Setback::TableChanged => {}
-                _ if !is_fresh => {}
-                Setback::Misfit(failure) => return Ok(Written::Failed(failure)),
-                Setback::Refused(said) => {
+            let written = match setback {
+                None => Some(Written::Stored),
+                Some(Setback::Misfit(failure)) if !is_outdated => Some(Written::Failed(failure)),
+                Some(Setback::Refused(said)) if !is_outdated => {
                     if description.id_key.is_some() && blame::may_refuse_on_conflict(&said) {
                         self.avoids_on_conflict = true;
+                        None
                     } else if form == Form::Columns && said.table().is_none() {
                         // Only this form tells which value the server could not convert.
                         form = Form::Values;
+                        None
                     } else {
-                        return self.judge(&said, values, table, &description).await;
+                        Some(self.judge(&said, values, table, &description).await?)
                     }
                 }
+                Some(_) => None,
+            };
+            if !is_outdated {
+                self.description = Some(description);
             }
-            self.client().batch_execute(&settings.begin).await?;
+            match written {
+                Some(written) => return Ok(written),
+                None => self.client().batch_execute(&settings.begin).await?,
+            }
         }
     }
 
