@@ -212,6 +212,7 @@ fn confirm(
             total += found.events;
         }
     }
+    selection.check_filter_limits()?;
     let Wording { verb, noun, .. } = Wording::of(change);
     let question = format!("{verb} {} ({})?", counted(total, noun), shares.join(", "));
     if total > 0 && !console.confirm(&question) {

@@ -132,6 +132,10 @@ impl SelectionArgs {
         mut pass: impl FnMut(&mut Selection) -> Result<()>,
     ) -> Result<()> {
         let mut selection = self.compile()?;
+        let mut pass = |selection: &mut Selection| {
+            pass(selection)?;
+            selection.check_filter_limits()
+        };
         if self.ids.is_empty() {
             pass(&mut selection)?;
         }

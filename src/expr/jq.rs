@@ -2,78 +2,63 @@
 
 use std::collections::HashMap;
 
-use jaq_core::data::JustLut;
-use jaq_core::load::{Arena, File, Loader};
-use jaq_core::{Compiler, Ctx, Filter, ValT, Vars};
-use jaq_json::Val;
-
+use super::limits::Exceeded;
+use super::program::{Failure, Program};
 use super::projection::Projection;
 use crate::error::{Error, Result};
 use crate::event::{Body, Id, Record};
 
-const MAX_REMEMBERED: usize = 4096;
-const MAX_REMEMBERED_BYTES: usize = 256;
+const MAX_CACHED_ANSWERS: usize = 4096;
+const MAX_CACHED_INPUT_BYTES: usize = 256;
 
 pub struct Jq {
-    filter: Filter<JustLut<Val>>,
+    program: Program,
     projection: Projection,
+    /// The record as JSON, and the parts of it that the filter can see.
     record: Vec<u8>,
     input: Vec<u8>,
     /// The answers for the first inputs. The fields that people filter on mostly have few values, and jaq is slow to start.
     answers: HashMap<Vec<u8>, bool>,
     /// How many records the filter failed on, and the first of them with its error. None of them is selected.
     pub failures: Option<(u64, Id, String)>,
+    /// The record on which the filter went past a limit. It would most likely do so on every record, so it runs no more.
+    stopped_at: Option<(Id, Exceeded)>,
 }
 
 impl Jq {
     pub fn compile(code: &str) -> Result<Self> {
-        let refuse = |why: String| {
-            Error::usage(format!("--where: {why}"))
-                .hint("write a jq condition, like '.payload.total > 100'")
-        };
-        let arena = Arena::default();
-        let modules = Loader::new(
-            jaq_core::defs()
-                .chain(jaq_std::defs())
-                .chain(jaq_json::defs()),
-        )
-        .load(&arena, File { code, path: () })
-        .map_err(|errors| {
-            refuse(
-                errors
-                    .first()
-                    .map(|(_, error)| describe(error))
-                    .unwrap_or_default(),
-            )
-        })?;
-        let filter = Compiler::default()
-            .with_funs(
-                jaq_core::funs()
-                    .chain(jaq_std::funs())
-                    .chain(jaq_json::funs()),
-            )
-            .compile(modules)
-            .map_err(|errors| {
-                let first = errors.iter().flat_map(|(_, undefined)| undefined).next();
-                refuse(
-                    first
-                        .map(|(name, kind)| format!("there is no {} {name}", kind.as_str()))
-                        .unwrap_or_default(),
-                )
-            })?;
+        let (program, projection) = Program::compile(code)?;
         Ok(Self {
-            filter,
-            projection: Projection::of(code),
+            program,
+            projection,
             record: Vec::new(),
             input: Vec::new(),
             answers: HashMap::new(),
             failures: None,
+            stopped_at: None,
         })
     }
 
     /// Whether the payload is all of the record that the filter looks at.
     pub fn sees_only_payload(&self) -> bool {
         self.projection.only("payload").is_some()
+    }
+
+    /// Whether the filter has gone past a limit, after which it accepts nothing.
+    pub fn is_stopped(&self) -> bool {
+        self.stopped_at.is_some()
+    }
+
+    /// An error if the filter has gone past a limit.
+    pub fn check_limits(&self) -> Result<()> {
+        match self.stopped_at {
+            Some((id, exceeded)) => {
+                let message = format!("--where was stopped at the record {id}: {exceeded}");
+                Err(Error::failed(message)
+                    .hint("neither that record nor any after it was selected"))
+            }
+            None => Ok(()),
+        }
     }
 
     /// As jq's `select` would: whether any output is neither false nor null.
@@ -85,71 +70,47 @@ impl Jq {
         self.input.clear();
         record.write_json(&mut self.record);
         self.projection.write(&self.record, &mut self.input);
-        self.judge(record.meta.id)
+        self.accepts_input(record.meta.id)
     }
 
     /// The same, for a filter that sees only the payload.
     pub fn accepts_payload(&mut self, id: Id, payload: Body<'_>) -> bool {
+        let projection = self
+            .projection
+            .only("payload")
+            .unwrap_or(&Projection::Whole);
         self.record.clear();
         self.input.clear();
         payload.write_json(&mut self.record);
         self.input.extend_from_slice(b"{\"payload\":");
-        self.projection
-            .only("payload")
-            .unwrap_or(&Projection::Whole)
-            .write(&self.record, &mut self.input);
+        projection.write(&self.record, &mut self.input);
         self.input.push(b'}');
-        self.judge(id)
+        self.accepts_input(id)
     }
 
-    fn judge(&mut self, id: Id) -> bool {
-        let is_short = self.input.len() <= MAX_REMEMBERED_BYTES;
+    fn accepts_input(&mut self, id: Id) -> bool {
+        if self.is_stopped() {
+            return false;
+        }
+        let is_short = self.input.len() <= MAX_CACHED_INPUT_BYTES;
         if is_short && let Some(answer) = self.answers.get(&self.input) {
             return *answer;
         }
-        let answer = self
-            .run()
-            .map_err(|why| self.failures.get_or_insert((0, id, why)).0 += 1);
-        if let (Ok(answer), true) = (answer, is_short && self.answers.len() < MAX_REMEMBERED) {
-            self.answers.insert(self.input.clone(), answer);
-        }
-        answer == Ok(true)
-    }
-
-    fn run(&self) -> std::result::Result<bool, String> {
-        let input = jaq_json::read::parse_single(&self.input).map_err(|why| why.to_string())?;
-        for output in self.filter.id.run((
-            Ctx::<JustLut<Val>>::new(&self.filter.lut, Vars::new([])),
-            input,
-        )) {
-            // Not jaq's `unwrap_valr`, which ends the process on `halt`.
-            let value = output.map_err(|stop| {
-                stop.get_err()
-                    .map_or_else(|_| "it halted".to_owned(), |why| why.to_string())
-            })?;
-            if value.as_bool() {
-                return Ok(true);
+        match self.program.is_true_for(&self.input) {
+            Ok(answer) => {
+                if is_short && self.answers.len() < MAX_CACHED_ANSWERS {
+                    self.answers.insert(self.input.clone(), answer);
+                }
+                return answer;
             }
+            Err(Failure::Error(why)) => {
+                let (count, ..) = self.failures.get_or_insert((0, id, why));
+                *count += 1;
+            }
+            Err(Failure::Exceeded(exceeded)) => self.stopped_at = Some((id, exceeded)),
         }
-        Ok(false)
+        false
     }
-}
-
-fn describe(error: &jaq_core::load::Error<&str>) -> String {
-    let expected = |what: &str, found: &str| match found {
-        "" => format!("expected {what} at the end"),
-        _ => format!("expected {what} at `{}`", crate::event::clip(found, 20)),
-    };
-    match error {
-        jaq_core::load::Error::Io(errors) => errors.first().map(|(_, why)| why.clone()),
-        jaq_core::load::Error::Lex(errors) => errors
-            .first()
-            .map(|(what, found)| expected(what.as_str(), found)),
-        jaq_core::load::Error::Parse(errors) => errors
-            .first()
-            .map(|(what, found)| expected(what.as_str(), found)),
-    }
-    .unwrap_or_default()
 }
 
 #[cfg(test)]

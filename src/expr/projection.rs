@@ -6,7 +6,7 @@ use std::fmt;
 
 use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Term};
-use jaq_core::path::Part;
+use jaq_core::path::{Part, Path};
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -22,50 +22,50 @@ fn constant_key<'a>(part: &Part<Term<&'a str>>) -> Option<&'a str> {
     let Part::Index(Term::Str(None, pieces)) = part else {
         return None;
     };
-    let [StrPart::Str(key)] = pieces[..] else {
-        return None;
-    };
-    Some(key).filter(|key| !key.contains(char::is_control))
+    match pieces[..] {
+        [StrPart::Str(key)] if !key.contains(char::is_control) => Some(key),
+        _ => None,
+    }
 }
 
 impl Projection {
-    pub fn of(filter: &str) -> Self {
+    pub fn of(filter: &Term<&str>) -> Self {
         let mut projection = Self::Keys(Vec::new());
-        projection
-            .take_in(&jaq_core::load::parse(filter, |parser| parser.term()).unwrap_or(Term::Id));
+        projection.keep_inputs_of(filter);
         projection
     }
 
+    /// Keeps the whole of what is at `path`.
     fn keep(&mut self, path: &[&str]) {
-        match (&mut *self, path) {
-            (Self::Keys(keys), [first, rest @ ..]) => {
-                let place = keys
-                    .iter()
-                    .position(|(key, _)| key == first)
-                    .unwrap_or(keys.len());
-                keys.extend(
-                    (place == keys.len()).then(|| ((*first).to_owned(), Self::Keys(Vec::new()))),
-                );
-                keys[place].1.keep(rest);
-            }
-            _ => *self = Self::Whole,
+        let (Self::Keys(keys), [first, rest @ ..]) = (&mut *self, path) else {
+            *self = Self::Whole;
+            return;
+        };
+        if let Some((_, inner)) = keys.iter_mut().find(|(key, _)| key == first) {
+            inner.keep(rest);
+        } else {
+            let mut inner = Self::Keys(Vec::new());
+            inner.keep(rest);
+            keys.push(((*first).to_owned(), inner));
         }
     }
 
     /// Keeps what `term` uses when its input is the record.
-    fn take_in(&mut self, term: &Term<&str>) {
+    fn keep_inputs_of(&mut self, term: &Term<&str>) {
         match term {
             Term::Num(_) | Term::Arr(None) => {}
             Term::Call("true" | "false" | "null" | "now", arguments) if arguments.is_empty() => {}
-            Term::Str(None, pieces) => pieces.iter().for_each(|piece| {
-                if let StrPart::Term(inner) = piece {
-                    self.take_in(inner);
+            Term::Str(None, pieces) => {
+                for piece in pieces {
+                    if let StrPart::Term(inner) = piece {
+                        self.keep_inputs_of(inner);
+                    }
                 }
-            }),
+            }
             // What follows a pipe sees only what was kept whole for the left side.
             Term::Arr(Some(inner))
             | Term::Neg(inner)
-            | Term::BinOp(inner, BinaryOp::Pipe(None), _) => self.take_in(inner),
+            | Term::BinOp(inner, BinaryOp::Pipe(None), _) => self.keep_inputs_of(inner),
             Term::BinOp(
                 left,
                 BinaryOp::Comma
@@ -76,30 +76,30 @@ impl Projection {
                 | BinaryOp::Cmp(_),
                 right,
             ) => {
-                self.take_in(left);
-                self.take_in(right);
+                self.keep_inputs_of(left);
+                self.keep_inputs_of(right);
             }
-            Term::Path(base, path) => {
-                match **base {
-                    Term::Id => self.keep(
-                        &path
-                            .0
-                            .iter()
-                            .map_while(|(part, _)| constant_key(part))
-                            .collect::<Vec<&str>>(),
-                    ),
-                    _ => self.take_in(base),
-                }
-                for (part, _) in &path.0 {
-                    match part {
-                        Part::Index(index) => self.take_in(index),
-                        Part::Range(from, to) => {
-                            from.iter().chain(to).for_each(|bound| self.take_in(bound))
-                        }
+            Term::Path(base, path) => self.keep_inputs_of_path(base, path),
+            _ => *self = Self::Whole,
+        }
+    }
+
+    fn keep_inputs_of_path(&mut self, base: &Term<&str>, path: &Path<Term<&str>>) {
+        if let Term::Id = base {
+            let keys = path.0.iter().map_while(|(part, _)| constant_key(part));
+            self.keep(&keys.collect::<Vec<_>>());
+        } else {
+            self.keep_inputs_of(base);
+        }
+        for (part, _) in &path.0 {
+            match part {
+                Part::Index(index) => self.keep_inputs_of(index),
+                Part::Range(from, to) => {
+                    for bound in from.iter().chain(to) {
+                        self.keep_inputs_of(bound);
                     }
                 }
             }
-            _ => *self = Self::Whole,
         }
     }
 
@@ -117,24 +117,27 @@ impl Projection {
     }
 
     fn write_text(&self, json: &str, out: &mut Vec<u8>) {
-        let start = out.len();
-        match self {
-            Self::Keys(keys)
-                if json.starts_with('{')
-                    && serde_json::Deserializer::from_str(json)
-                        .deserialize_map(Sieve(keys, out))
-                        .is_ok() => {}
-            _ => {
-                out.truncate(start);
-                out.extend_from_slice(json.as_bytes());
+        if let Self::Keys(keys) = self
+            && json.starts_with('{')
+        {
+            let start = out.len();
+            let mut object = serde_json::Deserializer::from_str(json);
+            if object.deserialize_map(KeyWriter { keys, out }).is_ok() {
+                return;
             }
+            out.truncate(start);
         }
+        out.extend_from_slice(json.as_bytes());
     }
 }
 
-struct Sieve<'a>(&'a [(String, Projection)], &'a mut Vec<u8>);
+/// Appends an object with only the wanted keys.
+struct KeyWriter<'a> {
+    keys: &'a [(String, Projection)],
+    out: &'a mut Vec<u8>,
+}
 
-impl<'de> Visitor<'de> for Sieve<'_> {
+impl<'de> Visitor<'de> for KeyWriter<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -143,7 +146,7 @@ impl<'de> Visitor<'de> for Sieve<'_> {
 
     /// A key with an escape in it cannot be borrowed. That is an error here, and the whole object is kept.
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let Self(keys, out) = self;
+        let Self { keys, out } = self;
         out.push(b'{');
         let first = out.len();
         while let Some(key) = map.next_key::<&str>()? {
@@ -151,10 +154,12 @@ impl<'de> Visitor<'de> for Sieve<'_> {
                 map.next_value::<IgnoredAny>()?;
                 continue;
             };
-            out.extend((out.len() > first).then_some(b','));
-            [b"\"", key.as_bytes(), b"\":"]
-                .iter()
-                .for_each(|piece| out.extend_from_slice(piece));
+            if out.len() > first {
+                out.push(b',');
+            }
+            out.push(b'"');
+            out.extend_from_slice(key.as_bytes());
+            out.extend_from_slice(b"\":");
             inner.write_text(map.next_value::<&RawValue>()?.get(), out);
         }
         out.push(b'}');

@@ -99,7 +99,14 @@ impl Selection {
 
     /// Whether nothing more can be picked.
     pub fn is_finished(&self) -> bool {
-        self.is_at_limit() || self.ids.as_ref().is_some_and(IdSet::are_all_found)
+        self.is_at_limit()
+            || self.ids.as_ref().is_some_and(IdSet::are_all_found)
+            || self.filter.as_ref().is_some_and(Jq::is_stopped)
+    }
+
+    /// An error if the filter went past a limit, which also finishes the selection.
+    pub fn check_filter_limits(&self) -> Result<()> {
+        self.filter.as_ref().map_or(Ok(()), Jq::check_limits)
     }
 
     /// Forgets a trial pass, such as the count that a confirmation shows.

@@ -13,4 +13,5 @@ pub mod signals;
 pub mod sockets;
 pub mod stamp;
 pub mod terminal;
+pub mod usage;
 pub mod user_files;

@@ -9,6 +9,7 @@ mod docs;
 mod durability;
 mod enqueue;
 mod extremes;
+mod filters;
 mod fixtures;
 mod http_answers;
 mod https;
