@@ -84,6 +84,10 @@ fn is_zero(count: &u64) -> bool {
 }
 
 impl Summary {
+    fn is_empty(&self) -> bool {
+        self.enqueued + self.deferred + self.discarded + self.dead == 0
+    }
+
     /// Counts what became of a chunk's events. `kept` includes those in the fallback spool.
     fn add(&mut self, receipt: &Receipt, kept: usize) {
         let live = (receipt.taken - receipt.dead) as u64;
@@ -201,9 +205,10 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         progress,
         stored: options.skip,
         summary: Summary::default(),
+        is_one_array: false,
     };
     let outcome = run.store_all(Reader::new(sources, options));
-    run.finish(outcome, args.format)
+    run.finish(outcome, args)
 }
 
 struct Run<'a> {
@@ -215,6 +220,8 @@ struct Run<'a> {
     /// How much of the input is on the disk.
     stored: InputPosition,
     summary: Summary,
+    /// Whether all that has been stored is one event, which is a JSON array.
+    is_one_array: bool,
 }
 
 impl Run<'_> {
@@ -269,6 +276,7 @@ impl Run<'_> {
                 "{cause}; what cannot be committed goes to fallback_dir, as dead letters"
             ));
         }
+        self.is_one_array = self.summary.is_empty() && chunk.is_one_array();
         self.summary.add(&receipt, kept);
         if self.prints_ids && receipt.mode != Mode::Discard {
             self.print_ids(chunk, kept)?;
@@ -289,12 +297,15 @@ impl Run<'_> {
         written.map_err(|error| error.with_kind(Kind::Failed))
     }
 
-    fn finish(mut self, outcome: Result<()>, format: Format) -> Result<()> {
+    fn finish(mut self, outcome: Result<()>, args: &Args) -> Result<()> {
         self.summary.stored_lines = self.stored.lines;
         self.summary.stored_events = self.stored.events;
         let mut words = String::new();
         if outcome.is_ok() || self.stored.lines > 0 {
             words = self.summary.in_words(&self.ingest.settings.queue);
+        }
+        if self.is_one_array && outcome.is_ok() && !args.split_arrays {
+            words += "; it is a whole array, and --split-arrays would make each element an event";
         }
         self.console.summary(&self.summary, &words);
         if self.summary.dead > 0 {
@@ -302,7 +313,7 @@ impl Run<'_> {
         }
         self.ingest.finish();
         outcome.map_err(|mut error| {
-            let advice = how_to_resume(self.stored, format, error.kind);
+            let advice = how_to_resume(self.stored, args.format, error.kind);
             error.message += &format!("; {advice}");
             error
         })

@@ -126,6 +126,28 @@ fn an_array_larger_than_any_event_is_split() {
 }
 
 #[test]
+#[ignore = "needs script"]
+fn on_a_terminal_a_whole_array_gets_a_word_about_splitting() {
+    let rig = Rig::new();
+    for (arguments, is_told) in [
+        ("-d [1,2]", true),
+        ("-d [1,2] -d [3,4]", false),
+        ("-d [[1,2]] --split-arrays", false),
+        ("-d [1,2] --format lines", false),
+    ] {
+        let ran = rig.sh(&format!(
+            "script -qec 'spool enqueue {arguments}' /dev/null"
+        ));
+        assert_eq!(
+            ran.exits(0).out.contains("--split-arrays"),
+            is_told,
+            "{arguments}"
+        );
+    }
+    assert_eq!(rig.run("enqueue -d [1,2]").exits(0).err, "");
+}
+
+#[test]
 fn endless_input_is_refused_under_a_memory_cap() {
     let rig = Rig::new();
     for (source, format) in [

@@ -39,6 +39,15 @@ pub enum ChunkLimit {
 }
 
 impl Chunk {
+    /// Whether it has exactly one event, and that is a JSON array.
+    pub fn is_one_array(&self) -> bool {
+        if self.frames.len() != 1 {
+            return false;
+        }
+        let event = self.frames.event(0);
+        event.meta.format == Format::Json && event.payload.starts_with(b"[")
+    }
+
     pub(super) fn clear(&mut self) {
         self.frames.clear();
         self.marks.clear();
