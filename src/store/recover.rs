@@ -9,7 +9,7 @@
 //! | any other mark, or none            | make that commit durable, discard past its ends, apply its removals    |
 //! | no state that can be relied on     | rebuild one from the segments                                          |
 
-use super::disk::{Access, File};
+use super::disk::{Access, File, Folder};
 use super::segment;
 use super::state::{Pos, Removal, State};
 use super::state_file::{self, Commit};
@@ -93,6 +93,32 @@ pub fn discard_past_end(store: &Store, lane: Lane, state: &State) -> Result<()> 
     {
         folder.remove(&segment::file_name(number))?;
     }
+    cut_at_end(&folder, end)
+}
+
+/// Like [`discard_past_end`], but lists the folder only if the segment after the end exists. That
+/// finds what one killed process leaves, though not all that a power cut can.
+pub fn discard_next_to_end(store: &Store, lane: Lane, state: &State) -> Result<()> {
+    let Some(folder) = store.lane_folder(lane)? else {
+        return Ok(());
+    };
+    let end = state.lane(lane).end;
+    let next = if end.offset == 0 {
+        end.segment
+    } else {
+        end.segment + 1
+    };
+    if folder
+        .open(&segment::file_name(next), Access::Read)?
+        .is_some()
+    {
+        return discard_past_end(store, lane, state);
+    }
+    cut_at_end(&folder, end)
+}
+
+/// Cuts the last segment at `end`, and makes that and the removal of later segments durable.
+fn cut_at_end(folder: &Folder, end: Pos) -> Result<()> {
     // Synced even if there is nothing to see: a process that died may have removed it and not synced.
     folder.sync()?;
     if let Some(file) = folder.open(&segment::file_name(end.segment), Access::Write)? {

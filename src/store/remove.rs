@@ -10,7 +10,7 @@
 use super::disk::{Access, BLOCK_BYTES, Folder};
 use super::frame::{HEADER, Header};
 use super::segment::{self, DATA_START, Segment};
-use super::state::{LaneState, Pos, REST, Removal, Span};
+use super::state::{LaneState, MAX_REMOVALS, Pos, REST, Removal, Span};
 use crate::error::Result;
 use crate::event::Lane;
 
@@ -136,9 +136,14 @@ impl Planner<'_> {
         while self.state.start < self.state.end {
             let number = self.state.start.segment;
             if self.segment(number)?.is_none() {
-                let next = segment::list(self.folder)?
-                    .into_iter()
-                    .find(|n| *n > number);
+                let last = self.state.end.segment;
+                let mut tries = self.state.tally.events + MAX_REMOVALS as u64;
+                let mut next = segment::probe_after(self.folder, number, last, &mut tries)?;
+                if next.is_none() {
+                    next = segment::list(self.folder)?
+                        .into_iter()
+                        .find(|n| *n > number);
+                }
                 self.state.start = next.map_or(self.state.end, Pos::start_of);
                 continue;
             }

@@ -161,6 +161,8 @@ pub struct Scanner {
     segment: Option<(Segment, u64)>,
     /// Segment numbers, listed only once one turns out to be missing.
     listing: Option<Vec<u64>>,
+    /// How many more segment numbers may be tried before the folder is listed instead.
+    probes_left: u64,
     window: Window,
     checks_gaps: bool,
 }
@@ -180,6 +182,7 @@ impl Scanner {
             removals: Vec::new(),
             segment: None,
             listing: None,
+            probes_left: state.count(lane),
             window: Window::default(),
             checks_gaps: false,
         };
@@ -404,6 +407,11 @@ impl Scanner {
             return Ok(Step::Moved);
         }
         // Emptied segments are unlinked. One that vanished with events in it shows in the lane's count.
+        let last = self.end.segment;
+        if let Some(next) = segment::probe_after(folder, number, last, &mut self.probes_left)? {
+            self.at = Pos::start_of(next);
+            return Ok(Step::Moved);
+        }
         let known = match &mut self.listing {
             Some(known) => known,
             unlisted => unlisted.insert(segment::list(folder)?),

@@ -41,6 +41,31 @@ pub fn list(folder: &Folder) -> Result<Vec<u64>> {
     Ok(numbers)
 }
 
+/// The next segment after `missing`, found by trying the numbers in turn, or a number past `last`
+/// if there is none. `None` if `tries` run out first, and the folder has to be listed.
+///
+/// Listing a folder of many segments at every hole would take quadratic time. A lane has about as
+/// many segments as events at most, so with a try for each event the cost is linear either way.
+pub fn probe_after(
+    folder: &Folder,
+    missing: u64,
+    last: u64,
+    tries: &mut u64,
+) -> Result<Option<u64>> {
+    let mut number = missing + 1;
+    while number <= last {
+        if *tries == 0 {
+            return Ok(None);
+        }
+        *tries -= 1;
+        if folder.open(&file_name(number), Access::Read)?.is_some() {
+            break;
+        }
+        number += 1;
+    }
+    Ok(Some(number))
+}
+
 pub struct Segment {
     pub file: File,
     pub number: u64,

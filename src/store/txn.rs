@@ -226,6 +226,15 @@ impl<'a> Txn<'a> {
         Ok(commit.state)
     }
 
+    /// A quicker [`Txn::discard_uncommitted`], for a process that has called that already. It
+    /// removes what a process that was killed since then has left.
+    pub fn discard_newly_uncommitted(&self) -> Result<()> {
+        for lane in Lane::ALL {
+            recover::discard_next_to_end(self.store, lane, &self.before.state)?;
+        }
+        Ok(())
+    }
+
     /// Lets go as a killed process would, leaving whatever was appended.
     #[cfg(test)]
     pub fn die(mut self) {

@@ -255,6 +255,49 @@ fn a_large_piped_edit_reads_the_letters_once_in_any_order() {
     assert_eq!(rig.lanes(), [0, 0, 2400, 0]);
 }
 
+/// A lane's folder was once listed at every missing segment, and for every commit of a purge.
+#[test]
+#[ignore = "needs strace"]
+fn scattered_changes_in_tiny_segments_list_a_folder_only_a_few_times() {
+    let rig = Rig::holding(4000, "segment_size = 100\ndlq_segment_size = 100");
+    let every = |nth: u64| format!("--where '.payload.n % {nth} == 0'");
+    for (command, lanes) in [
+        (format!("hold {}", every(2)), [2000, 0, 2000, 0]),
+        ("hold --all --limit 1500".to_owned(), [500, 0, 3500, 0]),
+        (format!("dlq replay {}", every(4)), [500, 1000, 2500, 0]),
+        ("dlq purge --all".to_owned(), [500, 1000, 0, 0]),
+        ("forward --to file:/dev/null".to_owned(), [0; 4]),
+    ] {
+        let trace = "strace -f --seccomp-bpf -y -e trace=getdents64 -o trace";
+        rig.sh(&format!("{trace} spool {command}")).exits(0);
+        assert_eq!(rig.lanes(), lanes, "{command}");
+        let trace = rig.read("trace");
+        // Each listing ends with a call that returns 0.
+        let listings = |folder: &str| {
+            let calls = trace.lines().filter(|line| line.contains(folder));
+            calls.filter(|line| line.ends_with("= 0")).count()
+        };
+        assert!(listings("/queues>") > 0, "{trace:.1000}");
+        for folder in ["/pending>", "/retry>", "/dlq>"] {
+            let count = listings(folder);
+            assert!(count <= 3, "{command} listed {folder} {count} times");
+        }
+    }
+}
+
+#[test]
+fn events_behind_long_runs_of_missing_segments_are_found() {
+    let rig = Rig::holding(600, "segment_size = 100");
+    rig.run("hold --where '.payload.n | . > 1 and . < 598'")
+        .exits(0);
+    assert_eq!(rig.numbers("dump"), [1, 598, 599, 600]);
+    rig.run("hold --where '.payload.n | . == 1 or . == 599'")
+        .exits(0);
+    assert_eq!(rig.lanes(), [2, 0, 598, 0]);
+    let sent = rig.run("forward --to -").exits(0).out;
+    assert_eq!(sent, events(598..=598) + &events(600..=600));
+}
+
 #[test]
 fn a_misspelt_field_in_a_filter_wipes_no_payload() {
     let rig = Rig::new();

@@ -5,6 +5,8 @@
 
 mod change;
 mod mover;
+#[cfg(test)]
+mod tests;
 
 use std::cell::RefCell;
 
@@ -68,7 +70,7 @@ impl Queue {
                     Err(damage) => Ok(Err(damage)),
                 }
             })?;
-            mover.flush(*watcher.borrow_mut())?;
+            mover.finish(*watcher.borrow_mut())?;
         }
         if !is_dry_run && change.sources() == [Lane::Dead] {
             self.find_blocker()?;

@@ -22,6 +22,7 @@ pub struct Mover<'a> {
     chunk: Vec<Stored>,
     chunk_bytes: u64,
     chunk_runs: usize,
+    commits: u64,
     /// The lane's epoch, for as long as no other process has removed anything since the scan began.
     own_epoch: Option<u64>,
 }
@@ -45,6 +46,7 @@ impl<'a> Mover<'a> {
             chunk: Vec::new(),
             chunk_bytes: 0,
             chunk_runs: 0,
+            commits: 0,
             own_epoch: Some(epoch),
         }
     }
@@ -95,8 +97,18 @@ impl<'a> Mover<'a> {
         Ok(ControlFlow::Continue(()))
     }
 
+    /// Commits what is left, once the scan has ended.
+    pub fn finish(mut self, watcher: &mut dyn Watcher) -> Result<()> {
+        self.flush(watcher)?;
+        if matches!(self.change, Change::Purge(_)) && self.commits > 1 {
+            // The quick search can miss a copy if several processes were killed in turn.
+            self.queue.store.change(|txn| txn.discard_uncommitted())?;
+        }
+        Ok(())
+    }
+
     /// Commits the chunk, or in a dry run counts it.
-    pub fn flush(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
+    fn flush(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
         self.chunk_bytes = 0;
         self.chunk_runs = 0;
         if self.is_dry_run {
@@ -119,14 +131,12 @@ impl<'a> Mover<'a> {
         let queue = self.queue;
         let mut in_flight = Vec::new();
         let (moved, state) = queue.store.change(|txn| {
-            if matches!(self.change, Change::Purge(_)) {
-                // A move that was killed may have left a copy of these events past a lane's end.
-                txn.discard_uncommitted()?;
-            }
+            self.discard_copies(txn)?;
             self.drop_removed(txn)?;
             in_flight.extend(self.take_in_flight(txn)?);
             self.move_events(txn)
         })?;
+        self.commits += 1;
         if self.own_epoch.is_some() {
             self.own_epoch = Some(state.lane(self.lane).epoch);
         }
@@ -138,6 +148,16 @@ impl<'a> Mover<'a> {
         }
         queue.log(moved.iter().map(|meta| self.change.log_entry(meta)));
         Ok(())
+    }
+
+    /// Before a purge, removes any copy of its events that a killed move left past a lane's end.
+    fn discard_copies(&self, txn: &Txn<'_>) -> Result<()> {
+        match self.change {
+            Change::Purge(_) if self.commits == 0 => txn.discard_uncommitted(),
+            // Listing every segment for every commit would take quadratic time.
+            Change::Purge(_) => txn.discard_newly_uncommitted(),
+            _ => Ok(()),
+        }
     }
 
     /// Drops from the chunk the events that another process has removed since they were read.
