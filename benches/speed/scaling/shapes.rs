@@ -1,5 +1,6 @@
 //! The shapes of work. Each prepares a new spool, measures one step, and checks that it did its job.
 
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use super::follow::{Sink, start_follower};
@@ -92,7 +93,8 @@ fn fill(rig: &Rig, count: u64, settings: &str) {
 /// Returns the server, and the URL of its default queue.
 fn start_server(rig: &Rig, options: &str) -> (Running, String) {
     let (_held, port) = closed_port();
-    let command = rig.command(&format!("serve --listen 127.0.0.1:{port} {options}"));
+    let mut command = rig.command(&format!("serve --listen 127.0.0.1:{port} {options}"));
+    command.stderr(Stdio::null());
     let url = format!("http://127.0.0.1:{port}/queues/default");
     (start_listening(command, port), url)
 }
