@@ -18,7 +18,7 @@ pub struct Appender {
 
 impl Appender {
     pub fn new(folder: Folder, lane: &mut LaneState, segment_bytes: u64) -> Result<Self> {
-        let mut open: Option<Segment> = None;
+        let mut open = None;
         if lane.end.offset > 0 {
             open = Segment::open(&folder, lane.end.segment, Access::Write)?
                 .filter(Segment::is_readable);
@@ -62,8 +62,8 @@ impl Appender {
                 if to + HEADER > self.segment_bytes && lane.end.offset > DATA_START {
                     break;
                 }
-                let arrival = frame::number(&mut frames.bytes[bytes.clone()], last_arrival);
-                frame::place(&mut frames.bytes[bytes], segment.salt, lane.end.offset);
+                let arrival = frame::assign_arrival(&mut frames.bytes[bytes.clone()], last_arrival);
+                frame::bind_to_offset(&mut frames.bytes[bytes], segment.salt, lane.end.offset);
                 frames.count_into(next, &mut lane.tally);
                 lane.in_order &= arrival > lane.last_arrival;
                 lane.last_arrival = lane.last_arrival.max(arrival);
@@ -71,8 +71,9 @@ impl Appender {
                 lane.end.offset = to;
                 next += 1;
             }
-            // Under a journal, a sync after a change of length is four times dearer. So the length goes up a block at a
-            // time, once the file is past a size where it matters. If this fails, the write says whether that is serious.
+            // On a journalling filesystem, a sync takes four times as long if the file's length has
+            // changed. So a file of more than two blocks grows by whole blocks. If that fails, the
+            // write below reports any fault that matters.
             if lane.end.offset
                 > first_offset
                     .next_multiple_of(BLOCK_BYTES)

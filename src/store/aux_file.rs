@@ -47,7 +47,10 @@ pub fn read_copies(folder: &Folder, aux: AuxFile) -> Result<Option<Copies>> {
         damaged_at: None,
     };
     for (offset, copy) in [(first.len() as u64, second), (0, first)] {
-        if copy.len() >= CONTENT_AT + 4 && copy.starts_with(&MAGIC) && codec::is_sealed(copy) {
+        if copy.len() >= CONTENT_AT + 4
+            && copy.starts_with(&MAGIC)
+            && codec::has_valid_checksum(copy)
+        {
             codec::check_version(u16::from_le_bytes(field(copy, 4)), file.path())?;
             copies.content = Some(copy[CONTENT_AT..copy.len() - 4].to_vec());
         } else {
@@ -78,6 +81,6 @@ pub fn write_encoded(folder: &Folder, aux: AuxFile, content: &[u8]) -> Result<()
         )));
     }
     let mut copy = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), content, &[0; 4]].concat();
-    codec::seal(&mut copy);
+    codec::put_checksum(&mut copy);
     folder.replace(aux.name(), &copy.repeat(2))
 }

@@ -132,13 +132,16 @@ impl Store {
             } else {
                 state_findings(&file)?
             };
-            second_look
-                .into_iter()
-                .filter(|finding| first_look.contains(finding))
-                .for_each(&mut *report);
+            for finding in second_look {
+                if first_look.contains(&finding) {
+                    report(finding);
+                }
+            }
         }
         for aux in AuxFile::ALL {
-            self.aux_file_finding(aux)?.map(&mut *report);
+            if let Some(finding) = self.aux_file_finding(aux)? {
+                report(finding);
+            }
         }
         let mut sound = 0;
         let mut lost = 0;
@@ -170,17 +173,19 @@ impl Store {
         }))
     }
 
-    /// Writes the state file and the side files afresh, if they have damaged parts.
+    /// Writes the state file and the auxiliary files afresh, if they have damaged parts.
     pub fn mend_files(&self, report: &mut dyn FnMut(Finding)) -> Result<()> {
         let lock = self.write_lock()?;
-        let (file, commit) = recover::open_state(self, &lock)?;
+        let (file, commit) = recover::open_state(self, &lock.file)?;
         let findings = state_findings(&file)?;
         if !findings.is_empty() {
             quarantine::keep(self, &file, state_file::NAME, 0, REST)?;
-            recover::clear_mark(&lock)?;
+            recover::clear_mark(&lock.file)?;
             self.folder
                 .replace(state_file::NAME, &state_file::image(&commit.state)?)?;
-            findings.into_iter().for_each(&mut *report);
+            for finding in findings {
+                report(finding);
+            }
         }
         for aux in AuxFile::ALL {
             let (Some(finding), Some(file)) = (
@@ -202,21 +207,26 @@ impl Store {
     /// Moves the lane's damaged bytes to quarantine and corrects its counts. Returns how many events were lost.
     pub fn mend_lane(&self, lane: Lane, report: &mut dyn FnMut(Finding)) -> Result<u64> {
         let mut lost = 0;
-        let mut tries: u32 = 0;
+        let mut tries = 0;
         loop {
-            let mut txn = Some(self.begin()?);
-            let before = txn
-                .as_ref()
-                .map(|txn| txn.state.clone())
-                .unwrap_or_default();
+            let txn = self.begin()?;
+            let before = txn.state.clone();
             tries += 1;
-            txn.take_if(|_| tries <= UNLOCKED_TRIES);
+            let kept_txn = if tries > UNLOCKED_TRIES {
+                Some(txn)
+            } else {
+                drop(txn);
+                None
+            };
             let survey = self.survey(lane, &before, &mut drop, &mut drop)?;
             let believed = before.lane(lane);
             if survey.damage.is_empty() && survey.found == believed.tally {
                 return Ok(lost);
             }
-            let mut txn = txn.map_or_else(|| self.begin(), Ok)?;
+            let mut txn = match kept_txn {
+                Some(txn) => txn,
+                None => self.begin()?,
+            };
             // Appends since the survey do not matter, unless they had to leave a damaged last segment behind.
             let now = txn.state.lane(lane);
             if now.epoch != believed.epoch
@@ -238,15 +248,17 @@ impl Store {
                 .correct(&believed.tally, &survey.found);
             txn.state.totals.damaged += missing;
             txn.state.totals.accepted += survey.found.events.saturating_sub(believed.tally.events);
-            txn.mark_recounted(lane);
+            txn.recount(lane);
             if let Some(first) = findings.first() {
                 let fault = Fault::new(Reason::Invalid, &first.to_string());
                 txn.state
                     .raise(AlertKind::Damage, || Note::new(None, &fault, &[]));
             }
             txn.commit()?;
-            findings.into_iter().for_each(&mut *report);
-            lost = lost + missing;
+            for finding in findings {
+                report(finding);
+            }
+            lost += missing;
             tries = 0;
             if survey.damage.len() < MAX_MENDED {
                 return Ok(lost);

@@ -1,9 +1,13 @@
 //! The one bincode configuration, and fixed-width fields.
 
+use std::path::Path;
+
 use bincode::config::{self, Configuration, Limit, LittleEndian, Varint};
 use bincode::enc::write::Writer;
 use bincode::error::EncodeError;
 use bincode::{Decode, Encode};
+
+use crate::error::{Error, Result};
 
 /// The version of everything in `spool-format.md`.
 pub const FORMAT_VERSION: u16 = 1;
@@ -18,7 +22,7 @@ struct Appender<'a>(&'a mut Vec<u8>);
 
 impl Writer for Appender<'_> {
     #[inline]
-    fn write(&mut self, bytes: &[u8]) -> Result<(), EncodeError> {
+    fn write(&mut self, bytes: &[u8]) -> std::result::Result<(), EncodeError> {
         self.0.extend_from_slice(bytes);
         Ok(())
     }
@@ -60,26 +64,26 @@ pub fn put<const N: usize>(bytes: &mut [u8], at: usize, value: [u8; N]) {
     bytes[at..at + N].copy_from_slice(&value);
 }
 
-/// Ends `block` with the checksum of the rest of it.
-pub fn seal(block: &mut [u8]) {
-    let at = block.len() - 4;
-    put(block, at, crc32fast::hash(&block[..at]).to_le_bytes());
+/// Overwrites the last four of `bytes` with the checksum of the rest.
+pub fn put_checksum(bytes: &mut [u8]) {
+    let at = bytes.len() - 4;
+    put(bytes, at, crc32fast::hash(&bytes[..at]).to_le_bytes());
 }
 
-pub fn is_sealed(block: &[u8]) -> bool {
-    block
+pub fn has_valid_checksum(bytes: &[u8]) -> bool {
+    bytes
         .split_last_chunk::<4>()
         .is_some_and(|(rest, crc)| crc32fast::hash(rest) == u32::from_le_bytes(*crc))
 }
 
 /// Refuses a file that some later release wrote.
-pub fn check_version(version: u16, path: &std::path::Path) -> crate::error::Result<()> {
+pub fn check_version(version: u16, path: &Path) -> Result<()> {
     if version <= FORMAT_VERSION {
         return Ok(());
     }
-    let path = path.display();
     let message = format!(
-        "{path} is in format version {version}, and this spool reads up to {FORMAT_VERSION}"
+        "{} is in format version {version}, and this spool reads up to {FORMAT_VERSION}",
+        path.display()
     );
-    Err(crate::error::Error::failed(message).hint("upgrade spool"))
+    Err(Error::failed(message).in_file(path).hint("upgrade spool"))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-pub use crate::sys::disk::{Access, Disk, DiskFile};
+pub use crate::sys::disk::{Access, Disk, DiskFile, FolderId, LockMode};
 
 /// Filesystems allocate and free whole blocks only.
 pub const BLOCK_BYTES: u64 = 4096;
@@ -26,13 +26,11 @@ pub struct File {
 
 /// Turns the one error that the caller expects into `None`.
 fn unless<T>(expected: io::ErrorKind, result: io::Result<T>) -> io::Result<Option<T>> {
-    result.map(Some).or_else(|cause| {
-        if cause.kind() == expected {
-            Ok(None)
-        } else {
-            Err(cause)
-        }
-    })
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(cause) if cause.kind() == expected => Ok(None),
+        Err(cause) => Err(cause),
+    }
 }
 
 impl Folder {
@@ -83,6 +81,17 @@ impl Folder {
             file,
             path: self.path.join(name),
         }))
+    }
+
+    pub fn open_to_lock(&self) -> Result<File> {
+        Ok(File {
+            file: self.check("open", "", self.disk.open_to_lock())?,
+            path: self.path.clone(),
+        })
+    }
+
+    pub fn id(&self) -> Result<FolderId> {
+        self.check("examine", "", self.disk.id())
     }
 
     /// Whether `name` is a file that can be read, rather than a folder or a link.
@@ -200,9 +209,10 @@ impl File {
     pub fn write_zeros(&self, from: u64, to: u64) -> Result<()> {
         const STEP: u64 = 256 << 10;
         let zeros = vec![0; to.saturating_sub(from).min(STEP) as usize];
-        (from..to)
-            .step_by(STEP as usize)
-            .try_for_each(|at| self.write_at(&zeros[..(to - at).min(STEP) as usize], at))
+        for at in (from..to).step_by(STEP as usize) {
+            self.write_at(&zeros[..(to - at).min(STEP) as usize], at)?;
+        }
+        Ok(())
     }
 
     pub fn len(&self) -> Result<u64> {
@@ -230,7 +240,7 @@ impl File {
         self.check("sync", self.file.sync())
     }
 
-    pub fn lock(&self, wait: Duration) -> Result<bool> {
-        self.check("lock", self.file.lock(wait))
+    pub fn lock(&self, mode: LockMode, wait: Duration) -> Result<bool> {
+        self.check("lock", self.file.lock(mode, wait))
     }
 }

@@ -1,4 +1,4 @@
-//! Frames: how one event, or one mark between events, is laid out in a segment.
+//! Frames: how one event, or one control frame between events, is laid out in a segment.
 
 use super::codec::{self, field, put};
 use super::state::Tally;
@@ -37,7 +37,7 @@ fn checksum(header: &[u8], salt: u32, offset: u64) -> u32 {
 }
 
 impl Header {
-    fn unplaced(self) -> [u8; HEADER_BYTES] {
+    fn without_checksum(self) -> [u8; HEADER_BYTES] {
         let (kind, meta_bytes, payload_bytes, number, body_crc) = match self {
             Self::Event {
                 meta_bytes,
@@ -59,8 +59,8 @@ impl Header {
     }
 
     pub fn encode(self, salt: u32, offset: u64) -> [u8; HEADER_BYTES] {
-        let mut header = self.unplaced();
-        place(&mut header, salt, offset);
+        let mut header = self.without_checksum();
+        bind_to_offset(&mut header, salt, offset);
         header
     }
 
@@ -96,15 +96,15 @@ impl Header {
     }
 }
 
-/// Finishes the header at the start of `frame` for this place in a segment.
+/// Writes the header's checksum, which holds only for this offset of this segment.
 #[inline]
-pub fn place(frame: &mut [u8], salt: u32, offset: u64) {
+pub fn bind_to_offset(frame: &mut [u8], salt: u32, offset: u64) {
     put(frame, CRC_AT, checksum(frame, salt, offset).to_le_bytes());
 }
 
 /// Gives a new event's frame the next arrival number. A moved event keeps its own.
 #[inline]
-pub fn number(frame: &mut [u8], last_arrival: &mut u64) -> u64 {
+pub fn assign_arrival(frame: &mut [u8], last_arrival: &mut u64) -> u64 {
     if field::<8>(frame, NUMBER_AT) == [0; 8] {
         *last_arrival += 1;
         put(frame, NUMBER_AT, last_arrival.to_le_bytes());
@@ -138,7 +138,7 @@ impl Frames {
             arrival,
             body_crc: crc32fast::hash(&self.bytes[body..]),
         };
-        put(&mut self.bytes, start, header.unplaced());
+        put(&mut self.bytes, start, header.without_checksum());
         self.index.push((self.bytes.len(), meta.died_of));
     }
 

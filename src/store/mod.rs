@@ -6,18 +6,21 @@ mod check;
 mod codec;
 mod disk;
 mod frame;
+mod lock;
 mod quarantine;
 mod rebuild;
 mod recover;
 mod remove;
 mod root;
 mod scan;
+mod search;
 mod segment;
 #[cfg(test)]
 pub mod sim;
 mod state;
 mod state_file;
 mod txn;
+mod window;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,37 +29,21 @@ use bincode::Decode;
 
 pub use aux_file::AuxFile;
 pub use check::Finding;
-pub use disk::File as Lock;
+pub use disk::FolderId;
 pub use frame::Frames;
+pub use lock::{Lock, Role};
 pub use root::Root;
 pub use scan::{Damage, Frame, Scanned, Scanner, Stored};
 pub use state::{
     Bookmark, Condition, Flight, Incident, MAX_FLIGHT_SPANS, Note, Pos, Span, State, Totals,
 };
+pub use state_file::NAME as STATE_FILE;
 pub use txn::Txn;
 
-use crate::error::{Error, Kind, Result};
+use crate::error::{Kind, Result};
 use crate::event::Lane;
-use disk::{Access, File, Folder};
+use disk::{Access, Folder};
 use segment::Segment;
-
-const WRITE_LOCK: &str = "write.lock";
-
-/// A job that one process at a time does for a queue, without holding up writers.
-#[derive(Clone, Copy, Debug)]
-pub enum Role {
-    Forwarder,
-    Alerter,
-}
-
-impl Role {
-    fn file_name(self) -> &'static str {
-        match self {
-            Self::Forwarder => "forward.lock",
-            Self::Alerter => "alert.lock",
-        }
-    }
-}
 
 /// Is told of damage that was met and stepped over.
 pub type DamageSink = Arc<dyn Fn(&str) + Send + Sync>;
@@ -83,6 +70,10 @@ impl Store {
         self
     }
 
+    pub fn folder_id(&self) -> Result<FolderId> {
+        self.folder.id()
+    }
+
     fn segment_bytes(&self, lane: Lane) -> u64 {
         if lane == Lane::Dead {
             self.options.dlq_segment_bytes
@@ -96,13 +87,15 @@ impl Store {
     }
 
     fn segment(&self, lane: Lane, number: u64, access: Access) -> Result<Option<Segment>> {
-        self.lane_folder(lane)?
-            .map_or(Ok(None), |folder| Segment::open(&folder, number, access))
+        match self.lane_folder(lane)? {
+            Some(folder) => Segment::open(&folder, number, access),
+            None => Ok(None),
+        }
     }
 
     /// The newest commit, read without the lock. `None` if the state is lost.
     fn read_state(&self) -> Result<Option<State>> {
-        // Two commits in the instant that one read takes can leave it no whole slot, but not time after time.
+        // Two commits during one read can tear both slots. That does not happen four times running.
         for _ in 0..4 {
             let Some(file) = self.folder.open(state_file::NAME, Access::Read)? else {
                 break;
@@ -116,10 +109,10 @@ impl Store {
 
     /// The newest commit and true, or what the segments imply and false.
     fn state_or_estimate(&self) -> Result<(State, bool)> {
-        self.read_state()?.map_or_else(
-            || Ok((rebuild::from_segments(self)?, false)),
-            |state| Ok((state, true)),
-        )
+        match self.read_state()? {
+            Some(state) => Ok((state, true)),
+            None => Ok((rebuild::from_segments(self)?, false)),
+        }
     }
 
     /// The queue as it is now. Takes no lock and writes nothing.
@@ -149,19 +142,6 @@ impl Store {
         Scanner::new(self, lane, state)
     }
 
-    fn write_lock(&self) -> Result<File> {
-        let lock = self.folder.ensure_file(WRITE_LOCK)?;
-        if lock.lock(self.options.lock_timeout)? {
-            return Ok(lock);
-        }
-        let waited = humantime::format_duration(self.options.lock_timeout);
-        let message = format!(
-            "{} is still locked by another process after {waited}",
-            lock.path().display()
-        );
-        Err(Error::new(Kind::Busy, message).hint("try again, or raise --lock-timeout"))
-    }
-
     /// Takes the write lock, and recovers if there is need.
     pub fn begin(&self) -> Result<Txn<'_>> {
         Txn::begin(self)
@@ -174,7 +154,9 @@ impl Store {
     ) -> Result<(T, State)> {
         self.using_reserve(|| {
             let mut txn = self.begin()?;
-            Ok((change(&mut txn)?, txn.commit()?))
+            let value = change(&mut txn)?;
+            let state = txn.commit()?;
+            Ok((value, state))
         })
     }
 
@@ -192,12 +174,6 @@ impl Store {
             Err(error) if error.kind == Kind::DiskFull && self.root.release_reserve() => work(),
             other => other,
         }
-    }
-
-    /// Takes on a role for as long as the lock is kept. `None` if another process has it.
-    pub fn try_role(&self, role: Role) -> Result<Option<Lock>> {
-        let lock = self.folder.ensure_file(role.file_name())?;
-        Ok(lock.lock(Duration::ZERO)?.then_some(lock))
     }
 
     /// `None` if the file is there but its content is lost.

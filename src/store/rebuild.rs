@@ -18,8 +18,8 @@ pub fn from_segments(store: &Store) -> Result<State> {
         let (Some(&first), Some(&last)) = (numbers.first(), numbers.last()) else {
             continue;
         };
-        (state.lane_mut(lane).start, state.lane_mut(lane).end) =
-            (Pos::start_of(first), Pos::start_of(last + 1));
+        state.lane_mut(lane).start = Pos::start_of(first);
+        state.lane_mut(lane).end = Pos::start_of(last + 1);
         let mut scanner = store.scan(lane, &state)?;
         let found = state.lane_mut(lane);
         while let Some(item) = scanner.next()? {

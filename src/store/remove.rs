@@ -131,7 +131,7 @@ impl Planner<'_> {
         }
     }
 
-    /// Moves the start over gaps and finished segments, so that the next removal there is known for what it is.
+    /// Moves the start over gaps and finished segments, so that the next removal can tell if it is at the start.
     fn skip_to_first_frame(&mut self) -> Result<()> {
         while self.state.start < self.state.end {
             let number = self.state.start.segment;
@@ -195,7 +195,7 @@ pub fn apply(folder: &Folder, removals: &[Removal]) -> Result<()> {
 
 fn make_gap(segment: &Segment, removal: &Removal) -> Result<()> {
     let Span { from, to, .. } = removal.span;
-    // The marks of the neighbouring gaps go too.
+    // The headers of the neighbouring gaps are wiped too.
     let wipe_from = removal.wipe_from.saturating_sub(HEADER).max(from);
     let wipe_to = removal.wipe_to.saturating_add(HEADER).min(to);
     let block_below = |offset: u64| offset - offset % BLOCK_BYTES;
@@ -210,6 +210,6 @@ fn make_gap(segment: &Segment, removal: &Removal) -> Result<()> {
     } else {
         segment.file.write_zeros(wipe_from, wipe_to)?;
     }
-    segment.write_mark(Header::GapEnd { bytes: to - from }, to - HEADER)?;
-    segment.write_mark(Header::Gap { bytes: to - from }, from)
+    segment.write_control_frame(Header::GapEnd { bytes: to - from }, to - HEADER)?;
+    segment.write_control_frame(Header::Gap { bytes: to - from }, from)
 }

@@ -1,10 +1,11 @@
 //! The spool directory: its queues, and the space that it keeps in reserve.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::disk::{Access, Folder};
+use super::lock::WRITE_LOCK_FILE;
 use super::state::State;
-use super::{Options, Role, Store, WRITE_LOCK, recover, segment, state_file};
+use super::{Options, Role, Store, recover, segment, state_file};
 use crate::error::{Kind, Result};
 use crate::event::Lane;
 use crate::sys::files;
@@ -43,6 +44,11 @@ impl Root {
         files::add_settings(&self.folder.path().join(name), text)
     }
 
+    /// The folder that has a folder for each queue.
+    pub fn queues_path(&self) -> PathBuf {
+        self.folder.path().join(QUEUES)
+    }
+
     /// Everything in the folder of queues, in no order. Not all of it need be a queue.
     pub fn entries(&self) -> Result<Vec<String>> {
         let Some(queues) = self.folder.folder(QUEUES)? else {
@@ -75,10 +81,12 @@ impl Root {
             let draft_name = format!(".new-{:016x}", fastrand::u64(..));
             let draft = queues.ensure_folder(&draft_name)?;
             // The first transaction finds no mark in the lock file, so it syncs the new name before it commits.
-            if let Err(error) = furnish(&draft).and_then(|()| queues.rename(&draft_name, name)) {
-                let _ = draft
-                    .list()
-                    .map(|names| names.iter().try_for_each(|name| draft.remove(name)));
+            if let Err(error) =
+                create_queue_files(&draft).and_then(|()| queues.rename(&draft_name, name))
+            {
+                for leftover in draft.list().unwrap_or_default() {
+                    let _ = draft.remove(&leftover);
+                }
                 let _ = queues.remove(&draft_name);
                 // Another process may have been quicker.
                 return self.open_queue(name, options)?.ok_or(error);
@@ -114,8 +122,8 @@ impl Root {
 }
 
 /// Creates all that a queue needs in order to be emptied, while there is room to.
-fn furnish(queue: &Folder) -> Result<()> {
-    recover::clear_mark(&queue.ensure_file(WRITE_LOCK)?)?;
+fn create_queue_files(queue: &Folder) -> Result<()> {
+    recover::clear_mark(&queue.ensure_file(WRITE_LOCK_FILE)?)?;
     for role in [Role::Forwarder, Role::Alerter] {
         queue.ensure_file(role.file_name())?;
     }

@@ -10,13 +10,10 @@ use super::disk::{Access, Folder};
 use super::frame::{HEADER, HEADER_BYTES, Header, MARKER};
 use super::segment::{self, COPY_BYTES, DATA_START, Segment};
 use super::state::{Pos, REST, Span, State};
+use super::window::Window;
 use super::{Store, codec};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::event::{Event, Format, Id, Lane, Meta, Time};
-
-const FIRST_READ_BYTES: usize = 4 << 10;
-/// Small enough that what was read is still in the processor's cache when it is checked.
-const MAX_READ_BYTES: usize = 256 << 10;
 
 /// An event and where it lies.
 #[derive(Clone, Debug)]
@@ -91,6 +88,13 @@ impl fmt::Display for Damage {
 
 pub type Scanned<T> = std::result::Result<T, Damage>;
 
+/// How much of an event's frame is read and checked.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Depth {
+    Header,
+    Body,
+}
+
 enum Step {
     Event {
         meta_bytes: usize,
@@ -102,47 +106,6 @@ enum Step {
     /// Bytes up to this offset do not check out.
     Suspect(u64, &'static str),
     End,
-}
-
-/// The part of a segment that is in memory.
-#[derive(Default)]
-struct Window {
-    bytes: Vec<u8>,
-    filled: usize,
-    offset: u64,
-    next_read: usize,
-}
-
-impl Window {
-    /// At least `wanted` bytes from `offset`, or fewer if the file or `limit` comes first.
-    #[inline]
-    fn at(&mut self, segment: &Segment, offset: u64, wanted: usize, limit: u64) -> Result<&[u8]> {
-        if offset < self.offset || offset + wanted as u64 > self.offset + self.filled as u64 {
-            self.load(segment, offset, wanted, limit)?;
-        }
-        Ok(&self.bytes[(offset - self.offset) as usize..self.filled])
-    }
-
-    fn load(&mut self, segment: &Segment, offset: u64, wanted: usize, limit: u64) -> Result<()> {
-        self.next_read = (self.next_read * 2).clamp(FIRST_READ_BYTES, MAX_READ_BYTES);
-        let size = (wanted.max(self.next_read) as u64).min(limit.saturating_sub(offset)) as usize;
-        if self.bytes.len() < size {
-            self.bytes.try_reserve_exact(size - self.bytes.len()).map_err(|_| {
-                let path = segment.file.path().display();
-                Error::failed(format!("{path} has a frame of {size} bytes at offset {offset}, too large for memory"))
-            })?;
-            self.bytes.resize(size, 0);
-        }
-        self.offset = offset;
-        self.filled = 0;
-        self.filled = segment.file.read_at(&mut self.bytes[..size], offset)?;
-        Ok(())
-    }
-
-    fn forget(&mut self) {
-        self.filled = 0;
-        self.next_read = 0;
-    }
 }
 
 pub struct Scanner {
@@ -215,19 +178,33 @@ impl Scanner {
 
     /// Limits the scan to the frames that begin in `from..to`. `from` is, or once was, the start of a frame.
     pub fn seek(&mut self, from: Pos, to: Pos) {
-        if !(self.window.offset..=self.window.offset + self.window.filled as u64)
-            .contains(&from.offset)
-        {
+        if !self.window.reaches(from.offset) {
             self.window.forget();
         }
         self.at = from;
         self.stop = to.min(self.end);
     }
 
+    /// Where the next frame will be looked for. There is no live event between the last one and this.
+    pub fn position(&self) -> Pos {
+        self.at
+    }
+
+    /// The size of the next frame, from its header alone. `None` at the end, or if that is unreadable.
+    pub fn peek_bytes(&mut self) -> Result<Option<usize>> {
+        loop {
+            match self.step(Depth::Header)? {
+                Step::Event { frame_bytes, .. } => return Ok(Some(frame_bytes)),
+                Step::Moved => {}
+                Step::Suspect(..) | Step::End => return Ok(None),
+            }
+        }
+    }
+
     pub fn next(&mut self) -> Result<Option<Scanned<Frame<'_>>>> {
         let mut is_second_look = false;
         loop {
-            let step = self.step()?;
+            let step = self.step(Depth::Body)?;
             let Pos { segment, offset } = self.at;
             let span_to = |to: u64| Span {
                 lane: self.lane,
@@ -245,8 +222,7 @@ impl Scanner {
                 } => {
                     let span = span_to(offset + frame_bytes as u64);
                     self.at.offset = span.to;
-                    let frame =
-                        &self.window.bytes[(offset - self.window.offset) as usize..][..frame_bytes];
+                    let frame = &self.window.loaded_from(offset)[..frame_bytes];
                     let (meta, payload) = frame[HEADER_BYTES..].split_at(meta_bytes);
                     let (segment, _) = self
                         .segment
@@ -291,7 +267,7 @@ impl Scanner {
     }
 
     #[inline]
-    fn step(&mut self) -> Result<Step> {
+    fn step(&mut self, depth: Depth) -> Result<Step> {
         // The segment's header is before the lane's start, but it is checked all the same.
         if self.at < self.start
             && (self.at.segment < self.start.segment || self.at.offset >= DATA_START)
@@ -356,20 +332,24 @@ impl Scanner {
             }) => {
                 let frame_bytes = HEADER_BYTES + meta_bytes as usize + payload_bytes as usize;
                 let to = offset + frame_bytes as u64;
+                let event = Step::Event {
+                    meta_bytes: meta_bytes as usize,
+                    frame_bytes,
+                    arrival,
+                };
+                if depth == Depth::Header {
+                    return Ok(event);
+                }
                 if to <= limit
                     && let Some(frame) = self
                         .window
                         .at(segment, offset, frame_bytes, limit)?
                         .get(..frame_bytes)
                 {
-                    return Ok(match crc32fast::hash(&frame[HEADER_BYTES..]) == body_crc {
-                        true => Step::Event {
-                            meta_bytes: meta_bytes as usize,
-                            frame_bytes,
-                            arrival,
-                        },
-                        false => Step::Suspect(to, "an event fails its checksum"),
-                    });
+                    if crc32fast::hash(&frame[HEADER_BYTES..]) != body_crc {
+                        return Ok(Step::Suspect(to, "an event fails its checksum"));
+                    }
+                    return Ok(event);
                 }
             }
             Some(Header::Gap { bytes }) if offset + bytes <= limit => return self.pass_gap(bytes),
@@ -387,7 +367,7 @@ impl Scanner {
         let Some(folder) = &self.folder else {
             return Ok(Step::End);
         };
-        self.window.filled = 0;
+        self.window.clear();
         self.segment = None;
         let number = self.at.segment;
         let is_listed = self
@@ -396,14 +376,12 @@ impl Scanner {
             .is_none_or(|known| known.binary_search(&number).is_ok());
         if is_listed && let Some(segment) = Segment::open(folder, number, Access::Read)? {
             let len = segment.file.len()?;
-            self.segment = Some((
-                segment,
-                if number == self.end.segment {
-                    len.min(self.end.offset)
-                } else {
-                    len
-                },
-            ));
+            let limit = if number == self.end.segment {
+                len.min(self.end.offset)
+            } else {
+                len
+            };
+            self.segment = Some((segment, limit));
             return Ok(Step::Moved);
         }
         // Emptied segments are unlinked. One that vanished with events in it shows in the lane's count.
@@ -472,27 +450,22 @@ impl Scanner {
             }
         }
         let is_last = self.at.segment == self.end.segment;
-        // A gap that has grown past the end we know of has its closing mark there too.
+        // A gap that has grown past the end we know of has its `GapEnd` there too.
         if is_last && removal_from.is_none() && self.has_gap_grown_past_end()? {
             return Ok(Step::End);
         }
         let to = removal_from
             .unwrap_or(REST)
             .min(if is_last { self.end.offset } else { REST });
-        let is_short = removal_from.is_none()
-            && if is_last {
-                *limit < to
-            } else {
-                lost_at + HEADER > *limit
-            };
-        Ok(Step::Suspect(
-            to,
-            if is_short {
-                "the file has been cut short"
-            } else {
-                PROBLEM
-            },
-        ))
+        let is_short = if is_last {
+            *limit < to
+        } else {
+            lost_at + HEADER > *limit
+        };
+        if is_short && removal_from.is_none() {
+            return Ok(Step::Suspect(to, "the file has been cut short"));
+        }
+        Ok(Step::Suspect(to, PROBLEM))
     }
 
     /// Whether the current position lies in a gap that ends past this scan's end, as a newer state would show.

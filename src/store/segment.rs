@@ -1,4 +1,4 @@
-//! Segment files: their names, their headers, and marks at known offsets.
+//! Segment files: their names, their headers, and the control frames at known offsets.
 
 use super::codec::{self, FORMAT_VERSION, field, put};
 use super::disk::{Access, File, Folder};
@@ -100,7 +100,7 @@ impl Segment {
             sound_copies: [false; 2],
         };
         for (n, copy) in header.chunks(COPY_BYTES as usize).enumerate() {
-            if copy.starts_with(&MAGIC) && codec::is_sealed(copy) {
+            if copy.starts_with(&MAGIC) && codec::has_valid_checksum(copy) {
                 codec::check_version(u16::from_le_bytes(field(copy, 8)), segment.file.path())?;
                 segment.salt = u32::from_le_bytes(field(copy, 12));
                 segment.sound_copies[n] = true;
@@ -118,7 +118,7 @@ impl Segment {
         put(&mut copy, 0, MAGIC);
         put(&mut copy, 8, FORMAT_VERSION.to_le_bytes());
         put(&mut copy, 12, self.salt.to_le_bytes());
-        codec::seal(&mut copy);
+        codec::put_checksum(&mut copy);
         self.file.write_at(&[copy, copy].concat(), 0)
     }
 
@@ -128,13 +128,13 @@ impl Segment {
         Ok(Header::decode(&bytes[..read], self.salt, offset))
     }
 
-    pub fn write_mark(&self, mark: Header, offset: u64) -> Result<()> {
-        self.file.write_at(&mark.encode(self.salt, offset), offset)
+    pub fn write_control_frame(&self, frame: Header, offset: u64) -> Result<()> {
+        self.file.write_at(&frame.encode(self.salt, offset), offset)
     }
 
     /// Ends the segment at `offset`. The seal is how a reader tells a full segment from one that was cut short.
     pub fn seal_at(&self, offset: u64) -> Result<()> {
-        self.write_mark(Header::Seal, offset)?;
+        self.write_control_frame(Header::Seal, offset)?;
         self.file.set_len(offset + HEADER)
     }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::Root;
-use super::disk::{Access, Disk, DiskFile, Folder};
+use super::disk::{Access, Disk, DiskFile, Folder, FolderId, LockMode};
 
 const SECTOR: usize = 512;
 
@@ -134,8 +134,11 @@ struct Inode {
 #[derive(Clone, Default)]
 struct World {
     inodes: Vec<Inode>,
-    locked: BTreeSet<usize>,
+    /// The locks that are held on each inode.
+    locks: Vec<(usize, LockMode)>,
+    locks_to_refuse: u32,
     calls: u64,
+    bytes_read: u64,
     fault: Option<Fault>,
     cannot_punch: bool,
 }
@@ -259,6 +262,35 @@ impl Sim {
         copy
     }
 
+    /// Changes the fault of this disk itself, for every process that has it open.
+    pub fn set_fault(&self, fault: Option<Fault>) {
+        self.world().fault = fault;
+    }
+
+    /// Has the next few locks found busy.
+    pub fn refuse_locks(&self, count: u32) {
+        self.world().locks_to_refuse = count;
+    }
+
+    /// Does `work` as another process would: it meets no fault, and its calls are not counted.
+    pub fn unobserved<T>(&self, work: impl FnOnce() -> T) -> T {
+        let mut world = self.world();
+        let fault = world.fault.take();
+        let locks_to_refuse = std::mem::take(&mut world.locks_to_refuse);
+        let calls = world.calls;
+        drop(world);
+        let value = work();
+        let mut world = self.world();
+        world.fault = fault;
+        world.locks_to_refuse = locks_to_refuse;
+        world.calls = calls;
+        value
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.world().bytes_read
+    }
+
     pub fn without_punching(self) -> Self {
         self.world().cannot_punch = true;
         self
@@ -369,7 +401,9 @@ impl Handle {
 impl Drop for Handle {
     fn drop(&mut self) {
         if *self.holds_lock.lock().unwrap() {
-            self.sim.world().locked.remove(&self.inode);
+            let locks = &mut self.sim.world().locks;
+            let ours = locks.iter().position(|(inode, _)| *inode == self.inode);
+            locks.remove(ours.unwrap());
         }
     }
 }
@@ -393,6 +427,18 @@ impl Disk for Handle {
         let mut handle = Self::on(&self.sim, inode);
         handle.is_writable = access != Access::Read;
         Ok(Box::new(handle))
+    }
+
+    fn open_to_lock(&self) -> io::Result<Box<dyn DiskFile>> {
+        drop(self.call(false)?);
+        Ok(Box::new(Self::on(&self.sim, self.inode)))
+    }
+
+    fn id(&self) -> io::Result<FolderId> {
+        Ok(FolderId {
+            device: 0,
+            inode: self.inode as u64,
+        })
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
@@ -438,13 +484,14 @@ impl Disk for Handle {
 
 impl DiskFile for Handle {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        let world = self.call(false)?;
+        let mut world = self.call(false)?;
         let Content { bytes, len } = &world.inodes[self.inode].seen.content;
         let read = buffer.len().min(len.saturating_sub(offset as usize));
         let written = bytes.get(offset as usize..).unwrap_or_default();
         let written = &written[..written.len().min(read)];
         buffer[..written.len()].copy_from_slice(written);
         buffer[written.len()..read].fill(0);
+        world.bytes_read += read as u64;
         Ok(read)
     }
 
@@ -495,8 +542,19 @@ impl DiskFile for Handle {
         self.sim.world().sync(self.inode)
     }
 
-    fn lock(&self, _wait: Duration) -> io::Result<bool> {
-        let is_taken = self.call(false)?.locked.insert(self.inode);
+    fn lock(&self, mode: LockMode, _wait: Duration) -> io::Result<bool> {
+        let mut world = self.call(false)?;
+        if world.locks_to_refuse > 0 {
+            world.locks_to_refuse -= 1;
+            return Ok(false);
+        }
+        let conflicts = |(inode, held): &(usize, LockMode)| {
+            *inode == self.inode && (*held == LockMode::Exclusive || mode == LockMode::Exclusive)
+        };
+        let is_taken = !world.locks.iter().any(conflicts);
+        if is_taken {
+            world.locks.push((self.inode, mode));
+        }
         *self.holds_lock.lock().unwrap() |= is_taken;
         Ok(is_taken)
     }

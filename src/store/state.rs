@@ -23,6 +23,13 @@ impl Pos {
     pub fn start_of(segment: u64) -> Self {
         Self { segment, offset: 0 }
     }
+
+    pub fn next_byte(self) -> Self {
+        Self {
+            offset: self.offset + 1,
+            ..self
+        }
+    }
 }
 
 /// The bytes `from..to` of one segment.
@@ -59,15 +66,6 @@ impl Span {
 
     pub fn contains(self, other: Self) -> bool {
         self.in_segment_of(other) && self.from <= other.from && other.to <= self.to
-    }
-
-    /// Grows to take in `next`, if that begins where this ends.
-    pub fn absorb(&mut self, next: Self) -> bool {
-        let touches = self.in_segment_of(next) && self.to == next.from;
-        if touches {
-            self.to = next.to;
-        }
-        touches
     }
 }
 
@@ -162,6 +160,7 @@ pub struct Removal {
 /// The events of one request that may have reached the endpoint.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub struct Flight {
+    /// Every live event in these is a member. They may have gaps in them.
     pub spans: Vec<Span>,
     /// Whether a forwarder was waiting for the answer. If not, the request is waiting to be sent again.
     pub sending: bool,
@@ -176,7 +175,7 @@ pub struct Totals {
     pub purged: u64,
     pub discarded: u64,
     pub damaged: u64,
-    /// Steps that the transaction log could not take. They are not events, so they are outside the books.
+    /// Steps that the transaction log could not take. They are not events, so `accepted` leaves them out.
     pub unlogged: u64,
 }
 
@@ -226,6 +225,12 @@ pub enum Condition {
     Paused,
     OtherForwarder,
     RetriesWaiting,
+}
+
+impl Condition {
+    fn bit(self) -> u8 {
+        1 << self as u8
+    }
 }
 
 /// How far an outside source has been read, committed together with the events that were read from it.
@@ -319,12 +324,15 @@ impl State {
     }
 
     pub fn has_announced(&self, condition: Condition) -> bool {
-        self.announced & 1 << condition as u8 != 0
+        self.announced & condition.bit() != 0
     }
 
     pub fn set_announced(&mut self, condition: Condition, announced: bool) {
-        self.announced =
-            self.announced & !(1 << condition as u8) | u8::from(announced) << condition as u8;
+        if announced {
+            self.announced |= condition.bit();
+        } else {
+            self.announced &= !condition.bit();
+        }
     }
 
     /// Closes whatever the counts show to be over. Every commit does this, so no command can forget to.

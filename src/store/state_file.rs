@@ -44,13 +44,15 @@ impl Stamp {
         put(&mut sector, 8, self.generation.to_le_bytes());
         put(&mut sector, 16, self.checksum.to_le_bytes());
         sector[DATA_AT..DATA_AT + data.len()].copy_from_slice(data);
-        codec::seal(&mut sector);
+        codec::put_checksum(&mut sector);
         sector
     }
 
     /// `None` if the sector is damaged.
     fn of(sector: &[u8], file: &File) -> Result<Option<Self>> {
-        if sector.len() != SECTOR_BYTES || !sector.starts_with(&MAGIC) || !codec::is_sealed(sector)
+        if sector.len() != SECTOR_BYTES
+            || !sector.starts_with(&MAGIC)
+            || !codec::has_valid_checksum(sector)
         {
             return Ok(None);
         }

@@ -1,4 +1,4 @@
-//! One change to a queue, made under `write.lock`: append and sync, commit, then apply removals.
+//! One change to a queue, made under the write lock: append and sync, commit, then apply removals.
 
 use std::ops::Range;
 
@@ -6,6 +6,7 @@ use super::append::Appender;
 use super::aux_file::{self, AuxFile};
 use super::disk::{Access, File, Folder};
 use super::frame::{Frames, Header};
+use super::lock::WriteLock;
 use super::remove::{Planner, Run};
 use super::segment::{self, DATA_START, Segment};
 use super::state::{MAX_REMOVALS, Pos, Span, State};
@@ -20,7 +21,7 @@ const SPARE_REMOVALS: usize = 16;
 /// Dropping it without [`Txn::commit`] leaves the queue as it was.
 pub struct Txn<'a> {
     store: &'a Store,
-    lock: File,
+    lock: WriteLock,
     state_file: File,
     before: Commit,
     /// What the commit will record.
@@ -35,19 +36,18 @@ pub struct Txn<'a> {
 impl<'a> Txn<'a> {
     pub(super) fn begin(store: &'a Store) -> Result<Self> {
         let lock = store.write_lock()?;
-        let (state_file, mut before) = recover::open_state(store, &lock)?;
+        let (state_file, mut before) = recover::open_state(store, &lock.file)?;
         before.state.removals.clear();
         let state = before.state.clone();
-        let (appenders, recounted) = Default::default();
         Ok(Self {
             store,
             lock,
             state_file,
             before,
             state,
-            appenders,
+            appenders: Default::default(),
             runs: Vec::new(),
-            recounted,
+            recounted: Default::default(),
             has_reserve: false,
         })
     }
@@ -73,7 +73,7 @@ impl<'a> Txn<'a> {
         let appender = match &mut self.appenders[lane as usize] {
             Some(appender) => appender,
             unopened => {
-                let folder = lane_folder(self.store, &self.lock, lane)?;
+                let folder = lane_folder(self.store, &self.lock.file, lane)?;
                 unopened.insert(Appender::new(
                     folder,
                     &mut lanes[lane as usize],
@@ -107,35 +107,31 @@ impl<'a> Txn<'a> {
         match self.runs.last_mut() {
             Some(last) if last.span.in_segment_of(span) && last.span.to == span.from => {
                 last.span.to = span.to;
-                last.erase = last.erase || erase;
+                last.erase |= erase;
             }
             _ => self.runs.push(Run { span, erase }),
         }
     }
 
-    pub(super) fn mark_recounted(&mut self, lane: Lane) {
+    pub(super) fn recount(&mut self, lane: Lane) {
         self.recounted[lane as usize] = true;
     }
 
     /// Keeps those of `events` that nobody has removed since they were read.
     pub fn retain_live<T>(&self, events: &mut Vec<T>, span_of: impl Fn(&T) -> Span) -> Result<()> {
-        let mut open: Option<(Span, Option<Segment>)> = None;
-        let mut live = Vec::with_capacity(events.len());
-        for span in events.iter().map(span_of) {
-            if open.as_ref().is_none_or(|(of, _)| !of.in_segment_of(span)) {
-                open = Some((
-                    span,
-                    self.store.segment(span.lane, span.segment, Access::Read)?,
-                ));
+        let spans: Vec<Span> = events.iter().map(span_of).collect();
+        let mut live = Vec::with_capacity(spans.len());
+        for group in spans.chunk_by(|a, b| a.in_segment_of(*b)) {
+            let lane = group[0].lane;
+            let start = self.before.state.lane(lane).start;
+            let segment = self.store.segment(lane, group[0].segment, Access::Read)?;
+            for span in group {
+                let header = match &segment {
+                    Some(segment) if span.start() >= start => segment.header_at(span.from)?,
+                    _ => None,
+                };
+                live.push(matches!(header, Some(Header::Event { .. })));
             }
-            live.push(match &open {
-                Some((_, Some(segment)))
-                    if span.start() >= self.before.state.lane(span.lane).start =>
-                {
-                    matches!(segment.header_at(span.from)?, Some(Header::Event { .. }))
-                }
-                _ => false,
-            });
         }
         let mut live = live.into_iter();
         events.retain(|_| live.next() == Some(true));
@@ -173,26 +169,26 @@ impl<'a> Txn<'a> {
         Ok(())
     }
 
-    /// Replaces a side file, at once and whether or not the transaction commits.
+    /// Replaces an auxiliary file, at once and whether or not the transaction commits.
     pub fn write_aux_file(&self, aux: AuxFile, value: &impl bincode::Encode) -> Result<()> {
         // If we die between the rename and its sync, nobody may act on the new content until a recovery has synced it.
-        recover::clear_mark(&self.lock)?;
+        recover::clear_mark(&self.lock.file)?;
         aux_file::write(&self.store.folder, aux, value)
     }
 
     /// Removes what unfinished transactions left past the committed ends. Call it before appending.
     pub fn discard_uncommitted(&self) -> Result<()> {
-        Lane::ALL
-            .into_iter()
-            .try_for_each(|lane| recover::discard_past_end(self.store, lane, &self.before.state))
+        for lane in Lane::ALL {
+            recover::discard_past_end(self.store, lane, &self.before.state)?;
+        }
+        Ok(())
     }
 
     /// Makes the change durable, and returns the state that it leaves. If nothing changed, nothing is written.
     pub fn commit(mut self) -> Result<State> {
-        self.appenders
-            .iter()
-            .flatten()
-            .try_for_each(Appender::sync)?;
+        for appender in self.appenders.iter().flatten() {
+            appender.sync()?;
+        }
         self.plan_removals()?;
         self.state.close_finished_incidents();
         if self.state == self.before.state {
@@ -218,7 +214,7 @@ impl<'a> Txn<'a> {
             state: std::mem::take(&mut self.state),
             checksum,
         };
-        recover::finish(self.store, &self.lock, &commit).map_err(|error| {
+        recover::finish(self.store, &self.lock.file, &commit).map_err(|error| {
             error
                 .with_kind(Kind::Failed)
                 .context("the change is stored, but the space it freed is not yet wiped")
@@ -251,7 +247,7 @@ impl<'a> Txn<'a> {
                 .copied()
                 .collect();
             if !runs.is_empty() || self.recounted[lane as usize] {
-                let folder = lane_folder(self.store, &self.lock, lane)?;
+                let folder = lane_folder(self.store, &self.lock.file, lane)?;
                 let State {
                     lanes, removals, ..
                 } = &mut self.state;

@@ -12,11 +12,27 @@ pub enum Access {
     Create,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LockMode {
+    Shared,
+    Exclusive,
+}
+
+/// Tells a directory from another that has taken its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FolderId {
+    pub device: u64,
+    pub inode: u64,
+}
+
 /// One directory. Names are single components, and links are never followed.
 pub trait Disk: Send + Sync {
     fn open_dir(&self, name: &str) -> io::Result<Arc<dyn Disk>>;
     fn create_dir(&self, name: &str) -> io::Result<Arc<dyn Disk>>;
     fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn DiskFile>>;
+    /// A new handle on this directory, which has a lock of its own and is good for nothing else.
+    fn open_to_lock(&self) -> io::Result<Box<dyn DiskFile>>;
+    fn id(&self) -> io::Result<FolderId>;
     fn list(&self) -> io::Result<Vec<String>>;
     /// Removes a file or an empty directory.
     fn remove(&self, name: &str) -> io::Result<()>;
@@ -39,6 +55,6 @@ pub trait DiskFile: Send + Sync {
     /// Gives blocks back, so that they read as zeros.
     fn punch(&self, offset: u64, len: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
-    /// Takes the exclusive lock. False if it did not come free within `wait`.
-    fn lock(&self, wait: Duration) -> io::Result<bool>;
+    /// Returns false if the lock did not come free within `wait`.
+    fn lock(&self, mode: LockMode, wait: Duration) -> io::Result<bool>;
 }

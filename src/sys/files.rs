@@ -7,14 +7,14 @@ use std::os::unix::fs::{
     DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown,
 };
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use rustix::fs::{AtFlags, FallocateFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::disk::{Access, Disk, DiskFile};
+use super::disk::{Access, Disk, DiskFile, FolderId, LockMode};
 use crate::error::{Error, Result};
 
 /// Opens the spool directory. `None` if there is none.
@@ -117,17 +117,28 @@ struct Owner {
 
 impl Owner {
     fn adopt(self, new: &fs::File, mode_mask: u32) -> io::Result<()> {
-        // Only root may give a file away, and only a member may give it to a group. Each caller gives what it may.
+        // Only root may give a file away, and only a member may give it to a group.
         let uid = rustix::process::geteuid().is_root().then_some(self.uid);
-        let mode_mask = match fchown(new, uid, Some(self.gid)) {
-            Ok(()) => mode_mask,
-            // It stays in the caller's own group, for which the permissions were not meant.
-            Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
-                mode_mask & (!0o070 | (self.mode & 0o007) << 3)
+        let mut mode_mask = mode_mask;
+        if !give_away(new, uid, Some(self.gid))? {
+            give_away(new, uid, None)?;
+            if !give_away(new, None, Some(self.gid))? {
+                // The file stays in the caller's own group, which gets only what others get.
+                let others = self.mode & 0o007;
+                mode_mask &= !0o070 | others << 3;
             }
-            Err(cause) => return Err(cause),
-        };
+        }
         new.set_permissions(Permissions::from_mode(self.mode & mode_mask))
+    }
+}
+
+/// Returns false if the caller may not, or if its user namespace has no such user or group.
+fn give_away(file: &fs::File, uid: Option<u32>, gid: Option<u32>) -> io::Result<bool> {
+    match fchown(file, uid, gid) {
+        Ok(()) => Ok(true),
+        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Ok(false),
+        Err(cause) if cause.kind() == io::ErrorKind::InvalidInput => Ok(false),
+        Err(cause) => Err(cause),
     }
 }
 
@@ -207,23 +218,30 @@ impl Disk for OsDir {
         if access == Access::Create {
             self.owner.adopt(&file, 0o666)?;
         }
-        Ok(Box::new(OsFile {
-            file,
-            locked: AtomicBool::new(false),
-        }))
+        Ok(Box::new(OsFile::new(file)))
+    }
+
+    fn open_to_lock(&self) -> io::Result<Box<dyn DiskFile>> {
+        let dir = self.open_at(".", OFlags::RDONLY | OFlags::DIRECTORY)?;
+        Ok(Box::new(OsFile::new(dir)))
+    }
+
+    fn id(&self) -> io::Result<FolderId> {
+        let metadata = self.dir.metadata()?;
+        Ok(FolderId {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+        })
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
         let mut names = Vec::new();
         for entry in rustix::fs::Dir::read_from(&self.dir)? {
-            names.extend(
-                entry?
-                    .file_name()
-                    .to_str()
-                    .ok()
-                    .filter(|name| !matches!(*name, "." | ".."))
-                    .map(Into::into),
-            );
+            if let Ok(name) = entry?.file_name().to_str()
+                && !matches!(name, "." | "..")
+            {
+                names.push(name.to_owned());
+            }
         }
         Ok(names)
     }
@@ -284,17 +302,11 @@ struct OsFile {
 }
 
 impl OsFile {
-    /// `flock` has no timeout, and polling loses to busier processes, so a thread waits in the kernel for us.
-    /// If it gets the lock after we have given up, closing its descriptor lets the lock go again.
-    fn wait_for_lock(&self, wait: Duration) -> io::Result<bool> {
-        let twin = self.file.try_clone()?;
-        let (sender, receiver) = mpsc::sync_channel::<io::Result<()>>(1);
-        std::thread::Builder::new()
-            .stack_size(64 << 10)
-            .spawn(move || sender.send(fs2::FileExt::lock_exclusive(&twin)))?;
-        receiver
-            .recv_timeout(wait)
-            .map_or(Ok(false), |locked| locked.map(|()| true))
+    fn new(file: fs::File) -> Self {
+        Self {
+            file,
+            locked: AtomicBool::new(false),
+        }
     }
 }
 
@@ -367,14 +379,8 @@ impl DiskFile for OsFile {
         self.file.sync_data()
     }
 
-    fn lock(&self, wait: Duration) -> io::Result<bool> {
-        let locked = match fs2::FileExt::try_lock_exclusive(&self.file) {
-            Ok(()) => true,
-            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
-                !wait.is_zero() && self.wait_for_lock(wait)?
-            }
-            Err(cause) => return Err(cause),
-        };
+    fn lock(&self, mode: LockMode, wait: Duration) -> io::Result<bool> {
+        let locked = super::lock::lock(&self.file, mode, wait)?;
         self.locked.store(locked, Ordering::Relaxed);
         Ok(locked)
     }

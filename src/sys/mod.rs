@@ -3,6 +3,8 @@
 pub mod disk;
 pub mod files;
 pub mod host;
+pub mod limits;
+mod lock;
 #[cfg(feature = "postgres")]
 pub mod login;
 pub mod net;
@@ -15,3 +17,4 @@ pub mod stamp;
 pub mod terminal;
 pub mod usage;
 pub mod user_files;
+pub mod watch;

@@ -1,0 +1,147 @@
+//! The locks of a queue.
+//!
+//! Each is taken on a folder, which `rm *.lock` cannot delete. The first release locked files
+//! instead, so those are locked as well, after the folder, to keep it out.
+
+use std::time::{Duration, Instant};
+
+use super::Store;
+use super::disk::{File, LockMode};
+use crate::error::{Error, Kind, Result};
+use crate::event::Lane;
+
+pub(super) const WRITE_LOCK_FILE: &str = "write.lock";
+
+/// A job that one process at a time does for a queue, without holding up writers.
+#[derive(Clone, Copy, Debug)]
+pub enum Role {
+    Forwarder,
+    Alerter,
+}
+
+impl Role {
+    pub(super) fn file_name(self) -> &'static str {
+        match self {
+            Self::Forwarder => "forward.lock",
+            Self::Alerter => "alert.lock",
+        }
+    }
+
+    /// The lane whose folder is locked.
+    fn lane(self) -> Lane {
+        match self {
+            Self::Forwarder => Lane::Pending,
+            Self::Alerter => Lane::Dead,
+        }
+    }
+}
+
+/// Held until it is dropped.
+pub struct Lock {
+    _file: Option<File>,
+    _folder: Option<File>,
+}
+
+/// The lock that every transaction holds.
+pub(super) struct WriteLock {
+    /// `write.lock`, which also holds the mark of the last finished commit.
+    pub file: File,
+    _folder: File,
+}
+
+impl Store {
+    pub(super) fn write_lock(&self) -> Result<WriteLock> {
+        let timeout = self.options.lock_timeout;
+        let began = Instant::now();
+        let folder = self.folder.open_to_lock()?;
+        if !folder.lock(LockMode::Exclusive, timeout)? {
+            return Err(self.write_lock_is_busy(began));
+        }
+        let file = self.folder.ensure_file(WRITE_LOCK_FILE)?;
+        if !file.lock(LockMode::Exclusive, timeout.saturating_sub(began.elapsed()))? {
+            return Err(self.write_lock_is_busy(began));
+        }
+        Ok(WriteLock {
+            file,
+            _folder: folder,
+        })
+    }
+
+    fn write_lock_is_busy(&self, began: Instant) -> Error {
+        let path = self.folder.path().join(WRITE_LOCK_FILE);
+        let message = format!(
+            "{} is still locked by another process after {}",
+            path.display(),
+            self.time_waited(began)
+        );
+        Error::new(Kind::Busy, message)
+            .in_file(&path)
+            .hint("try again, or raise --lock-timeout")
+    }
+
+    /// The lock timeout, or the whole seconds waited if a signal cut the wait short.
+    fn time_waited(&self, began: Instant) -> humantime::FormattedDuration {
+        let elapsed = began.elapsed();
+        if elapsed < self.options.lock_timeout {
+            return humantime::format_duration(Duration::from_secs(elapsed.as_secs()));
+        }
+        humantime::format_duration(self.options.lock_timeout)
+    }
+
+    /// Takes on a role for as long as the lock is kept. `None` if another process has it.
+    pub fn try_role(&self, role: Role) -> Result<Option<Lock>> {
+        let folder = self.open_lane_to_lock(role.lane())?;
+        if let Some(folder) = &folder
+            && !folder.lock(LockMode::Exclusive, Duration::ZERO)?
+        {
+            return Ok(None);
+        }
+        let file = self.folder.ensure_file(role.file_name())?;
+        if !file.lock(LockMode::Exclusive, Duration::ZERO)? {
+            return Ok(None);
+        }
+        Ok(Some(Lock {
+            _file: Some(file),
+            _folder: folder,
+        }))
+    }
+
+    /// Announces a replay, which may take many commits. Any number may run at once.
+    pub fn begin_replay(&self) -> Result<Lock> {
+        self.lock_retry_lane(LockMode::Shared, "a forwarder still has it locked")
+    }
+
+    /// Waits until no replay is running, and keeps new ones from starting.
+    pub fn exclude_replays(&self) -> Result<Lock> {
+        self.lock_retry_lane(LockMode::Exclusive, "a replay into it is still running")
+    }
+
+    fn lock_retry_lane(&self, mode: LockMode, why_busy: &str) -> Result<Lock> {
+        let began = Instant::now();
+        let folder = self.open_lane_to_lock(Lane::Retry)?;
+        if let Some(folder) = &folder
+            && !folder.lock(mode, self.options.lock_timeout)?
+        {
+            let message = format!(
+                "cannot lock {} within {}: {why_busy}",
+                folder.path().display(),
+                self.time_waited(began)
+            );
+            return Err(Error::new(Kind::Busy, message)
+                .in_file(folder.path())
+                .hint("try again, or raise --lock-timeout"));
+        }
+        Ok(Lock {
+            _file: None,
+            _folder: folder,
+        })
+    }
+
+    /// `None` if somebody has removed the lane's folder. Only a transaction may make it again.
+    fn open_lane_to_lock(&self, lane: Lane) -> Result<Option<File>> {
+        match self.lane_folder(lane)? {
+            Some(folder) => Ok(Some(folder.open_to_lock()?)),
+            None => Ok(None),
+        }
+    }
+}
