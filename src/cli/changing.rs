@@ -42,7 +42,6 @@ impl Wording {
     pub fn of(change: &Change<'_>) -> Self {
         let (verb, done) = match change {
             Change::Hold => ("hold", "held"),
-            Change::Expire(_) => ("expire", "expired"),
             Change::Purge(_) => ("purge", "purged"),
             Change::Replay { .. } | Change::Release => ("replay", "replayed"),
             Change::Edit { .. } => return Self::EDIT,

@@ -222,14 +222,6 @@ impl Meta {
         self.fail(fault);
     }
 
-    pub fn expire(&mut self) {
-        let message = format!(
-            "it had waited since {}, which is past expire_after",
-            self.waiting_since()
-        );
-        self.die(Fault::new(Reason::Expired, &message));
-    }
-
     pub fn remember(&mut self, step: Step) {
         // A failure enters the history only when the next one replaces it. Edits and replays may
         // have been recorded in between, and it goes before those.

@@ -36,6 +36,8 @@ pub struct Route {
     pub batch: usize,
     /// Whether a `raw` event travels alone, as it must where newlines are what separates events.
     pub isolates_raw: bool,
+    /// How many descriptors one request in flight may need.
+    pub descriptors: usize,
     pub new_output: NewOutput,
 }
 
@@ -104,8 +106,17 @@ impl Route {
             secrets,
             batch,
             isolates_raw: is_command,
+            descriptors: descriptors_for(&to),
             new_output,
         })
+    }
+}
+
+fn descriptors_for(to: &str) -> usize {
+    match to.split(':').next() {
+        Some("http" | "https" | "splunk+http" | "splunk+https") => 1,
+        // A command's pipes, or a client library's own sockets and files.
+        _ => 6,
     }
 }
 

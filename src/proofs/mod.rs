@@ -2,6 +2,7 @@
 
 mod crash;
 mod damage;
+pub mod delivery;
 mod format;
 mod fuzz;
 mod import;

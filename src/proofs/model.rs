@@ -1,15 +1,15 @@
 //! Operations on a simulated spool, and a plain model of what each should do.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::delivery::inline::InlineForwarder;
 use crate::config::Config;
-use crate::delivery::{Forwarder, RunOptions};
+use crate::delivery::RunOptions;
 use crate::error::Result;
 use crate::event::{Event, Format, Id, Lane, Meta, Mode};
-use crate::output::{Class, Failure, Outcome, Outcomes, Output, Route};
+use crate::output::{Class, Failure, Outcome, Outcomes, Output};
 use crate::queue::{Change, Changed, IdSet, NewEvents, Opener, Queue, Reporter, Selection};
 use crate::store::sim::Sim;
 use crate::store::{Frames, State};
@@ -37,7 +37,7 @@ pub fn id(n: u32) -> Id {
     Id((u128::MAX / 3 + u128::from(n)).to_be_bytes())
 }
 
-fn number(id: Id) -> u32 {
+pub fn number(id: Id) -> u32 {
     (u128::from_be_bytes(id.0) - u128::MAX / 3) as u32
 }
 
@@ -120,26 +120,12 @@ pub fn run_forwarder(
     batch: usize,
     limit: Option<u64>,
 ) -> Result<()> {
-    let route = Route {
-        name: "test".into(),
-        secrets: Default::default(),
-        batch,
-        isolates_raw: false,
-        new_output: {
-            let output = Mutex::new(Some(output));
-            Box::new(move || Ok(Box::new(output.lock().unwrap().take().unwrap())))
-        },
-    };
-    let orders = RunOptions {
-        follow: false,
+    let options = RunOptions {
         limit,
-        deadline: None,
-        force: false,
-        stop: &AtomicBool::new(false),
-        listener: &(),
+        ..RunOptions::default()
     };
-    let stdout = Arc::new(Mutex::new(std::fs::File::open("/dev/null").unwrap()));
-    Forwarder::new(queue, route).run(&orders, &stdout).map(drop)
+    InlineForwarder::new(&queue, output, batch, options).visit()?;
+    Ok(())
 }
 
 impl Op {

@@ -37,7 +37,7 @@ use crate::error::Result;
 use crate::event::Lane;
 use crate::store::Store;
 pub use crate::store::{
-    Bookmark, Condition, Finding, Frames, Incident, Note, Scanned, State, Stored,
+    Bookmark, Condition, Finding, Frames, Incident, Note, STATE_FILE, Scanned, State, Stored,
 };
 
 /// Is told of problems that do not stop a command.

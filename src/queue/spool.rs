@@ -99,6 +99,22 @@ fn no_such_queue<'a>(name: &QueueName, known: impl Iterator<Item = &'a QueueName
 }
 
 impl Spool {
+    /// The spool that is at this path now, under the same settings.
+    pub fn reopen(&self) -> Result<Self> {
+        let opener = Opener {
+            dir: self.dir.clone(),
+            config: self.config.clone(),
+            reporter: self.reporter.clone(),
+            lock_timeout: self.lock_timeout,
+        };
+        opener.open()
+    }
+
+    /// The folder that has a folder for each queue.
+    pub fn queues_path(&self) -> PathBuf {
+        self.root.queues_path()
+    }
+
     /// The queues on disk and those that the settings name.
     pub fn queue_names(&self) -> Result<BTreeSet<QueueName>> {
         let entries = self.root.entries()?;

@@ -151,14 +151,6 @@ fn retry_after_began(state: &State) -> Option<Time> {
     Some(state.last_error.as_ref()?.fault.at)
 }
 
-/// A wait that began in the future was timed by a wrong clock, and holds nothing back.
-fn retry_after_end(state: &State) -> Option<Time> {
-    if retry_after_began(state).is_some_and(|began| Age::of(began).is_future()) {
-        return None;
-    }
-    state.not_before.filter(|end| *end > Time::now())
-}
-
 impl Queue {
     /// Fails if a forwarder could not take the write lock within the lock timeout. A caller that
     /// may only read the spool cannot tell, and gets no error.
@@ -203,7 +195,7 @@ impl Spool {
             bytes: state.bytes(),
             oldest_pending_at: front.oldest_arrival(),
             blocked_by: state.blocked_by.map(|(id, _)| id),
-            not_before: retry_after_end(&state),
+            not_before: super::outbox::retry_after(&state, Time::now()),
             has_output,
             incidents: AlertKind::ALL.into_iter().filter(is_open).collect(),
             last_error: state.last_error,

@@ -5,8 +5,6 @@ use crate::queue::{Edits, Entry};
 
 pub enum Change<'a> {
     Hold,
-    /// Makes dead the events that have waited since before this.
-    Expire(Time),
     Purge(Lane),
     Replay {
         takes_invalid: bool,
@@ -24,7 +22,7 @@ impl Change<'_> {
     /// The lanes that it takes events from.
     pub fn sources(&self) -> &'static [Lane] {
         match self {
-            Self::Hold | Self::Expire(_) => &[Lane::Retry, Lane::Pending],
+            Self::Hold => &[Lane::Retry, Lane::Pending],
             Self::Purge(Lane::Deferred) | Self::Release => &[Lane::Deferred],
             Self::Purge(_) | Self::Replay { .. } | Self::Edit { .. } => &[Lane::Dead],
         }
@@ -32,7 +30,7 @@ impl Change<'_> {
 
     pub(super) fn destination(&self) -> Option<Lane> {
         match self {
-            Self::Hold | Self::Expire(_) | Self::Edit { .. } => Some(Lane::Dead),
+            Self::Hold | Self::Edit { .. } => Some(Lane::Dead),
             Self::Purge(_) => None,
             Self::Replay { .. } => Some(Lane::Retry),
             Self::Release => Some(Lane::Pending),
@@ -45,7 +43,6 @@ impl Change<'_> {
         let now = Time::now();
         match self {
             Self::Hold => meta.die(Fault::new(Reason::Held, "held with `spool hold`")),
-            Self::Expire(_) => meta.expire(),
             Self::Replay { .. } => {
                 meta.tries = 0;
                 meta.due_at = None;
@@ -69,7 +66,7 @@ impl Change<'_> {
     /// The transaction log's entry for an event that has been changed.
     pub(super) fn log_entry(&self, after: &Meta) -> Entry {
         match self {
-            Self::Hold | Self::Expire(_) => Entry::with_error("dead", after),
+            Self::Hold => Entry::with_error("dead", after),
             Self::Purge(_) => Entry::new("purged", after),
             Self::Replay { .. } | Self::Release => Entry::new("replayed", after),
             Self::Edit { .. } => Entry::new("edited", after),

@@ -53,6 +53,11 @@ impl Queue {
         watcher: &mut dyn Watcher,
         changed: &mut Changed,
     ) -> Result<()> {
+        // A sequential queue is not sent while this is held, so that it gets the replay whole.
+        let _replay = match change {
+            Change::Replay { .. } if !is_dry_run => Some(self.store.begin_replay()?),
+            _ => None,
+        };
         // The empty transaction finishes any recovery, so that the scan starts from a durable state.
         let state = if is_dry_run {
             self.store.snapshot()?

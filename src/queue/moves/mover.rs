@@ -7,7 +7,7 @@ use super::{CHUNK_BYTES, Change, Changed, Watcher};
 use crate::error::Result;
 use crate::event::{Lane, Meta, Reason};
 use crate::queue::{Queue, give_way};
-use crate::store::{Frames, Note, Role, Span, Stored, Txn};
+use crate::store::{Frames, Role, Span, Stored, Txn};
 
 /// A chunk has at most this many runs of adjacent events, so that one commit has room for it.
 const CHUNK_RUNS: usize = 480;
@@ -60,14 +60,6 @@ impl<'a> Mover<'a> {
         let meta = &stored.event.meta;
         let mut bytes = stored.span.bytes();
         match self.change {
-            Change::Expire(cutoff) if meta.waiting_since() >= *cutoff => {
-                // Pending is nearly in order of age. The forwarder checks each event again as it
-                // reads it, so one that is missed here is still not sent.
-                if self.lane == Lane::Pending {
-                    return Ok(ControlFlow::Break(()));
-                }
-                return Ok(ControlFlow::Continue(()));
-            }
             Change::Replay {
                 takes_invalid: false,
             } if meta.died_of == Some(Reason::Invalid) && meta.edits == 0 => {
@@ -201,13 +193,6 @@ impl<'a> Mover<'a> {
             match destination {
                 Some(_) => frames.push(stored.event.arrival, &meta, &stored.event.payload),
                 None => txn.state.totals.purged += 1,
-            }
-            if matches!(self.change, Change::Expire(_))
-                && let Some(fault) = &meta.error
-                && let Some(kind) = fault.reason.alert()
-            {
-                txn.state
-                    .raise(kind, || Note::new(Some(meta.id), fault, &[]));
             }
             let is_blocker = txn.state.blocked_by.is_some_and(|(id, _)| id == meta.id);
             if is_blocker && destination != Some(Lane::Dead) {

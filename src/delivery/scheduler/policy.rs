@@ -5,32 +5,42 @@ use crate::event::{Meta, Reason};
 use crate::output::{Class, Failure};
 
 /// From this many unanswered requests in a row, the silence may be the event's doing.
-const DOUBTS_UNTIL_FAILED: u8 = 3;
+pub const DOUBTS_UNTIL_UNEXPLAINED: u8 = 3;
 
-/// What other events have shown about a failure whose cause is unknown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Unexplained failures that are nearly always the endpoint's fault.
+const LIKELY_OUTAGES: [&str; 3] = ["http:403", "http:404", "http:409"];
+
+/// What a probe has shown about a failure whose cause is unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Evidence {
+    #[default]
     None,
-    /// This event failed, then another was delivered, and now this one has failed again.
-    OthersPass,
-    /// Other events were tried, and none was delivered.
-    OthersFail,
+    /// This event keeps failing while others pass.
+    Guilty,
+    /// Nothing can be blamed on the event.
+    Outage,
 }
 
 /// What is known about the request, apart from its answer.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Attempt {
     /// How many times running it has gone unanswered, counting this one.
     pub doubts: u8,
     pub evidence: Evidence,
+    pub is_probing: bool,
+    /// Whether this pass has delivered anything.
+    pub have_others_passed: bool,
+    pub was_sent_in_outage: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
+    /// Count the events as delivered.
+    Deliver,
     /// Send the batch in parts, to find whose failure this is.
     Split,
-    /// Try other events, to find whether this is the endpoint's failure.
-    Probe,
+    /// Find out whether this is chance, an outage or the event's fault.
+    Investigate,
     /// An outage: everything stays, and the run stops.
     Store,
     /// An outage for a person to look at: the first event dies, and the queue is paused.
@@ -62,7 +72,7 @@ pub fn decide<'a>(
         .rules
         .iter()
         .flatten()
-        .filter(|rule| fits(rule, failure, &message))
+        .filter(|rule| fits(rule, failure, &message, attempt.evidence))
         .collect();
     let mut missing_labels = Vec::new();
     let mut actions = Vec::with_capacity(events.len());
@@ -78,23 +88,11 @@ pub fn decide<'a>(
                 .all(|(name, value)| meta.labels.get(name) == Some(value))
         };
         let then = rules.iter().filter(applies).map(|rule| rule.then).max();
-        actions.push(for_event(
-            settings,
-            failure.class,
-            then,
-            attempt,
-            meta,
-            events.len() == 1,
-        ));
+        actions.push(for_event(settings, failure.class, then, attempt, meta));
     }
     actions.dedup();
     let action = match actions[..] {
-        [action] if events.len() == 1 => action,
-        // These are about the request as a whole. Everything else is about one event, which has to be found.
-        [
-            action
-            @ (Action::Store | Action::Pause | Action::Resend | Action::Die(Reason::InDoubt)),
-        ] => action,
+        [action] if events.len() == 1 || is_about_request(action, failure.class) => action,
         _ => Action::Split,
     };
     Decision {
@@ -103,16 +101,34 @@ pub fn decide<'a>(
     }
 }
 
-/// A rule that names no code and no message is about what events can be blamed for, never about outages.
-fn fits(rule: &Rule, failure: &Failure, message: &str) -> bool {
-    if rule.codes.is_empty() && rule.message.is_none() {
-        return matches!(failure.class, Class::Rejected | Class::Unexplained);
+/// Whether an action holds for a whole batch. Any other is about one event, which has to be found.
+fn is_about_request(action: Action, class: Class) -> bool {
+    match action {
+        Action::Investigate | Action::Store | Action::Pause | Action::Resend => true,
+        Action::Die(reason) => reason == Reason::InDoubt,
+        // An error such as "duplicate" may be true of one event, and have kept the others out.
+        Action::Deliver => class == Class::Accepted,
+        Action::Split | Action::Retry | Action::Discard => false,
     }
-    (rule.codes.is_empty() || rule.codes.iter().any(|code| code.0 == failure.code))
-        && rule
-            .message
-            .as_ref()
-            .is_none_or(|pattern| pattern.0.is_match(message))
+}
+
+fn fits(rule: &Rule, failure: &Failure, message: &str, evidence: Evidence) -> bool {
+    let names_code = rule.codes.iter().any(|code| code.0 == failure.code);
+    if !names_code && (!rule.codes.is_empty() || failure.class == Class::Accepted) {
+        return false;
+    }
+    if let Some(pattern) = &rule.message {
+        let body = failure.body.as_deref();
+        return pattern.0.is_match(message) || body.is_some_and(|body| pattern.0.is_match(body));
+    }
+    // A rule that names no code and no message is about what events can be blamed for, never outages.
+    names_code
+        || match failure.class {
+            Class::Unexplained if LIKELY_OUTAGES.contains(&failure.code.as_str()) => {
+                evidence == Evidence::Guilty
+            }
+            class => matches!(class, Class::Rejected | Class::Unexplained),
+        }
 }
 
 fn for_event(
@@ -121,30 +137,35 @@ fn for_event(
     then: Option<Then>,
     attempt: Attempt,
     meta: &Meta,
-    is_alone: bool,
 ) -> Action {
     let outage = if settings.on_outage == Some(OnOutage::Pause) {
         Action::Pause
     } else {
         Action::Store
     };
-    match (then, class) {
-        (Some(Then::Soft), _) => Action::Die(Reason::Soft),
-        (Some(Then::Store | Then::Delivered), _)
-        | (None, Class::Unavailable | Class::BadGateway | Class::Accepted) => outage,
-        (Some(Then::Reject), _) | (None, Class::Rejected) => for_rejected(settings, meta),
-        (None, Class::InDoubt) if settings.in_doubt == Some(InDoubt::Hold) => {
+    match then {
+        Some(Then::Delivered) => return Action::Deliver,
+        Some(Then::Reject) => return for_rejected(settings, meta),
+        Some(Then::Soft) => return Action::Die(Reason::Soft),
+        Some(Then::Store) => return outage,
+        None => {}
+    }
+    let holds_doubt = settings.in_doubt == Some(InDoubt::Hold);
+    let is_new_doubt = attempt.doubts < DOUBTS_UNTIL_UNEXPLAINED && !attempt.is_probing;
+    match (class, attempt.evidence) {
+        (Class::Accepted, _) => Action::Deliver,
+        (Class::Unavailable, _) => outage,
+        (Class::Rejected, _) => for_rejected(settings, meta),
+        (Class::InDoubt, _) if holds_doubt => Action::Die(Reason::InDoubt),
+        // Once the backend is known to be down, a gateway's failure to reach it is no news.
+        (Class::BadGateway, _) if holds_doubt && !attempt.was_sent_in_outage => {
             Action::Die(Reason::InDoubt)
         }
-        (None, Class::InDoubt) if attempt.doubts < DOUBTS_UNTIL_FAILED => Action::Resend,
-        (None, Class::InDoubt | Class::Unexplained) => match attempt.evidence {
-            _ if !is_alone => Action::Split,
-            // Nothing may overtake, so nothing can bear witness.
-            _ if settings.is_sequential() => outage,
-            Evidence::None => Action::Probe,
-            Evidence::OthersPass => for_rejected(settings, meta),
-            Evidence::OthersFail => outage,
-        },
+        (_, Evidence::Guilty) => for_rejected(settings, meta),
+        (_, Evidence::Outage) => outage,
+        (Class::InDoubt, _) if is_new_doubt => Action::Resend,
+        (Class::BadGateway, _) if is_new_doubt && !attempt.have_others_passed => outage,
+        (Class::InDoubt | Class::BadGateway | Class::Unexplained, _) => Action::Investigate,
     }
 }
 
@@ -190,12 +211,13 @@ mod tests {
 
     #[test]
     fn every_failure_has_its_action() {
-        use Evidence::{None as Unproven, OthersFail, OthersPass};
+        use Evidence::{Guilty, None as Unproven, Outage};
         let dead = Die(Reason::Rejected);
         let rule = |body: &str| format!("rules = [{body}]");
         let store = rule("{ codes = ['x:1'], then = 'store' }");
         let soft = rule("{ message = 'out of (stock|paper)', then = 'soft' }");
         let reject = rule("{ codes = ['x:1'], then = 'reject' }");
+        let delivered = rule("{ codes = ['x:1'], then = 'delivered' }");
         let other_code = rule("{ codes = ['x:2'], then = 'soft' }");
         let both = rule("{ codes = ['x:1'], message = 'never said', then = 'soft' }");
         let scoped = rule("{ labels = { i = 'A', o = 'one' }, codes = ['x:1'], then = 'store' }");
@@ -232,31 +254,22 @@ mod tests {
                 Retry,
             ),
             ("on_reject = 'discard'", Rejected, 0, Unproven, "|", Split),
-            ("", Unexplained, 0, Unproven, "", Probe),
-            ("", Unexplained, 0, OthersPass, "|", Split),
-            ("", Unexplained, 0, OthersPass, "", dead),
-            ("", Unexplained, 0, OthersFail, "", Store),
-            ("on_outage = 'pause'", Unexplained, 0, OthersFail, "", Pause),
-            (
-                "ordering = 'sequential'",
-                Unexplained,
-                0,
-                OthersPass,
-                "",
-                Store,
-            ),
-            (
-                "ordering = 'sequential'",
-                Unexplained,
-                0,
-                Unproven,
-                "|",
-                Split,
-            ),
+            ("", Unexplained, 0, Unproven, "", Investigate),
+            ("", Unexplained, 0, Unproven, "|", Investigate),
+            ("", Unexplained, 0, Guilty, "", dead),
+            ("", Unexplained, 0, Outage, "|", Store),
+            ("on_outage = 'pause'", Unexplained, 0, Outage, "", Pause),
             ("", InDoubt, 2, Unproven, "|", Resend),
-            ("", InDoubt, 3, Unproven, "|", Split),
-            ("", InDoubt, 3, Unproven, "", Probe),
-            ("", InDoubt, 4, OthersPass, "", dead),
+            ("", InDoubt, 3, Unproven, "|", Investigate),
+            ("", InDoubt, 4, Guilty, "", dead),
+            ("", BadGateway, 1, Unproven, "|", Store),
+            ("", BadGateway, 3, Unproven, "|", Investigate),
+            ("", Accepted, 0, Unproven, "|", Deliver),
+            (&soft, Accepted, 0, Unproven, "", Deliver),
+            (&reject, Accepted, 0, Unproven, "", dead),
+            (&reject, Accepted, 0, Unproven, "|", Split),
+            (&delivered, Rejected, 0, Unproven, "", Deliver),
+            (&delivered, Rejected, 0, Unproven, "|", Split),
             (
                 "in_doubt = 'hold'",
                 InDoubt,
@@ -287,7 +300,11 @@ mod tests {
             let decision = decide(
                 &settings,
                 &failure,
-                Attempt { doubts, evidence },
+                Attempt {
+                    doubts,
+                    evidence,
+                    ..Attempt::default()
+                },
                 &batch.iter().collect::<Vec<_>>(),
             );
             assert_eq!(
@@ -298,14 +315,29 @@ mod tests {
     }
 
     #[test]
+    fn a_rule_of_labels_alone_waits_for_a_conviction_before_it_takes_a_404() {
+        let settings = settings("rules = [{ labels = { i = 'A' }, then = 'soft' }]");
+        let failure = Failure::new(Unexplained, "http:404", "Not Found");
+        for (evidence, expected) in [
+            (Evidence::None, Investigate),
+            (Evidence::Outage, Store),
+            (Evidence::Guilty, Die(Reason::Soft)),
+        ] {
+            let attempt = Attempt {
+                evidence,
+                ..Attempt::default()
+            };
+            let decision = decide(&settings, &failure, attempt, &[&events("i=A")[0]]);
+            assert_eq!(decision.action, expected);
+        }
+    }
+
+    #[test]
     fn a_missing_label_is_named_only_if_its_rule_fits_the_failure() {
         let settings = settings(
             "rules = [{ labels = { i = 'A', o = 'one' }, codes = ['x:1'], then = 'store' }]",
         );
-        let attempt = Attempt {
-            doubts: 0,
-            evidence: Evidence::None,
-        };
+        let attempt = Attempt::default();
         for (code, labels, missing) in [
             ("x:1", "i=A", vec!["o"]),
             ("x:2", "i=A", vec![]),

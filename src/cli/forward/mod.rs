@@ -1,0 +1,112 @@
+//! `spool forward`
+
+mod reports;
+
+use self::reports::Reports;
+use super::Context;
+use super::setting_flags::SettingFlags;
+use crate::config::{Layer, Period, QueueName, Settings};
+use crate::delivery::{Queues, RunOptions, Supervisor};
+use crate::error::{Error, Result};
+use crate::queue::Spool;
+use crate::sys::signals;
+
+/// Send what is waiting
+///
+/// Due retries go first, then pending events in order. An outage keeps everything for the next run; an event that the
+/// endpoint rejects becomes a dead letter. Without --to or -q, every queue that has an output is sent. Each option under
+/// "Output" and "When delivery fails" is also a setting in spool.toml.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  spool forward --quiet    from cron, with the outputs in spool.toml
+  spool forward --to https://example.com/in --body ndjson --token-file token
+  spool forward --to 'exec:./import.sh' --max-tries 3
+  spool forward --follow")]
+pub struct Args {
+    /// Keep running, and send new events as they come
+    #[arg(long, short)]
+    follow: bool,
+    /// Stop after this many events of each queue
+    #[arg(long, value_name = "N")]
+    limit: Option<u64>,
+    /// Begin no request after this long
+    #[arg(long, value_name = "DURATION")]
+    max_time: Option<Period>,
+    /// Ignore the endpoint's Retry-After, and allow --to - on a queue that has an output
+    #[arg(long)]
+    force: bool,
+    /// Let --to apply to every queue
+    #[arg(long)]
+    all_queues: bool,
+    #[command(flatten)]
+    settings: SettingFlags,
+}
+
+pub fn run(args: &Args, context: &Context) -> Result<()> {
+    let chosen = Chosen {
+        args,
+        flags: args.settings.to_layer(),
+        context,
+    };
+    let (spool, mut names) = if chosen.flags.to.is_some() || args.all_queues {
+        context.queues_to_change(args.all_queues)?
+    } else {
+        context.queues_to_read()?
+    };
+    // A spool with no queue yet will get this one from a plain `enqueue`.
+    if names.is_empty() {
+        names.push(QueueName::default());
+    }
+    let mut first = Vec::new();
+    for name in &names {
+        first.extend(chosen.settings(&spool, name)?);
+    }
+    if first.is_empty() {
+        return Err(Error::usage("there is nowhere to send to")
+            .hint("give --to, or set `to` in spool.toml"));
+    }
+    let options = RunOptions {
+        follow: args.follow,
+        limit: args.limit,
+        force: args.force,
+    };
+    let reports = Reports::new(context, &spool, &first, options);
+    signals::stop_flag()?;
+    let longest_run = args.max_time.map(|period| period.0);
+    Supervisor::run(spool, &first, &chosen, &reports, options, longest_run)
+}
+
+/// The queues and settings that the arguments choose.
+struct Chosen<'a> {
+    args: &'a Args,
+    flags: Layer,
+    context: &'a Context,
+}
+
+impl Queues for Chosen<'_> {
+    fn load_spool(&self) -> Result<Spool> {
+        self.context.opener()?.open()
+    }
+
+    fn settings(&self, spool: &Spool, name: &QueueName) -> Result<Option<Settings>> {
+        let configured = spool.config.settings(name);
+        let has_own_output = configured.to.as_ref().is_some_and(|to| to != "-");
+        if self.flags.to.as_deref() == Some("-") && has_own_output && !self.args.force {
+            let message =
+                format!("--to - would take the events of {name} away from its configured output");
+            let hint =
+                "`spool dump --payload` prints them and leaves them there; --force takes them";
+            return Err(Error::usage(message).hint(hint));
+        }
+        let settings = configured.with_flags(&self.flags)?;
+        if settings.to.is_none() {
+            return Ok(None);
+        }
+        Ok(Some(settings))
+    }
+
+    fn takes_new_queues(&self) -> bool {
+        self.args.all_queues || (self.context.queue.is_none() && self.flags.to.is_none())
+    }
+}

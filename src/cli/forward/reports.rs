@@ -1,0 +1,178 @@
+//! What `spool forward` prints, and its exit code.
+
+use std::sync::{Mutex, PoisonError};
+
+use serde::Serialize;
+
+use crate::alert;
+use crate::cli::Context;
+use crate::cli::console::{Exit, Progress};
+use crate::cli::table::{counted, number};
+use crate::config::Settings;
+use crate::delivery::{Halt, Owner, Report, RunOptions, Summary};
+use crate::error::{Error, Kind, Result};
+use crate::event::{Lane, Time};
+use crate::output::Route;
+use crate::queue::outbox::retry_after;
+use crate::queue::{Condition, Health, Queue, Reporter, Spool, State};
+
+#[derive(Serialize)]
+struct Line<'a> {
+    queue: &'a str,
+    #[serde(flatten)]
+    summary: &'a Summary,
+    state: Health,
+}
+
+pub struct Reports<'a> {
+    context: &'a Context,
+    has_one_queue: bool,
+    progress: Mutex<Progress>,
+}
+
+impl<'a> Reports<'a> {
+    pub fn new(
+        context: &'a Context,
+        spool: &Spool,
+        queues: &[Settings],
+        options: RunOptions,
+    ) -> Self {
+        // The bar would be drawn over what these outputs print.
+        let prints = |settings: &Settings| {
+            let to = settings.to.as_deref().unwrap_or_default();
+            to == "-" || to.starts_with("exec:")
+        };
+        let prints_on_terminal = context.console.is_stdout_terminal() && queues.iter().any(prints);
+        let mut progress = Progress::default();
+        if !options.follow && !prints_on_terminal {
+            let to_send = |settings: &Settings| {
+                let state = spool.queue(&settings.queue).ok()??.snapshot().ok()?;
+                Some(waiting(&state).min(options.limit.unwrap_or(u64::MAX)))
+            };
+            let total = queues.iter().filter_map(to_send).sum();
+            progress = context.console.progress("sending", Some(total), false);
+        }
+        Self {
+            context,
+            has_one_queue: queues.len() == 1,
+            progress: Mutex::new(progress),
+        }
+    }
+
+    fn explain(&self, queue: &Queue, halt: Condition, state: &State) -> Error {
+        let command = |rest: &str| {
+            let command = self.context.command_for(queue.name().as_str(), rest);
+            format!("`{command}`")
+        };
+        let kept = counted(waiting(state), "event");
+        let fault = state.last_error.as_ref().map(|note| &note.fault);
+        let why = fault.map_or(String::new(), |fault| format!(": {}", fault.message));
+        match halt {
+            Condition::OtherForwarder => Error::failed("another forwarder is running"),
+            Condition::RetriesWaiting => {
+                let retries = counted(state.count(Lane::Retry), "event");
+                Error::failed(format!("{retries} to be tried again later"))
+                    .hint(format!("{} shows when each is due", command("dump --json")))
+            }
+            Condition::Paused => Error::failed(format!("paused with {kept} waiting{why}"))
+                .hint(format!("{} starts it again", command("resume"))),
+            Condition::Blocked => {
+                let id = state
+                    .blocked_by
+                    .map_or(String::new(), |(id, _)| id.to_string());
+                let inspect = command(&format!("dlq inspect {id}"));
+                Error::failed(format!(
+                    "blocked by the dead letter {id}, with {kept} behind it"
+                ))
+                .hint(format!("see it with {inspect}, then replay or purge it"))
+            }
+            Condition::Outage => {
+                let output = fault.and_then(|fault| fault.output.as_deref());
+                let output = output.unwrap_or("the output");
+                let next = match retry_after(state, Time::now()) {
+                    Some(time) => format!("it asked to be left until {time}; --force tries sooner"),
+                    None => "the next run tries again".to_owned(),
+                };
+                Error::failed(format!("cannot deliver to {output}{why}"))
+                    .hint(format!("nothing is lost, with {kept} waiting; {next}"))
+            }
+        }
+    }
+
+    fn print_summary(&self, report: &Report<'_>) {
+        let summary = report.summary;
+        let delivered = counted(summary.delivered, "event");
+        let mut words = format!("{}: delivered {delivered}", report.queue);
+        for (count, what) in [
+            (summary.dead, "dead"),
+            (summary.retrying, "to be tried again"),
+            (summary.discarded, "discarded"),
+        ] {
+            if count > 0 {
+                words += &format!(", {} {what}", number(count));
+            }
+        }
+        let line = Line {
+            queue: report.queue.as_str(),
+            summary,
+            state: report.health,
+        };
+        self.context.console.summary(&line, &words);
+    }
+}
+
+impl Owner for Reports<'_> {
+    fn open_route(&self, settings: &Settings) -> Result<Route> {
+        settings.require_trust_to_forward()?;
+        alert::check_settings(settings)?;
+        Route::open(settings, &self.context.console.stdout)
+    }
+
+    fn advanced(&self, events: u64) {
+        let mut progress = self.progress.lock().unwrap_or_else(PoisonError::into_inner);
+        progress.add(events);
+    }
+
+    fn halted(&self, queue: &Queue, halt: Halt<'_>) {
+        if self.context.quiet && !halt.is_news {
+            return;
+        }
+        let error = self.explain(queue, halt.condition, halt.state);
+        let error = error.context(queue.name());
+        if halt.ends_run {
+            self.context.console.error(&error, exit_for(halt.condition));
+        } else {
+            self.context.console.warn(&error.message);
+        }
+    }
+
+    fn finished(&self, report: Report<'_>) {
+        let console = &self.context.console;
+        if let Some(error) = &report.error {
+            // Nothing at all was done, so there is nothing to sum up.
+            if error.kind == Kind::Usage && self.has_one_queue {
+                console.error(error, Exit::of(error));
+                return;
+            }
+            console.error(&error.clone().context(report.queue), Exit::of(error));
+        }
+        if let Some(halt) = report.halt {
+            console.raise(exit_for(halt));
+        }
+        if report.summary.dead > 0 {
+            console.raise(Exit::WithLosses);
+        }
+        self.print_summary(&report);
+    }
+}
+
+fn waiting(state: &State) -> u64 {
+    state.count(Lane::Pending) + state.count(Lane::Retry)
+}
+
+fn exit_for(halt: Condition) -> Exit {
+    match halt {
+        Condition::Paused | Condition::Blocked => Exit::NeedsPerson,
+        Condition::Outage | Condition::OtherForwarder | Condition::RetriesWaiting => Exit::TryLater,
+    }
+}

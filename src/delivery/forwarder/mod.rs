@@ -1,0 +1,299 @@
+//! One queue, from the start of a run to its end: its settings, its role, and its passes.
+
+mod passes;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::budget::Budget;
+use super::driver::Host;
+use super::safeguard::Safeguard;
+use super::scheduler::RunState;
+use super::{Owner, Report, RunOptions, Summary};
+use crate::alert::Alerter;
+use crate::config::{QueueName, Settings};
+use crate::error::{Error, Kind, Result};
+use crate::event::{Fault, Reason};
+use crate::output::Route;
+use crate::queue::outbox::{FolderId, Lock, Pos, QueueCache};
+use crate::queue::{Condition, FAILED_CODE, Health, MISCONFIGURED_CODE, Queue, Spool};
+
+/// Under `--follow`, how long counts as one run for what is done once a run.
+const FOLLOW_RUN: Duration = Duration::from_secs(60);
+/// How often a follower looks to see whether another forwarder has finished.
+const ROLE_RETRY: Duration = Duration::from_millis(500);
+
+/// What all the forwarders of a run share.
+pub struct Run<'a> {
+    pub options: RunOptions,
+    pub owner: &'a dyn Owner,
+    pub budget: Budget,
+}
+
+/// When a queue wants its next visit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    /// The run is over for it.
+    Never,
+    /// As soon as the other queues have had their turn.
+    Again,
+    /// When the queue changes, or else after this long.
+    OnChange(Option<Duration>),
+    /// After this long, whatever changes meanwhile.
+    After(Duration),
+    /// After a wait that grows while the trouble lasts.
+    BackOff,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Visit {
+    pub next: Next,
+    pub has_delivered: bool,
+}
+
+/// The spool and a queue's settings, as they were last loaded.
+pub struct Setup {
+    pub spool: Spool,
+    /// `None` if the queue has no output.
+    pub settings: Option<Arc<Settings>>,
+}
+
+pub struct Forwarder {
+    name: QueueName,
+    setup: Setup,
+    /// The newest settings whose output could be opened, and that output.
+    working: Option<(Arc<Settings>, Arc<Route>)>,
+    must_reopen_route: bool,
+    alerter: Option<Alerter>,
+
+    /// The folder that `role`, `cache` and `pending_end` are about.
+    folder: Option<FolderId>,
+    role: Option<Lock>,
+    cache: QueueCache,
+    /// Without `--follow`, events that arrive after the run began are left for the next.
+    pending_end: Option<Pos>,
+
+    run_state: RunState,
+    force: bool,
+    summary: Summary,
+    halt: Option<Condition>,
+    /// The last warning of an error, which is not repeated while the error lasts.
+    last_warning: Option<String>,
+}
+
+impl Forwarder {
+    pub fn new(name: QueueName, setup: Setup, options: RunOptions) -> Self {
+        let soft_error_period = options.follow.then_some(FOLLOW_RUN);
+        Self {
+            name,
+            setup,
+            working: None,
+            must_reopen_route: true,
+            alerter: None,
+            folder: None,
+            role: None,
+            cache: QueueCache::default(),
+            pending_end: None,
+            run_state: RunState::new(options.limit, soft_error_period),
+            force: options.force,
+            summary: Summary::default(),
+            halt: None,
+            last_warning: None,
+        }
+    }
+
+    /// Takes up settings that have been loaded afresh, or a folder that may have been replaced.
+    pub fn reload(&mut self, setup: Setup) {
+        self.setup = setup;
+        self.must_reopen_route = true;
+        self.alerter = None;
+        self.cache = QueueCache::default();
+        self.run_state.forget_endpoint();
+        self.last_warning = None;
+    }
+
+    /// Lets other forwarders have the queue until the next visit, which frees two descriptors.
+    pub fn give_up_role(&mut self) {
+        self.role = None;
+    }
+
+    pub fn has_role(&self) -> bool {
+        self.role.is_some()
+    }
+
+    /// Sends what is waiting, until there is no more or something stops it.
+    pub fn visit(&mut self, run: &Run<'_>, host: &mut dyn Host) -> Visit {
+        let delivered_before = self.summary.delivered;
+        let next = match self.try_visit(run, host) {
+            Ok(Next::Never) => self.finish(run, None),
+            Ok(next) => next,
+            Err(error) if run.options.follow && Safeguard::RetryFailedQueues.is_on() => {
+                self.warn_once(error.to_string());
+                Next::BackOff
+            }
+            Err(error) => self.finish(run, Some(error)),
+        };
+        Visit {
+            next,
+            has_delivered: self.summary.delivered > delivered_before,
+        }
+    }
+
+    fn try_visit(&mut self, run: &Run<'_>, host: &mut dyn Host) -> Result<Next> {
+        let nothing_to_do = if run.options.follow {
+            Next::OnChange(None)
+        } else {
+            Next::Never
+        };
+        let Some(settings) = self.setup.settings.clone() else {
+            self.role = None;
+            self.working = None;
+            host.drop_senders();
+            return Ok(nothing_to_do);
+        };
+        let opened = self.open_route(&settings, run, host);
+        let Some(mut queue) = self.setup.spool.queue(&self.name)? else {
+            self.role = None;
+            return opened.map(|_| nothing_to_do);
+        };
+        let (settings, route) = match opened {
+            Ok(working) => working,
+            Err(error) => {
+                queue.settings = settings;
+                // With the role, so that a mistyped command does not mark a queue that is being sent.
+                if self.take_role(&queue).unwrap_or(false) {
+                    self.record_fault(&queue, MISCONFIGURED_CODE, &error);
+                }
+                self.role = None;
+                return Err(error);
+            }
+        };
+        queue.settings = settings;
+        let outcome = self.send(&queue, &route, run, host);
+        // Recording needs the write lock. `status --check` notices by itself when that is stuck.
+        if let Err(error) = &outcome
+            && error.kind != Kind::Busy
+        {
+            self.record_fault(&queue, FAILED_CODE, error);
+        }
+        outcome
+    }
+
+    fn send(
+        &mut self,
+        queue: &Queue,
+        route: &Route,
+        run: &Run<'_>,
+        host: &mut dyn Host,
+    ) -> Result<Next> {
+        if self.take_role(queue)? {
+            return self.make_passes(queue, route, run, host);
+        }
+        let state = queue.snapshot()?;
+        self.set_halt(Some(Condition::OtherForwarder), queue, &state, run)?;
+        if run.options.follow {
+            return Ok(Next::After(ROLE_RETRY));
+        }
+        Ok(Next::Never)
+    }
+
+    /// If the newest settings cannot be used, those that worked before go on.
+    fn open_route(
+        &mut self,
+        newest: &Arc<Settings>,
+        run: &Run<'_>,
+        host: &mut dyn Host,
+    ) -> Result<(Arc<Settings>, Arc<Route>)> {
+        if let Some(working) = &self.working
+            && !self.must_reopen_route
+        {
+            return Ok(working.clone());
+        }
+        self.must_reopen_route = false;
+        match (run.owner.open_route(newest), self.working.clone()) {
+            (Ok(route), _) => {
+                host.drop_senders();
+                Ok(self
+                    .working
+                    .insert((newest.clone(), Arc::new(route)))
+                    .clone())
+            }
+            (Err(error), Some(working)) => {
+                self.warn_once(format!("{error}; going on with the settings from before"));
+                Ok(working)
+            }
+            (Err(error), None) => Err(error),
+        }
+    }
+
+    /// Returns false if another forwarder has the queue.
+    fn take_role(&mut self, queue: &Queue) -> Result<bool> {
+        let folder = Some(queue.folder_id()?);
+        if self.folder != folder {
+            self.folder = folder;
+            self.role = None;
+            self.cache = QueueCache::default();
+            self.pending_end = None;
+        }
+        if self.role.is_none() {
+            self.role = queue.try_lock_forwarding()?;
+        }
+        Ok(self.role.is_some())
+    }
+
+    /// Makes `status` show that this queue is not being sent, and alerts.
+    fn record_fault(&mut self, queue: &Queue, code: &str, error: &Error) {
+        if !Safeguard::RecordOwnFaults.is_on() {
+            return;
+        }
+        let fault = Fault {
+            code: Some(code.to_owned()),
+            ..Fault::new(Reason::Unavailable, &error.to_string())
+        };
+        // The caller reports `error`, which is most likely also why this would fail.
+        if let Ok(state) = queue.record_own_fault(&fault) {
+            let alerter = self.alerter.get_or_insert_with(|| Alerter::new(queue));
+            alerter.nudge(&state);
+        }
+    }
+
+    fn warn_once(&mut self, message: String) {
+        if self.last_warning.as_ref() != Some(&message) {
+            let reporter = &self.setup.spool.reporter;
+            reporter.warn(&format!("{}: {message}", self.name));
+            self.last_warning = Some(message);
+        }
+    }
+
+    /// Ends the run for this queue.
+    pub fn finish(&mut self, run: &Run<'_>, mut error: Option<Error>) -> Next {
+        let queue = self.setup.spool.queue(&self.name);
+        // Also after a failure, since a full disk is one. A busy lock would only be waited for again.
+        let is_busy = error.as_ref().is_some_and(|error| error.kind == Kind::Busy);
+        let has_sent = self.summary.delivered > 0 || (self.has_role() && !run.options.follow);
+        if let Ok(Some(queue)) = &queue
+            && has_sent
+            && !is_busy
+            && let Err(failure) = queue.give_space_back()
+        {
+            error.get_or_insert(failure);
+        }
+        self.role = None;
+        if let Some(alerter) = &mut self.alerter {
+            alerter.finish();
+        }
+        let health = match queue {
+            Ok(Some(queue)) => queue.snapshot().map(|state| Health::of(&state)),
+            Ok(None) => Ok(Health::Ready),
+            Err(error) => Err(error),
+        };
+        run.owner.finished(Report {
+            queue: &self.name,
+            summary: &self.summary,
+            health: health.unwrap_or(Health::Storing),
+            halt: self.halt.filter(|_| !run.options.follow),
+            error,
+        });
+        Next::Never
+    }
+}

@@ -1,0 +1,240 @@
+//! The passes of one visit, and what their ending means for the next visit.
+
+use std::time::Duration;
+
+use super::{FOLLOW_RUN, Forwarder, Next, Run};
+use crate::alert::Alerter;
+use crate::delivery::Halt;
+use crate::delivery::driver::{Driver, Host};
+use crate::delivery::scheduler::{Scheduler, Stop};
+use crate::error::Result;
+use crate::event::{Lane, Time};
+use crate::output::Route;
+use crate::queue::outbox::{Outbox, retry_after};
+use crate::queue::{Condition, Queue, State};
+
+/// The shortest wait of a follower, so that retries with no delay do not flood the endpoint.
+const MIN_WAIT: Duration = Duration::from_millis(50);
+
+struct PassEnd {
+    stop: Option<Stop>,
+    /// When the first retry is due, or the endpoint's `Retry-After` ends.
+    next_due: Option<Time>,
+    /// Whether the pass sent nothing because of that `Retry-After`.
+    was_kept_waiting: bool,
+    state: State,
+}
+
+impl PassEnd {
+    fn halt(&self) -> Option<Condition> {
+        if self.state.paused {
+            return Some(Condition::Paused);
+        }
+        if self.state.blocked_by.is_some() {
+            return Some(Condition::Blocked);
+        }
+        match self.stop {
+            Some(Stop::Outage) => Some(Condition::Outage),
+            Some(Stop::HeldUp) | None if self.next_due.is_some() => Some(Condition::RetriesWaiting),
+            _ => None,
+        }
+    }
+}
+
+fn has_work(state: &State) -> bool {
+    state.count(Lane::Pending) + state.count(Lane::Retry) > 0
+}
+
+impl Forwarder {
+    pub(super) fn make_passes(
+        &mut self,
+        queue: &Queue,
+        route: &Route,
+        run: &Run<'_>,
+        host: &mut dyn Host,
+    ) -> Result<Next> {
+        let delivered_before = self.summary.delivered;
+        let mut end = self.pass(queue, route, run, host)?;
+        while self.has_more_now(&end, queue, run, host) {
+            if host.interrupt().is_some() && end.stop != Some(Stop::Replayed) {
+                return Ok(Next::Again);
+            }
+            end = self.pass(queue, route, run, host)?;
+        }
+        end.state = queue.clear_own_fault(end.state)?;
+        if end.stop == Some(Stop::Yielded) {
+            return Ok(Next::After(self.run_state.pause(host.now())));
+        }
+        let has_delivered = self.summary.delivered > delivered_before;
+        if has_delivered && self.halt == Some(Condition::Outage) {
+            // Any outage from here on is a new one.
+            self.halt = None;
+        }
+        self.set_halt(end.halt(), queue, &end.state, run)?;
+        if !run.options.follow || self.run_state.is_at_limit() {
+            return Ok(Next::Never);
+        }
+        if has_delivered {
+            self.last_warning = None;
+            if end.stop.is_some() {
+                queue.give_space_back()?;
+            }
+        }
+        Ok(self.next_visit(&end, queue, host))
+    }
+
+    fn has_more_now(
+        &self,
+        end: &PassEnd,
+        queue: &Queue,
+        run: &Run<'_>,
+        host: &mut dyn Host,
+    ) -> bool {
+        // Retries that came due during a run are tried in it, unless they would never run out.
+        let has_due_retries = !run.options.follow
+            && end.halt() == Some(Condition::RetriesWaiting)
+            && queue.settings.max_tries() > 0
+            && end.next_due.is_some_and(|due| due <= host.now().wall);
+        has_due_retries || end.stop == Some(Stop::Replayed)
+    }
+
+    fn next_visit(&mut self, end: &PassEnd, queue: &Queue, host: &mut dyn Host) -> Next {
+        let halt = end.halt();
+        let is_held_up = matches!(halt, Some(Condition::Paused | Condition::Blocked));
+        let is_troubled = matches!(end.stop, Some(Stop::Outage | Stop::Doubt));
+        if is_troubled && !is_held_up && !end.was_kept_waiting {
+            // The trouble may be a password or a certificate that has been renewed since.
+            self.must_reopen_route = true;
+            return Next::BackOff;
+        }
+        let mut waits = Vec::new();
+        if !is_held_up && let Some(due) = end.next_due {
+            let wait = due.since(host.now().wall);
+            if wait < MIN_WAIT {
+                return Next::After(MIN_WAIT);
+            }
+            waits.push(wait);
+        }
+        if let Some(after) = queue.settings.expire_after
+            && (has_work(&end.state) || is_held_up)
+        {
+            waits.push((after.0 / 4).clamp(MIN_WAIT, FOLLOW_RUN));
+        }
+        if let Some(alerter) = &self.alerter {
+            waits.extend(alerter.next_due(&end.state));
+        }
+        Next::OnChange(waits.into_iter().min().map(|wait| wait.max(MIN_WAIT)))
+    }
+
+    /// Notes what is holding the queue up, and tells the owner if that has changed.
+    pub(super) fn set_halt(
+        &mut self,
+        halt: Option<Condition>,
+        queue: &Queue,
+        state: &State,
+        run: &Run<'_>,
+    ) -> Result<()> {
+        let has_changed = self.halt != halt;
+        self.halt = halt;
+        if let Some(halt) = halt
+            && has_changed
+        {
+            let is_news = !state.has_announced(halt);
+            let news = Halt {
+                condition: halt,
+                state,
+                is_news,
+                ends_run: !run.options.follow,
+            };
+            run.owner.halted(queue, news);
+            if is_news {
+                queue.record_announced(halt)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn pass(
+        &mut self,
+        queue: &Queue,
+        route: &Route,
+        run: &Run<'_>,
+        host: &mut dyn Host,
+    ) -> Result<PassEnd> {
+        let state = self.prepare(queue)?;
+        let now = host.now().wall;
+        let mut kept_until = retry_after(&state, now);
+        if self.force || !has_work(&state) {
+            kept_until = None;
+        }
+        self.force &= !run.options.follow;
+        let mut end = PassEnd {
+            stop: None,
+            next_due: kept_until,
+            was_kept_waiting: kept_until.is_some(),
+            state,
+        };
+        if end
+            .halt()
+            .is_some_and(|halt| halt != Condition::RetriesWaiting)
+        {
+            end.stop = Some(Stop::HeldUp);
+        } else if end.was_kept_waiting {
+            end.stop = Some(Stop::Outage);
+        }
+        let alerter = self.alerter.get_or_insert_with(|| Alerter::new(queue));
+        alerter.nudge(&end.state);
+        // What a killed forwarder left in flight is settled even if nothing may be sent. Otherwise
+        // `hold` would take it for a request of ours.
+        let has_flights = end.state.flights.iter().any(|flight| flight.sending);
+        if !has_flights && (end.stop.is_some() || !has_work(&end.state)) {
+            return Ok(end);
+        }
+
+        let mut pending_end = end.state.lane(Lane::Pending).end;
+        if !run.options.follow {
+            pending_end = *self.pending_end.get_or_insert(pending_end);
+        }
+        let mut scheduler = Scheduler::new(&queue.settings, route, &mut self.run_state, &end.state);
+        if let Some(stop) = end.stop {
+            scheduler.stop(stop);
+        }
+        let mut outbox = Outbox::open(queue, &mut self.cache, end.state, now, pending_end)?;
+        let mut driver = Driver {
+            queue,
+            route,
+            scheduler: &mut scheduler,
+            outbox: &mut outbox,
+            host,
+            share: run.budget.share(),
+            alerter,
+            summary: &mut self.summary,
+            owner: run.owner,
+        };
+        driver.run()?;
+        drop(driver);
+        let ending = scheduler.finish();
+        if let Some(error) = ending.error {
+            return Err(error);
+        }
+        end.stop = ending.stop;
+        end.state = outbox.state().clone();
+        if !end.was_kept_waiting && end.state.count(Lane::Retry) > 0 {
+            let due_times = [outbox.next_due(), ending.postponed_until];
+            end.next_due = due_times.into_iter().flatten().min();
+        }
+        Ok(end)
+    }
+
+    fn prepare(&mut self, queue: &Queue) -> Result<State> {
+        let mut expired = 0;
+        let state = queue.prepare_to_send(&mut self.cache, &mut expired);
+        self.summary.dead += expired;
+        if expired > 0 {
+            queue.warn(&format!(
+                "{expired} of its events waited past expire_after, and are dead"
+            ));
+        }
+        state
+    }
+}

@@ -1,0 +1,284 @@
+//! Carrying out the policy's decision on each answer, in memory. The next commit makes it durable.
+
+use super::batch::{Batch, Purpose};
+use super::policy::{self, Action, Attempt, Evidence};
+use super::{Now, Scheduler, Stop};
+use crate::config::InDoubt;
+use crate::delivery::safeguard::Safeguard;
+use crate::event::{Fault, MAX_MESSAGE_BYTES, Meta, Reason, Time, clip};
+use crate::output::{Class, Failure, Outcome, Outcomes};
+use crate::queue::Note;
+use crate::queue::outbox::{Disposition, Flight, Notice, Outgoing, Revision, Settlement};
+
+/// How much of an answer a warning quotes.
+const QUOTED_BYTES: usize = 300;
+
+impl Scheduler<'_> {
+    pub(super) fn take_up_flight(&mut self, flight: &Flight, events: Vec<Outgoing>, now: Now) {
+        let holds_doubt = self.settings.in_doubt == Some(InDoubt::Hold);
+        if flight.sending && holds_doubt && Safeguard::HoldInterrupted.is_on() {
+            let what =
+                "the forwarder stopped while this was in flight, so it may or may not have arrived";
+            let failure = Failure::new(Class::InDoubt, "spool:interrupted", what);
+            for event in events {
+                self.settle_failure(event, Action::Die(Reason::InDoubt), &failure, now);
+            }
+            return;
+        }
+        self.ready.push_back(Batch {
+            doubts: flight.doubts,
+            is_pinned: true,
+            ..Batch::of(events)
+        });
+    }
+
+    pub(super) fn take_answer(&mut self, mut batch: Batch, outcomes: Outcomes, now: Now) {
+        self.in_flight.remove(&batch.request);
+        self.has_new_answers = true;
+        self.memory_short_until = now.steady;
+        let mut again = Vec::new();
+        let mut is_behind_failure = false;
+        for (count, outcome) in outcomes.into_runs(batch.events.len()) {
+            let count = count.min(batch.events.len());
+            if count == 0 {
+                continue;
+            }
+            let rest = batch.split_off(count);
+            let run = std::mem::replace(&mut batch, rest);
+            let is_delivered = outcome == Outcome::Delivered;
+            match outcome {
+                Outcome::Delivered => self.deliver(run),
+                Outcome::Failed(failure) if !is_behind_failure => {
+                    let run = run.after(failure.class);
+                    again.extend(self.act(run, &failure, Evidence::None, now));
+                }
+                // Where nothing overtakes, a failure counts only once all before it have left.
+                Outcome::Failed(failure) => again.push(run.after(failure.class)),
+                Outcome::NotAttempted => again.push(run),
+            }
+            is_behind_failure |= !is_delivered && !self.order.allows_overtaking();
+        }
+        if !batch.events.is_empty() {
+            again.push(batch);
+        }
+        self.send_again(again);
+    }
+
+    fn deliver(&mut self, batch: Batch) {
+        self.last_delivered = self.last_delivered.max(Some(batch.request));
+        self.is_outage_known = false;
+        self.record_pass(&batch);
+        self.claim(&batch);
+        self.pending.notices.push(Notice::Delivery);
+        for event in batch.events {
+            self.settle(event, Disposition::Delivered);
+        }
+    }
+
+    /// Returns the batches that are to be sent again.
+    pub(super) fn act(
+        &mut self,
+        mut batch: Batch,
+        failure: &Failure,
+        evidence: Evidence,
+        now: Now,
+    ) -> Vec<Batch> {
+        let action = self.decide_action(&batch, failure, evidence);
+        if action == Action::Deliver {
+            self.deliver(batch);
+            return Vec::new();
+        }
+        if action == Action::Investigate {
+            return self.investigate(batch, failure, now);
+        }
+        let note = |scheduler: &Self, reason: Reason| {
+            let fault = scheduler.fault(reason, failure, now);
+            Note::new(batch.first_id(), &fault, &failure.causes)
+        };
+        let outage_note = note(self, Reason::Unavailable);
+        let doubt_note = note(self, Reason::InDoubt);
+        if batch.purpose == Purpose::Witness && action == Action::Store {
+            self.store(outage_note, failure, now);
+            self.put_witness_back(batch);
+            return Vec::new();
+        }
+        self.claim(&batch);
+        batch.purpose = Purpose::InTurn;
+        match action {
+            Action::Split if Safeguard::SplitRejections.is_on() => return self.split(batch),
+            Action::Resend => self.stop_for_outage(Notice::Doubt(doubt_note)),
+            Action::Store => self.store(outage_note, failure, now),
+            Action::Pause => {
+                if self.ending.stop != Some(Stop::Outage) {
+                    self.pending
+                        .notices
+                        .push(Notice::Pause(outage_note.clone()));
+                    let first = batch.events.remove(0);
+                    self.settle_failure(first, Action::Die(Reason::Unavailable), failure, now);
+                }
+                self.store(outage_note, failure, now);
+            }
+            _ => {
+                if action == Action::Die(Reason::InDoubt) && failure.class == Class::BadGateway {
+                    self.store(outage_note, failure, now);
+                }
+                for event in batch.events {
+                    self.settle_failure(event, action, failure, now);
+                }
+                return Vec::new();
+            }
+        }
+        vec![batch]
+    }
+
+    fn decide_action(&mut self, batch: &Batch, failure: &Failure, evidence: Evidence) -> Action {
+        let attempt = Attempt {
+            doubts: batch.doubts,
+            evidence,
+            is_probing: self.investigation.is_some(),
+            have_others_passed: self.last_delivered.is_some(),
+            was_sent_in_outage: batch.was_sent_in_outage,
+        };
+        let metas: Vec<&Meta> = batch.events.iter().map(|event| &event.event.meta).collect();
+        let decision = policy::decide(self.settings, failure, attempt, &metas);
+        for label in decision.missing_labels {
+            if self.run.warned_labels.insert(label.to_owned()) {
+                let code = &failure.code;
+                self.warn(format!(
+                    "a rule for {code} does not apply to an event that has no label {label}"
+                ));
+            }
+        }
+        decision.action
+    }
+
+    /// Halves a batch, to find which of its events a failure is about.
+    pub(super) fn split(&mut self, batch: Batch) -> Vec<Batch> {
+        let half = (batch.events.len() / 2).max(1);
+        self.split_at(batch, half)
+    }
+
+    pub(super) fn split_at(&mut self, mut batch: Batch, count: usize) -> Vec<Batch> {
+        self.run
+            .history
+            .withdraw(std::mem::take(&mut batch.failures));
+        self.witnesses.expect_untried();
+        batch.purpose = Purpose::InTurn;
+        let rest = batch.split_off(count);
+        vec![batch, rest]
+    }
+
+    fn store(&mut self, note: Note, failure: &Failure, now: Now) {
+        let until = failure.retry_after.map(|wait| now.wall.plus(wait));
+        self.stop_for_outage(Notice::Outage { note, until });
+    }
+
+    fn stop_for_outage(&mut self, notice: Notice) {
+        self.stop(Stop::Outage);
+        // The first notice is kept, unless it is only a doubt or this one has a `Retry-After`.
+        let is_better = match (&self.outage, &notice) {
+            (None, _) | (Some(Notice::Doubt(_)), Notice::Outage { .. }) => true,
+            (Some(Notice::Outage { until: kept, .. }), Notice::Outage { until, .. }) => {
+                until > kept
+            }
+            _ => false,
+        };
+        if is_better {
+            self.outage = Some(notice);
+        }
+    }
+
+    fn fault(&self, reason: Reason, failure: &Failure, now: Now) -> Fault {
+        Fault {
+            reason,
+            code: Some(failure.code.clone()),
+            message: clip(&failure.message(), MAX_MESSAGE_BYTES),
+            at: now.wall,
+            output: Some(self.route.name.clone()),
+        }
+    }
+
+    /// Takes one event out of its lane for a failure.
+    fn settle_failure(&mut self, event: Outgoing, action: Action, failure: &Failure, now: Now) {
+        let reason = match action {
+            Action::Die(reason) => reason,
+            _ => Reason::Rejected,
+        };
+        let fault = self.fault(reason, failure, now);
+        let mut meta = event.event.meta.clone();
+        let id = meta.id;
+        let said = clip(&fault.message, QUOTED_BYTES);
+        self.note_failure(Note::new(Some(id), &fault, &failure.causes), now);
+        if matches!(reason, Reason::Rejected | Reason::Soft) {
+            meta.tries = meta.tries.saturating_add(1);
+        }
+        let revised = |meta: Meta| {
+            let causes = failure.causes.clone();
+            Box::new(Revision { meta, causes })
+        };
+        let disposition = match action {
+            Action::Retry => {
+                // Only once, or a queue that retries for ever would have cron send mail for ever.
+                if meta.tries == 1 {
+                    self.warn(format!(
+                        "{id} was rejected, and will be tried again: {said}"
+                    ));
+                }
+                meta.due_at = Some(self.postpone(now));
+                meta.fail(fault);
+                Disposition::Postponed(revised(meta))
+            }
+            Action::Discard => {
+                self.warn(format!("{id} was rejected and is discarded: {said}"));
+                meta.fail(fault);
+                Disposition::Discarded(revised(meta))
+            }
+            _ => {
+                self.warn(format!("{id} is dead ({reason}): {said}"));
+                meta.die(fault);
+                Disposition::Dead(revised(meta))
+            }
+        };
+        self.settle(event, disposition);
+    }
+
+    /// What the failure of one event means for the queue as a whole.
+    fn note_failure(&mut self, note: Note, now: Now) {
+        match note.fault.reason {
+            Reason::Rejected => {
+                self.is_outage_known = false;
+                self.pending.notices.push(Notice::Rejection(note));
+            }
+            Reason::Soft => {
+                let is_first = match (self.run.last_soft_error, self.run.soft_error_period) {
+                    (None, _) => true,
+                    (Some(last), Some(period)) => now.steady > last + period,
+                    (Some(_), None) => false,
+                };
+                if is_first {
+                    self.run.last_soft_error = Some(now.steady);
+                    self.pending.notices.push(Notice::SoftError);
+                }
+            }
+            Reason::InDoubt => self.stop(Stop::Doubt),
+            _ => {}
+        }
+    }
+
+    /// Returns when an event that is rejected now is due again.
+    fn postpone(&mut self, now: Now) -> Time {
+        if !self.order.allows_overtaking() && Safeguard::WaitBehindRetry.is_on() {
+            self.stop(Stop::HeldUp);
+        }
+        let due = now.wall.plus(self.settings.retry_delay());
+        let first = self.ending.postponed_until.get_or_insert(due);
+        *first = due.min(*first);
+        due
+    }
+
+    pub(super) fn settle(&mut self, event: Outgoing, disposition: Disposition) {
+        self.witnesses.take_failure(event.span);
+        let settlement = Settlement { event, disposition };
+        self.pending.settlements.push_back(settlement);
+    }
+}

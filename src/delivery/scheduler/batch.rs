@@ -1,0 +1,118 @@
+//! The events of one request, and what has happened to them so far.
+
+use super::chance::Tally;
+use crate::delivery::safeguard::Safeguard;
+use crate::event::Id;
+use crate::output::Class;
+use crate::queue::outbox::{Flight, Outgoing, Span, spans_of};
+
+/// Requests are numbered in the order in which they are sent.
+pub type RequestNumber = u64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Purpose {
+    /// Its turn has come.
+    #[default]
+    InTurn,
+    /// It keeps failing, and a probe is finding out why.
+    Suspect,
+    /// A copy of one waiting event, sent out of turn by a probe.
+    Witness,
+}
+
+/// When a request first failed for an unexplained reason.
+#[derive(Clone, Copy, Debug)]
+pub struct FirstFailure {
+    /// Requests with this number or a higher one were sent after that.
+    pub next_request: RequestNumber,
+    /// The results of all requests until then.
+    pub tally: Tally,
+}
+
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub events: Vec<Outgoing>,
+    pub(super) purpose: Purpose,
+    /// How many times running it has gone unanswered.
+    pub(super) doubts: u8,
+    /// Whether it may have arrived once already. It then keeps its members, and so its idempotency key.
+    pub(super) is_pinned: bool,
+    /// Whether it was split from a batch that kept failing for an unexplained reason.
+    pub(super) is_part: bool,
+    /// How many of the failures in the history are this batch's own.
+    pub(super) failures: u32,
+    /// Of this batch, or of the one that it was split from.
+    pub(super) first_failure: Option<FirstFailure>,
+    pub(super) request: RequestNumber,
+    /// Whether an outage was known when it was sent.
+    pub(super) was_sent_in_outage: bool,
+}
+
+impl Batch {
+    pub(super) fn of(events: Vec<Outgoing>) -> Self {
+        Self {
+            events,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn first_id(&self) -> Option<Id> {
+        self.events.first().map(|event| event.event.meta.id)
+    }
+
+    /// Keeps the first `count` events, and returns the rest as a batch with the same past.
+    pub(super) fn split_off(&mut self, count: usize) -> Self {
+        Self {
+            events: self.events.split_off(count),
+            purpose: Purpose::InTurn,
+            failures: 0,
+            ..*self
+        }
+    }
+
+    /// The batch after a request that failed in this way.
+    pub(super) fn after(mut self, class: Class) -> Self {
+        if matches!(class, Class::InDoubt | Class::BadGateway) {
+            self.doubts = self.doubts.saturating_add(1);
+            self.is_pinned = Safeguard::KeepMembers.is_on();
+        } else {
+            self.doubts = 0;
+            // Any other failure says nothing about an earlier request that went unanswered.
+            self.is_pinned &= class != Class::Rejected;
+        }
+        self
+    }
+
+    pub(super) fn memory_bytes(&self) -> usize {
+        self.events.iter().map(Outgoing::memory_bytes).sum()
+    }
+
+    /// Takes out the events that are no longer in their lane.
+    pub(super) fn drop_removed(&mut self, is_removed: impl Fn(Span) -> bool) {
+        // The place of a removed event is now part of the gap before the next one.
+        for n in 1..self.events.len() {
+            let earlier = self.events[n - 1].span;
+            if is_removed(earlier) && self.events[n].follows(earlier) {
+                self.events[n].gap_start = self.events[n - 1].gap_start;
+            }
+        }
+        self.events.retain(|event| !is_removed(event.span));
+    }
+
+    /// Its record while the answer is awaited.
+    pub(super) fn flight_sent(&self) -> Flight {
+        Flight {
+            spans: spans_of(&self.events),
+            sending: true,
+            doubts: self.doubts,
+        }
+    }
+
+    /// Its record while it waits to be sent again.
+    pub(super) fn flight_waiting(&self) -> Flight {
+        Flight {
+            sending: false,
+            ..self.flight_sent()
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Telling an event that always fails from an endpoint that is down, or that fails now and then.
+//!
+//! A probe sends one request at a time. It alternates witnesses, which are other waiting events,
+//! with bursts of the suspect. The bursts are back to back and grow longer, so a balancer's rotation
+//! cannot keep giving the suspect to its bad backend. If the suspect ever passes, the probe is over.
+
+use super::chance::{History, Tally};
+use crate::delivery::safeguard::Safeguard;
+
+/// The odds of guilt that convict, given all recent requests.
+const ODDS_TO_CONVICT: f64 = 1e9;
+/// The odds that are also needed from the requests since the suspect first failed, because an
+/// endpoint that was healthy may have begun to fail just then.
+const FRESH_ODDS_TO_CONVICT: f64 = 1e4;
+/// This many witnesses failing in a row mean an outage, unless many requests fail anyway.
+const MISSES_FOR_OUTAGE: u32 = 9;
+const MISSES_FOR_KNOWN_OUTAGE: u32 = 3;
+const FIRST_BURST: u32 = 3;
+const MAX_BURST: u32 = 256;
+const MAX_PASSES_PER_ROUND: u64 = 8;
+/// When the witnesses have run out and no request has been seen to fail by chance, this many
+/// failures convict: the first figure if nothing else has failed at all.
+const FAILURES_TO_CONVICT_UNWITNESSED: [u32; 2] = [24, 64];
+/// When the witnesses have run out at a flaky endpoint, the probe gives up after this many.
+const MAX_FAILURES_UNWITNESSED: u32 = 512;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The suspect is one event, and it is to blame.
+    Guilty,
+    /// The suspect is several events. The endpoint works, so each half is tried.
+    Split,
+    /// Nothing can be blamed on the suspect.
+    Outage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Send witnesses until this many more have passed.
+    Witnesses(u32),
+    /// Send the suspect this many more times.
+    Burst(u32),
+    /// There are no more witnesses. Send the suspect until there is a verdict.
+    Unwitnessed,
+    Over(Verdict),
+}
+
+/// What is known when a probe begins.
+pub struct Case {
+    pub is_single_event: bool,
+    /// How often the suspect has failed so far.
+    pub failures: u32,
+    /// The history's total when it first failed, if a request sent since then has passed.
+    pub passed_since: Option<Tally>,
+    /// Whether the last run ended in an outage, and nothing has passed since.
+    pub is_outage_known: bool,
+    /// How many events are waiting, and so how freely they can be used as witnesses.
+    pub waiting: u64,
+}
+
+pub struct Probe {
+    case: Case,
+    step: Step,
+    witnesses: Tally,
+    /// How many witnesses in a row have failed.
+    misses: u32,
+    /// The length of the last burst, or zero before the first.
+    burst: u32,
+}
+
+impl Probe {
+    pub fn new(case: Case) -> Self {
+        Self {
+            case,
+            step: Step::Witnesses(1),
+            witnesses: Tally::default(),
+            misses: 0,
+            burst: 0,
+        }
+    }
+
+    pub fn step(&self) -> Step {
+        self.step
+    }
+
+    pub fn suspect_failures(&self) -> u32 {
+        self.case.failures
+    }
+
+    pub fn witness_passed(&mut self, history: &History) {
+        let Step::Witnesses(wanted) = self.step else {
+            return;
+        };
+        self.witnesses.passes += 1;
+        self.misses = 0;
+        // Judged only now, so that every failure that counts was followed by a pass.
+        self.step = if !self.case.is_single_event {
+            Step::Burst(1)
+        } else if self.is_proven(history) {
+            Step::Over(Verdict::Guilty)
+        } else if wanted > 1 {
+            Step::Witnesses(wanted - 1)
+        } else {
+            let longer = self.burst + self.burst.div_ceil(2);
+            let shortest = FIRST_BURST.max(history.longest_streak() + 1);
+            self.burst = longer.max(shortest).min(MAX_BURST);
+            Step::Burst(self.burst)
+        };
+    }
+
+    fn is_proven(&self, history: &History) -> bool {
+        if !Safeguard::RequireEvidence.is_on() {
+            return true;
+        }
+        let failures = self.case.failures;
+        let mut fresh_odds = self.witnesses.odds_of_guilt(failures);
+        if let Some(then) = self.case.passed_since {
+            fresh_odds = fresh_odds.max(history.total().since(then).odds_of_guilt(failures));
+        }
+        self.burst > 0
+            && fresh_odds >= FRESH_ODDS_TO_CONVICT
+            && history.recent().odds_of_guilt(failures) >= ODDS_TO_CONVICT
+    }
+
+    /// `has_tried_all` if every other waiting event has been a witness by now.
+    pub fn witness_failed(&mut self, history: &History, has_tried_all: bool) {
+        self.witnesses.failures += 1;
+        self.misses += 1;
+        let most_misses = if self.case.is_outage_known && self.witnesses.passes == 0 {
+            MISSES_FOR_KNOWN_OUTAGE
+        } else {
+            MISSES_FOR_OUTAGE.max(history.likely_streak(self.misses) + 1)
+        };
+        if self.misses < most_misses {
+            return;
+        }
+        if has_tried_all {
+            self.witnesses_ran_out();
+        } else {
+            self.step = Step::Over(Verdict::Outage);
+        }
+    }
+
+    /// The requests that passed since the suspect first failed are all the witnesses there can be.
+    pub fn witnesses_ran_out(&mut self) {
+        let has_witness = self.witnesses.passes > 0 || self.case.passed_since.is_some();
+        self.step = if !has_witness {
+            Step::Over(Verdict::Outage)
+        } else if self.case.is_single_event {
+            Step::Unwitnessed
+        } else {
+            Step::Over(Verdict::Split)
+        };
+    }
+
+    pub fn suspect_failed(&mut self, history: &History) {
+        self.case.failures += 1;
+        self.step = match self.step {
+            Step::Burst(_) if !self.case.is_single_event => Step::Over(Verdict::Split),
+            Step::Burst(left) if left > 1 => Step::Burst(left - 1),
+            Step::Burst(_) => {
+                // A short queue is spared its witnesses, at the price of more bursts.
+                let passes = (self.case.waiting / 32).clamp(1, MAX_PASSES_PER_ROUND);
+                Step::Witnesses(passes as u32)
+            }
+            Step::Unwitnessed => self.step_without_witnesses(history),
+            other => other,
+        };
+    }
+
+    fn step_without_witnesses(&self, history: &History) -> Step {
+        let failures = self.case.failures;
+        let have_others_failed = history.recent().failures > 0;
+        let enough = FAILURES_TO_CONVICT_UNWITNESSED[usize::from(have_others_failed)];
+        let is_proven = history.recent().odds_of_guilt(failures) >= ODDS_TO_CONVICT;
+        if is_proven || (!history.is_flaky() && failures >= enough) {
+            Step::Over(Verdict::Guilty)
+        } else if failures >= MAX_FAILURES_UNWITNESSED {
+            Step::Over(Verdict::Outage)
+        } else {
+            Step::Unwitnessed
+        }
+    }
+}

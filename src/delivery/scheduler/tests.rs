@@ -1,0 +1,325 @@
+//! Blame, tried on the scheduler alone with a queue in memory, so that a million events are quick.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::{Command, Input, Now, RunState, Scheduler};
+use crate::config::Config;
+use crate::event::{Event, Format, Id, Lane, Meta, Time};
+use crate::output::{Class, Failure, Outcome};
+use crate::proofs::delivery::inline::route;
+use crate::proofs::effort;
+use crate::queue::outbox::{Disposition, Notice, Outgoing, Place, Span};
+use crate::queue::{State, Stored};
+
+const NOW: Now = Now {
+    wall: Time(1),
+    steady: Duration::ZERO,
+};
+
+#[derive(Clone, Copy, Debug)]
+enum Failing {
+    Never,
+    Always,
+    /// This many percent of requests.
+    AtRandom(u64),
+    /// The first so many of every so many requests.
+    InRotation(u64, u64),
+}
+
+struct Rig {
+    batch: usize,
+    concurrency: usize,
+    failing: Failing,
+    guilty: BTreeSet<u64>,
+    rng: Rng,
+    waiting: BTreeMap<u64, Outgoing>,
+    dead: BTreeSet<u64>,
+    is_storing: bool,
+    requests: u64,
+}
+
+/// Event `n` is the byte at offset `n`.
+fn event(n: u64, meta: &Meta) -> Outgoing {
+    let meta = Meta {
+        id: Id(u128::from(n).to_be_bytes()),
+        ..meta.clone()
+    };
+    let span = Span {
+        lane: Lane::Pending,
+        segment: 1,
+        from: n,
+        to: n + 1,
+    };
+    let event = Box::new(Event {
+        arrival: n,
+        meta,
+        payload: Vec::new(),
+    });
+    Outgoing::alone(Stored { span, event })
+}
+
+impl Rig {
+    fn new(events: u64, batch: usize, concurrency: usize, failing: Failing) -> Self {
+        let meta = Meta::new(Format::Json, Default::default());
+        Self {
+            batch,
+            concurrency,
+            failing,
+            guilty: BTreeSet::new(),
+            rng: Rng::with_seed(events + batch as u64),
+            waiting: (0..events).map(|n| (n, event(n, &meta))).collect(),
+            dead: BTreeSet::new(),
+            is_storing: false,
+            requests: 0,
+        }
+    }
+
+    fn with_guilty(mut self, guilty: impl IntoIterator<Item = u64>) -> Self {
+        self.guilty = guilty.into_iter().collect();
+        self
+    }
+
+    fn answer(&mut self, events: &[Outgoing]) -> Outcome {
+        let fails = match self.failing {
+            Failing::Never => false,
+            Failing::Always => true,
+            Failing::AtRandom(percent) => self.rng.u64(..100) < percent,
+            Failing::InRotation(bad, of) => self.requests % of < bad,
+        };
+        self.requests += 1;
+        if fails || events.iter().any(|it| self.guilty.contains(&it.span.from)) {
+            return Outcome::Failed(Failure::new(Class::Unexplained, "http:500", "no"));
+        }
+        Outcome::Delivered
+    }
+
+    /// One run from cron, which knows nothing of the runs before it.
+    fn run(&mut self) {
+        let text = format!("[defaults]\nconcurrency = {}", self.concurrency);
+        let config = Config::parse(&text, "spool.toml".into(), None).unwrap();
+        let settings = config.settings(&Default::default());
+        let route = route(self.batch);
+        let mut state = State {
+            storing: self.is_storing,
+            ..State::default()
+        };
+        state.lane_mut(Lane::Pending).tally.events = self.waiting.len() as u64;
+        let mut run = RunState::default();
+        let mut scheduler = Scheduler::new(&settings, &route, &mut run, &state);
+        let mut cursors = Cursors::default();
+        let mut answers = VecDeque::new();
+        loop {
+            let input = match scheduler.poll(NOW) {
+                Command::ReadBatch(limits) => Input::BatchRead(cursors.batch(self, limits.events)),
+                Command::ReadWitness { place, avoiding } => {
+                    Input::WitnessRead(cursors.witness(self, place, &avoiding))
+                }
+                Command::AddSenders(count) => Input::Senders(count),
+                Command::Commit => Input::Committed(self.commit(&scheduler)),
+                Command::Send(batch) => {
+                    answers.push_back((self.answer(&batch.events), batch));
+                    continue;
+                }
+                Command::Wait(_) => {
+                    let (outcome, batch) = answers.pop_front().unwrap();
+                    Input::Answer(batch, outcome.into())
+                }
+                Command::Finish => return,
+                _ => continue,
+            };
+            scheduler.handle(NOW, input);
+        }
+    }
+
+    fn commit(&mut self, scheduler: &Scheduler<'_>) -> usize {
+        let pending = scheduler.pending_commit();
+        for notice in &pending.notices {
+            self.is_storing = matches!(notice, Notice::Outage { .. });
+        }
+        for settlement in &pending.settlements {
+            let n = settlement.event.span.from;
+            assert!(self.waiting.remove(&n).is_some(), "{n} was settled twice");
+            if !matches!(settlement.disposition, Disposition::Delivered) {
+                self.dead.insert(n);
+            }
+        }
+        pending.settlements.len()
+    }
+
+    /// Runs until only guilty events are left, if any.
+    fn drain(&mut self) {
+        for _ in 0..1000 {
+            if self.waiting.keys().all(|n| self.guilty.contains(n)) {
+                return;
+            }
+            self.run();
+        }
+        panic!(
+            "{} events are stuck: {:?}",
+            self.waiting.len(),
+            self.failing
+        );
+    }
+}
+
+#[derive(Default)]
+struct Cursors {
+    unread: u64,
+    next: u64,
+    newest: Option<u64>,
+    random: u64,
+}
+
+impl Cursors {
+    fn batch(&mut self, rig: &Rig, count: usize) -> Vec<Outgoing> {
+        let unread = rig.waiting.range(self.unread..).take(count);
+        let mut events: Vec<Outgoing> = unread.map(|(_, event)| event.clone()).collect();
+        for event in &mut events {
+            event.gap_start = self.unread;
+            self.unread = event.span.to;
+        }
+        events
+    }
+
+    fn witness(&mut self, rig: &mut Rig, place: Place, avoiding: &[Span]) -> Option<Outgoing> {
+        let is_fit = |event: &&Outgoing| !avoiding.iter().any(|span| span.contains(event.span));
+        let last = *rig.waiting.keys().next_back()?;
+        let first = *rig.waiting.keys().next()?;
+        let cursor = match place {
+            Place::First | Place::Next => {
+                let from = if place == Place::First { 0 } else { self.next };
+                let mut events = rig.waiting.range(from..).map(|(_, event)| event);
+                let found = events.find(is_fit)?;
+                self.next = found.span.to;
+                return Some(found.clone());
+            }
+            Place::Newest => self.newest.get_or_insert(last + 1),
+            Place::Random => {
+                self.random = rig.rng.u64(first..=last) + 1;
+                &mut self.random
+            }
+            Place::BesideRandom => &mut self.random,
+        };
+        let (n, found) = rig.waiting.range(..*cursor).next_back()?;
+        *cursor = *n;
+        Some(found).filter(is_fit).cloned()
+    }
+}
+
+const SHAPES: [(usize, usize); 4] = [(1, 1), (1, 16), (10, 1), (10, 4)];
+
+/// `SPOOL_TEST_EFFORT=25` makes it a million.
+#[test]
+fn no_good_event_dies_however_many_requests_fail_at_random_or_in_rotation() {
+    use Failing::{AtRandom, InRotation};
+    let patterns = [
+        AtRandom(1),
+        AtRandom(10),
+        AtRandom(50),
+        AtRandom(75),
+        AtRandom(90),
+        InRotation(1, 100),
+        InRotation(1, 2),
+        InRotation(2, 3),
+        InRotation(9, 10),
+        InRotation(20, 50),
+    ];
+    let mut events = 0;
+    let mut requests = 0;
+    for round in 0..effort() {
+        for failing in patterns {
+            for (batch, concurrency) in SHAPES {
+                let mut rig = Rig::new(1000 + round, batch, concurrency, failing);
+                events += rig.waiting.len();
+                rig.drain();
+                requests += rig.requests;
+                assert!(
+                    rig.dead.is_empty(),
+                    "{failing:?} {batch} {concurrency}: {:?}",
+                    rig.dead
+                );
+            }
+        }
+    }
+    println!("{events} good events in {requests} requests, and none died");
+}
+
+#[test]
+fn the_guilty_alone_die_at_a_flaky_endpoint() {
+    use Failing::{AtRandom, InRotation};
+    for failing in [
+        AtRandom(10),
+        AtRandom(50),
+        AtRandom(90),
+        InRotation(1, 2),
+        InRotation(2, 3),
+    ] {
+        for (batch, concurrency) in SHAPES {
+            let guilty = [0, 1, 250, 251, 600, 1200];
+            let mut rig = Rig::new(2000, batch, concurrency, failing).with_guilty(guilty);
+            rig.drain();
+            assert_eq!(rig.dead, rig.guilty, "{failing:?} {batch} {concurrency}");
+        }
+    }
+}
+
+#[test]
+fn a_healthy_endpoint_convicts_in_one_run_wherever_the_guilty_lie() {
+    for seed in 0..50 * effort() {
+        let mut rng = Rng::with_seed(seed);
+        let head = rng.u64(..30);
+        let percent = rng.u64(..50);
+        // The last events are good, because an event is blamed only when another passes after it.
+        let guilty: Vec<u64> = (0..190)
+            .filter(|n| *n < head || rng.u64(..100) < percent)
+            .collect();
+        for (batch, concurrency) in SHAPES {
+            let mut rig =
+                Rig::new(200, batch, concurrency, Failing::Never).with_guilty(guilty.clone());
+            rig.run();
+            assert!(rig.dead.is_subset(&rig.guilty));
+            assert_eq!(
+                rig.waiting.keys().collect::<Vec<_>>(),
+                [&0; 0],
+                "seed {seed} {batch} {concurrency}"
+            );
+        }
+    }
+}
+
+#[test]
+fn one_guilty_event_costs_a_few_requests() {
+    for (guilty, most_failures) in [(0, 20), (900, 10)] {
+        let mut rig = Rig::new(2000, 1, 1, Failing::Never).with_guilty([guilty]);
+        rig.run();
+        assert_eq!(rig.dead, rig.guilty);
+        assert!(rig.requests - 1999 <= most_failures, "{}", rig.requests);
+    }
+}
+
+#[test]
+fn one_witness_convicts_in_a_queue_of_two_and_none_in_a_queue_of_one() {
+    let mut rig = Rig::new(1, 1, 1, Failing::Never).with_guilty([0]);
+    rig.run();
+    assert_eq!(
+        (rig.waiting.len(), rig.requests, rig.is_storing),
+        (1, 2, true)
+    );
+    let mut rig = Rig::new(2, 1, 1, Failing::Never).with_guilty([0]);
+    rig.run();
+    assert_eq!((rig.dead.len(), rig.requests), (1, 24 + 1));
+}
+
+#[test]
+fn an_outage_takes_eleven_requests_to_find_and_five_to_confirm() {
+    for batch in [1, 100] {
+        let mut rig = Rig::new(1000, batch, 1, Failing::Always);
+        rig.run();
+        assert_eq!(rig.requests, 11);
+        rig.run();
+        assert_eq!((rig.requests, rig.waiting.len()), (11 + 5, 1000));
+    }
+}

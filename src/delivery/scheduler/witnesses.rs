@@ -1,0 +1,157 @@
+//! Choosing the events that a probe sends as witnesses.
+//!
+//! They come from the front of the queue, from its newest end and from anywhere between, so that no
+//! run of bad events can pass for an outage. A place that gave a pass is used again.
+
+use std::collections::HashMap;
+
+use super::batch::FirstFailure;
+use crate::queue::outbox::{Place, Span};
+
+/// More failed witnesses than this are not remembered, and may be tried again.
+const MAX_REMEMBERED: usize = 100_000;
+
+/// Which events may be witnesses. A probe goes down this list as each kind runs out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Supply {
+    /// Those that have not failed in this pass.
+    Untried,
+    /// Members of batches in doubt, which lose their idempotency key if one of them passes alone.
+    Pinned,
+    /// Those that have failed before, which at a flaky endpoint may have been chance.
+    Failed,
+    Nothing,
+}
+
+pub struct Witnesses {
+    /// The witnesses that have failed in this pass, and are still waiting.
+    failed: HashMap<Span, FirstFailure>,
+    /// Whether a whole search found no untried event.
+    are_all_tried: bool,
+    supply: Supply,
+    place: Place,
+    /// Whether the search of this supply began at the front of the queue.
+    is_whole_search: bool,
+    /// How many witnesses this search has found, and how many this probe has.
+    found_in_search: u32,
+    found_in_probe: u32,
+}
+
+impl Witnesses {
+    pub fn new() -> Self {
+        Self {
+            failed: HashMap::new(),
+            are_all_tried: false,
+            supply: Supply::Untried,
+            place: Place::Next,
+            is_whole_search: false,
+            found_in_search: 0,
+            found_in_probe: 0,
+        }
+    }
+
+    pub fn begin_probe(&mut self, is_flaky: bool) {
+        self.supply = Supply::Untried;
+        self.place = Place::Next;
+        self.is_whole_search = false;
+        self.found_in_probe = 0;
+        if self.are_all_tried {
+            self.next_supply(is_flaky);
+        }
+    }
+
+    /// Where to look for the next witness. `None` if they have run out.
+    pub fn place(&self) -> Option<Place> {
+        if self.supply == Supply::Nothing {
+            return None;
+        }
+        Some(self.place)
+    }
+
+    pub fn may_use_pinned(&self) -> bool {
+        self.supply == Supply::Pinned
+    }
+
+    pub fn has_tried_all(&self) -> bool {
+        self.supply == Supply::Failed
+    }
+
+    /// Takes in what was found at `place`. Returns whether it is to be sent.
+    pub fn consider(&mut self, found: Option<Span>, is_flaky: bool) -> bool {
+        let is_at_front = matches!(self.place, Place::First | Place::Next);
+        if is_at_front {
+            self.place = Place::Next;
+        }
+        let is_fit = |span: Span| self.supply == Supply::Failed || !self.failed.contains_key(&span);
+        if found.is_some_and(is_fit) {
+            self.found_in_search += 1;
+            self.found_in_probe += 1;
+            return true;
+        }
+        if !is_at_front {
+            self.move_on();
+        } else if found.is_none() {
+            self.end_search(is_flaky);
+        }
+        false
+    }
+
+    fn end_search(&mut self, is_flaky: bool) {
+        let can_go_round = self.supply == Supply::Failed && self.found_in_search > 0;
+        if !self.is_whole_search || can_go_round {
+            self.search_from_front();
+            return;
+        }
+        self.are_all_tried |= self.supply == Supply::Untried;
+        self.next_supply(is_flaky);
+    }
+
+    fn next_supply(&mut self, is_flaky: bool) {
+        self.supply = match self.supply {
+            Supply::Untried if self.found_in_probe == 0 && self.failed.is_empty() => Supply::Pinned,
+            Supply::Untried | Supply::Pinned if is_flaky => Supply::Failed,
+            _ => Supply::Nothing,
+        };
+        self.search_from_front();
+    }
+
+    fn search_from_front(&mut self) {
+        self.place = Place::First;
+        self.is_whole_search = true;
+        self.found_in_search = 0;
+    }
+
+    fn move_on(&mut self) {
+        self.place = match self.place {
+            Place::First | Place::Next => Place::Newest,
+            Place::Newest => Place::Random,
+            Place::Random | Place::BesideRandom => Place::Next,
+        };
+    }
+
+    pub fn passed(&mut self) {
+        if self.place == Place::Random {
+            self.place = Place::BesideRandom;
+        }
+    }
+
+    pub fn failed(&mut self, span: Span, when: FirstFailure) {
+        if self.failed.len() < MAX_REMEMBERED {
+            self.failed.entry(span).or_insert(when);
+        }
+        self.move_on();
+    }
+
+    /// Returns when this event failed as a witness, if it did, and forgets that.
+    pub fn take_failure(&mut self, span: Span) -> Option<FirstFailure> {
+        if self.failed.is_empty() {
+            return None;
+        }
+        self.failed.remove(&span)
+    }
+
+    /// A batch has been split, so events that were passed over with it can now be witnesses.
+    pub fn expect_untried(&mut self) {
+        self.are_all_tried = false;
+    }
+}

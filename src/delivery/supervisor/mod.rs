@@ -1,0 +1,279 @@
+//! Forwarding many queues with a bounded number of threads and descriptors.
+//!
+//! Each queue is visited by a worker when it may have something to send. It fails, backs off and is
+//! taken up again by itself.
+
+pub(super) mod agenda;
+mod capacity;
+mod following;
+mod host;
+mod senders;
+mod stamps;
+mod workers;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use self::agenda::{Agenda, QueueNumber};
+use self::capacity::Capacity;
+use self::following::Following;
+use self::host::{Clock, SystemHost};
+use self::senders::SenderPool;
+use self::workers::{Job, Workers};
+use super::budget::Budget;
+use super::forwarder::{Forwarder, Next, Run, Setup, Visit};
+use super::{Owner, RunOptions};
+use crate::config::{QueueName, Settings};
+use crate::error::{Error, Result};
+use crate::queue::Spool;
+use crate::sys::watch::Watcher;
+use crate::sys::{limits, signals};
+
+/// The longest sleep, and so how soon a signal that another thread took is noticed.
+const TICK: Duration = Duration::from_millis(250);
+
+/// Which queues a run sends, and under which settings.
+pub trait Queues {
+    /// Opens the spool and reads its settings afresh.
+    fn load_spool(&self) -> Result<Spool>;
+    /// `None` if the queue has no output.
+    fn settings(&self, spool: &Spool, name: &QueueName) -> Result<Option<Settings>>;
+    /// Whether a follower also sends the queues that appear, or get an output, while it runs.
+    fn takes_new_queues(&self) -> bool;
+}
+
+struct Slot {
+    /// `None` during a visit.
+    job: Option<Box<Job>>,
+    settings: Option<Arc<Settings>>,
+    /// For the forwarder to take up at its next visit.
+    new_setup: Option<Setup>,
+    must_yield: Arc<AtomicBool>,
+    is_resident: bool,
+}
+
+pub struct Supervisor<'a> {
+    spool: Spool,
+    queues: &'a dyn Queues,
+    options: RunOptions,
+    clock: Clock,
+    capacity: Capacity,
+    pool: Arc<SenderPool>,
+    watcher: Watcher,
+    agenda: Agenda,
+    slots: Vec<Slot>,
+    numbers: BTreeMap<QueueName, QueueNumber>,
+    residents: usize,
+}
+
+impl<'a> Supervisor<'a> {
+    /// Sends the queues of `first`, until the run is over for each, or a signal or `longest_run` ends it.
+    pub fn run(
+        spool: Spool,
+        first: &[Settings],
+        queues: &'a dyn Queues,
+        owner: &dyn Owner,
+        options: RunOptions,
+        longest_run: Option<Duration>,
+    ) -> Result<()> {
+        let clock = Clock::start(longest_run);
+        if options.follow && !can_follow(&spool, first, owner) {
+            // A follower that could send nothing makes one run instead, which says why.
+            let once = RunOptions {
+                follow: false,
+                ..options
+            };
+            Self::run_as(&spool, first, queues, owner, once, clock)?;
+            if !can_follow(&spool, first, owner) {
+                return Ok(());
+            }
+        }
+        Self::run_as(&spool, first, queues, owner, options, clock)
+    }
+
+    fn run_as(
+        spool: &Spool,
+        first: &[Settings],
+        queues: &'a dyn Queues,
+        owner: &dyn Owner,
+        options: RunOptions,
+        clock: Clock,
+    ) -> Result<()> {
+        let capacity = Capacity::within(limits::max_descriptors());
+        let mut supervisor = Self {
+            spool: spool.clone(),
+            queues,
+            options,
+            clock,
+            capacity,
+            pool: SenderPool::new(capacity.sender_descriptors),
+            watcher: Watcher::new().map_err(cannot_wait)?,
+            agenda: Agenda::new(capacity.workers),
+            slots: Vec::new(),
+            numbers: BTreeMap::new(),
+            residents: 0,
+        };
+        for settings in first {
+            supervisor.add_queue(&settings.queue, Arc::new(settings.clone()));
+        }
+        let run = Run {
+            options,
+            owner,
+            budget: Budget::default(),
+        };
+        let outcome = std::thread::scope(|scope| {
+            let workers = Workers::new(scope, &run, supervisor.watcher.waker());
+            supervisor.supervise(workers)
+        });
+        for slot in &mut supervisor.slots {
+            if let Some(job) = &mut slot.job
+                && !supervisor.agenda.is_done(job.number)
+            {
+                job.forwarder.finish(&run, None);
+            }
+        }
+        outcome
+    }
+
+    fn supervise(&mut self, mut workers: Workers<'_, '_>) -> Result<()> {
+        let mut following = None;
+        if self.options.follow {
+            let mut started = Following::new(&self.spool, signals::reload_flag()?);
+            self.take_up_all(&mut started);
+            following = Some(started);
+        }
+        loop {
+            while let Some((job, visit)) = workers.take_finished() {
+                self.end_visit(job, visit);
+            }
+            let is_stopping = self.clock.reason_to_stop().is_some();
+            if self.agenda.are_all_done() || (is_stopping && self.agenda.visits_in_progress() == 0)
+            {
+                return Ok(());
+            }
+            let mut sleep = TICK;
+            if !is_stopping {
+                if let Some(following) = &mut following {
+                    self.check(following);
+                }
+                self.begin_visits(&mut workers)?;
+                sleep = sleep.min(self.agenda.next_timer(self.clock.now()).unwrap_or(TICK));
+            }
+            for event in self.watcher.wait(sleep).map_err(cannot_wait)? {
+                if let Some(following) = &mut following {
+                    self.take_event(following, event);
+                }
+            }
+        }
+    }
+
+    fn add_queue(&mut self, name: &QueueName, settings: Arc<Settings>) -> QueueNumber {
+        let number = self.agenda.add();
+        let setup = Setup {
+            spool: self.spool.clone(),
+            settings: Some(settings.clone()),
+        };
+        let must_yield = Arc::new(AtomicBool::new(false));
+        let job = Job {
+            number,
+            forwarder: Forwarder::new(name.clone(), setup, self.options),
+            host: SystemHost {
+                clock: self.clock,
+                pool: self.pool.clone(),
+                senders: None,
+                must_yield: must_yield.clone(),
+            },
+        };
+        self.slots.push(Slot {
+            job: Some(Box::new(job)),
+            settings: Some(settings),
+            new_setup: None,
+            must_yield,
+            is_resident: false,
+        });
+        self.numbers.insert(name.clone(), number);
+        number
+    }
+
+    fn begin_visits(&mut self, workers: &mut Workers<'_, '_>) -> Result<()> {
+        let now = self.clock.now();
+        let mut jobs = Vec::new();
+        while let Some(number) = self.agenda.next_visit(now) {
+            if workers.count() < self.agenda.visits_in_progress()
+                && let Err(error) = workers.add_one()
+            {
+                if workers.count() == 0 {
+                    return Err(error);
+                }
+                self.agenda.lower_workers(number, workers.count());
+                break;
+            }
+            let slot = &mut self.slots[number];
+            let mut job = slot
+                .job
+                .take()
+                .expect("the agenda begins one visit at a time");
+            if let Some(setup) = slot.new_setup.take() {
+                job.forwarder.reload(setup);
+            }
+            slot.must_yield.store(false, Ordering::Relaxed);
+            jobs.push(job);
+        }
+        // Before any of them begins, so that the first does not take the whole pool.
+        let visits = self.agenda.visits_in_progress();
+        self.pool.visits.store(visits, Ordering::Relaxed);
+        for job in jobs {
+            workers.begin(job);
+        }
+        for number in self.agenda.overdue(now) {
+            self.slots[number].must_yield.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// The first queues to get their roles keep them, and their connections, between visits.
+    fn end_visit(&mut self, mut job: Box<Job>, visit: Visit) {
+        let number = job.number;
+        let slot = &mut self.slots[number];
+        self.residents -= usize::from(slot.is_resident);
+        slot.is_resident = job.forwarder.has_role()
+            && visit.next != Next::Never
+            && self.residents < self.capacity.residents;
+        self.residents += usize::from(slot.is_resident);
+        let senders = job.host.senders.as_ref();
+        let has_many_senders = senders.is_some_and(|senders| senders.count() > 1);
+        if !slot.is_resident || (has_many_senders && self.pool.is_half_used()) {
+            job.host.senders = None;
+        }
+        if !slot.is_resident {
+            job.forwarder.give_up_role();
+        }
+        slot.job = Some(job);
+        self.agenda
+            .visited(number, visit, self.clock.now(), fastrand::f64());
+    }
+}
+
+/// False if every queue is misconfigured or has another forwarder.
+///
+/// Another follower keeps the roles of only so many queues, so that many are enough to show it.
+fn can_follow(spool: &Spool, queues: &[Settings], owner: &dyn Owner) -> bool {
+    let capacity = Capacity::within(limits::max_descriptors());
+    let mut taken = 0;
+    let mut can_send_some = false;
+    for settings in queues {
+        let queue = spool.queue(&settings.queue).ok().flatten();
+        if queue.is_some_and(|queue| queue.seems_to_have_forwarder()) {
+            taken += 1;
+        } else if !can_send_some {
+            can_send_some = owner.open_route(settings).is_ok();
+        }
+    }
+    can_send_some && taken < capacity.residents.max(2)
+}
+
+fn cannot_wait(cause: std::io::Error) -> Error {
+    Error::failed(format!("cannot wait for the queues: {cause}")).caused_by(cause)
+}

@@ -1,0 +1,146 @@
+//! The threads that send, so that a pass can read ahead and commit while it waits for answers.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use crate::delivery::scheduler::Batch;
+use crate::error::{Error, Result};
+use crate::event::Event;
+use crate::output::{Outcomes, Output, Route};
+
+/// The descriptors that the senders of all queues may have, beyond the first of each queue.
+pub struct SenderPool {
+    size: usize,
+    used: AtomicUsize,
+    /// How many queues are being visited, and so may want some.
+    pub visits: AtomicUsize,
+}
+
+/// Some of the pool, which is given back when this is dropped.
+struct Permit {
+    pool: Arc<SenderPool>,
+    descriptors: usize,
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.pool
+            .used
+            .fetch_sub(self.descriptors, Ordering::Relaxed);
+    }
+}
+
+impl SenderPool {
+    pub fn new(size: usize) -> Arc<Self> {
+        Arc::new(Self {
+            size,
+            used: AtomicUsize::new(0),
+            visits: AtomicUsize::new(0),
+        })
+    }
+
+    /// `None` if the pool is used up, or the queue already has its even share, `held`.
+    fn take(self: &Arc<Self>, descriptors: usize, held: usize) -> Option<Permit> {
+        let share = self.size / self.visits.load(Ordering::Relaxed).max(1);
+        if held + descriptors > share {
+            return None;
+        }
+        let before = self.used.fetch_add(descriptors, Ordering::Relaxed);
+        let permit = Permit {
+            pool: self.clone(),
+            descriptors,
+        };
+        (before + descriptors <= self.size).then_some(permit)
+    }
+
+    pub fn is_half_used(&self) -> bool {
+        self.used.load(Ordering::Relaxed) * 2 > self.size
+    }
+}
+
+/// One queue's threads, each with its own output. They end when this is dropped.
+pub struct Senders {
+    jobs: Sender<Batch>,
+    job_queue: Arc<Mutex<Receiver<Batch>>>,
+    answer_sender: Sender<(Batch, Outcomes)>,
+    answers: Receiver<(Batch, Outcomes)>,
+    count: usize,
+}
+
+impl Senders {
+    pub fn new() -> Self {
+        let (jobs, job_queue) = mpsc::channel();
+        let (answer_sender, answers) = mpsc::channel();
+        Self {
+            jobs,
+            job_queue: Arc::new(Mutex::new(job_queue)),
+            answer_sender,
+            answers,
+            count: 0,
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Starts threads until there are `wanted`, or no more can be had. The first needs no permit.
+    pub fn grow(&mut self, route: &Route, wanted: usize, pool: &Arc<SenderPool>) -> Result<()> {
+        if self.count == 0 {
+            self.start(route, None)?;
+        }
+        while self.count < wanted {
+            let held = (self.count - 1) * route.descriptors;
+            let Some(permit) = pool.take(route.descriptors, held) else {
+                break;
+            };
+            if self.start(route, Some(permit)).is_err() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, route: &Route, permit: Option<Permit>) -> Result<()> {
+        let output = (route.new_output)();
+        let jobs = self.job_queue.clone();
+        let answers = self.answer_sender.clone();
+        let started = std::thread::Builder::new().spawn(move || {
+            send_until_dropped(output, &jobs, &answers);
+            drop(permit);
+        });
+        if let Err(cause) = started {
+            let message = format!("cannot start a thread to send with: {cause}");
+            return Err(Error::failed(message).caused_by(cause));
+        }
+        self.count += 1;
+        Ok(())
+    }
+
+    pub fn send(&self, batch: Batch) {
+        self.jobs.send(batch).expect("this holds the receiver too");
+    }
+
+    pub fn wait(&self, longest: Duration) -> Option<(Batch, Outcomes)> {
+        self.answers.recv_timeout(longest).ok()
+    }
+}
+
+fn send_until_dropped(
+    mut output: Box<dyn Output>,
+    jobs: &Mutex<Receiver<Batch>>,
+    answers: &Sender<(Batch, Outcomes)>,
+) {
+    loop {
+        let Ok(batch) = jobs.lock().unwrap_or_else(PoisonError::into_inner).recv() else {
+            return;
+        };
+        let events: Vec<&Event> = batch.events.iter().map(|event| &*event.event).collect();
+        let outcomes = output.send(&events);
+        if answers.send((batch, outcomes)).is_err() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,282 @@
+//! An account of one queue that is kept apart from the spool, and the promises checked against it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::endpoint::{Nature, Reply};
+use super::scenario::QueuePlan;
+use crate::event::{Lane, Reason, Time};
+use crate::output::{Class, Outcome};
+use crate::proofs::model::{Verdict, number, require};
+use crate::queue::{Health, Queue};
+use crate::store::{Span, State};
+
+/// Where an event is in the spool.
+#[derive(Clone, Copy, Debug)]
+pub struct Seen {
+    pub span: Span,
+    pub due_at: Option<Time>,
+    pub died_of: Option<Reason>,
+}
+
+/// A queue as a reader finds it. Events are numbered in the order of their arrival.
+pub struct Contents {
+    pub state: State,
+    pub events: BTreeMap<u32, Seen>,
+}
+
+impl Contents {
+    pub fn of(queue: &Queue) -> Result<Self, String> {
+        let state = queue.snapshot().unwrap();
+        let mut events = BTreeMap::new();
+        for lane in Lane::ALL {
+            let mut scanner = queue.store.scan(lane, &state).unwrap();
+            let mut count = 0;
+            while let Some(item) = scanner.next().unwrap() {
+                let frame = item.map_err(|damage| damage.to_string())?;
+                let meta = frame.meta().unwrap();
+                let seen = Seen {
+                    span: frame.span,
+                    due_at: meta.due_at,
+                    died_of: meta.died_of,
+                };
+                let n = number(meta.id);
+                require!(
+                    events.insert(n, seen).is_none(),
+                    "event {n} is in two places"
+                );
+                count += 1;
+            }
+            require!(count == state.count(lane), "the {lane} lane is miscounted");
+        }
+        Ok(Self { state, events })
+    }
+
+    pub fn in_lanes<'a>(&'a self, lanes: &'a [Lane]) -> impl Iterator<Item = (u32, Seen)> + 'a {
+        let events = self.events.iter().map(|(n, seen)| (*n, *seen));
+        events.filter(|(_, seen)| lanes.contains(&seen.span.lane))
+    }
+
+    /// In the order of delivery.
+    pub fn waiting(&self) -> impl Iterator<Item = (u32, Seen)> + '_ {
+        let retries = self.in_lanes(&[Lane::Retry]);
+        retries.chain(self.in_lanes(&[Lane::Pending]))
+    }
+
+    fn is_in_flight(&self, seen: Seen, must_be_sending: bool) -> bool {
+        let flights = self.state.flights.iter();
+        let flights = flights.filter(|flight| flight.sending || !must_be_sending);
+        let mut spans = flights.flat_map(|flight| &flight.spans);
+        spans.any(|span| span.contains(seen.span))
+    }
+}
+
+#[derive(Debug)]
+pub struct Account {
+    pub nature: Nature,
+    pub is_taken: bool,
+    /// Whether the endpoint may get it once more, though it has taken it.
+    pub may_repeat: bool,
+    /// Whether it is in a request that may have arrived, which goes before replayed events.
+    pub may_go_first: bool,
+    pub is_purged: bool,
+    /// The request that it was last in, if that went unanswered.
+    pub unanswered_with: Option<Vec<u32>>,
+    doubts: u32,
+}
+
+pub struct Ledger {
+    pub plan: QueuePlan,
+    pub events: BTreeMap<u32, Account>,
+    /// Whether a probe may have run, which may take a batch in doubt apart.
+    may_have_probed: bool,
+    /// Since when, by the steady clock, the queue has seemed ready, had work and sent nothing.
+    pub idle_since: Option<Duration>,
+}
+
+/// The longest back-off, and a little more.
+const LONGEST_IDLE: Duration = Duration::from_secs(35);
+
+impl Ledger {
+    pub fn new(plan: QueuePlan) -> Self {
+        Self {
+            plan,
+            events: BTreeMap::new(),
+            may_have_probed: false,
+            idle_since: None,
+        }
+    }
+
+    pub fn accept(&mut self, n: u32, nature: Nature) {
+        let account = Account {
+            nature,
+            is_taken: false,
+            may_repeat: false,
+            may_go_first: false,
+            is_purged: false,
+            unanswered_with: None,
+            doubts: 0,
+        };
+        self.events.insert(n, account);
+    }
+
+    pub fn account(&mut self, n: u32) -> &mut Account {
+        self.events.get_mut(&n).unwrap()
+    }
+
+    /// A wait is over at its time, or at once if more of it seems to be left than was asked for.
+    fn is_due(&self, seen: Seen, wall: Time) -> bool {
+        let longest = self.plan.retry_delay + Duration::from_secs(1);
+        seen.due_at
+            .is_none_or(|due| due <= wall || due.since(wall) > longest)
+    }
+
+    pub fn check_request(&mut self, request: &[u32], contents: &Contents) -> Verdict {
+        self.idle_since = None;
+        let state = &contents.state;
+        require!(!state.paused, "{request:?} was sent by a paused queue");
+        require!(
+            state.blocked_by.is_none(),
+            "{request:?} was sent by a blocked queue"
+        );
+        let waiting: BTreeMap<u32, Seen> = contents.waiting().collect();
+        for n in request {
+            let Some(seen) = waiting.get(n) else {
+                return Err(format!("event {n} was sent, and is not waiting"));
+            };
+            require!(
+                contents.is_in_flight(*seen, true),
+                "event {n} was sent unrecorded"
+            );
+            let account = &self.events[n];
+            require!(
+                !account.is_taken || account.may_repeat,
+                "event {n} was sent twice"
+            );
+            if let Some(before) = &account.unanswered_with
+                && !self.may_have_probed
+            {
+                let mut members = before.clone();
+                members.retain(|n| self.events[n].unanswered_with.as_ref() == Some(before));
+                require!(
+                    members == request,
+                    "{before:?} was in doubt, and went again as {request:?}"
+                );
+            }
+        }
+        let recorded = waiting
+            .values()
+            .filter(|seen| contents.is_in_flight(**seen, true));
+        require!(
+            recorded.count() <= self.plan.batch * self.plan.concurrency,
+            "events that were not sent are recorded as in flight"
+        );
+        if self.plan.is_sequential && !self.events[&request[0]].may_go_first {
+            let in_order = contents.waiting().map(|(n, _)| n);
+            let first: Vec<u32> = in_order.take(request.len()).collect();
+            require!(first == request, "{request:?} overtook {first:?}");
+        }
+        Ok(())
+    }
+
+    pub fn record_reply(&mut self, request: &[u32], reply: &Reply) {
+        let runs = reply.outcomes.clone().into_runs(request.len());
+        let outcomes = runs
+            .into_iter()
+            .flat_map(|(count, outcome)| vec![outcome; count]);
+        let holds_doubt = self.plan.holds_doubt;
+        for ((n, is_taken), outcome) in request.iter().zip(&reply.taken).zip(outcomes) {
+            let class = match outcome {
+                Outcome::Failed(failure) => Some(failure.class),
+                _ => None,
+            };
+            let is_doubt = matches!(class, Some(Class::InDoubt | Class::BadGateway));
+            let account = self.account(*n);
+            if *is_taken {
+                account.is_taken = true;
+                account.may_repeat = is_doubt && !holds_doubt;
+            }
+            account.may_go_first |= is_doubt;
+            account.doubts += u32::from(is_doubt);
+            account.unanswered_with = (is_doubt && !holds_doubt).then(|| request.to_vec());
+            self.may_have_probed |= account.doubts >= 3
+                || matches!(class, Some(Class::Unexplained | Class::BadGateway));
+        }
+    }
+
+    /// The forwarder has died, and with it the answers that it had not recorded.
+    pub fn forwarder_died(&mut self, contents: &Contents) {
+        for (n, seen) in contents.waiting() {
+            if contents.is_in_flight(seen, true) && !self.plan.holds_doubt {
+                self.account(n).may_repeat = true;
+            }
+        }
+    }
+
+    /// What must hold whenever no forwarder is at work.
+    pub fn check_contents(&mut self, contents: &Contents) -> Verdict {
+        for (n, account) in &mut self.events {
+            let Some(seen) = contents.events.get(n) else {
+                require!(account.is_taken || account.is_purged, "event {n} is lost");
+                continue;
+            };
+            account.may_go_first |= contents.is_in_flight(*seen, false);
+            let is_condemned = seen.due_at.is_some()
+                || (seen.span.lane == Lane::Dead && seen.died_of == Some(Reason::Rejected));
+            require!(
+                !is_condemned || account.nature != Nature::Good,
+                "the good event {n} was blamed"
+            );
+            require!(
+                seen.died_of != Some(Reason::InDoubt) || self.plan.holds_doubt,
+                "event {n} died in doubt"
+            );
+        }
+        let totals = &contents.state.totals;
+        let held = contents.events.len() as u64;
+        require!(
+            totals.accepted == self.events.len() as u64
+                && totals.accepted == held + totals.delivered + totals.purged,
+            "the books do not balance: {totals:?} with {held} held"
+        );
+        Ok(())
+    }
+
+    /// Under `--follow`: a queue that has work is being sent, or its status says why not.
+    pub fn check_not_stuck(
+        &mut self,
+        contents: &Contents,
+        wall: Time,
+        steady: Duration,
+    ) -> Verdict {
+        let considered = if self.plan.is_sequential {
+            1
+        } else {
+            usize::MAX
+        };
+        let mut waiting = contents.waiting().take(considered);
+        let has_work = waiting.any(|(_, seen)| self.is_due(seen, wall));
+        if !has_work || Health::of(&contents.state) != Health::Ready {
+            self.idle_since = None;
+            return Ok(());
+        }
+        let idle = steady - *self.idle_since.get_or_insert(steady);
+        require!(
+            idle <= LONGEST_IDLE,
+            "it has had work for {idle:?}, and its status is ready"
+        );
+        Ok(())
+    }
+
+    /// After the trouble is over: all that could be delivered is, and the rest is dead.
+    pub fn check_drained(&self, contents: &Contents) -> Verdict {
+        for (n, _) in contents.waiting() {
+            // With no other event left, nothing can tell this from an outage.
+            require!(
+                self.events[&n].nature == Nature::Poison,
+                "event {n} is still waiting"
+            );
+        }
+        Ok(())
+    }
+}

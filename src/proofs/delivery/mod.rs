@@ -1,0 +1,65 @@
+//! A seeded simulation of delivery: the real agenda, forwarder, scheduler, queue and store, on the
+//! simulated disk and a simulated clock.
+//!
+//! A seed chooses the settings, the endpoints and everything that goes wrong. Each request is checked
+//! as it is sent, and the queues are checked after each visit. A failure prints its seed, and
+//! `SPOOL_TEST_SEED=N` runs that one alone.
+
+mod cost;
+mod endpoint;
+pub mod inline;
+mod ledger;
+mod process;
+mod scenario;
+mod world;
+
+use std::collections::BTreeMap;
+
+use self::process::simulate;
+use super::effort;
+use crate::delivery::testing::Safeguard;
+
+#[test]
+fn no_promise_is_broken_whatever_endpoints_operators_disks_and_clocks_do() {
+    let seeds = match std::env::var("SPOOL_TEST_SEED") {
+        Ok(seed) => {
+            let seed = seed.parse().expect("SPOOL_TEST_SEED is a number");
+            seed..seed + 1
+        }
+        Err(_) => 0..200 * effort(),
+    };
+    let mut happened = BTreeMap::new();
+    for seed in seeds.clone() {
+        match simulate(seed) {
+            Ok(counts) => {
+                for (what, count) in counts {
+                    *happened.entry(what).or_insert(0) += count;
+                }
+            }
+            Err(broken) => panic!("seed {seed}: {broken}"),
+        }
+    }
+    println!("{} seeds: {happened:#?}", seeds.end - seeds.start);
+    if seeds.count() > 1 {
+        for what in world::HAPPENINGS {
+            assert!(happened.contains_key(what), "no seed reached: {what}");
+        }
+    }
+}
+
+#[test]
+fn a_promise_is_broken_when_any_one_safeguard_is_off() {
+    for safeguard in Safeguard::ALL {
+        Safeguard::switch_off(Some(safeguard));
+        let broken = (0..2000).find_map(|seed| Some((seed, simulate(seed).err()?)));
+        let Some((seed, broken)) = broken else {
+            panic!("nothing noticed that {safeguard:?} was off");
+        };
+        Safeguard::switch_off(None);
+        assert!(
+            simulate(seed).is_ok(),
+            "seed {seed} fails with every safeguard on"
+        );
+        println!("{safeguard:?}: seed {seed}: {broken}");
+    }
+}

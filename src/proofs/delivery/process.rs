@@ -1,0 +1,212 @@
+//! The simulated `spool forward`, from cron or with `--follow`, and the course of one simulation.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::endpoint::Nature;
+use super::inline::route;
+use super::scenario::Scenario;
+use super::world::World;
+use crate::config::Settings;
+use crate::delivery::testing::{Agenda, Budget, Forwarder, Host, Next, Run, Setup};
+use crate::delivery::{Owner, RunOptions};
+use crate::error::{Error, Result};
+use crate::event::{Lane, Reason};
+use crate::output::Route;
+
+const TROUBLED_TIME: Duration = Duration::from_secs(400);
+/// Enough for the longest retry delay, several times.
+const CALM_TIME: Duration = Duration::from_secs(1500);
+const LONGEST_SLEEP: Duration = Duration::from_secs(10);
+
+struct Outputs<'a> {
+    scenario: &'a Scenario,
+    /// Whether the first queue's token file is missing.
+    is_token_missing: AtomicBool,
+}
+
+impl Owner for Outputs<'_> {
+    fn open_route(&self, settings: &Settings) -> Result<Route> {
+        let mut plans = self.scenario.queues.iter();
+        let queue = plans.position(|plan| plan.name == settings.queue.as_str());
+        if queue == Some(0) && self.is_token_missing.load(Ordering::Relaxed) {
+            return Err(Error::usage("the token file is missing"));
+        }
+        Ok(route(self.scenario.queues[queue.unwrap()].batch))
+    }
+}
+
+/// One process: what the supervisor has, without its threads.
+struct Process {
+    agenda: Agenda,
+    forwarders: Vec<Forwarder>,
+}
+
+fn setup(world: &World, queue: usize) -> Setup {
+    let spool = world.disk.unobserved(|| world.spool());
+    let name = world.ledgers[queue].plan.name.parse().unwrap();
+    Setup {
+        settings: Some(Arc::new(spool.config.settings(&name))),
+        spool,
+    }
+}
+
+impl Process {
+    fn start(world: &World, options: RunOptions) -> Self {
+        let mut agenda = Agenda::new(1);
+        let mut forwarders = Vec::new();
+        for ledger in &world.ledgers {
+            let queue = agenda.add();
+            let name = ledger.plan.name.parse().unwrap();
+            forwarders.push(Forwarder::new(name, setup(world, queue), options));
+        }
+        Self { agenda, forwarders }
+    }
+
+    fn reload(&mut self, world: &mut World) {
+        for (queue, forwarder) in self.forwarders.iter_mut().enumerate() {
+            forwarder.reload(setup(world, queue));
+            self.agenda.wake(queue);
+        }
+        world.note("reload");
+    }
+
+    /// Returns false if no queue is ready for a visit.
+    fn visit_next(&mut self, world: &mut World, run: &Run<'_>) -> bool {
+        for queue in world.changed.drain(..) {
+            self.agenda.changed(queue);
+        }
+        let Some(queue) = self.agenda.next_visit(world.now()) else {
+            return false;
+        };
+        world.visiting = queue;
+        world.visit_began = world.steady;
+        let before = world.contents(queue).map(|contents| contents.state);
+        let visit = self.forwarders[queue].visit(run, world);
+        world.forget_requests();
+        world.advance(Duration::from_millis(1));
+        if matches!(visit.next, Next::After(Duration::ZERO)) {
+            world.note("yield");
+        }
+        let jitter = world.rng.f64();
+        self.agenda.visited(queue, visit, world.now(), jitter);
+        if let Some(contents) = world.contents(queue) {
+            // A forwarder's own commits wake it too.
+            if before.as_ref() != Some(&contents.state) {
+                world.changed.push(queue);
+            }
+            let verdict = world.ledgers[queue].check_contents(&contents);
+            world.check(queue, verdict);
+        }
+        true
+    }
+}
+
+/// Returns how often each kind of thing happened, or the first promise that was broken.
+pub fn simulate(seed: u64) -> std::result::Result<BTreeMap<&'static str, u64>, String> {
+    let mut rng = Rng::with_seed(seed);
+    let scenario = Scenario::choose(&mut rng);
+    let outputs = Outputs {
+        scenario: &scenario,
+        is_token_missing: AtomicBool::new(false),
+    };
+    let run = Run {
+        options: RunOptions {
+            follow: scenario.follows,
+            ..RunOptions::default()
+        },
+        owner: &outputs,
+        budget: Budget::new(scenario.budget_bytes),
+    };
+    let mut world = World::new(&scenario, rng);
+    if world.rng.u8(..8) == 0 {
+        outputs.is_token_missing.store(true, Ordering::Relaxed);
+        world.note("bad setting");
+    }
+    let mut process = Process::start(&world, run.options);
+    while world.verdict.is_ok() && world.steady < TROUBLED_TIME + CALM_TIME {
+        let has_visited = process.visit_next(&mut world, &run);
+        if world.is_forwarder_dead() {
+            world.recover_from_death();
+            process = Process::start(&world, run.options);
+            continue;
+        }
+        if has_visited {
+            continue;
+        }
+        if world.is_calm && is_drained(&mut world) {
+            break;
+        }
+        if scenario.follows {
+            check_not_stuck(&mut world);
+        }
+        let sleep = process.agenda.next_timer(world.now());
+        world.advance(sleep.unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP));
+        if !scenario.follows && process.agenda.are_all_done() {
+            process = Process::start(&world, run.options);
+        }
+        let turns_calm = !world.is_calm && world.steady >= TROUBLED_TIME;
+        if turns_calm {
+            world.become_calm();
+        }
+        if turns_calm || (!world.is_calm && world.rng.u8(..30) == 0) {
+            let is_missing = !world.is_calm && world.rng.u8(..3) == 0;
+            outputs
+                .is_token_missing
+                .store(is_missing, Ordering::Relaxed);
+            process.reload(&mut world);
+        }
+        world.stir();
+    }
+    for queue in 0..world.ledgers.len() {
+        if let Some(contents) = world.contents(queue) {
+            let verdict = world.ledgers[queue].check_drained(&contents);
+            world.check(queue, verdict);
+        }
+    }
+    world.verdict.clone()?;
+    Ok(std::mem::take(&mut world.happened))
+}
+
+fn check_not_stuck(world: &mut World) {
+    for queue in 0..world.ledgers.len() {
+        if let Some(contents) = world.contents(queue) {
+            let wall = world.wall();
+            let verdict = world.ledgers[queue].check_not_stuck(&contents, wall, world.steady);
+            world.check(queue, verdict);
+        }
+    }
+}
+
+/// Does what a person would once the trouble is over. Returns whether nothing is left waiting.
+fn is_drained(world: &mut World) -> bool {
+    let mut is_drained = true;
+    for queue in 0..world.ledgers.len() {
+        let Some(contents) = world.contents(queue) else {
+            continue;
+        };
+        let is_poison = |n: &u32| world.ledgers[queue].events[n].nature == Nature::Poison;
+        let waiting: Vec<u32> = contents.waiting().map(|(n, _)| n).collect();
+        let has_only_poison = !waiting.is_empty() && waiting.iter().all(is_poison);
+        let mut dead = contents.in_lanes(&[Lane::Dead]);
+        if dead.any(|(n, seen)| is_poison(&n) && seen.died_of == Some(Reason::Rejected)) {
+            world.note("conviction");
+        }
+        if contents.state.paused {
+            world.set_paused(queue, false);
+        }
+        if contents.state.count(Lane::Dead) > 0 {
+            world.purge(queue, 1);
+        }
+        // These are the witnesses that convict what is left.
+        if has_only_poison && world.steady + 10 * LONGEST_SLEEP < TROUBLED_TIME + CALM_TIME / 2 {
+            world.enqueue(queue, 4);
+        }
+        is_drained &= waiting.is_empty();
+    }
+    is_drained
+}

@@ -1,0 +1,412 @@
+//! All that is outside the forwarder: the clocks, the disk, the endpoints and the other processes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::endpoint::{Endpoint, Manner, Nature};
+use super::ledger::{Contents, Ledger};
+use super::scenario::Scenario;
+use crate::config::Config;
+use crate::delivery::testing::{Batch, Host, Interrupt, Now};
+use crate::error::Result;
+use crate::event::{Lane, Time};
+use crate::output::{Class, Outcomes, Route};
+use crate::proofs::model::{Heard, Op, Verdict, number};
+use crate::queue::{Opener, Queue, Spool};
+use crate::store::sim::{Cut, Fault, Sim, Trouble};
+
+/// Each of these must happen under some seed, or the simulation proves less than it seems to.
+pub const HAPPENINGS: [&str; 17] = [
+    "request",
+    "request alongside another",
+    "enqueue",
+    "hold",
+    "replay",
+    "purge",
+    "pause",
+    "outage",
+    "busy lock",
+    "disk error",
+    "kill",
+    "power cut",
+    "clock step",
+    "bad setting",
+    "reload",
+    "yield",
+    "conviction",
+];
+
+const YEAR_MILLIS: i64 = 365 * 86_400_000;
+/// A simulation that takes more steps than this is going round in circles.
+const MAX_STEPS: u64 = 300_000;
+
+struct Request {
+    answered_at: Duration,
+    batch: Batch,
+    outcomes: Outcomes,
+}
+
+pub struct World {
+    pub rng: Rng,
+    pub disk: Sim,
+    config: Arc<Config>,
+    pub steady: Duration,
+    wall_offset: i64,
+    pub ledgers: Vec<Ledger>,
+    pub endpoints: Vec<Endpoint>,
+    /// The queue that is being visited, and its requests.
+    pub visiting: usize,
+    in_flight: Vec<Request>,
+    pub visit_began: Duration,
+    /// The queues that other processes have committed to.
+    pub changed: Vec<usize>,
+    fault: Option<Fault>,
+    pub is_calm: bool,
+    next_event: u32,
+    steps: u64,
+    pub happened: BTreeMap<&'static str, u64>,
+    /// The first broken promise.
+    pub verdict: Verdict,
+}
+
+impl World {
+    pub fn new(scenario: &Scenario, rng: Rng) -> Self {
+        let endpoints = scenario.queues.iter().map(|plan| Endpoint {
+            manner: plan.manner,
+            outage: None,
+            keeps_order: plan.is_sequential,
+            may_take_behind_gateway: !plan.holds_doubt,
+            requests: 0,
+        });
+        let config = Config::parse(&scenario.settings(), "spool.toml".into(), None);
+        let mut world = Self {
+            rng,
+            disk: Sim::new(),
+            config: Arc::new(config.unwrap()),
+            steady: Duration::ZERO,
+            wall_offset: 50 * YEAR_MILLIS,
+            ledgers: scenario.queues.iter().cloned().map(Ledger::new).collect(),
+            endpoints: endpoints.collect(),
+            visiting: 0,
+            in_flight: Vec::new(),
+            visit_began: Duration::ZERO,
+            changed: Vec::new(),
+            fault: None,
+            is_calm: false,
+            next_event: 1,
+            steps: 0,
+            happened: BTreeMap::new(),
+            verdict: Ok(()),
+        };
+        world.advance(Duration::ZERO);
+        for queue in 0..world.ledgers.len() {
+            let count = world.rng.u32(1..40);
+            world.enqueue(queue, count);
+        }
+        world
+    }
+
+    pub fn note(&mut self, what: &'static str) {
+        *self.happened.entry(what).or_insert(0) += 1;
+    }
+
+    pub fn check(&mut self, queue: usize, verdict: Verdict) {
+        if let (Ok(()), Err(broken)) = (&self.verdict, verdict) {
+            let plan = &self.ledgers[queue].plan;
+            self.verdict = Err(format!("{broken}, at {:?} in {plan:?}", self.steady));
+        }
+    }
+
+    pub fn wall(&self) -> Time {
+        Time((self.wall_offset + self.steady.as_millis() as i64) as u64)
+    }
+
+    pub fn advance(&mut self, time: Duration) {
+        self.steady += time;
+        Time::simulate(Some(self.wall()));
+    }
+
+    pub fn spool(&self) -> Spool {
+        self.spool_on(&self.disk)
+    }
+
+    fn spool_on(&self, disk: &Sim) -> Spool {
+        let opener = Opener {
+            dir: "spool".into(),
+            config: self.config.clone(),
+            reporter: Arc::<Heard>::default(),
+            lock_timeout: Duration::ZERO,
+        };
+        opener.on(disk.root())
+    }
+
+    pub fn queue(&self, queue: usize) -> Queue {
+        let name = self.ledgers[queue].plan.name.parse().unwrap();
+        self.spool().ensure_queue(&name).unwrap()
+    }
+
+    /// Reads a queue without meeting the faults that await the forwarder.
+    pub fn contents(&mut self, queue: usize) -> Option<Contents> {
+        match self.disk.unobserved(|| Contents::of(&self.queue(queue))) {
+            Ok(contents) => Some(contents),
+            Err(broken) => {
+                self.check(queue, Err(broken));
+                None
+            }
+        }
+    }
+
+    fn operate(&mut self, queue: usize, op: &Op) {
+        let run = || op.run_on(self.queue(queue), &Arc::default());
+        self.disk.unobserved(run).unwrap();
+        self.changed.push(queue);
+    }
+
+    pub fn enqueue(&mut self, queue: usize, count: u32) {
+        let numbers: Vec<u32> = (self.next_event..self.next_event + count).collect();
+        self.next_event += count;
+        for n in &numbers {
+            let ledger = &mut self.ledgers[queue];
+            let nature = match self.rng.u32(..100) {
+                _ if self.is_calm => Nature::Good,
+                roll if roll < ledger.plan.rejected_percent => Nature::Rejected,
+                roll if roll >= 100 - ledger.plan.poison_percent => Nature::Poison,
+                _ => Nature::Good,
+            };
+            ledger.accept(*n, nature);
+        }
+        self.operate(queue, &Op::Enqueue(numbers));
+        self.note("enqueue");
+    }
+
+    fn some_in(&mut self, queue: usize, lanes: &[Lane], one_in: u8) -> Vec<u32> {
+        let Some(contents) = self.contents(queue) else {
+            return Vec::new();
+        };
+        let numbers = contents.in_lanes(lanes).map(|(n, _)| n);
+        numbers.filter(|_| self.rng.u8(..one_in) == 0).collect()
+    }
+
+    fn hold_some(&mut self, queue: usize) {
+        let chosen = self.some_in(queue, &[Lane::Pending, Lane::Retry], 5);
+        self.operate(queue, &Op::Hold(chosen));
+        for n in self.some_in(queue, &[Lane::Dead], 1) {
+            self.ledgers[queue].account(n).unanswered_with = None;
+            self.note("hold");
+        }
+    }
+
+    fn replay_some(&mut self, queue: usize) {
+        let chosen = self.some_in(queue, &[Lane::Dead], 2);
+        for n in &chosen {
+            let account = self.ledgers[queue].account(*n);
+            account.may_repeat = true;
+            account.may_go_first = false;
+            account.unanswered_with = None;
+            self.note("replay");
+        }
+        self.operate(queue, &Op::Replay(chosen));
+    }
+
+    pub fn purge(&mut self, queue: usize, one_in: u8) {
+        let chosen = self.some_in(queue, &[Lane::Dead], one_in);
+        for n in &chosen {
+            self.ledgers[queue].account(*n).is_purged = true;
+            self.note("purge");
+        }
+        self.operate(queue, &Op::Purge(chosen));
+    }
+
+    pub fn set_paused(&mut self, queue: usize, is_paused: bool) {
+        let set = || self.queue(queue).set_paused(is_paused);
+        self.disk.unobserved(set).unwrap();
+        self.changed.push(queue);
+    }
+
+    /// Lets something happen, as it may at any moment.
+    pub fn stir(&mut self) {
+        // A forwarder that has been killed has not yet let go of its locks here.
+        if self.is_calm || self.is_forwarder_dead() || self.verdict.is_err() {
+            return;
+        }
+        let queue = self.rng.usize(..self.ledgers.len());
+        match self.rng.u32(..100) {
+            0..=7 => {
+                let count = self.rng.u32(1..8);
+                self.enqueue(queue, count);
+            }
+            8..=10 => self.hold_some(queue),
+            11..=15 => self.replay_some(queue),
+            16..=18 => self.purge(queue, 2),
+            19 => {
+                self.set_paused(queue, true);
+                self.note("pause");
+            }
+            20..=27 => self.set_paused(queue, false),
+            28 => self.begin_outage(queue),
+            29 => {
+                self.disk.refuse_locks(self.rng.u32(1..4));
+                self.note("busy lock");
+            }
+            30..=32 => self.plan_fault(),
+            33 => {
+                let steps = [YEAR_MILLIS, -YEAR_MILLIS, 100_000, -100_000];
+                self.wall_offset += steps[self.rng.usize(..steps.len())];
+                self.advance(Duration::ZERO);
+                self.note("clock step");
+            }
+            _ => {}
+        }
+    }
+
+    fn begin_outage(&mut self, queue: usize) {
+        let classes = [
+            Class::Unavailable,
+            Class::Unexplained,
+            Class::InDoubt,
+            Class::BadGateway,
+        ];
+        let class = classes[self.rng.usize(..classes.len())];
+        let until = self.steady + Duration::from_secs(self.rng.u64(1..60));
+        self.endpoints[queue].outage = Some((class, until));
+        self.note("outage");
+    }
+
+    fn plan_fault(&mut self) {
+        let troubles = [Trouble::Kill, Trouble::Kill, Trouble::Io, Trouble::NoSpace];
+        let trouble = troubles[self.rng.usize(..troubles.len())];
+        self.fault = Some(Fault {
+            at_call: self.disk.calls() + self.rng.u64(..80),
+            trouble,
+            lasts: trouble == Trouble::Kill,
+        });
+        self.disk.set_fault(self.fault);
+        if trouble != Trouble::Kill {
+            self.note("disk error");
+        }
+    }
+
+    pub fn is_forwarder_dead(&self) -> bool {
+        self.fault
+            .is_some_and(|fault| fault.lasts && self.disk.calls() > fault.at_call)
+    }
+
+    /// Leaves the disk as a kill, or a power cut, would.
+    pub fn recover_from_death(&mut self) {
+        self.fault = None;
+        if self.rng.bool() {
+            self.disk = self.disk.fork();
+            self.note("kill");
+        } else {
+            self.disk = self.disk.after(Cut::Scramble(self.rng.u64(..)));
+            self.note("power cut");
+        }
+        for queue in 0..self.ledgers.len() {
+            if let Some(contents) = self.contents(queue) {
+                self.ledgers[queue].forwarder_died(&contents);
+            }
+        }
+    }
+
+    pub fn become_calm(&mut self) {
+        self.is_calm = true;
+        self.fault = None;
+        self.disk.set_fault(None);
+        for endpoint in &mut self.endpoints {
+            endpoint.outage = None;
+            if matches!(endpoint.manner, Manner::HangsUp | Manner::BehindGateway) {
+                endpoint.manner = Manner::Healthy;
+            }
+        }
+    }
+
+    /// A visit has ended. Only with a safeguard off does it leave requests behind.
+    pub fn forget_requests(&mut self) {
+        self.in_flight.clear();
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        Time::simulate(None);
+    }
+}
+
+impl Host for World {
+    fn now(&mut self) -> Now {
+        Now {
+            wall: self.wall(),
+            steady: self.steady,
+        }
+    }
+
+    fn random(&mut self) -> u64 {
+        self.rng.u64(..)
+    }
+
+    fn interrupt(&mut self) -> Option<Interrupt> {
+        self.steps += 1;
+        if self.steps > MAX_STEPS {
+            self.check(self.visiting, Err("the work has no end".to_owned()));
+        }
+        if self.verdict.is_err() {
+            return Some(Interrupt::Signal);
+        }
+        let is_overdue = self.steady > self.visit_began + Duration::from_secs(1);
+        (is_overdue && self.ledgers.len() > 1).then_some(Interrupt::Yield)
+    }
+
+    fn add_senders(&mut self, _route: &Route, wanted: usize) -> Result<usize> {
+        // Other queues sometimes have the rest.
+        Ok(self
+            .rng
+            .usize(1..=wanted * 4)
+            .clamp(self.in_flight.len().max(1), wanted))
+    }
+
+    fn drop_senders(&mut self) {}
+
+    fn send(&mut self, batch: Batch) {
+        let queue = self.visiting;
+        let request: Vec<u32> = batch
+            .events
+            .iter()
+            .map(|it| number(it.event.meta.id))
+            .collect();
+        if let Some(contents) = self.contents(queue) {
+            let verdict = self.ledgers[queue].check_request(&request, &contents);
+            self.check(queue, verdict);
+        }
+        self.note("request");
+        if !self.in_flight.is_empty() {
+            self.note("request alongside another");
+        }
+        let ledger = &mut self.ledgers[queue];
+        let natures: Vec<Nature> = request.iter().map(|n| ledger.events[n].nature).collect();
+        let reply = self.endpoints[queue].answer(&natures, self.steady, &mut self.rng);
+        ledger.record_reply(&request, &reply);
+        self.in_flight.push(Request {
+            answered_at: self.steady + reply.delay,
+            batch,
+            outcomes: reply.outcomes,
+        });
+    }
+
+    fn wait(&mut self, longest: Duration) -> Option<(Batch, Outcomes)> {
+        if !longest.is_zero() {
+            self.stir();
+        }
+        let first = (0..self.in_flight.len()).min_by_key(|n| self.in_flight[*n].answered_at);
+        let until_answer = first.map(|n| self.in_flight[n].answered_at.saturating_sub(self.steady));
+        if until_answer.is_none_or(|until| until > longest) {
+            self.advance(longest.min(Duration::from_secs(1)));
+            return None;
+        }
+        self.advance(until_answer?);
+        let request = self.in_flight.remove(first?);
+        Some((request.batch, request.outcomes))
+    }
+}

@@ -1,0 +1,198 @@
+//! What the answers so far mean for the queue, and how a commit records that.
+
+use std::collections::VecDeque;
+
+use super::Outgoing;
+use crate::config::Settings;
+use crate::error::Result;
+use crate::event::{AlertKind, Fault, Lane, Meta, Reason, Time};
+use crate::queue::{Entry, Queue};
+use crate::store::{Frames, Note, State, Txn};
+
+/// An event's metadata after a failure, and the chain of causes of that failure.
+#[derive(Debug)]
+pub struct Revision {
+    pub meta: Meta,
+    pub causes: Vec<String>,
+}
+
+/// Where an event goes when it leaves its lane.
+#[derive(Debug)]
+pub enum Disposition {
+    Delivered,
+    Discarded(Box<Revision>),
+    /// To the end of the retry lane.
+    Postponed(Box<Revision>),
+    Dead(Box<Revision>),
+}
+
+impl Disposition {
+    pub fn expired(meta: &Meta, now: Time) -> Self {
+        let since = meta.waiting_since();
+        let mut meta = meta.clone();
+        meta.die(Fault {
+            reason: Reason::Expired,
+            code: None,
+            message: format!("it had waited since {since}, which is past expire_after"),
+            at: now,
+            output: None,
+        });
+        Self::Dead(Box::new(Revision {
+            meta,
+            causes: Vec::new(),
+        }))
+    }
+}
+
+#[derive(Debug)]
+pub struct Settlement {
+    pub event: Outgoing,
+    pub disposition: Disposition,
+}
+
+impl Settlement {
+    pub(super) fn entry(&self) -> Entry {
+        match &self.disposition {
+            Disposition::Delivered => Entry::new("delivered", &self.event.event.meta),
+            Disposition::Discarded(after) => Entry::with_error("discarded", &after.meta),
+            Disposition::Postponed(after) => Entry::with_error("retrying", &after.meta),
+            Disposition::Dead(after) => Entry::with_error("dead", &after.meta),
+        }
+    }
+}
+
+/// A change to the condition of the queue as a whole.
+#[derive(Debug)]
+pub enum Notice {
+    Delivery,
+    Rejection(Note),
+    /// The first soft error of a run, which is announced even if an earlier one is unresolved.
+    SoftError,
+    /// A request went unanswered. That is not yet an outage, and raises no alert.
+    Doubt(Note),
+    Outage {
+        note: Note,
+        /// The end of the endpoint's `Retry-After`.
+        until: Option<Time>,
+    },
+    Pause(Note),
+}
+
+/// What is waiting for the next commit.
+#[derive(Default)]
+pub struct PendingCommit {
+    pub notices: Vec<Notice>,
+    pub settlements: VecDeque<Settlement>,
+}
+
+impl PendingCommit {
+    pub fn is_empty(&self) -> bool {
+        self.notices.is_empty() && self.settlements.is_empty()
+    }
+
+    /// Records the notices, and as many settlements as fit in one commit. Returns how many that is.
+    pub(super) fn write(&self, settings: &Settings, txn: &mut Txn<'_>) -> Result<usize> {
+        for notice in &self.notices {
+            notice.apply(settings, &mut txn.state);
+        }
+        let mut retry = Frames::default();
+        let mut dead = Frames::default();
+        let mut written = 0;
+        for Settlement { event, disposition } in &self.settlements {
+            if !txn.has_room() {
+                break;
+            }
+            written += 1;
+            // An event that moves is erased here, so that purging it later leaves no copy.
+            let erase = !matches!(disposition, Disposition::Delivered);
+            txn.remove(event, erase);
+            let event = &event.event;
+            match disposition {
+                Disposition::Delivered => txn.state.totals.delivered += 1,
+                Disposition::Discarded(_) => txn.state.totals.discarded += 1,
+                Disposition::Postponed(after) => {
+                    retry.push(event.arrival, &after.meta, &event.payload);
+                }
+                Disposition::Dead(after) => {
+                    dead.push(event.arrival, &after.meta, &event.payload);
+                    record_death(after, &mut txn.state);
+                }
+            }
+        }
+        txn.append_all(Lane::Retry, &mut retry)?;
+        txn.append_all(Lane::Dead, &mut dead)?;
+        Ok(written)
+    }
+}
+
+impl Notice {
+    pub(super) fn apply(&self, settings: &Settings, state: &mut State) {
+        match self {
+            Self::Delivery => {
+                end_outage(state);
+                state.rejects_running = 0;
+            }
+            Self::Rejection(note) => {
+                state.storing = false;
+                state.not_before = None;
+                state.last_error = Some(note.clone());
+                state.rejects_running = state.rejects_running.saturating_add(1);
+                let most = settings.pause_after_rejects.unwrap_or(0);
+                if most > 0 && state.rejects_running >= most {
+                    let note = paused_by_rejections(note, state.rejects_running);
+                    Self::Pause(note).apply(settings, state);
+                }
+            }
+            Self::SoftError => state.resolve(AlertKind::Soft),
+            Self::Doubt(note) => {
+                state.storing = true;
+                state.not_before = None;
+                state.last_error = Some(note.clone());
+            }
+            Self::Outage { note, until } => {
+                state.storing = true;
+                state.not_before = *until;
+                state.last_error = Some(note.clone());
+                state.raise(AlertKind::Outage, || note.clone());
+            }
+            Self::Pause(note) => {
+                state.paused = true;
+                state.last_error = Some(note.clone());
+                state.raise(AlertKind::Outage, || note.clone());
+            }
+        }
+    }
+}
+
+pub(super) fn end_outage(state: &mut State) {
+    state.storing = false;
+    state.not_before = None;
+    // In a paused queue, the last error says why it is paused.
+    if !state.paused {
+        state.last_error = None;
+    }
+    state.resolve(AlertKind::Outage);
+}
+
+fn paused_by_rejections(last: &Note, count: u32) -> Note {
+    let why = format!("paused after {count} rejections in a row");
+    let fault = Fault {
+        message: format!("{why}: {}", last.fault.message),
+        ..last.fault.clone()
+    };
+    let mut causes = vec![why];
+    causes.extend_from_slice(&last.causes);
+    Note::new(last.id, &fault, &causes)
+}
+
+fn record_death(letter: &Revision, state: &mut State) {
+    let meta = &letter.meta;
+    if let Some(fault) = &meta.error
+        && let Some(kind) = fault.reason.alert()
+    {
+        state.raise(kind, || Note::new(Some(meta.id), fault, &letter.causes));
+    }
+    if state.sequential && state.blocked_by.is_none() {
+        state.blocked_by = Queue::as_blocker(meta);
+    }
+}
