@@ -63,6 +63,7 @@ impl Route {
             None if is_command => 1,
             None => DEFAULT_BATCH,
         };
+        let mut name = name_of(written);
         let new_output = match to.split_once(':').unwrap_or((&to, "")) {
             ("-", "") => file::open_stdout(stdout, settings)?,
             ("file" | "exec" | "sqlite", "") => {
@@ -78,7 +79,11 @@ impl Route {
             ("splunk+http" | "splunk+https", _) => {
                 http::open_splunk(&to["splunk+".len()..], settings, &mut secrets)?
             }
-            ("postgres" | "postgresql", _) => sql::open_postgres(&to, settings, &mut secrets)?,
+            ("postgres" | "postgresql", _) => {
+                let (new_output, own_name) = sql::open_postgres(&to, settings, &mut secrets)?;
+                name = own_name;
+                new_output
+            }
             ("sqlite", path) => sql::open_sqlite(path, settings, &mut secrets)?,
             #[cfg(feature = "kafka")]
             ("kafka", address) => {
@@ -102,7 +107,7 @@ impl Route {
             }
         };
         Ok(Self {
-            name: name_of(written),
+            name,
             secrets,
             batch,
             isolates_raw: is_command,

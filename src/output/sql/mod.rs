@@ -25,7 +25,11 @@ mod missing {
     use crate::output::NewOutput;
 
     #[cfg(not(feature = "postgres"))]
-    pub fn open_postgres(_url: &str, settings: &Settings, _: &mut Secrets) -> Result<NewOutput> {
+    pub fn open_postgres(
+        _url: &str,
+        settings: &Settings,
+        _: &mut Secrets,
+    ) -> Result<(NewOutput, String)> {
         Err(built_without("postgres", settings))
     }
 

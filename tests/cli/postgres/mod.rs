@@ -288,3 +288,23 @@ fn an_option_that_is_wrong_or_cannot_be_obeyed_is_named_and_no_password_is_shown
     ))
     .exits(0);
 }
+
+#[test]
+fn a_password_that_is_pasted_in_unescaped_is_neither_shown_nor_stored() {
+    let (_held, port) = crate::support::endpoint::closed_port();
+    let rig = Rig::holding(1, "");
+    for url in [
+        "me:123/hush@HOST/shop",
+        "me:p@hush@HOST/shop",
+        "me:a?hush@HOST/shop",
+        "HOST,HOST/shop?password=p@hush",
+    ] {
+        let url = url.replace("HOST", &format!("127.0.0.1:{port}"));
+        let ran = rig.run(&format!("forward --to postgres://{url}")).exits(75);
+        assert!(
+            !ran.says(&format!("{port}/shop")).err.contains("hush"),
+            "{url}"
+        );
+    }
+    assert!(!rig.stores("hush"));
+}

@@ -36,15 +36,19 @@ struct Postgres {
     runtime: Option<Runtime>,
 }
 
-pub fn open(url: &str, settings: &Settings, secrets: &mut Secrets) -> Result<NewOutput> {
+/// Also returns the route's name, since only this module can tell where a password in the URL ends.
+pub fn open(url: &str, settings: &Settings, secrets: &mut Secrets) -> Result<(NewOutput, String)> {
     let resolved = Arc::new(PostgresSettings::resolve(url, settings, secrets)?);
-    Ok(Box::new(move || {
+    let new_output: NewOutput = Box::new(move || {
         Box::new(Postgres {
             settings: resolved.clone(),
             writer: Writer::new(resolved.clone()),
             runtime: None,
         })
-    }))
+    });
+    // As it was written, so that the value of a ${VARIABLE} is not shown.
+    let written = settings.to.as_deref().unwrap_or_default();
+    Ok((new_output, options::without_secrets(written)))
 }
 
 impl Output for Postgres {

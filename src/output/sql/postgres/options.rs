@@ -235,6 +235,16 @@ pub fn label(keyword: &str) -> String {
     }
 }
 
+/// The URL without its login and its options, which is where a password goes.
+pub fn without_secrets(url: &str) -> String {
+    let Some((scheme, rest)) = url.split_once("://") else {
+        return url.to_owned();
+    };
+    let (_, rest) = split_login(rest);
+    let place = rest.split(['?', '#']).next().unwrap_or_default();
+    format!("{scheme}://{place}")
+}
+
 /// Splits at the `@` after the login. Passwords are often pasted in with `/`, `?` or `@` unescaped.
 fn split_login(url: &str) -> (&str, &str) {
     let Some(first) = url.find('@') else {
