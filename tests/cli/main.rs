@@ -15,6 +15,7 @@ mod http_answers;
 mod https;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod layout;
 mod logstash;
 #[cfg(feature = "mail")]
 mod mail;
