@@ -100,3 +100,14 @@ fn a_build_without_mail_names_the_feature() {
     let rig = Rig::holding(0, mail);
     rig.run("alert test").exits(2).says("feature `mail`");
 }
+
+#[test]
+fn the_command_tells_of_a_fault_in_the_mail_settings() {
+    let mail = "alert_email = 'ops@example.com'\nsmtp_url = 'smtp://${UNSET}'";
+    let settings = format!("to = 'file:out'\n{mail}\nalert_command = 'cat >> alerts'");
+    let rig = Rig::holding(1, &settings);
+    rig.run("forward").exits(2);
+    let alerts = rig.read("alerts");
+    assert_eq!(rows(&alerts).len(), 1);
+    assert!(alerts.contains("spool.toml line"), "{alerts}");
+}
