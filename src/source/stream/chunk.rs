@@ -6,6 +6,9 @@ use crate::error::{Error, Kind, Result};
 use crate::event::{Fault, Format, Id, Meta, Reason};
 use crate::queue::Frames;
 
+/// A chunk needs memory for each event besides its bytes, which matters when events are tiny.
+const MAX_CHUNK_EVENTS: usize = 50_000;
+
 /// How much of the input has been dealt with: whole lines, and then some events of the next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct InputPosition {
@@ -31,7 +34,7 @@ pub struct Chunk {
 /// When a chunk is full. It is checked after each event.
 #[derive(Clone, Copy)]
 pub enum ChunkLimit {
-    /// Once its encoded events take this many bytes.
+    /// Once its encoded events take this many bytes, or number [`MAX_CHUNK_EVENTS`].
     Bytes(usize),
     /// Once it has this many events, or an invalid one.
     #[cfg(feature = "serve")]
@@ -59,7 +62,9 @@ impl Chunk {
     #[inline]
     pub(super) fn has_reached(&self, limit: ChunkLimit) -> bool {
         match limit {
-            ChunkLimit::Bytes(max) => self.frames.byte_len() >= max,
+            ChunkLimit::Bytes(max) => {
+                self.frames.byte_len() >= max || self.frames.len() >= MAX_CHUNK_EVENTS
+            }
             #[cfg(feature = "serve")]
             ChunkLimit::ValidEvents(max) => self.frames.len() >= max || !self.problems.is_empty(),
         }

@@ -4,6 +4,9 @@
 //! may read far ahead before it fails. Reading goes on at the next line, which may be cut off too. To avoid reading the
 //! same bytes once for each such line, the parser remembers its last failure. For a value that begins inside the failed
 //! one, it follows the brackets alone, and goes on from where it got to for the value before.
+//!
+//! A value that is valid itself, but has something invalid after it on its line, is still parsed whole before it is
+//! rejected. Such values can nest, so at worst a byte is parsed once for each of the `MAX_DEPTH` levels around it.
 
 use std::collections::VecDeque;
 

@@ -234,7 +234,10 @@ fn broken_input_is_read_a_few_times_at_most() {
         ((cut.repeat(100) + "oops\n").repeat(50), 5000),
         ("{\"a\":[1,\n".repeat(5000), 5000),
         ("[1,{\"a\":\n".repeat(5000), 5000),
-        ("{\"a\":\n".repeat(5000) + "1" + &"}".repeat(5000), 5000),
+        (
+            "{\"a\":\n".repeat(5000) + "1" + &"}\n".repeat(5000),
+            2 * (5000 - json::MAX_DEPTH),
+        ),
         ("{\"a\":[\n".repeat(60) + &"1,\n".repeat(20_000), 60),
     ] {
         for splits_arrays in [false, true] {
