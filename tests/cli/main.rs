@@ -1,6 +1,7 @@
 //! The binary, used as people use it. Tests that need root, a real server or other programs are ignored by default.
 
 mod alerts;
+mod balancers;
 mod commands_and_files;
 mod databases;
 mod dead_letters;
