@@ -240,3 +240,11 @@ fn a_typo_creates_no_queue_once_queues_are_named() {
     rig.run("enqueue -q ../up -d 1").exits(2);
     assert_eq!(rig.file_count("s"), 1);
 }
+
+#[test]
+#[cfg(not(feature = "serve"))]
+fn a_build_that_cannot_take_events_over_http_names_the_feature() {
+    let rig = Rig::new();
+    rig.run("serve").exits(2).says("--features serve");
+    assert!(!rig.path("s").exists());
+}
