@@ -59,7 +59,7 @@ impl Share<'_> {
         let mut usage = self.budget.usage();
         usage.bytes = usage.bytes - self.bytes + bytes;
         self.bytes = bytes;
-        if bytes == 0 && self.is_overdrawn {
+        if self.is_overdrawn && (bytes == 0 || usage.bytes <= self.budget.limit) {
             self.is_overdrawn = false;
             usage.is_overdrawn = false;
         }

@@ -32,8 +32,6 @@ pub enum Safeguard {
     RetryFailedQueues,
     /// A queue that cannot be sent says so in its status.
     RecordOwnFaults,
-    /// Waiting queues are looked at again when the clock steps.
-    NoticeClockSteps,
 }
 
 #[cfg(not(test))]
@@ -50,7 +48,7 @@ thread_local! {
 
 #[cfg(test)]
 impl Safeguard {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 14] = [
         Self::RecordFlights,
         Self::HoldInterrupted,
         Self::KeepMembers,
@@ -65,7 +63,6 @@ impl Safeguard {
         Self::PassOverWitnesses,
         Self::RetryFailedQueues,
         Self::RecordOwnFaults,
-        Self::NoticeClockSteps,
     ];
 
     pub fn is_on(self) -> bool {

@@ -10,7 +10,7 @@ mod sql;
 pub mod tls;
 
 use std::fs::File;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 pub use file::append_lines;
 pub use outcome::{Class, Failure, Outcome, Outcomes};
@@ -39,6 +39,24 @@ pub struct Route {
     /// How many descriptors one request in flight may need.
     pub descriptors: usize,
     pub new_output: NewOutput,
+    pub warnings: Warnings,
+}
+
+/// What outputs have to say about requests that succeeded. The forwarder takes it and reports it.
+#[derive(Clone, Default)]
+pub struct Warnings(Arc<Mutex<Vec<&'static str>>>);
+
+impl Warnings {
+    fn add(&self, warning: &'static str) {
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(warning);
+    }
+
+    pub fn take(&self) -> Vec<&'static str> {
+        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
 }
 
 /// Makes an output, which serves one request at a time. It connects when it first sends.
@@ -51,6 +69,7 @@ impl Route {
     pub fn open(settings: &Settings, stdout: &Stdout) -> Result<Self> {
         let written = settings.to.as_deref().unwrap_or_default();
         let mut secrets = Secrets::default();
+        let warnings = Warnings::default();
         // A command's variables are left to its shell. Pasted into it, their values would be run.
         let is_command = written.starts_with("exec:");
         let to = if is_command {
@@ -77,7 +96,7 @@ impl Route {
                 new_output
             }
             ("splunk+http" | "splunk+https", _) => {
-                http::open_splunk(&to["splunk+".len()..], settings, &mut secrets)?
+                http::open_splunk(&to["splunk+".len()..], settings, &mut secrets, &warnings)?
             }
             ("postgres" | "postgresql", _) => {
                 let (new_output, own_name) = sql::open_postgres(&to, settings, &mut secrets)?;
@@ -113,6 +132,7 @@ impl Route {
             isolates_raw: is_command,
             descriptors: descriptors_for(&to),
             new_output,
+            warnings,
         })
     }
 }

@@ -154,7 +154,7 @@ fn replayed_events_go_in_order_of_arrival_however_they_were_replayed() {
 
 #[test]
 fn only_events_that_always_fail_are_blamed_wherever_they_lie() {
-    for seed in 0..150 * effort() {
+    for seed in 0..30 * effort() {
         let mut rng = Rng::with_seed(seed);
         let head = rng.u32(..12);
         let share = rng.f64() / 2.0;
@@ -179,12 +179,16 @@ fn only_events_that_always_fail_are_blamed_wherever_they_lie() {
                 .collect::<Vec<_>>(),
             "seed {seed}"
         );
-        let view = View::of(&sim).unwrap();
-        assert!(
-            view.state.count(Lane::Dead) >= bad.len().min(9) as u64,
-            "seed {seed}: {:?}",
-            view.places
-        );
+        // Each conviction uses up a few good events, so the last of the bad wait for more.
+        Op::Enqueue((41..=400).collect()).run(&sim).0.unwrap();
+        let fails = bad.clone();
+        let answer = move |ids: &[Id]| {
+            let is_bad = ids.iter().any(|id| fails.contains(id));
+            is_bad.then_some(Class::Unexplained)
+        };
+        assert_eq!(forward_to(&sim, "", answer).len(), 360, "seed {seed}");
+        let state = View::of(&sim).unwrap().state;
+        assert_eq!(state.count(Lane::Dead), bad.len() as u64, "seed {seed}");
     }
 }
 

@@ -49,6 +49,10 @@ pub trait Reporter: Send + Sync {
 
 #[derive(Clone)]
 pub struct Queue {
+    #[cfg(not(test))]
+    store: Store,
+    /// The proofs look at the files behind the queue's back.
+    #[cfg(test)]
     pub store: Store,
     pub settings: Arc<Settings>,
     pub spool: Spool,

@@ -30,7 +30,7 @@ impl Queue {
         let name = self.name().as_str();
         let mut message = format!("{name}: {lost} of its {lane} events could not be read");
         // A segment that is missing or cut short leaves no bytes to keep.
-        let quarantine = self.spool.dir.join("queues").join(name).join("quarantine");
+        let quarantine = self.spool.queues_path().join(name).join("quarantine");
         if has_damaged_bytes && quarantine.is_dir() {
             message += &format!("; what is left of them is in {}", quarantine.display());
         } else {

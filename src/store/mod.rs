@@ -107,6 +107,11 @@ impl Store {
         Ok(None)
     }
 
+    /// False if the next transaction would have to rebuild the state.
+    pub fn has_state(&self) -> Result<bool> {
+        Ok(self.read_state()?.is_some())
+    }
+
     /// The newest commit and true, or what the segments imply and false.
     fn state_or_estimate(&self) -> Result<(State, bool)> {
         match self.read_state()? {

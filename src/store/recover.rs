@@ -72,7 +72,8 @@ pub fn finish(store: &Store, lock: &File, commit: &Commit) -> Result<()> {
             store.using_reserve(|| remove::apply(&folder, removals))?;
         }
     }
-    let _ = lock.write_at(&mark_of(commit), 0);
+    // Without the mark, the next transaction only recovers needlessly.
+    let _ = store.using_reserve(|| lock.write_at(&mark_of(commit), 0));
     Ok(())
 }
 

@@ -18,6 +18,8 @@ pub struct WatchId(i32);
 pub enum FolderEvent {
     /// An entry of this name was written, created, removed or renamed.
     Changed(WatchId, String),
+    /// The folder has been deleted, and its watch with it.
+    Gone(WatchId),
     /// The kernel dropped some events, so anything may have changed.
     Overflow,
 }
@@ -107,6 +109,8 @@ fn read_events(inotify: &OwnedFd) -> io::Result<Vec<FolderEvent>> {
         };
         if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
             events.push(FolderEvent::Overflow);
+        } else if event.events().contains(ReadFlags::IGNORED) {
+            events.push(FolderEvent::Gone(WatchId(event.wd())));
         } else if let Some(name) = event.file_name() {
             let name = name.to_string_lossy().into_owned();
             events.push(FolderEvent::Changed(WatchId(event.wd()), name));

@@ -1,10 +1,12 @@
 //! One queue, from the start of a run to its end: its settings, its role, and its passes.
 
 mod passes;
+mod settling;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::settling::{LOOK_PERIOD, Settling};
 use super::budget::Budget;
 use super::driver::Host;
 use super::safeguard::Safeguard;
@@ -68,6 +70,7 @@ pub struct Forwarder {
 
     /// The folder that `role`, `cache` and `pending_end` are about.
     folder: Option<FolderId>,
+    settling: Settling,
     role: Option<Lock>,
     cache: QueueCache,
     /// Without `--follow`, events that arrive after the run began are left for the next.
@@ -79,6 +82,8 @@ pub struct Forwarder {
     halt: Option<Condition>,
     /// The last warning of an error, which is not repeated while the error lasts.
     last_warning: Option<String>,
+    /// Why a follower's last visit failed. If the run ends then, it ends with this.
+    lasting_error: Option<Error>,
 }
 
 impl Forwarder {
@@ -91,6 +96,7 @@ impl Forwarder {
             must_reopen_route: true,
             alerter: None,
             folder: None,
+            settling: Settling::default(),
             role: None,
             cache: QueueCache::default(),
             pending_end: None,
@@ -99,6 +105,7 @@ impl Forwarder {
             summary: Summary::default(),
             halt: None,
             last_warning: None,
+            lasting_error: None,
         }
     }
 
@@ -110,6 +117,11 @@ impl Forwarder {
         self.cache = QueueCache::default();
         self.run_state.forget_endpoint();
         self.last_warning = None;
+    }
+
+    /// The queue's folder has just appeared, and may not be whole yet.
+    pub fn expect_new_folder(&mut self) {
+        self.settling.expect();
     }
 
     /// Lets other forwarders have the queue until the next visit, which frees two descriptors.
@@ -124,11 +136,15 @@ impl Forwarder {
     /// Sends what is waiting, until there is no more or something stops it.
     pub fn visit(&mut self, run: &Run<'_>, host: &mut dyn Host) -> Visit {
         let delivered_before = self.summary.delivered;
+        self.lasting_error = None;
         let next = match self.try_visit(run, host) {
             Ok(Next::Never) => self.finish(run, None),
             Ok(next) => next,
             Err(error) if run.options.follow && Safeguard::RetryFailedQueues.is_on() => {
                 self.warn_once(error.to_string());
+                if !matches!(error.kind, Kind::Busy | Kind::DiskFull) {
+                    self.lasting_error = Some(error);
+                }
                 Next::BackOff
             }
             Err(error) => self.finish(run, Some(error)),
@@ -156,12 +172,19 @@ impl Forwarder {
             self.role = None;
             return opened.map(|_| nothing_to_do);
         };
+        self.notice_new_folder(&queue)?;
+        if run.options.follow && !self.settling.is_settled(&queue)? {
+            return Ok(Next::After(LOOK_PERIOD));
+        }
         let (settings, route) = match opened {
             Ok(working) => working,
             Err(error) => {
+                // A mistyped command says nothing about a queue that has a good output of its own, or
+                // that another forwarder is sending.
+                let has_own_output =
+                    queue.settings.to.is_some() && run.owner.open_route(&queue.settings).is_ok();
                 queue.settings = settings;
-                // With the role, so that a mistyped command does not mark a queue that is being sent.
-                if self.take_role(&queue).unwrap_or(false) {
+                if !has_own_output && self.take_role(&queue).unwrap_or(false) {
                     self.record_fault(&queue, MISCONFIGURED_CODE, &error);
                 }
                 self.role = None;
@@ -226,15 +249,19 @@ impl Forwarder {
         }
     }
 
-    /// Returns false if another forwarder has the queue.
-    fn take_role(&mut self, queue: &Queue) -> Result<bool> {
-        let folder = Some(queue.folder_id()?);
-        if self.folder != folder {
-            self.folder = folder;
+    fn notice_new_folder(&mut self, queue: &Queue) -> Result<()> {
+        let folder = queue.folder_id()?;
+        if self.folder.replace(folder).is_some_and(|old| old != folder) {
             self.role = None;
             self.cache = QueueCache::default();
             self.pending_end = None;
+            self.settling.expect();
         }
+        Ok(())
+    }
+
+    /// Returns false if another forwarder has the queue.
+    fn take_role(&mut self, queue: &Queue) -> Result<bool> {
         if self.role.is_none() {
             self.role = queue.try_lock_forwarding()?;
         }
@@ -266,13 +293,15 @@ impl Forwarder {
     }
 
     /// Ends the run for this queue.
-    pub fn finish(&mut self, run: &Run<'_>, mut error: Option<Error>) -> Next {
+    pub fn finish(&mut self, run: &Run<'_>, error: Option<Error>) -> Next {
+        let mut error = error.or(self.lasting_error.take());
         let queue = self.setup.spool.queue(&self.name);
         // Also after a failure, since a full disk is one. A busy lock would only be waited for again.
         let is_busy = error.as_ref().is_some_and(|error| error.kind == Kind::Busy);
         let has_sent = self.summary.delivered > 0 || (self.has_role() && !run.options.follow);
         if let Ok(Some(queue)) = &queue
             && has_sent
+            && queue.has_state().unwrap_or(false)
             && !is_busy
             && let Err(failure) = queue.give_space_back()
         {

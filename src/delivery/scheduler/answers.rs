@@ -5,7 +5,7 @@ use super::policy::{self, Action, Attempt, Evidence};
 use super::{Now, Scheduler, Stop};
 use crate::config::InDoubt;
 use crate::delivery::safeguard::Safeguard;
-use crate::event::{Fault, MAX_MESSAGE_BYTES, Meta, Reason, Time, clip};
+use crate::event::{Fault, Lane, MAX_MESSAGE_BYTES, Meta, Reason, Time, clip};
 use crate::output::{Class, Failure, Outcome, Outcomes};
 use crate::queue::Note;
 use crate::queue::outbox::{Disposition, Flight, Notice, Outgoing, Revision, Settlement};
@@ -278,6 +278,11 @@ impl Scheduler<'_> {
 
     pub(super) fn settle(&mut self, event: Outgoing, disposition: Disposition) {
         self.witnesses.take_failure(event.span);
+        if event.span.lane == Lane::Pending {
+            self.is_cycling_retries = false;
+        } else if matches!(disposition, Disposition::Postponed(_)) {
+            self.is_cycling_retries = true;
+        }
         let settlement = Settlement { event, disposition };
         self.pending.settlements.push_back(settlement);
     }

@@ -43,6 +43,8 @@ pub struct Batch {
     pub(super) failures: u32,
     /// Of this batch, or of the one that it was split from.
     pub(super) first_failure: Option<FirstFailure>,
+    /// Of this batch since it has had just one event.
+    pub(super) first_failure_alone: Option<FirstFailure>,
     pub(super) request: RequestNumber,
     /// Whether an outage was known when it was sent.
     pub(super) was_sent_in_outage: bool,

@@ -18,6 +18,7 @@ const MISSES_FOR_KNOWN_OUTAGE: u32 = 3;
 const FIRST_BURST: u32 = 3;
 const MAX_BURST: u32 = 256;
 const MAX_PASSES_PER_ROUND: u64 = 8;
+const PASSES_TO_BE_KNOWN: u64 = 24;
 /// When the witnesses have run out and no request has been seen to fail by chance, this many
 /// failures convict: the first figure if nothing else has failed at all.
 const FAILURES_TO_CONVICT_UNWITNESSED: [u32; 2] = [24, 64];
@@ -40,7 +41,9 @@ pub enum Step {
     Witnesses(u32),
     /// Send the suspect this many more times.
     Burst(u32),
-    /// There are no more witnesses. Send the suspect until there is a verdict.
+    /// There are no more witnesses. The scheduler is to call [`Probe::go_on_unwitnessed`].
+    RanOut,
+    /// Send the suspect until there is a verdict.
     Unwitnessed,
     Over(Verdict),
 }
@@ -64,8 +67,11 @@ pub struct Probe {
     witnesses: Tally,
     /// How many witnesses in a row have failed.
     misses: u32,
+    /// How many of those had not failed before.
+    new_misses: u32,
     /// The length of the last burst, or zero before the first.
     burst: u32,
+    is_unwitnessed: bool,
 }
 
 impl Probe {
@@ -75,12 +81,18 @@ impl Probe {
             step: Step::Witnesses(1),
             witnesses: Tally::default(),
             misses: 0,
+            new_misses: 0,
             burst: 0,
+            is_unwitnessed: false,
         }
     }
 
     pub fn step(&self) -> Step {
         self.step
+    }
+
+    pub fn is_unwitnessed(&self) -> bool {
+        self.is_unwitnessed
     }
 
     pub fn suspect_failures(&self) -> u32 {
@@ -93,6 +105,7 @@ impl Probe {
         };
         self.witnesses.passes += 1;
         self.misses = 0;
+        self.new_misses = 0;
         // Judged only now, so that every failure that counts was followed by a pass.
         self.step = if !self.case.is_single_event {
             Step::Burst(1)
@@ -126,24 +139,31 @@ impl Probe {
     pub fn witness_failed(&mut self, history: &History, has_tried_all: bool) {
         self.witnesses.failures += 1;
         self.misses += 1;
+        self.new_misses += u32::from(!has_tried_all);
         let most_misses = if self.case.is_outage_known && self.witnesses.passes == 0 {
             MISSES_FOR_KNOWN_OUTAGE
         } else {
-            MISSES_FOR_OUTAGE.max(history.likely_streak(self.misses) + 1)
+            MISSES_FOR_OUTAGE.max(history.misses_by_chance(self.misses))
         };
         if self.misses < most_misses {
             return;
         }
         if has_tried_all {
-            self.witnesses_ran_out();
+            self.step = Step::RanOut;
         } else {
             self.step = Step::Over(Verdict::Outage);
         }
     }
 
-    /// The requests that passed since the suspect first failed are all the witnesses there can be.
-    pub fn witnesses_ran_out(&mut self) {
-        let has_witness = self.witnesses.passes > 0 || self.case.passed_since.is_some();
+    /// The requests that passed since the suspect failed are all the witnesses there can be.
+    /// `spare_passes` is how many of those have not yet served to convict another event in this way.
+    pub fn go_on_unwitnessed(&mut self, spare_passes: u64) {
+        let has_witness = if self.case.is_single_event {
+            spare_passes > 0 && self.new_misses < MISSES_FOR_OUTAGE
+        } else {
+            self.witnesses.passes > 0 || self.case.passed_since.is_some()
+        };
+        self.is_unwitnessed = true;
         self.step = if !has_witness {
             Step::Over(Verdict::Outage)
         } else if self.case.is_single_event {
@@ -158,14 +178,22 @@ impl Probe {
         self.step = match self.step {
             Step::Burst(_) if !self.case.is_single_event => Step::Over(Verdict::Split),
             Step::Burst(left) if left > 1 => Step::Burst(left - 1),
-            Step::Burst(_) => {
-                // A short queue is spared its witnesses, at the price of more bursts.
-                let passes = (self.case.waiting / 32).clamp(1, MAX_PASSES_PER_ROUND);
-                Step::Witnesses(passes as u32)
-            }
+            Step::Burst(_) => Step::Witnesses(self.passes_per_round(history)),
             Step::Unwitnessed => self.step_without_witnesses(history),
             other => other,
         };
+    }
+
+    /// Each witness that passes is used up, and the next suspect will need some too. So where they are
+    /// scarce, or the history shows enough already, longer bursts do the work.
+    fn passes_per_round(&self, history: &History) -> u32 {
+        let is_well_known = !history.is_flaky() && history.recent().passes >= PASSES_TO_BE_KNOWN;
+        let most = if is_well_known {
+            2
+        } else {
+            MAX_PASSES_PER_ROUND
+        };
+        (self.case.waiting / 32).clamp(1, most) as u32
     }
 
     fn step_without_witnesses(&self, history: &History) -> Step {

@@ -135,11 +135,17 @@ impl History {
         }
     }
 
-    /// How many requests in a row may fail, at the recent rate. `own` failures are left out of that.
-    pub fn likely_streak(&self, own: u32) -> u32 {
-        if self.recent.passes == 0 {
+    /// How many witnesses in a row may fail though the endpoint is no worse than it has been.
+    pub fn misses_by_chance(&self, misses: u32) -> u32 {
+        if self.recent.passes == 0 || self.recent.failures <= u64::from(misses) {
             return 0;
         }
+        // Witnesses come from three places in turn, and two may hold nothing but bad events.
+        (3 * self.likely_streak(misses)).min(MAX_RESENDS)
+    }
+
+    /// How many requests in a row may fail, at the recent rate. `own` failures are left out of that.
+    fn likely_streak(&self, own: u32) -> u32 {
         let failures = self.recent.failures.saturating_sub(u64::from(own)) as f64;
         let rate = (failures + 1.0) / (failures + self.recent.passes as f64 + 2.0);
         let by_rate = (RESEND_CHANCE.ln() / rate.ln()) as u32;

@@ -90,7 +90,7 @@ impl Scheduler<'_> {
 
     pub(super) fn commit_failed(&mut self, error: Error, now: Now) {
         match error.kind {
-            Kind::Busy => self.lock_was_busy(error),
+            Kind::Busy => self.lock_was_busy(error, now),
             Kind::DiskFull if !self.trouble.has_freed_space => {
                 self.trouble.has_freed_space = true;
                 self.commands.push_back(Command::FreeSpace);
@@ -112,13 +112,14 @@ impl Scheduler<'_> {
 
     /// Giving up would forget the answers, and the next run would send those events again. So only
     /// a signal ends the wait for the lock while there are any, or while any may still come.
-    fn lock_was_busy(&mut self, error: Error) {
+    fn lock_was_busy(&mut self, error: Error, now: Now) {
         let expects_answers = self.has_new_answers || !self.in_flight.is_empty();
         if expects_answers && self.interrupt != Some(Interrupt::Signal) {
             if !self.trouble.has_warned_of_lock {
                 self.trouble.has_warned_of_lock = true;
                 self.warn(format!("{error}; waiting on, to record what was sent"));
             }
+            self.trouble.retry_at = now.steady + FIRST_RETRY_WAIT;
             return;
         }
         self.fail(error);

@@ -19,8 +19,21 @@ const MIN_BATCH_MEMORY: usize = 8 << 20;
 const RATE_CATCH_UP: Duration = Duration::from_millis(50);
 /// How soon to ask again for senders that other queues have.
 const SENDERS_RETRY: Duration = Duration::from_secs(1);
+/// How soon to ask again for memory, when only other queues can free some.
+const MEMORY_RETRY: Duration = Duration::from_millis(10);
+/// The same with requests in flight, whose answers end the wait too.
+const MEMORY_RETRY_WHILE_SENDING: Duration = Duration::from_millis(500);
 
 impl Scheduler<'_> {
+    pub(super) fn wait_for_memory(&mut self, now: Now) {
+        let wait = if self.in_flight.is_empty() {
+            MEMORY_RETRY
+        } else {
+            MEMORY_RETRY_WHILE_SENDING
+        };
+        self.memory_short_until = now.steady + wait;
+    }
+
     /// How many more events `--limit` lets this run send.
     pub(super) fn allowance(&self) -> usize {
         let Some(limit) = self.run.limit else {

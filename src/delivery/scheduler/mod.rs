@@ -36,7 +36,7 @@ use crate::event::{Lane, Time};
 use crate::output::{Outcomes, Route};
 use crate::queue::State;
 use crate::queue::outbox::{
-    BatchLimits, Flight, Notice, Outgoing, PendingCommit, Place, Settlement, Span,
+    BatchLimits, Flight, Notice, Outgoing, PendingCommit, Place, Settlement, Span, is_in_outage,
 };
 
 /// One moment, by both clocks.
@@ -209,6 +209,8 @@ pub struct Scheduler<'a> {
     /// Whether an answer has come since the flights were last recorded.
     has_new_answers: bool,
     has_settled: bool,
+    /// Whether a retry has been postponed again, and no pending event has been settled since.
+    is_cycling_retries: bool,
     /// Events in doubt that there was no room to hold. They stay recorded as in flight, or the next
     /// run would send them.
     unheld: Batch,
@@ -219,6 +221,8 @@ pub struct Scheduler<'a> {
     is_outage_known: bool,
     investigation: Option<Investigation>,
     witnesses: Witnesses,
+    /// How many events have been convicted after their witnesses ran out.
+    unwitnessed_convictions: u64,
 
     interrupt: Option<Interrupt>,
     /// Recorded only when the last answer is in, so that a late success cannot cancel it.
@@ -230,8 +234,6 @@ pub struct Scheduler<'a> {
 
 /// How long to wait when there is nothing to wait for but an answer.
 const UNTIL_ANSWERED: Duration = Duration::MAX;
-/// How soon to ask again for memory that other queues have.
-const MEMORY_RETRY: Duration = Duration::from_millis(5);
 
 impl<'a> Scheduler<'a> {
     pub fn new(
@@ -260,11 +262,13 @@ impl<'a> Scheduler<'a> {
             trouble: CommitTrouble::default(),
             has_new_answers: false,
             has_settled: false,
+            is_cycling_retries: false,
             unheld: Batch::default(),
             last_delivered: None,
-            is_outage_known: state.storing,
+            is_outage_known: is_in_outage(state),
             investigation: None,
             witnesses: Witnesses::new(),
+            unwitnessed_convictions: 0,
             interrupt: None,
             outage: None,
             is_last_commit: false,
@@ -281,7 +285,7 @@ impl<'a> Scheduler<'a> {
         match input {
             Input::FlightRead(flight, events) => self.take_up_flight(&flight, events, now),
             Input::BatchRead(events) => self.take_batch(events, now),
-            Input::NoMemory => self.memory_short_until = now.steady + MEMORY_RETRY,
+            Input::NoMemory => self.wait_for_memory(now),
             Input::WitnessRead(found) => self.take_witness(found, now),
             Input::Senders(count) => self.take_senders(count, now),
             Input::Answer(batch, outcomes) => self.take_answer(batch, outcomes, now),
@@ -362,12 +366,12 @@ impl<'a> Scheduler<'a> {
     }
 
     /// A search for a guilty event is lost with its pass, so a pass that yielded during one might
-    /// never finish it.
+    /// never finish it. Likewise, each pass begins with the retries, and must get past them.
     fn can_yield(&self, now: Now) -> bool {
         let is_searching = self.investigation.is_some()
             || self.ready.iter().any(|batch| batch.first_failure.is_some());
         let is_only_pacing = self.next_request == 0 && !self.run.pause(now).is_zero();
-        (self.has_settled && !is_searching) || is_only_pacing
+        (self.has_settled && !is_searching && !self.is_cycling_retries) || is_only_pacing
     }
 
     fn fail(&mut self, error: Error) {

@@ -43,6 +43,9 @@ impl Scheduler<'_> {
         }
         batch.failures += 1;
         batch.first_failure.get_or_insert(this_failure);
+        if batch.events.len() == 1 {
+            batch.first_failure_alone.get_or_insert(this_failure);
+        }
         if self.investigation.is_some() || self.ending.stop.is_some() {
             return vec![batch];
         }
@@ -97,6 +100,7 @@ impl Scheduler<'_> {
             && let Some(as_witness) = self.witnesses.take_failure(event.span)
         {
             failures += 1;
+            suspect.first_failure_alone = Some(as_witness);
             first_failure = first_failure
                 .filter(|first| first.next_request < as_witness.next_request)
                 .or(Some(as_witness));
@@ -139,27 +143,51 @@ impl Scheduler<'_> {
         if !self.can_probe_now() || has_witness {
             return None;
         }
-        let probe = &mut self.investigation.as_mut()?.probe;
-        if matches!(probe.step(), Step::Witnesses(_)) {
-            match self.witnesses.place() {
-                Some(place) => {
-                    let avoiding = self.spans_to_avoid();
-                    return Some(Command::ReadWitness { place, avoiding });
-                }
-                None => probe.witnesses_ran_out(),
-            }
+        let mut step = self.investigation.as_ref()?.probe.step();
+        if matches!(step, Step::Witnesses(_))
+            && let Some(place) = self.witnesses.place()
+        {
+            let avoiding = self.spans_to_avoid();
+            return Some(Command::ReadWitness { place, avoiding });
         }
-        let step = probe.step();
+        if matches!(step, Step::Witnesses(_) | Step::RanOut) {
+            let spare_passes = self.spare_passes(&self.ready[place?]);
+            let probe = &mut self.investigation.as_mut()?.probe;
+            probe.go_on_unwitnessed(spare_passes);
+            step = probe.step();
+        }
         let suspect = self.ready.remove(place?)?;
         let Step::Over(verdict) = step else {
             self.ready.push_front(suspect);
             return None;
         };
-        let failure = self.investigation.take()?.failure;
+        let Investigation { probe, failure } = self.investigation.take()?;
+        if verdict == Verdict::Guilty && probe.is_unwitnessed() {
+            self.unwitnessed_convictions += 1;
+        }
         let again = self.conclude(suspect, verdict, &failure, now);
         self.send_again(again);
         self.ready.retain(|batch| !batch.events.is_empty());
         None
+    }
+
+    /// How many requests have passed since the suspect failed, less one for each event that has been
+    /// convicted with no witness left. So a moment's recovery in an outage can kill at most one.
+    fn spare_passes(&self, suspect: &Batch) -> u64 {
+        // The failure of its whole batch points to it only if no other event is failing too.
+        let failed = if self.witnesses.have_any_failed() {
+            suspect.first_failure_alone
+        } else {
+            [suspect.first_failure, suspect.first_failure_alone]
+                .into_iter()
+                .flatten()
+                .min_by_key(|failed| failed.next_request)
+        };
+        let Some(failed) = failed.filter(|it| self.last_delivered >= Some(it.next_request)) else {
+            return 0;
+        };
+        let passes = self.run.history.total().since(failed.tally).passes;
+        passes.saturating_sub(self.unwitnessed_convictions)
     }
 
     fn end_probe(&mut self) {
@@ -232,7 +260,8 @@ impl Scheduler<'_> {
 
     fn witness_failed(&mut self, witness: Batch, when: FirstFailure) {
         let span = witness.events[0].span;
-        self.witnesses.failed(span, when);
+        self.witnesses
+            .failed(span, when, self.last_delivered.is_some());
         if let Some(investigation) = &mut self.investigation {
             let has_tried_all = self.witnesses.has_tried_all();
             investigation

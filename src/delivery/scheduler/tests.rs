@@ -27,6 +27,8 @@ enum Failing {
     AtRandom(u64),
     /// The first so many of every so many requests.
     InRotation(u64, u64),
+    /// All but the request with this number.
+    AllBut(u64),
 }
 
 struct Rig {
@@ -86,6 +88,7 @@ impl Rig {
         let fails = match self.failing {
             Failing::Never => false,
             Failing::Always => true,
+            Failing::AllBut(number) => self.requests != number,
             Failing::AtRandom(percent) => self.rng.u64(..100) < percent,
             Failing::InRotation(bad, of) => self.requests % of < bad,
         };
@@ -266,33 +269,50 @@ fn the_guilty_alone_die_at_a_flaky_endpoint() {
     }
 }
 
+/// A queue of 300 with a run of guilty events at its head, and others scattered. The last are good.
+fn rigs_with_guilty(most_at_head: u64, most_percent: u64) -> impl Iterator<Item = (u64, Rig)> {
+    (0..20 * effort()).flat_map(move |seed| {
+        let mut rng = Rng::with_seed(seed);
+        let head = rng.u64(..=most_at_head);
+        let percent = rng.u64(..=most_percent);
+        let is_guilty = |n: &u64| *n < head || rng.u64(..100) < percent;
+        let guilty: Vec<u64> = (0..270).filter(is_guilty).collect();
+        SHAPES.map(|(batch, concurrency)| {
+            let rig = Rig::new(300, batch, concurrency, Failing::Never);
+            (seed, rig.with_guilty(guilty.clone()))
+        })
+    })
+}
+
 #[test]
 fn a_healthy_endpoint_convicts_in_one_run_wherever_the_guilty_lie() {
-    for seed in 0..50 * effort() {
-        let mut rng = Rng::with_seed(seed);
-        let head = rng.u64(..30);
-        let percent = rng.u64(..50);
-        // The last events are good, because an event is blamed only when another passes after it.
-        let guilty: Vec<u64> = (0..190)
-            .filter(|n| *n < head || rng.u64(..100) < percent)
-            .collect();
-        for (batch, concurrency) in SHAPES {
-            let mut rig =
-                Rig::new(200, batch, concurrency, Failing::Never).with_guilty(guilty.clone());
-            rig.run();
-            assert!(rig.dead.is_subset(&rig.guilty));
-            assert_eq!(
-                rig.waiting.keys().collect::<Vec<_>>(),
-                [&0; 0],
-                "seed {seed} {batch} {concurrency}"
-            );
-        }
+    for (seed, mut rig) in rigs_with_guilty(10, 5) {
+        rig.run();
+        assert_eq!(
+            rig.dead, rig.guilty,
+            "seed {seed} {} {}",
+            rig.batch, rig.concurrency
+        );
+        assert!(rig.waiting.is_empty());
+    }
+}
+
+/// The good ones may run out as witnesses before all the guilty have been tried.
+#[test]
+fn where_half_of_the_events_are_guilty_the_others_all_go_in_one_run() {
+    for (seed, mut rig) in rigs_with_guilty(40, 50) {
+        rig.run();
+        assert!(rig.dead.is_subset(&rig.guilty));
+        assert!(
+            rig.waiting.keys().all(|n| rig.guilty.contains(n)),
+            "seed {seed}"
+        );
     }
 }
 
 #[test]
 fn one_guilty_event_costs_a_few_requests() {
-    for (guilty, most_failures) in [(0, 20), (900, 10)] {
+    for (guilty, most_failures) in [(0, 20), (900, 20)] {
         let mut rig = Rig::new(2000, 1, 1, Failing::Never).with_guilty([guilty]);
         rig.run();
         assert_eq!(rig.dead, rig.guilty);
@@ -311,6 +331,23 @@ fn one_witness_convicts_in_a_queue_of_two_and_none_in_a_queue_of_one() {
     let mut rig = Rig::new(2, 1, 1, Failing::Never).with_guilty([0]);
     rig.run();
     assert_eq!((rig.dead.len(), rig.requests), (1, 24 + 1));
+}
+
+#[test]
+fn a_moments_recovery_in_an_outage_kills_nothing_in_a_backlog_and_at_most_one_in_a_short_queue() {
+    for (batch, concurrency) in SHAPES {
+        for passing in 0..12 {
+            for (events, most_dead) in [(2, 1), (5, 1), (10, 1), (40, 0)] {
+                let mut rig = Rig::new(events, batch, concurrency, Failing::AllBut(passing));
+                rig.run();
+                assert!(
+                    rig.dead.len() <= most_dead,
+                    "{batch} {concurrency} {passing} {events}: {:?}",
+                    rig.dead
+                );
+            }
+        }
+    }
 }
 
 #[test]

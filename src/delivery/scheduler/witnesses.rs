@@ -11,6 +11,10 @@ use crate::queue::outbox::{Place, Span};
 /// More failed witnesses than this are not remembered, and may be tried again.
 const MAX_REMEMBERED: usize = 100_000;
 
+/// While the endpoint is taking events, this many witnesses in a row may fail at the front before
+/// other places are tried. That keeps the order, and keeps the newest as witnesses for the last.
+const MISSES_AT_FRONT: u32 = 4;
+
 /// Which events may be witnesses. A probe goes down this list as each kind runs out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Supply {
@@ -35,6 +39,8 @@ pub struct Witnesses {
     /// How many witnesses this search has found, and how many this probe has.
     found_in_search: u32,
     found_in_probe: u32,
+    /// How many witnesses in a row have failed.
+    misses: u32,
 }
 
 impl Witnesses {
@@ -47,6 +53,7 @@ impl Witnesses {
             is_whole_search: false,
             found_in_search: 0,
             found_in_probe: 0,
+            misses: 0,
         }
     }
 
@@ -55,6 +62,7 @@ impl Witnesses {
         self.place = Place::Next;
         self.is_whole_search = false;
         self.found_in_probe = 0;
+        self.misses = 0;
         if self.are_all_tried {
             self.next_supply(is_flaky);
         }
@@ -70,6 +78,11 @@ impl Witnesses {
 
     pub fn may_use_pinned(&self) -> bool {
         self.supply == Supply::Pinned
+    }
+
+    /// Whether some witness that failed is still waiting.
+    pub fn have_any_failed(&self) -> bool {
+        !self.failed.is_empty()
     }
 
     pub fn has_tried_all(&self) -> bool {
@@ -130,16 +143,20 @@ impl Witnesses {
     }
 
     pub fn passed(&mut self) {
+        self.misses = 0;
         if self.place == Place::Random {
             self.place = Place::BesideRandom;
         }
     }
 
-    pub fn failed(&mut self, span: Span, when: FirstFailure) {
+    pub fn failed(&mut self, span: Span, when: FirstFailure, have_others_passed: bool) {
         if self.failed.len() < MAX_REMEMBERED {
             self.failed.entry(span).or_insert(when);
         }
-        self.move_on();
+        self.misses += 1;
+        if self.place != Place::Next || !have_others_passed || self.misses >= MISSES_AT_FRONT {
+            self.move_on();
+        }
     }
 
     /// Returns when this event failed as a witness, if it did, and forgets that.

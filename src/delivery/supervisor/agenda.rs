@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use crate::delivery::forwarder::{Next, Visit};
-use crate::delivery::safeguard::Safeguard;
 use crate::delivery::scheduler::Now;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -77,15 +76,24 @@ impl Agenda {
 
     /// Adds a queue, which is ready for its first visit.
     pub fn add(&mut self) -> QueueNumber {
+        self.add_entry(false)
+    }
+
+    /// The same, for a queue whose last run ended in an outage.
+    pub fn add_troubled(&mut self) -> QueueNumber {
+        self.add_entry(true)
+    }
+
+    fn add_entry(&mut self, is_troubled: bool) -> QueueNumber {
         let number = self.entries.len();
         self.entries.push(Entry {
             phase: Phase::Ready,
             missed: Missed::Nothing,
             timer: None,
             backoff: FIRST_BACKOFF,
-            is_troubled: false,
+            is_troubled,
         });
-        self.healthy_line.push_back(number);
+        self.make_ready(number);
         number
     }
 
@@ -151,7 +159,7 @@ impl Agenda {
     fn notice_clock_step(&mut self, now: Now) {
         let offset = i128::from(now.wall.0) - now.steady.as_millis() as i128;
         let before = *self.clock_offset.get_or_insert(offset);
-        if offset.abs_diff(before) <= CLOCK_STEP_MILLIS || !Safeguard::NoticeClockSteps.is_on() {
+        if offset.abs_diff(before) <= CLOCK_STEP_MILLIS {
             return;
         }
         self.clock_offset = Some(offset);
@@ -283,6 +291,23 @@ mod tests {
             agenda.changed(0);
             end(&mut agenda, 0, next, at(0));
             assert_eq!(agenda.next_visit(at(0)).is_some(), is_visited_again);
+        }
+    }
+
+    #[test]
+    fn a_queue_that_waits_for_a_stored_time_is_visited_when_the_clock_steps() {
+        for wall in [at(5000).wall, at(0).wall] {
+            let mut agenda = Agenda::new(1);
+            agenda.add();
+            agenda.next_visit(at(100));
+            end(
+                &mut agenda,
+                0,
+                Next::OnChange(Some(Duration::from_secs(60))),
+                at(100),
+            );
+            assert_eq!(agenda.next_visit(at(110)), None);
+            assert_eq!(agenda.next_visit(Now { wall, ..at(110) }), Some(0));
         }
     }
 

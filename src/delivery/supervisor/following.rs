@@ -39,6 +39,13 @@ enum Watch {
     Refused,
 }
 
+/// Whether a queue's folder may have just appeared.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Folder {
+    Known,
+    New,
+}
+
 impl Following {
     pub fn new(spool: &Spool, reload_flag: Arc<AtomicBool>) -> Self {
         Self {
@@ -57,11 +64,16 @@ impl Following {
 impl Supervisor<'_> {
     pub(super) fn take_event(&mut self, following: &mut Following, event: FolderEvent) {
         match event {
-            FolderEvent::Overflow => self.take_up_all(following),
+            FolderEvent::Overflow => self.take_up_all(following, Folder::Known),
+            FolderEvent::Gone(id) => {
+                if following.queues_watch == Watch::On(id) {
+                    following.queues_watch = Watch::NoFolder;
+                }
+            }
             FolderEvent::Changed(id, name) if following.queues_watch == Watch::On(id) => {
                 // A queue is built under a name that is not valid, and then renamed.
                 if let Ok(name) = name.parse() {
-                    self.take_up(following, &name);
+                    self.take_up(following, &name, Folder::New);
                 }
             }
             FolderEvent::Changed(id, name) => {
@@ -82,7 +94,10 @@ impl Supervisor<'_> {
             return;
         }
         following.next_check = now + following.stamps.period();
-        let has_new_folder = following.stamps.take_folder_change();
+        // A folder that was deleted and made again may have the same inode as before.
+        let is_back =
+            following.queues_watch == Watch::NoFolder && self.spool.queues_path().is_dir();
+        let has_new_folder = following.stamps.take_folder_change() || is_back;
         let has_new_file = following.stamps.take_file_change();
         if has_new_folder && let Ok(spool) = self.spool.reopen() {
             self.spool = spool;
@@ -96,8 +111,10 @@ impl Supervisor<'_> {
                 }
             }
         }
-        if is_asked || has_new_file || has_new_folder {
-            self.take_up_all(following);
+        if has_new_folder {
+            self.take_up_all(following, Folder::New);
+        } else if is_asked || has_new_file {
+            self.take_up_all(following, Folder::Known);
         } else if following.queues_watch == Watch::Refused {
             self.take_up_new(following);
         }
@@ -108,7 +125,7 @@ impl Supervisor<'_> {
     }
 
     /// Gives every queue its settings and its watch afresh, and has it visited.
-    pub(super) fn take_up_all(&mut self, following: &mut Following) {
+    pub(super) fn take_up_all(&mut self, following: &mut Following, folder: Folder) {
         let old_watch = following.queues_watch;
         following.queues_watch = self.watch(following, &self.spool.queues_path());
         if let Watch::On(old) = old_watch
@@ -119,7 +136,7 @@ impl Supervisor<'_> {
         following.polled.clear();
         let known: Vec<QueueName> = self.numbers.keys().cloned().collect();
         for name in &known {
-            self.take_up(following, name);
+            self.take_up(following, name, folder);
         }
         self.take_up_new(following);
     }
@@ -132,7 +149,7 @@ impl Supervisor<'_> {
             Ok(names) => {
                 for name in names {
                     if !self.numbers.contains_key(&name) {
-                        self.take_up(following, &name);
+                        self.take_up(following, &name, Folder::New);
                     }
                 }
             }
@@ -141,7 +158,7 @@ impl Supervisor<'_> {
     }
 
     /// Gives one queue its settings and its watch afresh, and has it visited.
-    fn take_up(&mut self, following: &mut Following, name: &QueueName) {
+    fn take_up(&mut self, following: &mut Following, name: &QueueName, folder: Folder) {
         let known = self.numbers.get(name).copied();
         if known.is_none() && !self.queues.takes_new_queues() {
             return;
@@ -160,7 +177,7 @@ impl Supervisor<'_> {
         }
         let number = match (known, settings) {
             (None, None) => return,
-            (None, Some(settings)) => self.add_queue(name, settings),
+            (None, Some(settings)) => self.add_queue(name, settings, false),
             (Some(number), settings) => {
                 let slot = &mut self.slots[number];
                 slot.settings = settings.clone();
@@ -173,6 +190,7 @@ impl Supervisor<'_> {
                 number
             }
         };
+        self.slots[number].has_new_folder |= folder == Folder::New;
         self.watch_queue(following, number, name);
     }
 

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use self::agenda::{Agenda, QueueNumber};
 use self::capacity::Capacity;
-use self::following::Following;
+use self::following::{Folder, Following};
 use self::host::{Clock, SystemHost};
 use self::senders::SenderPool;
 use self::workers::{Job, Workers};
@@ -50,6 +50,7 @@ struct Slot {
     settings: Option<Arc<Settings>>,
     /// For the forwarder to take up at its next visit.
     new_setup: Option<Setup>,
+    has_new_folder: bool,
     must_yield: Arc<AtomicBool>,
     is_resident: bool,
 }
@@ -116,7 +117,9 @@ impl<'a> Supervisor<'a> {
             residents: 0,
         };
         for settings in first {
-            supervisor.add_queue(&settings.queue, Arc::new(settings.clone()));
+            // With a worker for each, it does not matter which queues are in trouble.
+            let is_troubled = first.len() > capacity.workers && was_storing(spool, &settings.queue);
+            supervisor.add_queue(&settings.queue, Arc::new(settings.clone()), is_troubled);
         }
         let run = Run {
             options,
@@ -141,7 +144,7 @@ impl<'a> Supervisor<'a> {
         let mut following = None;
         if self.options.follow {
             let mut started = Following::new(&self.spool, signals::reload_flag()?);
-            self.take_up_all(&mut started);
+            self.take_up_all(&mut started, Folder::Known);
             following = Some(started);
         }
         loop {
@@ -169,8 +172,17 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn add_queue(&mut self, name: &QueueName, settings: Arc<Settings>) -> QueueNumber {
-        let number = self.agenda.add();
+    fn add_queue(
+        &mut self,
+        name: &QueueName,
+        settings: Arc<Settings>,
+        is_troubled: bool,
+    ) -> QueueNumber {
+        let number = if is_troubled {
+            self.agenda.add_troubled()
+        } else {
+            self.agenda.add()
+        };
         let setup = Setup {
             spool: self.spool.clone(),
             settings: Some(settings.clone()),
@@ -190,6 +202,7 @@ impl<'a> Supervisor<'a> {
             job: Some(Box::new(job)),
             settings: Some(settings),
             new_setup: None,
+            has_new_folder: false,
             must_yield,
             is_resident: false,
         });
@@ -217,6 +230,9 @@ impl<'a> Supervisor<'a> {
                 .expect("the agenda begins one visit at a time");
             if let Some(setup) = slot.new_setup.take() {
                 job.forwarder.reload(setup);
+            }
+            if std::mem::take(&mut slot.has_new_folder) {
+                job.forwarder.expect_new_folder();
             }
             slot.must_yield.store(false, Ordering::Relaxed);
             jobs.push(job);
@@ -272,6 +288,11 @@ fn can_follow(spool: &Spool, queues: &[Settings], owner: &dyn Owner) -> bool {
         }
     }
     can_send_some && taken < capacity.residents.max(2)
+}
+
+fn was_storing(spool: &Spool, name: &QueueName) -> bool {
+    let queue = spool.queue(name).ok().flatten();
+    queue.is_some_and(|queue| queue.snapshot().is_ok_and(|state| state.storing))
 }
 
 fn cannot_wait(cause: std::io::Error) -> Error {

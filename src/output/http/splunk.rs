@@ -12,10 +12,10 @@ use url::Url;
 use super::answer::Answer;
 use super::client::{Client, deadline_after};
 use super::endpoint::{Endpoint, uri_of};
-use crate::config::{QueueName, Secrets, Settings};
+use crate::config::{Secrets, Settings};
 use crate::error::Result;
 use crate::event::{Body, Event, Id};
-use crate::output::{Class, Failure, NewOutput, Outcome, Outcomes, Output, write_json};
+use crate::output::{Class, Failure, NewOutput, Outcome, Outcomes, Output, Warnings, write_json};
 
 const COLLECTOR: &str = "/services/collector";
 const CHANNEL: HeaderName = HeaderName::from_static("x-splunk-request-channel");
@@ -25,8 +25,13 @@ const LONGEST_POLL: Duration = Duration::from_secs(5);
 const MAX_COOKIES: usize = 16;
 
 /// `to` is the URL without its `splunk+`.
-pub fn open(to: &str, settings: &Settings, secrets: &mut Secrets) -> Result<NewOutput> {
-    let splunk = Arc::new(SplunkSettings::new(to, settings, secrets)?);
+pub fn open(
+    to: &str,
+    settings: &Settings,
+    secrets: &mut Secrets,
+    warnings: &Warnings,
+) -> Result<NewOutput> {
+    let splunk = Arc::new(SplunkSettings::new(to, settings, secrets, warnings)?);
     Ok(Box::new(move || {
         let channel = HeaderValue::try_from(Id::new().to_string()).expect("an id is printable");
         Box::new(Splunk {
@@ -46,12 +51,17 @@ struct SplunkSettings {
     common_keys: String,
     /// How long to wait for an acknowledgement, if one is wanted.
     ack_timeout: Option<Duration>,
-    queue: QueueName,
+    warnings: Warnings,
     ack_warning: Once,
 }
 
 impl SplunkSettings {
-    fn new(to: &str, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
+    fn new(
+        to: &str,
+        settings: &Settings,
+        secrets: &mut Secrets,
+        warnings: &Warnings,
+    ) -> Result<Self> {
         let endpoint = Endpoint::new(to, "Splunk", settings, secrets)?;
         if !endpoint.headers.contains_key(header::AUTHORIZATION) {
             return Err(settings
@@ -80,20 +90,17 @@ impl SplunkSettings {
             endpoint: Arc::new(endpoint),
             common_keys,
             ack_timeout,
-            queue: settings.queue.clone(),
+            warnings: warnings.clone(),
             ack_warning: Once::new(),
         })
     }
 
-    /// This goes straight to stderr, because the outcome of a delivered event carries no message.
     fn warn_of_no_acknowledgement(&self) {
         self.ack_warning.call_once(|| {
-            let line = format!(
-                "spool: warning: {}: splunk_ack is set, but indexer acknowledgement is off for this token, so events \
-                 count as delivered once received; turn it on in Splunk, or remove splunk_ack\n",
-                self.queue
+            self.warnings.add(
+                "splunk_ack is set, but indexer acknowledgement is off for this token, so events \
+                 count as delivered once received; turn it on in Splunk, or remove splunk_ack",
             );
-            let _ = std::io::stderr().write_all(line.as_bytes());
         });
     }
 }

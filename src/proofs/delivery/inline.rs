@@ -20,6 +20,7 @@ pub fn route(batch: usize) -> Route {
         batch,
         isolates_raw: false,
         descriptors: 1,
+        warnings: Default::default(),
         new_output: Box::new(|| unreachable!("the host sends")),
     }
 }

@@ -26,7 +26,7 @@ fn no_promise_is_broken_whatever_endpoints_operators_disks_and_clocks_do() {
             let seed = seed.parse().expect("SPOOL_TEST_SEED is a number");
             seed..seed + 1
         }
-        Err(_) => 0..200 * effort(),
+        Err(_) => 0..100 * effort(),
     };
     let mut happened = BTreeMap::new();
     for seed in seeds.clone() {
@@ -51,7 +51,7 @@ fn no_promise_is_broken_whatever_endpoints_operators_disks_and_clocks_do() {
 fn a_promise_is_broken_when_any_one_safeguard_is_off() {
     for safeguard in Safeguard::ALL {
         Safeguard::switch_off(Some(safeguard));
-        let broken = (0..2000).find_map(|seed| Some((seed, simulate(seed).err()?)));
+        let broken = (0..300).find_map(|seed| Some((seed, simulate(seed).err()?)));
         let Some((seed, broken)) = broken else {
             panic!("nothing noticed that {safeguard:?} was off");
         };

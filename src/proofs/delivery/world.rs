@@ -41,7 +41,7 @@ pub const HAPPENINGS: [&str; 17] = [
 
 const YEAR_MILLIS: i64 = 365 * 86_400_000;
 /// A simulation that takes more steps than this is going round in circles.
-const MAX_STEPS: u64 = 300_000;
+const MAX_STEPS: u64 = 100_000;
 
 struct Request {
     answered_at: Duration,

@@ -3,7 +3,7 @@
 use super::expiry::Expiry;
 use super::record::{Notice, end_outage};
 use super::retry_index::RetryIndex;
-use super::{FolderId, Lock, Pos};
+use super::{FolderId, Lock, Pos, retry_after};
 use crate::error::{Kind, Result};
 use crate::event::{Fault, Time};
 use crate::queue::{FAILED_CODE, MISCONFIGURED_CODE, Queue};
@@ -20,6 +20,10 @@ pub struct QueueCache {
 impl Queue {
     pub fn folder_id(&self) -> Result<FolderId> {
         self.store.folder_id()
+    }
+
+    pub fn has_state(&self) -> Result<bool> {
+        self.store.has_state()
     }
 
     /// Makes the caller the queue's one forwarder. `None` if another is.
@@ -88,7 +92,9 @@ impl Queue {
             let note = Note::new(None, fault, &[]);
             // Each commit wakes a follower, so one that says nothing new is not made.
             let is_recorded = last.is_some_and(|last| last.message == note.fault.message);
-            if !(state.storing && is_recorded) {
+            // A pause or a `Retry-After` shows already, and its last error says why.
+            let is_held_up = state.paused || retry_after(state, fault.at).is_some();
+            if !(is_held_up || (state.storing && is_recorded)) {
                 Notice::Outage { note, until: None }.apply(&self.settings, state);
             }
         })
@@ -105,6 +111,11 @@ impl Queue {
             }
         })
     }
+}
+
+/// Whether the last run met an outage at the endpoint.
+pub fn is_in_outage(state: &State) -> bool {
+    state.storing && !has_own_fault(state)
 }
 
 fn has_own_fault(state: &State) -> bool {

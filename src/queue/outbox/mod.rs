@@ -10,7 +10,7 @@ mod retry_index;
 
 use std::collections::HashSet;
 
-pub use conditions::QueueCache;
+pub use conditions::{QueueCache, is_in_outage};
 pub use due::retry_after;
 pub use outgoing::{BatchLimits, Outgoing, count_within_spans, spans_of};
 pub use record::{Disposition, Notice, PendingCommit, Revision, Settlement};
