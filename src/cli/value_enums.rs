@@ -1,11 +1,10 @@
 //! How the library's enums are spelled on the command line.
 
 use clap::ValueEnum;
-use clap::builder::{PossibleValue, ValueParser, ValueParserFactory};
-use humantime::DurationError;
+use clap::builder::PossibleValue;
 
 use crate::config::{BodyShape, InDoubt, OnOutage, OnReject, Ordering};
-use crate::event::{Format, Lane, Mode, Reason, Time, parse_duration};
+use crate::event::{Format, Lane, Mode, Reason};
 
 /// Gives each variant its spelling and, after a colon, its line of help.
 macro_rules! value_enum {
@@ -81,20 +80,4 @@ impl ValueEnum for Reason {
     fn to_possible_value(&self) -> Option<PossibleValue> {
         Some(PossibleValue::new(self.name()))
     }
-}
-
-impl ValueParserFactory for Time {
-    type Parser = ValueParser;
-
-    fn value_parser() -> ValueParser {
-        ValueParser::new(parse_time)
-    }
-}
-
-/// A time may be written as a duration, which must not overflow.
-fn parse_time(text: &str) -> Result<Time, String> {
-    if parse_duration(text.trim_end_matches(" ago")) == Err(DurationError::NumberOverflow) {
-        return Err("that duration is out of range".to_owned());
-    }
-    text.parse()
 }

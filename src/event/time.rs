@@ -81,8 +81,7 @@ impl FromStr for Time {
                 .map(|zoned| zoned.timestamp())
         };
         let ago = || {
-            humantime::parse_duration(text.trim_end_matches(" ago"))
-                .map(|span| Self::now().minus(span))
+            super::parse_duration(text.trim_end_matches(" ago")).map(|span| Self::now().minus(span))
         };
         text.parse::<Timestamp>()
             .or_else(|_| local())
