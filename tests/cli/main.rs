@@ -2,6 +2,7 @@
 
 mod alerts;
 mod balancers;
+mod blame;
 mod commands_and_files;
 mod databases;
 mod dead_letters;
@@ -26,10 +27,13 @@ mod policy;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod proxies;
+mod running;
 #[cfg(feature = "serve")]
 mod serve;
 mod sharing;
 mod splunk;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+#[cfg(feature = "serve")]
+mod storm;
 mod support;

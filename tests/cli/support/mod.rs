@@ -100,8 +100,28 @@ pub struct Running(pub Child);
 
 impl Running {
     pub fn signal(&mut self, signal: Signal) -> Option<i32> {
-        rustix::process::kill_process(Pid::from_child(&self.0), signal).unwrap();
+        self.send(signal);
         self.wait()
+    }
+
+    pub fn send(&self, signal: Signal) {
+        rustix::process::kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    /// The number that follows `name` in one of the process's files in `/proc`.
+    pub fn figure(&self, file: &str, name: &str) -> u64 {
+        let text = std::fs::read_to_string(format!("/proc/{}/{file}", self.0.id())).unwrap();
+        let (_, rest) = text.split_once(&format!("{name}:")).unwrap();
+        rest.split_whitespace().next().unwrap().parse().unwrap()
+    }
+
+    pub fn threads(&self) -> u64 {
+        self.figure("status", "Threads")
+    }
+
+    pub fn descriptors(&self) -> u64 {
+        let listing = std::fs::read_dir(format!("/proc/{}/fd", self.0.id()));
+        listing.unwrap().count() as u64
     }
 
     pub fn wait(&mut self) -> Option<i32> {
@@ -209,6 +229,18 @@ impl Rig {
             self.command(line)
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        )
+    }
+
+    pub fn start_sh(&self, script: &str) -> Running {
+        let mut command = self.program("/bin/sh");
+        command.args(["-ec", script]);
+        Running(
+            command
+                .stdout(Stdio::null())
                 .stderr(Stdio::null())
                 .spawn()
                 .unwrap(),
