@@ -96,6 +96,17 @@ impl Header {
     }
 }
 
+/// The size of the event's frame that `bytes` begin with, going by a header that is not checked.
+#[inline]
+pub fn claimed_event_bytes(bytes: &[u8]) -> Option<usize> {
+    let header: &[u8; HEADER_BYTES] = bytes.first_chunk()?;
+    if header[..2] != [MARKER, b'E'] {
+        return None;
+    }
+    let word = |at: usize| u32::from_le_bytes(field(header, at)) as usize;
+    Some(HEADER_BYTES + word(4) + word(8))
+}
+
 /// Writes the header's checksum, which holds only for this offset of this segment.
 #[inline]
 pub fn bind_to_offset(frame: &mut [u8], salt: u32, offset: u64) {

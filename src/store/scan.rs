@@ -7,7 +7,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use super::disk::{Access, Folder};
-use super::frame::{HEADER, HEADER_BYTES, Header, MARKER};
+use super::frame::{self, HEADER, HEADER_BYTES, Header, MARKER};
 use super::segment::{self, COPY_BYTES, DATA_START, Segment};
 use super::state::{Pos, REST, Span, State};
 use super::window::Window;
@@ -191,7 +191,17 @@ impl Scanner {
     }
 
     /// The size of the next frame, from its header alone. `None` at the end, or if that is unreadable.
+    #[inline]
     pub fn peek_bytes(&mut self) -> Result<Option<usize>> {
+        // Usually the frame is in memory already. Its header is checked when it is read.
+        if self.window.reaches(self.at.offset) {
+            let loaded = self.window.loaded_from(self.at.offset);
+            if let Some(bytes) = frame::claimed_event_bytes(loaded)
+                && bytes <= loaded.len()
+            {
+                return Ok(Some(bytes));
+            }
+        }
         loop {
             match self.step(Depth::Header)? {
                 Step::Event { frame_bytes, .. } => return Ok(Some(frame_bytes)),

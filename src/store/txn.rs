@@ -94,6 +94,7 @@ impl<'a> Txn<'a> {
     }
 
     /// Takes out an event that is known to be live. With `erase`, its bytes go even from the start of the lane.
+    #[inline]
     pub fn remove(&mut self, stored: &Stored, erase: bool) {
         let meta = &stored.event.meta;
         self.state

@@ -18,7 +18,7 @@ pub struct Window {
 
 impl Window {
     /// At least `wanted` bytes from `offset`, or fewer if the file or `limit` comes first.
-    #[inline]
+    #[inline(always)]
     pub fn at(
         &mut self,
         segment: &Segment,
@@ -38,10 +38,12 @@ impl Window {
         &self.bytes[(offset - self.offset) as usize..self.filled]
     }
 
+    #[inline]
     pub fn reaches(&self, offset: u64) -> bool {
         (self.offset..=self.offset + self.filled as u64).contains(&offset)
     }
 
+    #[cold]
     fn load(&mut self, segment: &Segment, offset: u64, wanted: usize, limit: u64) -> Result<()> {
         self.last_read_bytes = (self.last_read_bytes * 2).clamp(FIRST_READ_BYTES, MAX_READ_BYTES);
         let size = wanted.max(self.last_read_bytes) as u64;

@@ -70,6 +70,7 @@ impl Scheduler<'_> {
         self.record_pass(&batch);
         self.claim(&batch);
         self.pending.notices.push(Notice::Delivery);
+        self.pending.settlements.reserve(batch.events.len());
         for event in batch.events {
             self.settle(event, Disposition::Delivered);
         }
@@ -276,6 +277,7 @@ impl Scheduler<'_> {
         due
     }
 
+    #[inline]
     pub(super) fn settle(&mut self, event: Outgoing, disposition: Disposition) {
         self.witnesses.take_failure(event.span);
         if event.span.lane == Lane::Pending {

@@ -160,6 +160,7 @@ impl Witnesses {
     }
 
     /// Returns when this event failed as a witness, if it did, and forgets that.
+    #[inline]
     pub fn take_failure(&mut self, span: Span) -> Option<FirstFailure> {
         if self.failed.is_empty() {
             return None;

@@ -16,6 +16,7 @@ pub struct Outgoing {
     pub stored: Stored,
     /// The segment holds no live event between this offset and the event.
     pub gap_start: u64,
+    memory_bytes: usize,
 }
 
 impl Deref for Outgoing {
@@ -29,9 +30,19 @@ impl Deref for Outgoing {
 impl Outgoing {
     /// An event about whose neighbours nothing is known.
     pub fn alone(stored: Stored) -> Self {
+        let from = stored.span.from;
+        Self::after_gap(stored, from)
+    }
+
+    pub(super) fn after_gap(stored: Stored, gap_start: u64) -> Self {
+        let mut memory_bytes = stored.span.bytes() as usize + OVERHEAD_BYTES;
+        if !stored.event.meta.labels.is_empty() {
+            memory_bytes += LABELS_OVERHEAD_BYTES;
+        }
         Self {
-            gap_start: stored.span.from,
             stored,
+            gap_start,
+            memory_bytes,
         }
     }
 
@@ -41,11 +52,7 @@ impl Outgoing {
     }
 
     pub fn memory_bytes(&self) -> usize {
-        let mut bytes = self.span.bytes() as usize + OVERHEAD_BYTES;
-        if !self.event.meta.labels.is_empty() {
-            bytes += LABELS_OVERHEAD_BYTES;
-        }
-        bytes
+        self.memory_bytes
     }
 }
 
@@ -80,10 +87,8 @@ impl GapTracker {
     }
 
     pub fn follow(&mut self, stored: Stored) -> Outgoing {
-        Outgoing {
-            gap_start: self.gap_start(stored.span),
-            stored,
-        }
+        let gap_start = self.gap_start(stored.span);
+        Outgoing::after_gap(stored, gap_start)
     }
 
     /// The scan met damage, which no span should cover.

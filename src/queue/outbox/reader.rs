@@ -187,10 +187,7 @@ impl Reader {
             self.retry.seek(start, start.next_byte());
             match self.retry.next_stored()? {
                 Some(Ok(stored)) => {
-                    return Ok(Some(Outgoing {
-                        stored,
-                        gap_start: listed.gap_start,
-                    }));
+                    return Ok(Some(Outgoing::after_gap(stored, listed.gap_start)));
                 }
                 Some(Err(damage)) => lanes.mend(Lane::Retry, Some(damage)),
                 None => {}
@@ -200,7 +197,15 @@ impl Reader {
     }
 
     /// The due retry with the lowest arrival number. It is left first in `listed`.
+    #[inline]
     fn peek_retry(&mut self, lanes: &mut Lanes<'_>) -> Result<Option<Listed>> {
+        if self.has_read_retries {
+            return Ok(None);
+        }
+        self.find_retry(lanes)
+    }
+
+    fn find_retry(&mut self, lanes: &mut Lanes<'_>) -> Result<Option<Listed>> {
         while !self.has_read_retries {
             self.consider_new_sections(lanes);
             let first = self.listed.values().next().copied();
