@@ -129,12 +129,11 @@ impl Driver<'_, '_> {
     }
 
     fn report(&mut self, settled: Vec<Settlement>) {
-        self.outbox.log(&settled);
         for settlement in &settled {
             self.summary.count(&settlement.disposition);
         }
         self.owner.advanced(settled.len() as u64);
-        drop(settled);
+        self.outbox.finish_with(settled);
         self.share.set(self.scheduler.memory_bytes());
     }
 

@@ -54,6 +54,19 @@ impl Frame<'_> {
         Ok((id, format))
     }
 
+    /// The same as `to_stored`, in the memory of an event that is no longer needed.
+    #[inline]
+    pub fn to_stored_in(self, mut event: Box<Event>) -> std::result::Result<Stored, Damage> {
+        event.arrival = self.arrival;
+        event.meta = self.meta()?;
+        event.payload.clear();
+        event.payload.extend_from_slice(self.payload);
+        Ok(Stored {
+            span: self.span,
+            event,
+        })
+    }
+
     pub fn to_stored(self) -> std::result::Result<Stored, Damage> {
         let event = Event {
             arrival: self.arrival,

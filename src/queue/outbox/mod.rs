@@ -232,9 +232,12 @@ impl<'a> Outbox<'a> {
         Ok(value)
     }
 
-    /// Adds committed settlements to the transaction log.
-    pub fn log(&self, settled: &[Settlement]) {
+    /// Adds committed settlements to the transaction log, and lets go of them.
+    pub fn finish_with(&mut self, settled: Vec<Settlement>) {
         self.lanes.queue.log(settled.iter().map(Settlement::entry));
+        for settlement in settled {
+            self.reader.recycle(settlement.event.stored);
+        }
     }
 }
 
