@@ -253,15 +253,19 @@ impl Op {
                     rejects, retries, ..
                 },
                 Lane::Pending | Lane::Retry,
-            ) if place.is_due => match rejects.contains(&n) {
-                true if *retries => Some(Place {
+            ) if place.is_due => {
+                if !rejects.contains(&n) {
+                    return None;
+                }
+                if !retries {
+                    return to(Lane::Dead);
+                }
+                Some(Place {
                     lane: Lane::Retry,
                     is_due: false,
                     ..place
-                }),
-                true => to(Lane::Dead),
-                false => None,
-            },
+                })
+            }
             (Self::Hold(chosen), Lane::Pending | Lane::Retry) if chosen.contains(&n) => {
                 to(Lane::Dead)
             }
@@ -460,7 +464,9 @@ pub fn files_with(sim: &Sim, n: u32) -> Vec<String> {
 /// A spool on which these have been run, all of it durable.
 pub fn spool_after(ops: &[Op]) -> Sim {
     let sim = Sim::new();
-    ops.iter().for_each(|op| op.run(&sim).0.unwrap());
+    for op in ops {
+        op.run(&sim).0.unwrap();
+    }
     sim.fork()
 }
 

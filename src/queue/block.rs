@@ -66,7 +66,7 @@ impl Queue {
                 continue;
             };
             *from = span.start();
-            self.store.change(|txn| {
+            self.store.transact(|txn| {
                 let mut live = vec![span];
                 txn.retain_live(&mut live, |span| *span)?;
                 if !live.is_empty() {

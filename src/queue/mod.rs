@@ -92,7 +92,7 @@ impl Queue {
 
     /// Frees the space of delivered events that are still in a segment with others.
     pub fn give_space_back(&self) -> Result<()> {
-        self.store.change(|txn| {
+        self.store.transact(|txn| {
             txn.release_delivered(Lane::Pending)?;
             txn.release_delivered(Lane::Retry)
         })?;

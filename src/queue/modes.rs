@@ -49,7 +49,7 @@ impl Queue {
 
     /// With `None`, the source follows the queue again.
     pub fn set_source_mode(&self, source: &str, mode: Option<Mode>) -> Result<State> {
-        let ((), state) = self.store.change(|txn| {
+        let ((), state) = self.store.transact(|txn| {
             let mut modes = self.source_modes()?;
             match mode {
                 Some(mode) => modes.insert(source.to_owned(), mode),

@@ -48,7 +48,7 @@ impl Queue {
         for lane in Lane::ALL {
             lost += self.store.mend_lane(lane, report)?;
         }
-        self.store.change(|txn| {
+        self.store.transact(|txn| {
             txn.state.resolve(AlertKind::Damage);
             txn.discard_uncommitted()
         })?;

@@ -152,14 +152,15 @@ impl Store {
         Txn::begin(self)
     }
 
-    /// Makes one change that helps to empty the queue. If the disk is full it gives up the reserve and starts again.
-    pub fn change<T>(
+    /// Makes one commit, which `fill` fills in. If the disk is full, it gives up the reserve and calls
+    /// `fill` again, so this is for work that helps to empty the queue.
+    pub fn transact<T>(
         &self,
-        mut change: impl FnMut(&mut Txn<'_>) -> Result<T>,
+        mut fill: impl FnMut(&mut Txn<'_>) -> Result<T>,
     ) -> Result<(T, State)> {
         self.using_reserve(|| {
             let mut txn = self.begin()?;
-            let value = change(&mut txn)?;
+            let value = fill(&mut txn)?;
             let state = txn.commit()?;
             Ok((value, state))
         })
@@ -167,11 +168,11 @@ impl Store {
 
     /// Changes the state alone.
     pub fn update(&self, mut update: impl FnMut(&mut State)) -> Result<State> {
-        let change = |txn: &mut Txn<'_>| {
+        let fill = |txn: &mut Txn<'_>| {
             update(&mut txn.state);
             Ok(())
         };
-        Ok(self.change(change)?.1)
+        Ok(self.transact(fill)?.1)
     }
 
     fn using_reserve<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {

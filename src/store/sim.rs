@@ -172,9 +172,11 @@ impl World {
         let is_dead = self.is_in(Trouble::Kill);
         let inode = &mut self.inodes[inode];
         match &outcome {
-            Ok(()) => std::mem::take(&mut inode.unsynced)
-                .iter()
-                .for_each(|edit| inode.durable.apply(edit)),
+            Ok(()) => {
+                for edit in std::mem::take(&mut inode.unsynced) {
+                    inode.durable.apply(&edit);
+                }
+            }
             // A folder's changes are in the journal, and are not forgotten.
             Err(_) if is_dead || inode.is_dir => {}
             Err(_) => {
@@ -182,9 +184,9 @@ impl World {
                     .into_iter()
                     .partition(|e| matches!(e, Edit::Resize(_)));
                 inode.durable.apply_some_of(data, &mut Rng::with_seed(seed));
-                inode.unsynced.extend(
-                    (!Vec::is_empty(&sizes)).then_some(Edit::Resize(inode.seen.content.len)),
-                );
+                if !Vec::is_empty(&sizes) {
+                    inode.unsynced.push(Edit::Resize(inode.seen.content.len));
+                }
             }
         }
         outcome
@@ -357,7 +359,9 @@ impl Sim {
                 )])],
             ),
         };
-        edits.into_iter().for_each(|edit| world.edit(target, edit));
+        for edit in edits {
+            world.edit(target, edit);
+        }
         world.sync(target).unwrap();
         drop(world);
         copy.fork()

@@ -157,7 +157,7 @@ fn for_event(
         (Class::Unavailable, _) => outage,
         (Class::Rejected, _) => for_rejected(settings, meta),
         (Class::InDoubt, _) if holds_doubt => Action::Die(Reason::InDoubt),
-        // Once the backend is known to be down, a gateway's failure to reach it is no news.
+        // Once the backend is known to be down, the request is taken not to have reached it.
         (Class::BadGateway, _) if holds_doubt && !attempt.was_sent_in_outage => {
             Action::Die(Reason::InDoubt)
         }

@@ -60,8 +60,8 @@ impl Scheduler<'_> {
             return self.split(batch);
         }
         // Anything is sent twice, unless it has gone unanswered several times already.
-        let is_worn = batch.doubts >= DOUBTS_UNTIL_UNEXPLAINED;
-        let most = by_chance.max(u32::from(!is_worn));
+        let is_long_unanswered = batch.doubts >= DOUBTS_UNTIL_UNEXPLAINED;
+        let most = by_chance.max(u32::from(!is_long_unanswered));
         if batch.failures.max(streak) <= most {
             return vec![batch];
         }

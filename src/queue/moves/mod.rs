@@ -91,7 +91,7 @@ impl Queue {
         // Events that arrived meanwhile are read under the lock, so that no other can be deferred
         // between the last of them and the change of mode.
         loop {
-            let (moved, state) = self.store.change(|txn| self.release_chunk(txn))?;
+            let (moved, state) = self.store.transact(|txn| self.release_chunk(txn))?;
             changed.events += moved.len() as u64;
             self.log(moved.iter().map(|meta| Change::Release.log_entry(meta)));
             if state.count(Lane::Deferred) == 0 {

@@ -94,7 +94,7 @@ impl<'a> Mover<'a> {
         self.flush(watcher)?;
         if matches!(self.change, Change::Purge(_)) && self.commits > 1 {
             // The quick search can miss a copy if several processes were killed in turn.
-            self.queue.store.change(|txn| txn.discard_uncommitted())?;
+            self.queue.store.transact(|txn| txn.discard_uncommitted())?;
         }
         Ok(())
     }
@@ -122,7 +122,7 @@ impl<'a> Mover<'a> {
     fn commit_some(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
         let queue = self.queue;
         let mut in_flight = Vec::new();
-        let (moved, state) = queue.store.change(|txn| {
+        let (moved, state) = queue.store.transact(|txn| {
             self.discard_copies(txn)?;
             self.drop_removed(txn)?;
             in_flight.extend(self.take_in_flight(txn)?);

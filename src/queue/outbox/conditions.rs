@@ -31,7 +31,7 @@ impl Queue {
         let mut role = None;
         // `hold` tries this lock to see if a forwarder is running. Both do so under the write lock,
         // so that `hold` is never mistaken for a forwarder.
-        self.store.change(|txn| {
+        self.store.transact(|txn| {
             if role.is_none() {
                 role = self.store.try_role(Role::Forwarder)?;
             }

@@ -100,7 +100,7 @@ impl<'a> Expiry<'a> {
         let mut pending = PendingCommit::default();
         pending.settlements.extend(self.chunk.drain(..));
         while !pending.is_empty() {
-            let (written, _) = self.queue.store.change(|txn| {
+            let (written, _) = self.queue.store.transact(|txn| {
                 let mut live = Vec::from(std::mem::take(&mut pending.settlements));
                 txn.retain_live(&mut live, |settlement| settlement.event.span)?;
                 pending.settlements = live.into();

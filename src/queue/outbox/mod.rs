@@ -213,7 +213,7 @@ impl<'a> Outbox<'a> {
         mut fill: impl FnMut(&mut Commit<'_, '_>) -> Result<T>,
     ) -> Result<T> {
         let queue = self.lanes.queue;
-        let (value, state) = queue.store.change(|txn| {
+        let (value, state) = queue.store.transact(|txn| {
             let was = |lane: Lane| self.state.lane(lane);
             let has_lost = |lane: Lane| txn.state.lane(lane).epoch != was(lane).epoch;
             let has_lost_events = has_lost(Lane::Retry) || has_lost(Lane::Pending);
