@@ -26,6 +26,8 @@ pub enum Kind {
     PipeClosed,
     /// A commit may or may not have reached the disk.
     UnknownOutcome,
+    /// A later release wrote this spool, and nothing in it may be changed.
+    LaterFormat,
     Failed,
 }
 

@@ -7,7 +7,7 @@ use bincode::enc::write::Writer;
 use bincode::error::EncodeError;
 use bincode::{Decode, Encode};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 
 /// The version of everything in `spool-format.md`.
 pub const FORMAT_VERSION: u16 = 1;
@@ -85,5 +85,7 @@ pub fn check_version(version: u16, path: &Path) -> Result<()> {
         "{} is in format version {version}, and this spool reads up to {FORMAT_VERSION}",
         path.display()
     );
-    Err(Error::failed(message).in_file(path).hint("upgrade spool"))
+    Err(Error::new(Kind::LaterFormat, message)
+        .in_file(path)
+        .hint("upgrade spool"))
 }

@@ -8,7 +8,7 @@ use crate::event::Time;
 const STEP_BYTES: u64 = 256 << 10;
 
 /// Calls `visit` with the offset and bytes of each part of `from..to` that is not all zeros.
-fn each_part(
+pub fn each_part(
     file: &File,
     from: u64,
     to: u64,

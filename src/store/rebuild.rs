@@ -1,6 +1,6 @@
 //! Working a state out from the segments, when the state file is lost.
 
-use super::disk::{Access, File};
+use super::disk::{Access, BLOCK_BYTES, File};
 use super::segment::{self, Segment};
 use super::state::{Note, Pos, REST, State};
 use super::{Store, quarantine, recover, state_file};
@@ -59,6 +59,20 @@ pub fn from_segments(store: &Store) -> Result<State> {
     Ok(state)
 }
 
+/// Makes the next sync write the file's content. After a sync that failed, Linux shows pages that
+/// are not on the disk, and no longer tries to write them. Holes are left as they are.
+fn write_again(file: &File) -> Result<()> {
+    quarantine::each_part(file, 0, REST, |part_offset, part| {
+        let offsets = (part_offset..).step_by(BLOCK_BYTES as usize);
+        for (offset, block) in offsets.zip(part.chunks(BLOCK_BYTES as usize)) {
+            if block.iter().any(|byte| *byte != 0) {
+                file.write_at(block, offset)?;
+            }
+        }
+        Ok(())
+    })
+}
+
 /// Puts a rebuilt state in place of the lost one, which is kept in quarantine.
 pub fn replace_state(store: &Store, lock: &File) -> Result<()> {
     let state = from_segments(store)?;
@@ -70,8 +84,13 @@ pub fn replace_state(store: &Store, lock: &File) -> Result<()> {
             continue;
         };
         // The new state commits whatever was found, even frames whose writer died before syncing them.
-        for number in segment::list(&folder)? {
+        let numbers = segment::list(&folder)?;
+        for &number in &numbers {
             if let Some(file) = folder.open(&segment::file_name(number), Access::Write)? {
+                // A writer syncs each segment before it begins the next, so only the last can hold those.
+                if numbers.last() == Some(&number) {
+                    write_again(&file)?;
+                }
                 file.sync()?;
             }
         }

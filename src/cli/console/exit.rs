@@ -31,7 +31,11 @@ impl Exit {
             Kind::Usage => Self::Usage,
             Kind::Closed => Self::NeedsPerson,
             Kind::Busy | Kind::DiskFull | Kind::QueueFull => Self::TryLater,
-            Kind::TooLarge | Kind::PipeClosed | Kind::UnknownOutcome | Kind::Failed => Self::Failed,
+            Kind::TooLarge
+            | Kind::PipeClosed
+            | Kind::UnknownOutcome
+            | Kind::LaterFormat
+            | Kind::Failed => Self::Failed,
         }
     }
 }

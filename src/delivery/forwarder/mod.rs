@@ -193,9 +193,9 @@ impl Forwarder {
         };
         queue.settings = settings;
         let outcome = self.send(&queue, &route, run, host);
-        // Recording needs the write lock. `status --check` notices by itself when that is stuck.
+        // Neither of these lets anything be recorded. `status --check` notices both by itself.
         if let Err(error) = &outcome
-            && error.kind != Kind::Busy
+            && !matches!(error.kind, Kind::Busy | Kind::LaterFormat)
         {
             self.record_fault(&queue, FAILED_CODE, error);
         }

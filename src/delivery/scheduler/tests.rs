@@ -269,14 +269,15 @@ fn the_guilty_alone_die_at_a_flaky_endpoint() {
     }
 }
 
-/// A queue of 300 with a run of guilty events at its head, and others scattered. The last are good.
+/// A queue of 300 with a run of guilty events at its head, and others scattered. The last
+/// hundred are good, since a run at the head takes its witnesses from that end.
 fn rigs_with_guilty(most_at_head: u64, most_percent: u64) -> impl Iterator<Item = (u64, Rig)> {
     (0..20 * effort()).flat_map(move |seed| {
         let mut rng = Rng::with_seed(seed);
         let head = rng.u64(..=most_at_head);
         let percent = rng.u64(..=most_percent);
         let is_guilty = |n: &u64| *n < head || rng.u64(..100) < percent;
-        let guilty: Vec<u64> = (0..270).filter(is_guilty).collect();
+        let guilty: Vec<u64> = (0..200).filter(is_guilty).collect();
         SHAPES.map(|(batch, concurrency)| {
             let rig = Rig::new(300, batch, concurrency, Failing::Never);
             (seed, rig.with_guilty(guilty.clone()))
