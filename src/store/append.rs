@@ -104,7 +104,7 @@ impl Appender {
     }
 
     /// Makes what was appended durable. The commit that names it must not reach the disk before it does.
-    pub fn sync(&self) -> Result<()> {
+    pub fn make_durable(&self) -> Result<()> {
         if let Some(segment) = &self.open {
             segment.file.sync()?;
         }

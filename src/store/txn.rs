@@ -188,7 +188,7 @@ impl<'a> Txn<'a> {
     /// Makes the change durable, and returns the state that it leaves. If nothing changed, nothing is written.
     pub fn commit(mut self) -> Result<State> {
         for appender in self.appenders.iter().flatten() {
-            appender.sync()?;
+            appender.make_durable()?;
         }
         self.plan_removals()?;
         self.state.close_finished_incidents();
