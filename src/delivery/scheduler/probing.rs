@@ -59,9 +59,7 @@ impl Scheduler<'_> {
             }
             return self.split(batch);
         }
-        // Anything is sent twice, unless it has gone unanswered several times already.
-        let is_long_unanswered = batch.doubts >= DOUBTS_UNTIL_UNEXPLAINED;
-        let most = by_chance.max(u32::from(!is_long_unanswered));
+        let most = by_chance.max(self.fewest_resends(&batch, now));
         if batch.failures.max(streak) <= most {
             return vec![batch];
         }
@@ -70,6 +68,19 @@ impl Scheduler<'_> {
         }
         self.begin_probe(&mut batch, failure);
         vec![batch]
+    }
+
+    /// How often a batch that failed is sent again at once, at an endpoint that is not flaky.
+    fn fewest_resends(&self, batch: &Batch, now: Now) -> u32 {
+        if batch.doubts >= DOUBTS_UNTIL_UNEXPLAINED {
+            return 0;
+        }
+        // If every run of an outage made as many requests, a balancer's rotation could give the
+        // one good witness to its bad backend every time. The clock's last digit varies the number.
+        if self.is_outage_known && self.last_delivered.is_none() {
+            return (now.wall.0 % 2) as u32;
+        }
+        1
     }
 
     /// Nothing can be convicted, but the events before the first that fails can still be delivered.

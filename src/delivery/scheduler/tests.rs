@@ -14,11 +14,6 @@ use crate::proofs::effort;
 use crate::queue::outbox::{Disposition, Notice, Outgoing, Place, Span};
 use crate::queue::{State, Stored};
 
-const NOW: Now = Now {
-    wall: Time(1),
-    steady: Duration::ZERO,
-};
-
 #[derive(Clone, Copy, Debug)]
 enum Failing {
     Never,
@@ -41,6 +36,7 @@ struct Rig {
     dead: BTreeSet<u64>,
     is_storing: bool,
     requests: u64,
+    wall: Time,
 }
 
 /// Event `n` is the byte at offset `n`.
@@ -76,6 +72,7 @@ impl Rig {
             dead: BTreeSet::new(),
             is_storing: false,
             requests: 0,
+            wall: Time(1),
         }
     }
 
@@ -110,12 +107,16 @@ impl Rig {
             ..State::default()
         };
         state.lane_mut(Lane::Pending).tally.events = self.waiting.len() as u64;
+        let now = Now {
+            wall: self.wall,
+            steady: Duration::ZERO,
+        };
         let mut run = RunState::default();
         let mut scheduler = Scheduler::new(&settings, &route, &mut run, &state);
         let mut cursors = Cursors::default();
         let mut answers = VecDeque::new();
         loop {
-            let input = match scheduler.poll(NOW) {
+            let input = match scheduler.poll(now) {
                 Command::ReadBatch(limits) => Input::BatchRead(cursors.batch(self, limits.events)),
                 Command::ReadWitness { place, avoiding } => {
                     Input::WitnessRead(cursors.witness(self, place, &avoiding))
@@ -133,7 +134,7 @@ impl Rig {
                 Command::Finish => return,
                 _ => continue,
             };
-            scheduler.handle(NOW, input);
+            scheduler.handle(now, input);
         }
     }
 
@@ -159,6 +160,7 @@ impl Rig {
                 return;
             }
             self.run();
+            self.wall = Time(self.rng.u64(..1000));
         }
         panic!(
             "{} events are stuck: {:?}",
@@ -346,6 +348,21 @@ fn a_moments_recovery_in_an_outage_kills_nothing_in_a_backlog_and_at_most_one_in
                     "{batch} {concurrency} {passing} {events}: {:?}",
                     rig.dead
                 );
+            }
+        }
+    }
+}
+
+#[test]
+fn no_rotation_keeps_a_good_event_behind_guilty_ones_for_ever() {
+    for guilty in 1..=4 {
+        for (bad, of) in [(1, 2), (2, 3), (3, 4)] {
+            for first_request in 0..of {
+                let failing = Failing::InRotation(bad, of);
+                let mut rig = Rig::new(guilty + 1, 1, 1, failing).with_guilty(0..guilty);
+                rig.requests = first_request;
+                rig.drain();
+                assert!(rig.dead.is_subset(&rig.guilty));
             }
         }
     }
