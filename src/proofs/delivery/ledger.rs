@@ -270,13 +270,11 @@ impl Ledger {
 
     /// After the trouble is over: all that could be delivered is, and the rest is dead.
     pub fn check_drained(&self, contents: &Contents) -> Verdict {
-        for (n, _) in contents.waiting() {
-            // With no other event left, nothing can tell this from an outage.
-            require!(
-                self.events[&n].nature == Nature::Poison,
-                "event {n} is still waiting"
-            );
-        }
+        let describe = |(n, seen): (u32, Seen)| (n, seen.span.lane, self.events[&n].nature);
+        let left: Vec<_> = contents.waiting().map(describe).collect();
+        // With no other event left, nothing can tell poison from an outage.
+        let is_all_poison = left.iter().all(|(_, _, nature)| *nature == Nature::Poison);
+        require!(is_all_poison, "these are still waiting: {left:?}");
         Ok(())
     }
 }

@@ -24,6 +24,9 @@ use crate::error::Result;
 use crate::event::{Lane, Time};
 use crate::store::{State, Txn};
 
+/// A queue of at most this many events is read through to find a random one.
+const SHORT_QUEUE_EVENTS: u64 = 64;
+
 /// Where to look for a witness: an event that is sent out of turn, to see if the endpoint works.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
@@ -162,10 +165,26 @@ impl<'a> Outbox<'a> {
         Ok(None)
     }
 
+    /// The due event that has this many before it, in the order of delivery.
+    fn read_nth(&mut self, n: u64) -> Result<Option<Outgoing>> {
+        let pending_end = self.state.lane(Lane::Pending).end;
+        let mut reader = Reader::new(&self.lanes, &self.state, pending_end)?;
+        for _ in 0..n {
+            reader.next(&mut self.lanes)?;
+        }
+        reader.next(&mut self.lanes)
+    }
+
     fn read_distant(&mut self, place: Place, random: u64) -> Result<Option<Outgoing>> {
         let store = &self.lanes.queue.store;
         let pending = self.state.count(Lane::Pending);
         let waiting = pending + self.state.count(Lane::Retry);
+        // A random position favours the events that lie before gaps, and could hide the others.
+        if place == Place::Random && (1..=SHORT_QUEUE_EVENTS).contains(&waiting) {
+            let found = self.read_nth(random % waiting)?;
+            self.last_random = found.as_ref().map(|event| event.span);
+            return Ok(found);
+        }
         let (lane, before) = match (place, self.last_newest, self.last_random) {
             (Place::Newest, Some(last), _) | (Place::BesideRandom, _, Some(last)) => {
                 (last.lane, last.start())
