@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::event::Time;
 
 /// A time less than this far ahead is explained by an ordinary correction of the clock.
-const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);
+pub(super) const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Age {

@@ -19,7 +19,7 @@ use crate::event::{Id, Lane, Meta, Mode};
 use crate::store::{Frames, Stored, Txn};
 
 /// One transaction moves about this much. It is under the reserve, so a move works on a full disk.
-const CHUNK_BYTES: u64 = 2 << 20;
+pub(super) const CHUNK_BYTES: u64 = 2 << 20;
 
 /// What a change has done so far. It is kept up to date, so it is still true after an error.
 #[derive(Clone, Debug, Default)]

@@ -3,14 +3,11 @@
 //! A wait is stored as the time when it began and the time when it ends. If the clock now reads
 //! earlier than the beginning, it has been set back, and nobody can tell how much of the wait has
 //! passed. The wait is then taken to be over, so what is left of it is never more than was asked for.
-
-use std::time::Duration;
+//! A step back within `CLOCK_TOLERANCE` is an ordinary correction, and ends no wait.
 
 use crate::event::{Meta, Time};
+use crate::queue::age::CLOCK_TOLERANCE;
 use crate::store::State;
-
-/// A smaller step back than this is an ordinary correction, and ends no wait.
-const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Wait {

@@ -5,10 +5,8 @@ use super::{Disposition, Outgoing, PendingCommit, Settlement, Span};
 use crate::error::Result;
 use crate::event::{Lane, Time};
 use crate::queue::Queue;
+use crate::queue::moves::CHUNK_BYTES;
 use crate::store::{State, Stored};
-
-/// One transaction moves about this much. It is under the reserve, so that it works on a full disk.
-const CHUNK_BYTES: u64 = 2 << 20;
 
 pub(super) struct Expiry<'a> {
     queue: &'a Queue,
