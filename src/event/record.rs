@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Serialize;
 
-use super::{Fault, Format, Id, Labels, Lane, Meta, Step, Time};
+use super::{Event, Fault, Format, Id, Labels, Lane, Meta, Step, Time};
 
 /// A payload, classified by how it is shown and sent.
 #[derive(Clone, Copy, Debug)]
@@ -73,7 +73,18 @@ struct Fields<'a> {
     format: &'static str,
 }
 
-impl Record<'_> {
+impl<'a> Record<'a> {
+    /// The record of an event that is on its way in or out.
+    #[allow(dead_code)]
+    pub fn of(queue: &'a str, event: &'a Event) -> Self {
+        Self {
+            queue,
+            lane: Lane::Pending,
+            meta: &event.meta,
+            payload: &event.payload,
+        }
+    }
+
     pub fn body(&self) -> Body<'_> {
         Body::of(self.meta.format, self.payload)
     }

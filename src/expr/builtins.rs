@@ -190,7 +190,7 @@ fn remainder<'a>(_: &Guard, left: Val, right: Val) -> ValX<'a> {
 }
 
 /// In jq, `4 / 2` prints as `2` and can index an array. jaq allows both only to integers.
-fn as_integer_if_whole(value: Val) -> Val {
+pub fn as_integer_if_whole(value: Val) -> Val {
     match value {
         Val::Num(Num::Float(number)) if number.fract() == 0.0 && number.abs() < MAX_EXACT_FLOAT => {
             Val::from(number as isize)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::limits::Exceeded;
-use super::program::{Failure, Program};
+use super::program::{self, Failure, Program};
 use super::projection::Projection;
 use crate::error::{Error, Result};
 use crate::event::{Body, Id, Record};
@@ -27,7 +27,17 @@ pub struct Jq {
 
 impl Jq {
     pub fn compile(code: &str) -> Result<Self> {
-        let (program, projection) = Program::compile(code)?;
+        let compiled = program::with_stack_for(code, || {
+            let term = program::parse(code)?;
+            let projection = Projection::of(&term);
+            Ok((Program::of(term, &[])?, projection))
+        });
+        let (program, projection) = compiled.map_err(|mut error| {
+            if error.hint.is_some() {
+                error = error.hint("write a jq condition, like '.payload.total > 100'");
+            }
+            error.context("--where")
+        })?;
         Ok(Self {
             program,
             projection,
@@ -129,6 +139,7 @@ mod tests {
             r#""\(.payload.a)-\(.lane)" == "1-dead""#,
             r#".payload."a"?.b // false"#,
             "[.payload.a, .payload.l[]?] | add == 4",
+            "{(.lane): .payload.a} == {dead: 1}",
             "(.payload | keys | length) == 2 or .payload.a == null",
         ];
         let whole = [
@@ -136,6 +147,7 @@ mod tests {
             "select(.payload.a) | .tries == 0",
             "[..] | length > 12",
             "length > 3",
+            "{tries} == {tries: 0}",
         ];
         let payloads = [
             r#"{"a":1,"l":[1,2]}"#,

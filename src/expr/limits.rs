@@ -20,6 +20,8 @@ const MAX_VALUE_DEPTH: usize = 512;
 const MAX_DIGITS: usize = 20_000;
 const MAX_INTEGER_BITS: u64 = 1 << 17;
 const USUAL_STACK_BYTES: u64 = 8 << 20;
+/// What Rust gives a new thread.
+const THREAD_STACK_BYTES: usize = 2 << 20;
 /// How often the system is asked about time and memory. Most records are done before the first time.
 const CHECK_INTERVAL: Duration = Duration::from_millis(2);
 
@@ -48,8 +50,19 @@ impl fmt::Display for Exceeded {
     }
 }
 
-/// How much stack an expression may use: half of what there is, which leaves room for the work between two checks.
-pub fn usable_stack_bytes() -> usize {
+thread_local! {
+    static STACK_BYTES: usize = usable_stack_bytes();
+}
+
+pub fn is_main_thread() -> bool {
+    std::thread::current().name() == Some("main")
+}
+
+/// How much stack an expression may use: half of this thread's, which leaves room for the work between two checks.
+fn usable_stack_bytes() -> usize {
+    if !is_main_thread() {
+        return THREAD_STACK_BYTES / 2;
+    }
     let limit = usage::stack_limit_bytes().unwrap_or(USUAL_STACK_BYTES);
     (limit.min(USUAL_STACK_BYTES) / 2) as usize
 }
@@ -73,11 +86,11 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub fn new(input_bytes: usize, stack_bytes: usize) -> Self {
+    pub fn new(input_bytes: usize) -> Self {
         Self {
             input_bytes,
             stack_start: stack_position(),
-            stack_bytes,
+            stack_bytes: STACK_BYTES.with(|bytes| *bytes),
             last_check: Cell::new(None),
             first_usage: Cell::new(None),
             added_bytes: Cell::new(0),
@@ -252,7 +265,7 @@ pub fn check_json_text(text: &[u8]) -> Result<(), String> {
 }
 
 /// What follows the closing quote of the string that `text` is the inside of.
-fn after_string(mut text: &[u8]) -> &[u8] {
+pub fn after_string(mut text: &[u8]) -> &[u8] {
     while let Some(found) = memchr::memchr2(b'"', b'\\', text) {
         if text[found] == b'"' {
             return &text[found + 1..];

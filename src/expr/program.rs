@@ -11,8 +11,6 @@ use jaq_json::Val;
 use super::builtins;
 use super::instrument::{Author, MAX_DEPTH, Term, TooDeep, instrument};
 use super::limits::{self, Exceeded, Guard};
-use super::projection::Projection;
-use super::regex::RegexCache;
 use crate::error::{Error, Result};
 use crate::event::clip;
 
@@ -39,7 +37,6 @@ impl DataT for Types {
 pub struct Run<'a> {
     lut: &'a Lut<Types>,
     pub guard: Guard,
-    pub regexes: &'a RegexCache,
 }
 
 impl<'a> HasLut<'a, Types> for &'a Run<'a> {
@@ -57,33 +54,34 @@ pub enum Failure {
 
 pub struct Program {
     filter: Filter<Types>,
-    regexes: RegexCache,
-    stack_bytes: usize,
+}
+
+/// Calls `compile` where the stack is large enough to parse and compile `code`.
+pub fn with_stack_for<T: Send>(
+    code: &str,
+    compile: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
+    if code.len() <= SHORT_EXPRESSION_BYTES && limits::is_main_thread() {
+        return compile();
+    }
+    let stack_bytes = code.len().max(SHORT_EXPRESSION_BYTES) * STACK_PER_EXPRESSION_BYTE;
+    thread::scope(|scope| {
+        let builder = thread::Builder::new().stack_size(stack_bytes);
+        match builder.spawn_scoped(scope, compile) {
+            Ok(thread) => thread.join().expect("compiling does not panic"),
+            Err(cause) => {
+                let message = format!("cannot start a thread to compile it: {cause}");
+                Err(Error::failed(message).caused_by(cause))
+            }
+        }
+    })
 }
 
 impl Program {
-    /// The program, and the parts of a record that it can see.
-    pub fn compile(code: &str) -> Result<(Self, Projection)> {
-        if code.len() <= SHORT_EXPRESSION_BYTES {
-            return Self::compile_on_this_thread(code);
-        }
-        thread::scope(|scope| {
-            let builder = thread::Builder::new().stack_size(code.len() * STACK_PER_EXPRESSION_BYTE);
-            match builder.spawn_scoped(scope, || Self::compile_on_this_thread(code)) {
-                Ok(thread) => thread.join().expect("compiling does not panic"),
-                Err(cause) => {
-                    let message = format!("--where: cannot start a thread to compile it: {cause}");
-                    Err(Error::failed(message).caused_by(cause))
-                }
-            }
-        })
-    }
-
-    fn compile_on_this_thread(code: &str) -> Result<(Self, Projection)> {
-        let mut body = parse(code)?;
-        let projection = Projection::of(&body);
+    /// `forbidden` names native filters that the expression may not call.
+    pub fn of(mut body: Term<'_>, forbidden: &[&str]) -> Result<Self> {
         if let Err(TooDeep) = instrument(&mut body, Author::User) {
-            let message = format!("--where: it is nested more than {MAX_DEPTH} deep");
+            let message = format!("it is nested more than {MAX_DEPTH} deep");
             return Err(Error::usage(message));
         }
         let mut definitions: Vec<Def<&str>> = builtins::definitions();
@@ -102,52 +100,69 @@ impl Program {
                 },
             )
             .expect("a lone name is a valid program");
-        let compiler = Compiler::default().with_funs(builtins::natives());
+        let mut natives = builtins::natives();
+        natives.retain(|(name, ..)| !forbidden.contains(name));
+        let compiler = Compiler::default().with_funs(natives);
         let filter = compiler.compile(modules).map_err(|errors| {
             match errors.iter().flat_map(|(_, undefined)| undefined).next() {
+                Some((name, _)) if forbidden.contains(name) => refuse(name),
                 Some((name, kind)) => invalid(&format!("there is no {} {name}", kind.as_str())),
                 None => invalid("it cannot be compiled"),
             }
         })?;
-        let program = Self {
-            filter,
-            regexes: RegexCache::default(),
-            stack_bytes: limits::usable_stack_bytes(),
-        };
-        Ok((program, projection))
+        Ok(Self { filter })
     }
 
     /// As jq's `select` would: whether any output is neither false nor null.
-    pub fn is_true_for(&self, json: &[u8]) -> std::result::Result<bool, Failure> {
+    pub fn is_true_for(&self, json: &[u8]) -> Result<bool, Failure> {
+        Ok(self.find_output(json, Val::as_bool)?.is_some())
+    }
+
+    pub fn first_output(&self, json: &[u8]) -> Result<Option<Val>, Failure> {
+        self.find_output(json, |_| true)
+    }
+
+    fn find_output(
+        &self,
+        json: &[u8],
+        is_wanted: fn(&Val) -> bool,
+    ) -> Result<Option<Val>, Failure> {
+        match self.run(json, is_wanted) {
+            // Memory is measured for the whole process, so another thread may have taken it.
+            Err(Failure::Exceeded(Exceeded::Memory(_))) if !limits::is_main_thread() => {
+                self.run(json, is_wanted)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn run(&self, json: &[u8], is_wanted: fn(&Val) -> bool) -> Result<Option<Val>, Failure> {
         limits::check_record_text(json).map_err(Failure::Error)?;
         let input =
             jaq_json::read::parse_single(json).map_err(|why| Failure::Error(why.to_string()))?;
         let run = Run {
             lut: &self.filter.lut,
-            guard: Guard::new(json.len(), self.stack_bytes),
-            regexes: &self.regexes,
+            guard: Guard::new(json.len()),
         };
         let mut outputs = self
             .filter
             .id
             .run((Ctx::<Types>::new(&run, Vars::new([])), input));
-        let deciding = outputs.find(|output| !matches!(output, Ok(value) if !value.as_bool()));
+        let found = outputs.find(|output| output.as_ref().map_or(true, is_wanted));
         if let Some(exceeded) = run.guard.exceeded() {
             return Err(Failure::Exceeded(exceeded));
         }
-        match deciding {
-            None => Ok(false),
-            Some(Ok(_)) => Ok(true),
-            // jaq's own `unwrap_valr` would end the process on `halt`.
-            Some(Err(exception)) => Err(Failure::Error(match exception.get_err() {
+        // jaq's own `unwrap_valr` would end the process on `halt`.
+        found.transpose().map_err(|exception| {
+            Failure::Error(match exception.get_err() {
                 Ok(error) => error.to_string(),
                 Err(_) => "it halted".to_owned(),
-            })),
-        }
+            })
+        })
     }
 }
 
-fn parse(code: &str) -> Result<Term<'_>> {
+pub fn parse(code: &str) -> Result<Term<'_>> {
     if let Some(term) = load::parse(code, |parser| parser.term()) {
         return Ok(term);
     }
@@ -174,6 +189,13 @@ fn describe(error: &load::Error<&str>) -> Option<String> {
 }
 
 fn invalid(problem: &str) -> Error {
-    Error::usage(format!("--where: {problem}"))
-        .hint("write a jq condition, like '.payload.total > 100'")
+    Error::usage(problem).hint("write jq over the event's record, like '.payload.order'")
+}
+
+fn refuse(filter: &str) -> Error {
+    match filter {
+        "now" => Error::usage("it may not use now, since a resend must be the same request")
+            .hint("use the time that the event was stored, which is .enqueued_at"),
+        _ => Error::usage("an expression may not read the environment"),
+    }
 }

@@ -10,6 +10,8 @@ use jaq_core::path::{Part, Path};
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use crate::event::Record;
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Projection {
     Whole,
@@ -18,7 +20,7 @@ pub enum Projection {
 }
 
 /// The key in `.key` or `.["key"]`, if it has nothing in it that JSON would escape.
-fn constant_key<'a>(part: &Part<Term<&'a str>>) -> Option<&'a str> {
+pub fn constant_key<'a>(part: &Part<Term<&'a str>>) -> Option<&'a str> {
     let Part::Index(Term::Str(None, pieces)) = part else {
         return None;
     };
@@ -79,6 +81,13 @@ impl Projection {
                 self.keep_inputs_of(left);
                 self.keep_inputs_of(right);
             }
+            Term::Obj(entries) => {
+                for (key, value) in entries {
+                    self.keep_inputs_of(key);
+                    // `{key}` takes its value from the input.
+                    self.keep_inputs_of(value.as_ref().unwrap_or(&Term::Id));
+                }
+            }
             Term::Path(base, path) => self.keep_inputs_of_path(base, path),
             _ => *self = Self::Whole,
         }
@@ -109,6 +118,22 @@ impl Projection {
             Self::Keys(keys) if keys.len() == 1 && keys[0].0 == key => Some(&keys[0].1),
             _ => None,
         }
+    }
+
+    /// These parts of `record`, as JSON.
+    pub fn input_for(&self, record: Record<'_>) -> Vec<u8> {
+        let mut whole = Vec::new();
+        let mut input = Vec::new();
+        if let Some(of_payload) = self.only("payload") {
+            record.body().write_json(&mut whole);
+            input.extend_from_slice(b"{\"payload\":");
+            of_payload.write(&whole, &mut input);
+            input.push(b'}');
+        } else {
+            record.write_json(&mut whole);
+            self.write(&whole, &mut input);
+        }
+        input
     }
 
     /// Appends these parts of `json`, which is valid.

@@ -144,9 +144,10 @@ impl Compiled {
     }
 }
 
-/// The patterns that were used last. Compiling one takes much longer than matching a record with it.
-#[derive(Default)]
-pub struct RegexCache(RefCell<Vec<Compiled>>);
+thread_local! {
+    /// The patterns that were used last. Compiling one takes much longer than matching a record with it.
+    static CACHE: RefCell<Vec<Compiled>> = const { RefCell::new(Vec::new()) };
+}
 
 /// Calls `search` with the pattern and the flags that are the arguments of `call`, and with its input.
 fn with_regex<'a, T>(
@@ -158,17 +159,18 @@ fn with_regex<'a, T>(
     let pattern = context.pop_var();
     let pattern = text_of(&pattern)?;
     let run = context.data();
-    let mut cache = run.regexes.0.borrow_mut();
-    let is_wanted = |known: &&Compiled| known.pattern == pattern && known.flags == flags;
-    if let Some(compiled) = cache.iter().find(is_wanted) {
-        return search(compiled, &input, &run.guard);
-    }
-    let compiled = Compiled::new(pattern, flags)?;
-    let result = search(&compiled, &input, &run.guard);
-    // Replacing only the newest keeps the rest useful when an expression has more patterns than fit.
-    cache.truncate(MAX_CACHED - 1);
-    cache.push(compiled);
-    result
+    CACHE.with_borrow_mut(|cache| {
+        let is_wanted = |known: &&Compiled| known.pattern == pattern && known.flags == flags;
+        if let Some(compiled) = cache.iter().find(is_wanted) {
+            return search(compiled, &input, &run.guard);
+        }
+        let compiled = Compiled::new(pattern, flags)?;
+        let result = search(&compiled, &input, &run.guard);
+        // Replacing only the newest keeps the rest useful when an expression has more patterns than fit.
+        cache.truncate(MAX_CACHED - 1);
+        cache.push(compiled);
+        result
+    })
 }
 
 /// The bytes that a group matched, if it took part.

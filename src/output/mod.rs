@@ -6,6 +6,8 @@ mod http;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod outcome;
+#[allow(dead_code)]
+mod preview;
 mod sql;
 pub mod tls;
 
@@ -14,14 +16,35 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 pub use file::append_lines;
 pub use outcome::{Class, Failure, Outcome, Outcomes};
+pub use preview::{Preview, Request};
 
 use crate::config::{Secrets, Settings};
 use crate::error::Result;
 use crate::event::{Body, Event};
 
+#[allow(dead_code)]
 pub trait Output: Send {
     /// A failure is the whole batch's: if it is a rejection, the caller splits the batch to find the cause.
     fn send(&mut self, batch: &[&Event]) -> Outcomes;
+
+    /// Sends `batch`, which `transform` made from `stored`, event for event. An output that has
+    /// templates or expressions overrides this, because those read the stored events.
+    fn send_transformed(&mut self, batch: &[&Event], _stored: &[&Event]) -> Outcomes {
+        self.send(batch)
+    }
+
+    /// What `send_transformed` would do, without connecting to anything or changing anything.
+    fn preview(&mut self, batch: &[&Event], _stored: &[&Event]) -> Vec<Preview> {
+        let mut body = Vec::new();
+        write_lines(batch, &mut body);
+        let head = Vec::new();
+        vec![Preview::of(batch, Ok(Request { head, body }))]
+    }
+
+    /// The start of the endpoint's answer to the last request that succeeded.
+    fn answer(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// Where `-` writes. Queues that share it take turns, a batch at a time.

@@ -43,6 +43,13 @@ impl Failure {
         }
     }
 
+    /// The rejection of an event for which the expression or template of `setting` gave no usable value.
+    #[allow(dead_code)]
+    pub fn of_event(setting: &str, why: &str) -> Self {
+        let code = format!("event:{setting}");
+        Self::new(Class::Rejected, code, format!("{setting}: {why}"))
+    }
+
     pub fn because(mut self, causes: impl IntoIterator<Item = String>) -> Self {
         for cause in causes {
             let cause = cause.trim();

@@ -1,0 +1,276 @@
+//! An expression that gives a value for each event, as settings and flags hold them.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::json;
+use super::path::{Found, PlainPath};
+use super::program::{self, Failure, Program};
+use super::projection::Projection;
+use crate::error::Result;
+use crate::event::{Record, clip};
+
+/// jaq's errors quote the values that they are about, however large.
+const MAX_ERROR_BYTES: usize = 300;
+
+/// Compiled once, and cheap to clone. An error in running it is about that one record.
+#[derive(Clone)]
+pub struct Expression(Arc<Form>);
+
+enum Form {
+    Path(PlainPath),
+    Program(Program, Projection),
+}
+
+impl Expression {
+    /// The error does not say where the expression was given. The caller adds that.
+    pub fn compile(code: &str) -> Result<Self> {
+        Self::compile_without(code, &["env"])
+    }
+
+    /// For what shapes a request. It may not read the clock, since a resend must be the same request.
+    pub fn compile_repeatable(code: &str) -> Result<Self> {
+        Self::compile_without(code, &["env", "now"])
+    }
+
+    fn compile_without(code: &str, forbidden: &[&str]) -> Result<Self> {
+        program::with_stack_for(code, || {
+            let term = program::parse(code)?;
+            let form = match PlainPath::of(&term) {
+                Some(path) => Form::Path(path),
+                None => {
+                    let projection = Projection::of(&term);
+                    Form::Program(Program::of(term, forbidden)?, projection)
+                }
+            };
+            Ok(Self(Arc::new(form)))
+        })
+    }
+
+    /// Appends the first output as compact JSON. It is `Ok(false)` if there is none, or it is null.
+    /// Nothing is appended unless it is `Ok(true)`.
+    pub fn json(&self, record: Record<'_>, out: &mut Vec<u8>) -> Result<bool, String> {
+        append_or_undo(out, |out| match &*self.0 {
+            Form::Path(path) => write_found(&path.find(record)?, out),
+            Form::Program(program, projection) => {
+                write_first(program, &projection.input_for(record), out)
+            }
+        })
+    }
+
+    /// The same, with any valid JSON as the input in place of a record.
+    pub fn json_from(&self, input: &[u8], out: &mut Vec<u8>) -> Result<bool, String> {
+        append_or_undo(out, |out| match &*self.0 {
+            Form::Path(path) => write_found(&path.find_in(input)?, out),
+            Form::Program(program, _) => write_first(program, input, out),
+        })
+    }
+
+    /// The first output: a string without its quotes, or anything else as JSON. Null is `None`.
+    pub fn text(&self, record: Record<'_>) -> Result<Option<String>, String> {
+        Ok(self.borrowed_text(record)?.map(Cow::into_owned))
+    }
+
+    /// The same, without a copy where the event has the text as it is.
+    pub fn borrowed_text<'a>(&self, record: Record<'a>) -> Result<Option<Cow<'a, str>>, String> {
+        let mut out = Vec::new();
+        let has_value = match &*self.0 {
+            Form::Path(path) => match path.find(record)? {
+                Found::Text(text) => return Ok(Some(text)),
+                Found::Json(Cow::Borrowed(json)) if !json.starts_with(['{', '[', 'n']) => {
+                    return text_of(json).map(Some);
+                }
+                found => write_found(&found, &mut out)?,
+            },
+            Form::Program(..) => self.json(record, &mut out)?,
+        };
+        if !has_value {
+            return Ok(None);
+        }
+        let text = text_of(&String::from_utf8_lossy(&out))?.into_owned();
+        Ok(Some(text.into()))
+    }
+
+    /// As jq's `select` would: whether any output is neither false nor null.
+    pub fn is_true(&self, record: Record<'_>) -> Result<bool, String> {
+        match &*self.0 {
+            Form::Path(path) => Ok(match path.find(record)? {
+                Found::Json(json) => json != "null" && json != "false",
+                Found::Text(_) => true,
+            }),
+            Form::Program(program, projection) => program
+                .is_true_for(&projection.input_for(record))
+                .map_err(describe),
+        }
+    }
+}
+
+fn text_of(json: &str) -> Result<Cow<'_, str>, String> {
+    if json.starts_with('"') {
+        json::unquote(json)
+    } else {
+        Ok(json.into())
+    }
+}
+
+fn append_or_undo(
+    out: &mut Vec<u8>,
+    write: impl FnOnce(&mut Vec<u8>) -> Result<bool, String>,
+) -> Result<bool, String> {
+    let start = out.len();
+    write(out).inspect_err(|_| out.truncate(start))
+}
+
+fn write_found(found: &Found<'_>, out: &mut Vec<u8>) -> Result<bool, String> {
+    match found {
+        Found::Json(json) if json == "null" => return Ok(false),
+        Found::Json(json) => json::write_compact(json, out)?,
+        Found::Text(text) => json::write_string(text, out),
+    }
+    Ok(true)
+}
+
+fn write_first(program: &Program, input: &[u8], out: &mut Vec<u8>) -> Result<bool, String> {
+    match program.first_output(input).map_err(describe)? {
+        None | Some(jaq_json::Val::Null) => Ok(false),
+        Some(value) => json::write_value(&value, out).map(|()| true),
+    }
+}
+
+fn describe(failure: Failure) -> String {
+    match failure {
+        Failure::Error(why) => clip(&why, MAX_ERROR_BYTES),
+        Failure::Exceeded(exceeded) => exceeded.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::{Format, Lane, Meta};
+
+    const KEYS: [&str; 4] = [r#""a""#, r#""b""#, r#""\u0061""#, r#""é b""#];
+    const SCALARS: [&str; 12] = [
+        "null",
+        "true",
+        "false",
+        "0",
+        "-1.50",
+        "1E400",
+        "9007199254740993",
+        "123456789012345678901234567890",
+        r#""""#,
+        r#""null""#,
+        r#""a \"b\" \\ \/ \n""#,
+        r#""\u00e9 é \ud83d\ude00""#,
+    ];
+
+    fn random_json(random: &mut fastrand::Rng, depth: usize) -> String {
+        let is_object = match random.usize(..4) {
+            kind if kind == 0 || depth == 0 => return random.choice(SCALARS).unwrap().to_owned(),
+            kind => kind > 1,
+        };
+        let mut items = Vec::new();
+        for _ in 0..random.usize(..4) {
+            let mut item = random_json(random, depth - 1);
+            if is_object {
+                item = format!("{} : {item}", random.choice(KEYS).unwrap());
+            }
+            items.push(item);
+        }
+        let items = items.join(random.choice([",", " ,\t"]).unwrap());
+        if is_object {
+            format!("{{{items} }}")
+        } else {
+            format!("[ {items}]")
+        }
+    }
+
+    /// What each method gives. The text of errors differs, and only jaq drops a repeated key.
+    fn answers(expression: &Expression, record: Record<'_>) -> Option<(Vec<u8>, bool)> {
+        let mut out = Vec::new();
+        let has_value = expression.json(record, &mut out);
+        let text = expression.text(record);
+        let is_true = expression.is_true(record);
+        assert_eq!([text.is_ok(), is_true.is_ok()], [has_value.is_ok(); 2]);
+        assert_eq!(has_value.ok()?, !out.is_empty());
+        let json = String::from_utf8(out).unwrap();
+        let as_text = serde_json::from_str::<String>(&json).unwrap_or(json.clone());
+        assert_eq!(text.unwrap(), (!json.is_empty()).then_some(as_text));
+        let mut out = Vec::new();
+        if json.starts_with(['{', '[']) {
+            let value = jaq_json::read::parse_single(json.as_bytes()).unwrap();
+            json::write_value(&value, &mut out).unwrap();
+        } else {
+            out = json.into_bytes();
+        }
+        Some((out, is_true.unwrap()))
+    }
+
+    #[test]
+    fn a_plain_path_gives_what_jaq_gives() {
+        let mut paths = Vec::new();
+        let steps = ["", ".a", ".b", r#"."é b""#, r#"["a"]"#, "[0]", "[2]"];
+        for first in steps {
+            paths.extend(steps.map(|second| format!(".payload{first}{second}")));
+        }
+        let others = ".id .id.a .queue .lane .enqueued_at .labels .labels.a .labels.b .labels.a.b \
+                      .tries .format .error.code .history[0] .origin.a .nothing.a .[0]";
+        paths.extend(others.split(' ').map(str::to_owned));
+
+        let mut random = fastrand::Rng::with_seed(15);
+        let mut events = vec![
+            (Format::Lines, b"a \"line\"".to_vec()),
+            (Format::Lines, b"null".to_vec()),
+            (Format::Raw, vec![0xff, 0]),
+        ];
+        events.extend((0..300).map(|_| (Format::Json, random_json(&mut random, 3).into_bytes())));
+        for code in paths {
+            let fast = Expression::compile(&code).unwrap();
+            let slow = Expression::compile(&format!("(. | .) | {code}")).unwrap();
+            assert!(matches!(*fast.0, Form::Path(_)), "{code}");
+            assert!(matches!(*slow.0, Form::Program(_, Projection::Whole)));
+            for (format, payload) in &events {
+                let mut meta = Meta::new(*format, [("a".into(), "x\"y".into())].into());
+                meta.origin = Some(r#"{"a":1.0}"#.to_owned());
+                let record = Record {
+                    queue: "q",
+                    lane: Lane::Pending,
+                    meta: &meta,
+                    payload,
+                };
+                let payload = String::from_utf8_lossy(payload);
+                assert_eq!(
+                    answers(&fast, record),
+                    answers(&slow, record),
+                    "{code} on {payload}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_result_is_valid_json_or_an_error() {
+        let run = |code: &str| {
+            let mut out = Vec::new();
+            let input = br#"{"big":9007199254740993,"price":1.10}"#;
+            let outcome = Expression::compile(code)
+                .unwrap()
+                .json_from(input, &mut out);
+            (outcome.ok(), String::from_utf8(out).unwrap())
+        };
+        for (code, json) in [
+            ("[.big, .price]", "[9007199254740993,1.10]"),
+            ("0.5 + 0.5, error", "1"),
+            (r#""+1.5" | tonumber"#, "1.5"),
+        ] {
+            assert_eq!(run(code), (Some(true), json.to_owned()), "{code}");
+        }
+        for code in ["empty", "null", ".missing"] {
+            assert_eq!(run(code), (Some(false), String::new()), "{code}");
+        }
+        for code in ["[1, nan]", "{(1): 2}", "halt", "def f: 1 + f; f"] {
+            assert_eq!(run(code), (None, String::new()), "{code}");
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Compiling the expressions and templates of settings, with errors that name the setting and its line.
+
+use super::{Expression, Template};
+use crate::config::{Secrets, Settings};
+use crate::error::{Error, Result};
+
+impl Settings {
+    pub fn expression(&self, key: &str, code: &str) -> Result<Expression> {
+        Expression::compile(code).map_err(|error| self.locate(key, error))
+    }
+
+    /// An expression that shapes a request. See [`Expression::compile_repeatable`].
+    pub fn repeatable_expression(&self, key: &str, code: &str) -> Result<Expression> {
+        Expression::compile_repeatable(code).map_err(|error| self.locate(key, error))
+    }
+
+    /// `text` is as it was written. Each `${VAR}` outside the expressions is filled in here, after
+    /// parsing, so that a variable's value is never taken for an expression.
+    pub fn template(&self, key: &str, text: &str, secrets: &mut Secrets) -> Result<Template> {
+        let mut template = Template::parse(text).map_err(|error| self.locate(key, error))?;
+        for literal in template.literals_mut() {
+            *literal = self.expand(key, literal, secrets)?;
+        }
+        Ok(template)
+    }
+
+    fn locate(&self, key: &str, error: Error) -> Error {
+        Error {
+            hint: error.hint,
+            ..self.bad(key, error.message)
+        }
+    }
+}
