@@ -14,6 +14,7 @@ mod enqueue;
 mod forward;
 mod hold;
 mod init;
+mod input;
 mod listing;
 mod logstash;
 mod manual;
@@ -25,6 +26,7 @@ mod setting_flags;
 mod status;
 mod summary;
 mod table;
+mod tally;
 mod value_enums;
 mod verify;
 

@@ -1,0 +1,117 @@
+//! Counting and reporting what `enqueue` and `tail` have stored.
+
+use serde::Serialize;
+
+use super::console::{Console, Exit};
+use super::table::{counted, number};
+use crate::config::QueueName;
+use crate::error::{Kind, Result};
+use crate::event::Mode;
+use crate::queue::{Receipt, Reporter};
+use crate::source::IngestResult;
+use crate::source::stream::Chunk;
+
+#[derive(Default, Serialize)]
+pub struct Summary {
+    enqueued: u64,
+    deferred: u64,
+    discarded: u64,
+    dead: u64,
+    /// How far the input of `enqueue` is stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stored_lines: Option<u64>,
+    /// How many events of the next line are stored as well.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub stored_events: u64,
+    /// How many of the dead are in the fallback spool.
+    #[serde(skip_serializing_if = "is_zero")]
+    not_committed: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl Summary {
+    pub fn is_empty(&self) -> bool {
+        self.enqueued + self.deferred + self.discarded + self.dead == 0
+    }
+
+    /// Counts what became of a chunk's events. `kept` includes those in the fallback spool.
+    fn add(&mut self, receipt: &Receipt, kept: usize) {
+        let live = (receipt.taken - receipt.dead) as u64;
+        match receipt.mode {
+            Mode::Defer => self.deferred += live,
+            Mode::Discard => self.discarded += live,
+            Mode::Open | Mode::Reject => self.enqueued += live,
+        }
+        let diverted = (kept - receipt.taken) as u64;
+        self.dead += receipt.dead as u64 + diverted;
+        self.not_committed += diverted;
+    }
+
+    pub fn in_words(&self, queue: &QueueName) -> String {
+        let mut words = format!("enqueued {} in {queue}", counted(self.enqueued, "event"));
+        let others = [
+            (self.deferred, "deferred"),
+            (self.discarded, "discarded"),
+            (self.dead, "dead"),
+        ];
+        for (count, what) in others {
+            if count > 0 {
+                words += &format!(", {} {what}", number(count));
+            }
+        }
+        words
+    }
+}
+
+pub struct Tally<'a> {
+    console: &'a Console,
+    prints_ids: bool,
+    pub summary: Summary,
+}
+
+impl<'a> Tally<'a> {
+    pub fn new(console: &'a Console, prints_ids: bool) -> Self {
+        Self {
+            console,
+            prints_ids,
+            summary: Summary::default(),
+        }
+    }
+
+    /// Counts a chunk that has been offered to the queue. Its first `kept` events are on a disk.
+    pub fn add(&mut self, chunk: &Chunk, result: &IngestResult, kept: usize) -> Result<()> {
+        let IngestResult { receipt, diverted } = result;
+        self.console.mute_log(receipt.mode != Mode::Open);
+        for problem in chunk.problems.iter().take(receipt.dead) {
+            self.console.warn(problem);
+        }
+        if let Some(cause) = diverted
+            && self.summary.not_committed == 0
+        {
+            self.console.warn(&format!(
+                "{cause}; what cannot be committed goes to fallback_dir, as dead letters"
+            ));
+        }
+        self.summary.add(receipt, kept);
+        if self.summary.dead > 0 {
+            self.console.raise(Exit::WithLosses);
+        }
+        if self.prints_ids && receipt.mode != Mode::Discard {
+            self.print_ids(chunk, kept)?;
+        }
+        Ok(())
+    }
+
+    fn print_ids(&self, chunk: &Chunk, count: usize) -> Result<()> {
+        let mut lines = String::new();
+        for index in 0..count {
+            lines += &format!("{}\n", chunk.frames.id(index));
+        }
+        // Unlike a listing, this has failed if its reader has gone.
+        let written = self.console.write(lines.as_bytes());
+        written.map_err(|error| error.with_kind(Kind::Failed))
+    }
+}
