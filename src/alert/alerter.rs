@@ -9,7 +9,7 @@ use super::{Alert, channels};
 use crate::config::Settings;
 use crate::error::Result;
 use crate::event::{AlertKind, Time};
-use crate::queue::{Incident, Note, Queue, Spool, State};
+use crate::queue::{Incident, Incidents, Note, Queue, Spool, State};
 
 /// How long one process waits before it tries a failed alert again, unless `alert_repeat` is less.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -39,8 +39,9 @@ impl Notice {
 
     fn all(state: &State, settings: &Settings) -> Vec<Self> {
         let mut notices = Vec::new();
+        let incidents = Incidents::of(state);
         for kind in AlertKind::ALL {
-            let Some(incident) = &state.incidents[kind as usize] else {
+            let Some(incident) = incidents.get(kind) else {
                 continue;
             };
             for channel in channels(settings) {
@@ -258,8 +259,10 @@ mod tests {
         let mut state = State::default();
         let note = Note::new(None, &Fault::new(Reason::Rejected, "no"), &[]);
         state.raise(AlertKind::DeadLetter, || note);
-        let incident = state.incidents[AlertKind::DeadLetter as usize].as_mut();
-        incident.unwrap().sent_at[Channel::Command as usize] = sent_at;
+        Incidents::update(&mut state, |incidents| {
+            let incident = incidents.get_mut(AlertKind::DeadLetter).unwrap();
+            incident.sent_at[Channel::Command as usize] = sent_at;
+        });
         (Alerter::new(&queue), state)
     }
 

@@ -27,6 +27,7 @@ impl Alert {
             AlertKind::Damage => vec!["verify".to_owned(), "repair".to_owned()],
             AlertKind::Outage if state.paused => vec!["status".to_owned(), letters("replay")],
             AlertKind::Outage => vec!["status".to_owned(), "forward".to_owned()],
+            AlertKind::Dropped => vec!["status".to_owned(), "forward".to_owned()],
             _ => vec![letters("inspect"), letters("replay"), letters("purge")],
         };
         if state.paused {

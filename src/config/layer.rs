@@ -70,6 +70,7 @@ layer! {
     kafka_properties: BTreeMap<String, Scalar>,
 
     ordering: Ordering,
+    order_key: String,
     max_tries: u32,
     retry_delay: Period,
     pause_after_rejects: u32,
@@ -93,4 +94,5 @@ layer! {
     dlq_segment_size: Size,
     max_size: Size,
     max_event_size: Size,
+    compress: bool,
 }

@@ -22,7 +22,7 @@ const RATES: Range<f64> = 1e-6..1e12;
 const MAX_NAMED_FILE_BYTES: u64 = 16 << 20;
 
 /// The settings that can do nothing outside the spool, and so are obeyed whoever wrote the file.
-const HARMLESS: [&str; 20] = [
+const HARMLESS: &[&str] = &[
     "body",
     "batch",
     "batch_bytes",
@@ -30,6 +30,7 @@ const HARMLESS: [&str; 20] = [
     "concurrency",
     "rate",
     "ordering",
+    "order_key",
     "max_tries",
     "retry_delay",
     "pause_after_rejects",
@@ -43,6 +44,7 @@ const HARMLESS: [&str; 20] = [
     "dlq_segment_size",
     "max_size",
     "max_event_size",
+    "compress",
 ];
 
 #[derive(Clone, Default)]
@@ -287,6 +289,12 @@ impl Settings {
 
     pub fn is_sequential(&self) -> bool {
         self.ordering == Some(Ordering::Sequential)
+    }
+
+    /// Whether some events must not overtake others.
+    #[allow(dead_code)]
+    pub fn keeps_order(&self) -> bool {
+        self.is_sequential() || self.order_key.is_some()
     }
 
     pub fn max_tries(&self) -> u32 {

@@ -56,13 +56,44 @@ macro_rules! named_enum {
     };
 }
 
-named_enum! {
-    /// Where in its queue an event is.
-    Lane {
-        Pending = "pending",
-        Retry = "retry",
-        Dead = "dead",
-        Deferred = "deferred",
+/// Where in its queue an event is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Lane {
+    Pending,
+    Retry,
+    Dead,
+    Deferred,
+    /// Copies of delivered events, for `keep_delivered`.
+    Delivered,
+    /// The dedup keys of accepted events. Its frames are not events.
+    Keys,
+}
+
+impl Lane {
+    /// The lanes whose events the queue still answers for, and counts.
+    pub const ALL: [Self; 4] = [Self::Pending, Self::Retry, Self::Dead, Self::Deferred];
+    pub const STORED: [Self; 6] = [
+        Self::Pending,
+        Self::Retry,
+        Self::Dead,
+        Self::Deferred,
+        Self::Delivered,
+        Self::Keys,
+    ];
+
+    pub fn is_counted(self) -> bool {
+        Self::ALL.contains(&self)
+    }
+
+    pub fn name(self) -> &'static str {
+        ["pending", "retry", "dead", "deferred", "delivered", "keys"][self as usize]
+    }
+}
+
+impl fmt::Display for Lane {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
     }
 }
 
@@ -104,6 +135,7 @@ named_enum! {
         Outage = "outage",
         Damage = "damage",
         NotCommitted = "not-committed",
+        Dropped = "dropped",
     }
 }
 
@@ -168,7 +200,14 @@ pub enum Step {
     Replayed { at: Time },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+/// When an event was delivered, and the start of what the endpoint said.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delivery {
+    pub at: Time,
+    pub answer: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Meta {
     pub id: Id,
     pub enqueued_at: Time,
@@ -178,7 +217,7 @@ pub struct Meta {
     /// Rejections since it arrived or was last replayed.
     pub tries: u32,
     pub edits: u32,
-    /// When a rejected event may be tried again.
+    /// When a rejected or scheduled event may be tried.
     pub due_at: Option<Time>,
     pub replayed_at: Option<Time>,
     /// Why it last died. A replay keeps this, because the incident is open until it is delivered.
@@ -187,6 +226,10 @@ pub struct Meta {
     pub history: Vec<Step>,
     /// A JSON object that describes where an imported event came from.
     pub origin: Option<String>,
+    /// The time that somebody asked it to wait for, as with `enqueue --at`.
+    pub scheduled_for: Option<Time>,
+    /// Only in the delivered lane.
+    pub delivery: Option<Delivery>,
 }
 
 impl Meta {
@@ -205,7 +248,14 @@ impl Meta {
             error: None,
             history: Vec::new(),
             origin: None,
+            scheduled_for: None,
+            delivery: None,
         }
+    }
+
+    /// Whether its wait is one that somebody asked for, rather than one that a failure caused.
+    pub fn is_scheduled(&self) -> bool {
+        self.scheduled_for.is_some() && self.due_at == self.scheduled_for
     }
 
     /// Makes `fault` the current error, and the one before it history.
@@ -253,9 +303,10 @@ impl Meta {
     }
 
     /// The time that `expire_after` counts from. A replay resets it, since an expired letter would
-    /// otherwise expire again before it could be sent.
+    /// otherwise expire again before it could be sent. A scheduled wait does not count.
     pub fn waiting_since(&self) -> Time {
-        self.replayed_at.unwrap_or(self.enqueued_at)
+        let since = self.replayed_at.unwrap_or(self.enqueued_at);
+        since.max(self.scheduled_for.unwrap_or_default())
     }
 }
 

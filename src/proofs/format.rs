@@ -4,7 +4,9 @@ use super::model::{Op, View, open, spool_after};
 use crate::event::{AlertKind, Fault, Format, Id, Lane, Meta, Reason, Step, Time};
 use crate::queue::NewEvents;
 use crate::store::sim::Sim;
-use crate::store::{Bookmark, Flight, Frames, MAX_FLIGHT_SPANS, Note, Span};
+use crate::store::{
+    Flight, Frames, MAX_FLIGHT_SPANS, MAX_REMOVALS, Note, Owner, Span, encode_state,
+};
 
 const SEGMENT: &str = "queues/default/pending/0000000000000001.seg";
 const STATE: &str = "queues/default/state";
@@ -126,21 +128,29 @@ fn the_largest_state_fits_in_its_slot() {
             MAX_FLIGHT_SPANS
         ];
         state.last_error = Some(note.clone());
-        state.bookmark = Some(Bookmark {
-            source: Id::new(),
-            position: u64::MAX,
-            check: u32::MAX,
-        });
+        for (owner, bytes) in [
+            (Owner::Announced, 2),
+            (Owner::Bookmarks, 2049),
+            (Owner::Timetable, 800),
+            (Owner::Order, 128),
+            (Owner::Dedup, 256),
+            (Owner::Rate, 256),
+            (Owner::Resolved, 256),
+        ] {
+            state.set_record(owner, Some(vec![0; bytes]));
+        }
+        state.lane_mut(Lane::Keys).epoch = 1;
     });
     let mut state = state.unwrap();
     AlertKind::ALL
         .into_iter()
         .for_each(|kind| state.raise(kind, || note.clone()));
-    let encoded = bincode::encode_to_vec(&state, bincode::config::standard())
-        .unwrap()
-        .len();
-    // A removal is a span and two more offsets. No more than 120 other numbers can grow, by eight bytes each.
-    assert!(encoded + 512 * 30 + 120 * 8 <= 64 * 488, "{encoded}");
+    let encoded = encode_state(&state).len();
+    // A removal is a span and two more offsets. No more than 160 other numbers can grow, by eight bytes each.
+    assert!(
+        encoded + MAX_REMOVALS * 30 + 160 * 8 <= 64 * 488,
+        "{encoded}"
+    );
 }
 
 #[test]
@@ -148,7 +158,7 @@ fn a_later_version_is_refused_and_nothing_is_changed() {
     let sound = spool_after(&[Op::Enqueue(vec![1, 2])]);
     for (path, block, version_at) in [(STATE, 512, 4), (SEGMENT, 32, 8)] {
         let mut bytes = sound.files()[path].to_vec();
-        bytes[version_at] = 2;
+        bytes[version_at] = 3;
         let crc = crc32fast::hash(&bytes[..block - 4]);
         bytes[block - 4..block].copy_from_slice(&crc.to_le_bytes());
         let sim = sound.tampered(path, Some(bytes));
@@ -164,11 +174,11 @@ fn a_later_version_is_refused_and_nothing_is_changed() {
                     .0
                     .unwrap_err()
                     .message
-                    .contains("format version 2"),
+                    .contains("format version 3"),
                 "{path} {op:?}"
             );
         }
-        assert!(View::of(&sim).unwrap_err().contains("format version 2"));
+        assert!(View::of(&sim).unwrap_err().contains("format version 3"));
         assert!(sim.files() == before, "{path}");
     }
 }

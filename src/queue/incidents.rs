@@ -1,9 +1,139 @@
-//! Recording that an incident's alert has been sent.
+//! The open incidents of a queue, and the conditions that `--quiet` has mentioned. Each is a record in the commit.
+
+use std::collections::BTreeMap;
+
+use bincode::{Decode, Encode};
 
 use super::Queue;
 use crate::error::Result;
-use crate::event::{AlertKind, Time};
-use crate::store::{Lock, Note, Role};
+use crate::event::{AlertKind, Lane, Reason, Time};
+use crate::store::{Lock, Note, Owner, Role, State};
+
+const RECORD_VERSION: u8 = 1;
+
+/// An open incident.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Incident {
+    pub note: Note,
+    /// When the alert last went out by command, and by mail.
+    pub sent_at: [Option<Time>; 2],
+}
+
+/// By the number of their kind, so that a kind from a later release is carried along.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Incidents(BTreeMap<u8, Incident>);
+
+impl Incidents {
+    pub fn of(state: &State) -> Self {
+        let stored: Option<Self> = state.decode_record(Owner::Alerts, RECORD_VERSION);
+        let mut incidents = stored.unwrap_or_default();
+        if let Some(note) = &state.damage {
+            incidents.raise(AlertKind::Damage, || note.clone());
+        }
+        incidents
+    }
+
+    pub fn update(state: &mut State, change: impl FnOnce(&mut Self)) {
+        let mut incidents = Self::of(state);
+        state.damage = None;
+        change(&mut incidents);
+        let record = Some(&incidents).filter(|incidents| !incidents.0.is_empty());
+        state.encode_record(Owner::Alerts, RECORD_VERSION, record);
+    }
+
+    pub fn get(&self, kind: AlertKind) -> Option<&Incident> {
+        self.0.get(&(kind as u8))
+    }
+
+    pub fn get_mut(&mut self, kind: AlertKind) -> Option<&mut Incident> {
+        self.0.get_mut(&(kind as u8))
+    }
+
+    fn raise(&mut self, kind: AlertKind, note: impl FnOnce() -> Note) {
+        self.0.entry(kind as u8).or_insert_with(|| Incident {
+            note: note(),
+            sent_at: [None; 2],
+        });
+    }
+
+    fn resolve(&mut self, kind: AlertKind) {
+        self.0.remove(&(kind as u8));
+    }
+}
+
+/// Something that lasts from one run to the next, and that `--quiet` mentions once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Outage,
+    Blocked,
+    Paused,
+    OtherForwarder,
+    RetriesWaiting,
+}
+
+impl Condition {
+    fn bit(self) -> u8 {
+        1 << self as u8
+    }
+}
+
+impl State {
+    /// Opens an incident, unless one of this kind is open already.
+    pub fn raise(&mut self, kind: AlertKind, note: impl FnOnce() -> Note) {
+        Incidents::update(self, |incidents| incidents.raise(kind, note));
+    }
+
+    pub fn resolve(&mut self, kind: AlertKind) {
+        Incidents::update(self, |incidents| incidents.resolve(kind));
+    }
+
+    fn announced(&self) -> u8 {
+        self.decode_record(Owner::Announced, RECORD_VERSION)
+            .unwrap_or(0)
+    }
+
+    pub fn has_announced(&self, condition: Condition) -> bool {
+        self.announced() & condition.bit() != 0
+    }
+
+    pub fn set_announced(&mut self, condition: Condition, announced: bool) {
+        let mut bits = self.announced() & !condition.bit();
+        if announced {
+            bits |= condition.bit();
+        }
+        let record = Some(&bits).filter(|bits| **bits != 0);
+        self.encode_record(Owner::Announced, RECORD_VERSION, record);
+    }
+}
+
+/// Closes whatever the counts show to be over. Every commit does this, so no command can forget to.
+pub(super) fn close_finished(state: &mut State) {
+    let has_letters = |kind: AlertKind| {
+        let is_of_kind = |reason: Reason| reason.alert() == Some(kind);
+        let mut lanes = Lane::ALL.into_iter();
+        lanes.any(|lane| state.lane(lane).tally.count(is_of_kind) > 0)
+    };
+    let kinds = Reason::ALL.into_iter().filter_map(Reason::alert);
+    let finished: Vec<AlertKind> = kinds.filter(|kind| !has_letters(*kind)).collect();
+    Incidents::update(state, |incidents| {
+        for kind in finished {
+            incidents.resolve(kind);
+        }
+    });
+    if !state.sequential || state.lane(Lane::Dead).tally.count(Reason::blocks) == 0 {
+        state.blocked_by = None;
+    }
+    for (condition, lasts) in [
+        (Condition::Outage, state.storing),
+        (Condition::Blocked, state.blocked_by.is_some()),
+        (Condition::Paused, state.paused),
+        (Condition::RetriesWaiting, state.count(Lane::Retry) > 0),
+    ] {
+        if !lasts {
+            state.set_announced(condition, false);
+        }
+    }
+}
 
 impl Queue {
     /// Makes the caller the one process that sends this queue's alerts. `None` if another is.
@@ -15,12 +145,14 @@ impl Queue {
     /// index into `Incident::sent_at`.
     pub fn record_alert_sent(&self, kind: AlertKind, note: &Note, channel: usize) -> Result<()> {
         self.store.update(|state| {
-            // That incident may have closed meanwhile, and another of its kind opened.
-            if let Some(incident) = &mut state.incidents[kind as usize]
-                && incident.note == *note
-            {
-                incident.sent_at[channel] = Some(Time::now());
-            }
+            Incidents::update(state, |incidents| {
+                // That incident may have closed meanwhile, and another of its kind opened.
+                if let Some(incident) = incidents.get_mut(kind)
+                    && incident.note == *note
+                {
+                    incident.sent_at[channel] = Some(Time::now());
+                }
+            });
         })?;
         Ok(())
     }

@@ -7,7 +7,7 @@ use super::{Entry, Queue};
 use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Lane, Meta, Mode, Reason};
-use crate::store::{Frames, Note, State, Txn};
+use crate::store::{Frames, Note, Txn};
 use crate::sys::stamp::FileId;
 
 /// After a commit larger than this, another process that waits for the write lock gets a turn.
@@ -69,7 +69,10 @@ impl QueueFolders {
 impl Queue {
     /// Stores all the batches in one commit. On `Ok`, what the receipts count is durable.
     pub fn accept(&self, batches: &mut [NewEvents<'_>]) -> Result<Vec<Receipt>> {
-        self.accept_in(self.store.begin()?, batches, |_, _| ())
+        for batch in batches.iter_mut() {
+            self.store.prepare(batch.frames);
+        }
+        self.accept_in(self.store.begin()?, batches, |_, _| Ok(()))
     }
 
     /// The same, in the caller's transaction. `record` notes in that same commit how much was taken.
@@ -77,7 +80,7 @@ impl Queue {
         &self,
         mut txn: Txn<'_>,
         batches: &mut [NewEvents<'_>],
-        record: impl FnOnce(&mut State, &[Receipt]),
+        record: impl FnOnce(&mut Txn<'_>, &[Receipt]) -> Result<()>,
     ) -> Result<Vec<Receipt>> {
         let mut receipts = Vec::with_capacity(batches.len());
         let mut bytes = 0;
@@ -85,7 +88,7 @@ impl Queue {
             receipts.push(self.admit(&mut txn, batch)?);
             bytes += batch.frames.byte_len();
         }
-        record(&mut txn.state, &receipts);
+        record(&mut txn, &receipts)?;
         txn.commit()?;
         self.log_accepted(batches, &receipts);
         if bytes > LARGE_COMMIT_BYTES {
@@ -99,8 +102,8 @@ impl Queue {
             .iter()
             .zip(receipts)
             .filter(|(_, receipt)| receipt.mode == Mode::Open)
-            .flat_map(|(batch, receipt)| (0..receipt.taken).map(|n| batch.frames.event(n)))
-            .map(|event| log_entry(&event.meta));
+            .flat_map(|(batch, receipt)| (0..receipt.taken).map(|n| batch.frames.meta(n)))
+            .map(|meta| log_entry(&meta));
         self.log(entries);
     }
 
@@ -194,7 +197,7 @@ fn append_dead(
     range: Range<usize>,
     reason: Reason,
 ) -> Result<()> {
-    let first = frames.event(range.start).meta;
+    let first = frames.meta(range.start);
     txn.append(Lane::Dead, frames, range)?;
     if let (Some(kind), Some(fault)) = (reason.alert(), &first.error) {
         txn.state

@@ -2,9 +2,9 @@
 
 mod age;
 mod block;
+mod bookmarks;
 mod edit;
 mod id_set;
-mod import;
 mod incidents;
 mod ingest;
 mod metrics;
@@ -21,8 +21,10 @@ mod transaction_log;
 use std::sync::Arc;
 
 pub use age::Age;
+pub use bookmarks::{Bookmark, Reader};
 pub use edit::{Edits, Payload};
 pub use id_set::IdSet;
+pub use incidents::{Condition, Incident, Incidents};
 pub use ingest::{NewEvents, QueueFolders, Receipt};
 pub use modes::SourceModes;
 pub use moves::{Change, Changed, Watcher};
@@ -36,9 +38,7 @@ use crate::config::{QueueName, Settings};
 use crate::error::Result;
 use crate::event::Lane;
 use crate::store::Store;
-pub use crate::store::{
-    Bookmark, Condition, Finding, Frames, Incident, Note, STATE_FILE, Scanned, State, Stored,
-};
+pub use crate::store::{Finding, Frames, Note, STATE_FILE, Scanned, State, Stored, decode, encode};
 
 /// Is told of problems that do not stop a command.
 pub trait Reporter: Send + Sync {

@@ -45,7 +45,7 @@ impl Queue {
     pub fn repair(&self, report: &mut dyn FnMut(Finding)) -> Result<u64> {
         self.store.mend_files(report)?;
         let mut lost = 0;
-        for lane in Lane::ALL {
+        for lane in Lane::STORED {
             lost += self.store.mend_lane(lane, report)?;
         }
         self.store.transact(|txn| {

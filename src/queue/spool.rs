@@ -191,7 +191,9 @@ impl Spool {
             segment_bytes: settings.segment_size(),
             dlq_segment_bytes: settings.dlq_segment_size(),
             lock_timeout: self.lock_timeout,
+            compress: settings.compress == Some(true),
             on_damage: Arc::new(move |message| reporter.damage(message)),
+            before_commit: super::incidents::close_finished,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 
 use serde::Serialize;
 
-use super::{Age, Queue, Spool};
+use super::{Age, Incidents, Queue, Spool};
 use crate::config::QueueName;
 use crate::error::Result;
 use crate::event::{AlertKind, Id, Lane, Meta, Mode, Time};
@@ -183,7 +183,8 @@ impl Spool {
         if !is_kept_log {
             oldest_age = front.oldest_age(&state);
         }
-        let is_open = |kind: &AlertKind| state.incidents[*kind as usize].is_some();
+        let incidents = Incidents::of(&state);
+        let is_open = |kind: &AlertKind| incidents.get(*kind).is_some();
         Ok(Status {
             queue: name.to_string(),
             state: Health::of(&state),

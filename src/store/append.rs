@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::disk::{Access, BLOCK_BYTES, Folder};
+use super::format::VERSION;
 use super::frame::{self, Frames, HEADER};
 use super::segment::{DATA_START, Segment};
 use super::state::{LaneState, Pos};
@@ -16,13 +17,25 @@ pub struct Appender {
     has_new_files: bool,
 }
 
+/// Seals the lane's last segment, and moves its end to the next.
+fn close(segment: &Segment, lane: &mut LaneState) -> Result<()> {
+    segment.seal_at(lane.end.offset)?;
+    // Synced now, so that one transaction never holds more than one file of a lane open.
+    segment.file.sync()?;
+    lane.end = Pos::start_of(lane.end.segment + 1);
+    Ok(())
+}
+
 impl Appender {
     pub fn new(folder: Folder, lane: &mut LaneState, segment_bytes: u64) -> Result<Self> {
         let mut open = None;
         if lane.end.offset > 0 {
             open = Segment::open(&folder, lane.end.segment, Access::Write)?
                 .filter(Segment::is_readable);
-            if open.is_none() {
+            // A segment holds only frames that its own version has.
+            if let Some(older) = open.take_if(|segment| segment.version < VERSION) {
+                close(&older, lane)?;
+            } else if open.is_none() {
                 // It is lost or unreadable. That is for a repair to count; new events go in a sound file.
                 lane.end = Pos::start_of(lane.end.segment + 1);
             }
@@ -93,11 +106,8 @@ impl Appender {
                 first_offset,
             )?;
             if next < range.end {
-                segment.seal_at(lane.end.offset)?;
-                // Synced now, so that one transaction never holds more than one file of a lane open.
-                segment.file.sync()?;
+                close(segment, lane)?;
                 self.open = None;
-                lane.end = Pos::start_of(lane.end.segment + 1);
             }
         }
         Ok(())

@@ -2,8 +2,9 @@
 
 use bincode::{Decode, Encode};
 
-use super::codec::{self, FORMAT_VERSION, field};
+use super::codec::{self, field};
 use super::disk::{Access, Folder};
+use super::format::VERSION;
 use crate::error::{Error, Result};
 
 const MAGIC: [u8; 4] = *b"SPSD";
@@ -15,15 +16,18 @@ const MAX_CONTENT_BYTES: usize = codec::MAX_DECODED_BYTES / 4;
 pub enum AuxFile {
     SourceModes,
     Bookmarks,
+    /// The bookmarks of format version 1. It is read until there is a `Bookmarks`.
+    Imports,
 }
 
 impl AuxFile {
-    pub const ALL: [Self; 2] = [Self::SourceModes, Self::Bookmarks];
+    pub const ALL: [Self; 3] = [Self::SourceModes, Self::Bookmarks, Self::Imports];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::SourceModes => "modes",
-            Self::Bookmarks => "imports",
+            Self::Bookmarks => "bookmarks",
+            Self::Imports => "imports",
         }
     }
 }
@@ -80,7 +84,7 @@ pub fn write_encoded(folder: &Folder, aux: AuxFile, content: &[u8]) -> Result<()
             path.display()
         )));
     }
-    let mut copy = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), content, &[0; 4]].concat();
+    let mut copy = [&MAGIC[..], &VERSION.to_le_bytes(), content, &[0; 4]].concat();
     codec::put_checksum(&mut copy);
     folder.replace(aux.name(), &copy.repeat(2))
 }

@@ -9,10 +9,10 @@ use super::segment::{self, DATA_START, Segment};
 use super::state::{Note, REST, State, Tally};
 use super::{Damage, Store, Txn, quarantine, recover, state_file};
 use crate::error::Result;
-use crate::event::{AlertKind, Fault, Lane, Reason};
+use crate::event::{Fault, Lane, Reason};
 
 /// How many damaged places one pass over a lane mends. They fit in one commit.
-const MAX_MENDED: usize = 400;
+const MAX_MENDED: usize = 256;
 /// How often a lane is surveyed without the lock, before it is surveyed with writers kept waiting.
 const UNLOCKED_TRIES: u32 = 3;
 
@@ -145,11 +145,15 @@ impl Store {
         }
         let mut sound = 0;
         let mut lost = 0;
-        for lane in Lane::ALL {
+        for lane in Lane::STORED {
             let survey = self.survey(lane, &state, report, progress)?;
-            sound += survey.found.events;
+            if lane.is_counted() {
+                sound += survey.found.events;
+            }
             if let Some(finding) = self.miscount(lane, &state, survey.found.events)? {
-                lost += state.count(lane).saturating_sub(survey.found.events);
+                if lane.is_counted() {
+                    lost += state.count(lane).saturating_sub(survey.found.events);
+                }
                 report(finding);
             }
         }
@@ -241,18 +245,21 @@ impl Store {
             for damage in &survey.damage {
                 self.set_aside(&mut txn, damage)?;
             }
-            let missing = believed.tally.events.saturating_sub(survey.found.events);
             txn.state
                 .lane_mut(lane)
                 .tally
                 .correct(&believed.tally, &survey.found);
-            txn.state.totals.damaged += missing;
-            txn.state.totals.accepted += survey.found.events.saturating_sub(believed.tally.events);
+            let mut missing = 0;
+            if lane.is_counted() {
+                missing = believed.tally.events.saturating_sub(survey.found.events);
+                let extra = survey.found.events.saturating_sub(believed.tally.events);
+                txn.state.totals.damaged += missing;
+                txn.state.totals.accepted += extra;
+            }
             txn.recount(lane);
             if let Some(first) = findings.first() {
                 let fault = Fault::new(Reason::Invalid, &first.to_string());
-                txn.state
-                    .raise(AlertKind::Damage, || Note::new(None, &fault, &[]));
+                txn.state.damage = Some(Note::new(None, &fault, &[]));
             }
             txn.commit()?;
             for finding in findings {

@@ -7,10 +7,8 @@ use bincode::enc::write::Writer;
 use bincode::error::EncodeError;
 use bincode::{Decode, Encode};
 
+use super::format::VERSION;
 use crate::error::{Error, Kind, Result};
-
-/// The version of everything in `spool-format.md`.
-pub const FORMAT_VERSION: u16 = 1;
 
 /// No decoded structure may claim more memory than this, whatever its lengths say.
 pub const MAX_DECODED_BYTES: usize = 16 << 20;
@@ -38,17 +36,17 @@ pub fn encode(value: &impl Encode) -> Vec<u8> {
     bytes
 }
 
-/// The value that `bytes` begin with.
-pub fn decode_prefix<T: Decode<()>>(bytes: &[u8]) -> Option<T> {
-    bincode::decode_from_slice(bytes, WIRE)
-        .ok()
-        .map(|(value, _)| value)
+/// The value that `bytes` begin with, and the bytes after it.
+#[inline]
+pub fn decode_prefix<T: Decode<()>>(bytes: &[u8]) -> Option<(T, &[u8])> {
+    let (value, used) = bincode::decode_from_slice(bytes, WIRE).ok()?;
+    Some((value, &bytes[used..]))
 }
 
 /// The value that takes up exactly `bytes`.
 pub fn decode<T: Decode<()>>(bytes: &[u8]) -> Option<T> {
-    let (value, used): (T, usize) = bincode::decode_from_slice(bytes, WIRE).ok()?;
-    (used == bytes.len()).then_some(value)
+    let (value, rest) = decode_prefix(bytes)?;
+    rest.is_empty().then_some(value)
 }
 
 /// The `N` bytes at `at`, for `from_le_bytes`.
@@ -78,14 +76,15 @@ pub fn has_valid_checksum(bytes: &[u8]) -> bool {
 
 /// Refuses a file that some later release wrote.
 pub fn check_version(version: u16, path: &Path) -> Result<()> {
-    if version <= FORMAT_VERSION {
+    if version <= VERSION {
         return Ok(());
     }
-    let message = format!(
-        "{} is in format version {version}, and this spool reads up to {FORMAT_VERSION}",
-        path.display()
-    );
-    Err(Error::new(Kind::LaterFormat, message)
+    let what = format!("is in format version {version}, and this spool reads up to {VERSION}");
+    Err(later_format(path, &what))
+}
+
+pub fn later_format(path: &Path, what: &str) -> Error {
+    Error::new(Kind::LaterFormat, format!("{} {what}", path.display()))
         .in_file(path)
-        .hint("upgrade spool"))
+        .hint("upgrade spool")
 }

@@ -1,6 +1,8 @@
 //! Frames: how one event, or one control frame between events, is laid out in a segment.
 
 use super::codec::{self, field, put};
+use super::compress::{Packer, Unpacker};
+use super::format;
 use super::state::Tally;
 use crate::event::{Event, Meta, Reason};
 
@@ -11,6 +13,9 @@ pub const MARKER: u8 = 0xF5;
 /// The highest that `max_event_size` may be set.
 pub const MAX_PAYLOAD_BYTES: u64 = 1 << 30;
 
+/// The one flag: the payload is stored compressed.
+const COMPRESSED: u8 = 1;
+const FLAGS_AT: usize = 2;
 const CRC_AT: usize = 24;
 const NUMBER_AT: usize = 12;
 
@@ -21,6 +26,7 @@ pub enum Header {
         payload_bytes: u32,
         arrival: u64,
         body_crc: u32,
+        is_compressed: bool,
     },
     /// The first bytes of `bytes` that hold nothing.
     Gap { bytes: u64 },
@@ -44,6 +50,7 @@ impl Header {
                 payload_bytes,
                 arrival,
                 body_crc,
+                ..
             } => (b'E', meta_bytes, payload_bytes, arrival, body_crc),
             Self::Gap { bytes } => (b'G', 0, 0, bytes, 0),
             Self::GapEnd { bytes } => (b'g', 0, 0, bytes, 0),
@@ -51,6 +58,13 @@ impl Header {
         };
         let mut header = [0; HEADER_BYTES];
         put(&mut header, 0, [MARKER, kind]);
+        if let Self::Event {
+            is_compressed: true,
+            ..
+        } = self
+        {
+            header[FLAGS_AT] = COMPRESSED;
+        }
         put(&mut header, 4, meta_bytes.to_le_bytes());
         put(&mut header, 8, payload_bytes.to_le_bytes());
         put(&mut header, NUMBER_AT, number.to_le_bytes());
@@ -68,9 +82,9 @@ impl Header {
     pub fn decode(bytes: &[u8], salt: u32, offset: u64) -> Option<Self> {
         let header: &[u8; HEADER_BYTES] = bytes.first_chunk()?;
         let word = |at: usize| u32::from_le_bytes(field(header, at));
-        // Bytes 2 and 3 are flags, of which this version knows none.
+        let flags = u16::from_le_bytes(field(header, FLAGS_AT));
         if header[0] != MARKER
-            || header[2..4] != [0, 0]
+            || flags > u16::from(COMPRESSED)
             || word(CRC_AT) != checksum(header, salt, offset)
         {
             return None;
@@ -86,6 +100,7 @@ impl Header {
                     payload_bytes: word(8),
                     arrival: number,
                     body_crc: word(20),
+                    is_compressed: flags != 0,
                 })
             }
             b'G' if is_gap_size => Some(Self::Gap { bytes: number }),
@@ -127,16 +142,50 @@ pub fn assign_arrival(frame: &mut [u8], last_arrival: &mut u64) -> u64 {
 #[derive(Clone, Debug, Default)]
 pub struct Frames {
     pub(super) bytes: Vec<u8>,
-    /// Where each frame ends, and what its event last died of.
-    pub(super) index: Vec<(usize, Option<Reason>)>,
+    index: Vec<Indexed>,
+    /// How many of the frames, from the first on, `compress` has dealt with.
+    compressed: usize,
+}
+
+/// Where a frame ends, and what decides its lane.
+#[derive(Clone, Copy, Debug)]
+struct Indexed {
+    end: usize,
+    died_of: Option<Reason>,
+    is_scheduled: bool,
+}
+
+/// The parts of a frame that this process encoded.
+struct Parts<'a> {
+    arrival: u64,
+    meta: &'a [u8],
+    payload: &'a [u8],
+    is_compressed: bool,
 }
 
 impl Frames {
     pub fn push(&mut self, arrival: u64, meta: &Meta, payload: &[u8]) {
+        let start = self.begin_frame();
+        format::meta::encode_into(meta, &mut self.bytes);
+        self.end_frame(start, arrival, payload, false);
+        self.index.push(Indexed {
+            end: self.bytes.len(),
+            died_of: meta.died_of,
+            is_scheduled: meta.is_scheduled(),
+        });
+    }
+
+    /// Leaves room for a header. The metadata goes after it.
+    #[inline]
+    fn begin_frame(&mut self) -> usize {
         let start = self.bytes.len();
-        let body = start + HEADER_BYTES;
         self.bytes.extend_from_slice(&[0; HEADER_BYTES]);
-        codec::encode_into(meta, &mut self.bytes);
+        start
+    }
+
+    #[inline]
+    fn end_frame(&mut self, start: usize, arrival: u64, payload: &[u8], is_compressed: bool) {
+        let body = start + HEADER_BYTES;
         let meta_bytes = self.bytes.len() - body;
         // Whoever builds an event bounds its parts. Storing one that cannot be read back would lose it.
         assert!(
@@ -148,9 +197,48 @@ impl Frames {
             payload_bytes: payload.len() as u32,
             arrival,
             body_crc: crc32fast::hash(&self.bytes[body..]),
+            is_compressed,
         };
         put(&mut self.bytes, start, header.without_checksum());
-        self.index.push((self.bytes.len(), meta.died_of));
+    }
+
+    /// Compresses each payload that gets smaller by it.
+    pub(super) fn compress(&mut self) {
+        if self.compressed == self.len() {
+            return;
+        }
+        let plain = std::mem::take(self);
+        let mut packer = Packer::default();
+        for n in 0..plain.len() {
+            let parts = plain.parts(n);
+            let mut packed = None;
+            if n >= plain.compressed && !parts.is_compressed {
+                packed = packer.pack(parts.payload);
+            }
+            let start = self.begin_frame();
+            self.bytes.extend_from_slice(parts.meta);
+            match packed {
+                Some(packed) => self.end_frame(start, parts.arrival, packed, true),
+                None => self.end_frame(start, parts.arrival, parts.payload, parts.is_compressed),
+            }
+            self.index.push(Indexed {
+                end: self.bytes.len(),
+                ..plain.index[n]
+            });
+        }
+        self.compressed = self.len();
+    }
+
+    fn parts(&self, n: usize) -> Parts<'_> {
+        let frame = &self.bytes[self.start_of(n)..self.index[n].end];
+        let meta_bytes = u32::from_le_bytes(field(frame, 4)) as usize;
+        let (meta, payload) = frame[HEADER_BYTES..].split_at(meta_bytes);
+        Parts {
+            arrival: u64::from_le_bytes(field(frame, NUMBER_AT)),
+            meta,
+            payload,
+            is_compressed: frame[FLAGS_AT] == COMPRESSED,
+        }
     }
 
     pub fn push_event(&mut self, event: &Event) {
@@ -172,11 +260,12 @@ impl Frames {
     pub fn truncate(&mut self, count: usize) {
         self.bytes.truncate(self.start_of(count));
         self.index.truncate(count);
+        self.compressed = self.compressed.min(count);
     }
 
     /// Where frame `n` begins, which is also the size of the `n` frames before it.
     pub fn start_of(&self, n: usize) -> usize {
-        n.checked_sub(1).map_or(0, |before| self.index[before].0)
+        n.checked_sub(1).map_or(0, |before| self.index[before].end)
     }
 
     pub fn byte_len(&self) -> usize {
@@ -184,22 +273,40 @@ impl Frames {
     }
 
     pub fn died_of(&self, n: usize) -> Option<Reason> {
-        self.index[n].1
+        self.index[n].died_of
+    }
+
+    #[allow(dead_code)]
+    pub fn is_scheduled(&self, n: usize) -> bool {
+        self.index[n].is_scheduled
     }
 
     pub(super) fn count_into(&self, n: usize, tally: &mut Tally) {
-        tally.add((self.index[n].0 - self.start_of(n)) as u64, self.died_of(n));
+        tally.add(
+            (self.index[n].end - self.start_of(n)) as u64,
+            self.died_of(n),
+        );
+    }
+
+    pub fn meta(&self, n: usize) -> Meta {
+        format::meta::decode(self.parts(n).meta).expect("we encoded it")
     }
 
     /// Event `n` as it was pushed, before it had an arrival number.
+    #[allow(dead_code)]
     pub fn event(&self, n: usize) -> Event {
-        let frame = &self.bytes[self.start_of(n)..self.index[n].0];
-        let (meta, payload) =
-            frame[HEADER_BYTES..].split_at(u32::from_le_bytes(field(frame, 4)) as usize);
+        let parts = self.parts(n);
+        let payload = if parts.is_compressed {
+            let mut unpacker = Unpacker::default();
+            unpacker.unpack(parts.payload).expect("we compressed it");
+            unpacker.payload
+        } else {
+            parts.payload.to_vec()
+        };
         Event {
             arrival: 0,
-            meta: codec::decode(meta).expect("we encoded it"),
-            payload: payload.to_vec(),
+            meta: self.meta(n),
+            payload,
         }
     }
 

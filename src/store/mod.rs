@@ -4,11 +4,14 @@ mod append;
 mod aux_file;
 mod check;
 mod codec;
+mod compress;
 mod disk;
+mod format;
 mod frame;
 mod lock;
 mod quarantine;
 mod rebuild;
+mod records;
 mod recover;
 mod remove;
 mod root;
@@ -29,16 +32,18 @@ use bincode::Decode;
 
 pub use aux_file::AuxFile;
 pub use check::Finding;
+pub use codec::{decode, encode};
 pub use disk::FolderId;
 pub use frame::Frames;
 pub use lock::{Lock, Role};
+pub use records::Owner;
 pub use root::Root;
 pub use scan::{Damage, Frame, Scanned, Scanner, Stored};
-pub use state::{
-    Bookmark, Condition, Flight, Incident, MAX_FLIGHT_SPANS, Note, Pos, Span, State, Totals,
-};
+pub use state::{Flight, MAX_FLIGHT_SPANS, Note, Pos, Span, State, Totals};
 pub use state_file::NAME as STATE_FILE;
 pub use txn::Txn;
+#[cfg(test)]
+pub use {format::encode_state, state::MAX_REMOVALS};
 
 use crate::error::{Kind, Result};
 use crate::event::Lane;
@@ -53,7 +58,11 @@ pub struct Options {
     pub segment_bytes: u64,
     pub dlq_segment_bytes: u64,
     pub lock_timeout: Duration,
+    /// Whether payloads are stored compressed.
+    pub compress: bool,
     pub on_damage: DamageSink,
+    /// Has the last word on the state that each commit records.
+    pub before_commit: fn(&mut State),
 }
 
 /// A handle on one queue's files. It caches nothing, so any number of threads and processes may have one.
@@ -147,6 +156,13 @@ impl Store {
         Scanner::new(self, lane, state)
     }
 
+    /// Does for frames whatever appending them would, and need not be done under the lock.
+    pub fn prepare(&self, frames: &mut Frames) {
+        if self.options.compress {
+            frames.compress();
+        }
+    }
+
     /// Takes the write lock, and recovers if there is need.
     pub fn begin(&self) -> Result<Txn<'_>> {
         Txn::begin(self)
@@ -180,6 +196,10 @@ impl Store {
             Err(error) if error.kind == Kind::DiskFull && self.root.release_reserve() => work(),
             other => other,
         }
+    }
+
+    pub fn has_aux_file(&self, aux: AuxFile) -> Result<bool> {
+        Ok(self.folder.open(aux.name(), Access::Read)?.is_some())
     }
 
     /// `None` if the file is there but its content is lost.

@@ -5,12 +5,12 @@ use super::segment::{self, Segment};
 use super::state::{Note, Pos, REST, State};
 use super::{Store, quarantine, recover, state_file};
 use crate::error::Result;
-use crate::event::{AlertKind, Fault, Lane, Reason, Time};
+use crate::event::{Fault, Lane, Reason, Time};
 
 /// The state that the segments imply. Delivered and half-moved events may be among them, so the queue is paused.
 pub fn from_segments(store: &Store) -> Result<State> {
     let mut state = State::default();
-    for lane in Lane::ALL {
+    for lane in Lane::STORED {
         let Some(folder) = store.lane_folder(lane)? else {
             continue;
         };
@@ -20,6 +20,13 @@ pub fn from_segments(store: &Store) -> Result<State> {
         };
         state.lane_mut(lane).start = Pos::start_of(first);
         state.lane_mut(lane).end = Pos::start_of(last + 1);
+        // Whoever read this lane under the lost state must not take its positions for live.
+        state.lane_mut(lane).epoch = Time::now().0;
+        // A key may have been appended by a commit that never happened. Remembering it would drop its event.
+        if lane == Lane::Keys {
+            state.lane_mut(lane).start = Pos::start_of(last + 1);
+            continue;
+        }
         let mut scanner = store.scan(lane, &state)?;
         let found = state.lane_mut(lane);
         while let Some(item) = scanner.next()? {
@@ -42,18 +49,16 @@ pub fn from_segments(store: &Store) -> Result<State> {
                 Err(_) => {}
             }
         }
-        // Whoever read this lane under the lost state must not take its positions for live.
-        found.epoch = Time::now().0;
         state.last_arrival = state.last_arrival.max(state.lane(lane).last_arrival);
-        state.totals.accepted += state.count(lane);
     }
+    state.totals.accepted = Lane::ALL.into_iter().map(|lane| state.count(lane)).sum();
     let message = format!(
         "{} was lost or damaged, so it was rebuilt from the segments and the queue is paused; \
-         events already delivered may be duplicated, and the queue's mode and totals were reset",
+         events already delivered may be duplicated, and the queue's mode, totals and dedup keys were reset",
         store.folder.path().join(state_file::NAME).display()
     );
     let note = Note::new(None, &Fault::new(Reason::Unavailable, &message), &[]);
-    state.raise(AlertKind::Damage, || note.clone());
+    state.damage = Some(note.clone());
     state.paused = true;
     state.last_error = Some(note);
     Ok(state)
@@ -79,14 +84,16 @@ pub fn replace_state(store: &Store, lock: &File) -> Result<()> {
     if let Some(lost) = store.folder.open(state_file::NAME, Access::Read)? {
         quarantine::keep(store, &lost, state_file::NAME, 0, REST)?;
     }
-    for lane in Lane::ALL {
+    for lane in Lane::STORED {
         let Some(folder) = store.lane_folder(lane)? else {
             continue;
         };
         // The new state commits whatever was found, even frames whose writer died before syncing them.
         let numbers = segment::list(&folder)?;
         for &number in &numbers {
-            if let Some(file) = folder.open(&segment::file_name(number), Access::Write)? {
+            if lane == Lane::Keys {
+                folder.remove(&segment::file_name(number))?;
+            } else if let Some(file) = folder.open(&segment::file_name(number), Access::Write)? {
                 // A writer syncs each segment before it begins the next, so only the last can hold those.
                 if numbers.last() == Some(&number) {
                     write_again(&file)?;

@@ -49,12 +49,12 @@ pub fn open_state(store: &Store, lock: &File) -> Result<(File, Commit)> {
     };
     // Its writer may have died before the sync, or seen the sync fail and leave the pages clean but unwritten.
     // The next commit overwrites the other slot and the removals destroy frames, so it must be on the disk first.
-    store.using_reserve(|| state_file::write(&file, commit.generation, &commit.state))?;
+    store.using_reserve(|| commit.write(&file))?;
     file.sync()?;
     // Whoever created the queue or the spool, or replaced the state file, may have died before syncing its name.
     store.folder.sync()?;
     store.folder.sync_parents()?;
-    for lane in Lane::ALL {
+    for lane in Lane::STORED {
         discard_past_end(store, lane, &commit.state)?;
     }
     finish(store, lock, &commit)?;

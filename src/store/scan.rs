@@ -6,12 +6,13 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use super::compress::Unpacker;
 use super::disk::{Access, Folder};
 use super::frame::{self, HEADER, HEADER_BYTES, Header, MARKER};
 use super::segment::{self, COPY_BYTES, DATA_START, Segment};
 use super::state::{Pos, REST, Span, State};
 use super::window::Window;
-use super::{Store, codec};
+use super::{Store, codec, format};
 use crate::error::Result;
 use crate::event::{Event, Format, Id, Lane, Meta, Time};
 
@@ -21,6 +22,13 @@ pub struct Stored {
     pub span: Span,
     /// Boxed, because the forwarder moves each of these many times.
     pub event: Box<Event>,
+}
+
+impl Stored {
+    /// Its size in memory, near enough. That is more than on the disk if it is stored compressed.
+    pub fn bytes(&self) -> u64 {
+        self.span.bytes().max(self.event.payload.len() as u64)
+    }
 }
 
 /// An event that has passed its checksums, still in the scanner's buffer.
@@ -44,13 +52,13 @@ impl Frame<'_> {
     }
 
     pub fn meta(&self) -> std::result::Result<Meta, Damage> {
-        codec::decode(self.meta).ok_or_else(|| self.undecodable())
+        format::meta::decode(self.meta).ok_or_else(|| self.undecodable())
     }
 
     /// The first fields of the metadata, without the cost of the rest.
     pub fn id_and_format(&self) -> std::result::Result<(Id, Format), Damage> {
-        let (id, _, format): (Id, Time, Format) =
-            codec::decode_prefix(self.meta).ok_or_else(|| self.undecodable())?;
+        let ((id, _, format), _) = codec::decode_prefix::<(Id, Time, Format)>(self.meta)
+            .ok_or_else(|| self.undecodable())?;
         Ok((id, format))
     }
 
@@ -113,6 +121,7 @@ enum Step {
         meta_bytes: usize,
         frame_bytes: usize,
         arrival: u64,
+        is_compressed: bool,
     },
     /// The position moved, and there is nothing to report.
     Moved,
@@ -140,6 +149,7 @@ pub struct Scanner {
     /// How many more segment numbers may be tried before the folder is listed instead.
     probes_left: u64,
     window: Window,
+    unpacker: Unpacker,
     checks_gaps: bool,
 }
 
@@ -160,6 +170,7 @@ impl Scanner {
             listing: None,
             probes_left: state.count(lane),
             window: Window::default(),
+            unpacker: Unpacker::default(),
             checks_gaps: false,
         };
         scanner.refresh(state);
@@ -242,11 +253,15 @@ impl Scanner {
                     meta_bytes,
                     frame_bytes,
                     arrival,
+                    is_compressed,
                 } => {
                     let span = span_to(offset + frame_bytes as u64);
                     self.at.offset = span.to;
                     let frame = &self.window.loaded_from(offset)[..frame_bytes];
-                    let (meta, payload) = frame[HEADER_BYTES..].split_at(meta_bytes);
+                    let (meta, mut payload) = frame[HEADER_BYTES..].split_at(meta_bytes);
+                    if is_compressed {
+                        payload = &self.unpacker.payload;
+                    }
                     let (segment, _) = self
                         .segment
                         .as_ref()
@@ -352,6 +367,7 @@ impl Scanner {
                 payload_bytes,
                 arrival,
                 body_crc,
+                is_compressed,
             }) => {
                 let frame_bytes = HEADER_BYTES + meta_bytes as usize + payload_bytes as usize;
                 let to = offset + frame_bytes as u64;
@@ -359,6 +375,7 @@ impl Scanner {
                     meta_bytes: meta_bytes as usize,
                     frame_bytes,
                     arrival,
+                    is_compressed,
                 };
                 if depth == Depth::Header {
                     return Ok(event);
@@ -371,6 +388,10 @@ impl Scanner {
                 {
                     if crc32fast::hash(&frame[HEADER_BYTES..]) != body_crc {
                         return Ok(Step::Suspect(to, "an event fails its checksum"));
+                    }
+                    let payload = &frame[HEADER_BYTES + meta_bytes as usize..];
+                    if is_compressed && self.unpacker.unpack(payload).is_none() {
+                        return Ok(Step::Suspect(to, "an event cannot be decompressed"));
                     }
                     return Ok(event);
                 }

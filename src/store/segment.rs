@@ -1,7 +1,8 @@
 //! Segment files: their names, their headers, and the control frames at known offsets.
 
-use super::codec::{self, FORMAT_VERSION, field, put};
+use super::codec::{self, field, put};
 use super::disk::{Access, File, Folder};
+use super::format::VERSION;
 use super::frame::{HEADER, HEADER_BYTES, Header};
 use crate::error::Result;
 use crate::event::Lane;
@@ -70,6 +71,7 @@ pub struct Segment {
     pub file: File,
     pub number: u64,
     pub salt: u32,
+    pub version: u16,
     /// Which copies of the header are sound. With neither, the salt is unknown and no frame can be read.
     pub sound_copies: [bool; 2],
 }
@@ -81,6 +83,7 @@ impl Segment {
             file,
             number,
             salt: fastrand::u32(..),
+            version: VERSION,
             sound_copies: [true; 2],
         };
         segment.write_header()?;
@@ -97,11 +100,13 @@ impl Segment {
             file,
             number,
             salt: 0,
+            version: VERSION,
             sound_copies: [false; 2],
         };
         for (n, copy) in header.chunks(COPY_BYTES as usize).enumerate() {
             if copy.starts_with(&MAGIC) && codec::has_valid_checksum(copy) {
-                codec::check_version(u16::from_le_bytes(field(copy, 8)), segment.file.path())?;
+                segment.version = u16::from_le_bytes(field(copy, 8));
+                codec::check_version(segment.version, segment.file.path())?;
                 segment.salt = u32::from_le_bytes(field(copy, 12));
                 segment.sound_copies[n] = true;
             }
@@ -116,7 +121,7 @@ impl Segment {
     pub fn write_header(&self) -> Result<()> {
         let mut copy = [0; COPY_BYTES as usize];
         put(&mut copy, 0, MAGIC);
-        put(&mut copy, 8, FORMAT_VERSION.to_le_bytes());
+        put(&mut copy, 8, self.version.to_le_bytes());
         put(&mut copy, 12, self.salt.to_le_bytes());
         codec::put_checksum(&mut copy);
         self.file.write_at(&[copy, copy].concat(), 0)

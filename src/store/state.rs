@@ -1,12 +1,14 @@
-//! What a commit records. These types are stored by position: changing them changes the spool format.
+//! What a commit records. The types that derive `Encode` are stored by position: changing them changes the format.
+
+use std::collections::BTreeMap;
 
 use bincode::{Decode, Encode};
 use serde::Serialize;
 
-use crate::event::{AlertKind, Fault, Id, Lane, Mode, Reason, Time, clip};
+use crate::event::{Fault, Id, Lane, Mode, Reason, Time, clip};
 
 /// The most removals that one commit lists.
-pub const MAX_REMOVALS: usize = 512;
+pub const MAX_REMOVALS: usize = 320;
 /// The most spans that all requests in flight cover together.
 pub const MAX_FLIGHT_SPANS: usize = 256;
 /// As the end of a span: whatever is left of the segment.
@@ -69,7 +71,7 @@ impl Span {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
     pub events: u64,
     pub bytes: u64,
@@ -78,6 +80,15 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// `died_of` may leave off the last reasons.
+    pub(super) fn new(events: u64, bytes: u64, died_of: &[u64]) -> Self {
+        Self {
+            events,
+            bytes,
+            died_of: std::array::from_fn(|n| died_of.get(n).copied().unwrap_or(0)),
+        }
+    }
+
     pub fn add(&mut self, bytes: u64, died_of: Option<Reason>) {
         self.events += 1;
         self.bytes += bytes;
@@ -114,7 +125,7 @@ impl Tally {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LaneState {
     /// Everything before this has left the lane.
     pub start: Pos,
@@ -168,7 +179,7 @@ pub struct Flight {
     pub doubts: u8,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Totals {
     pub accepted: u64,
     pub delivered: u64,
@@ -177,6 +188,41 @@ pub struct Totals {
     pub damaged: u64,
     /// Steps that the transaction log could not take. They are not events, so `accepted` leaves them out.
     pub unlogged: u64,
+    /// Events that were not accepted, because their dedup key had been.
+    pub duplicates: u64,
+    /// Totals that a later release added.
+    #[serde(skip)]
+    later: Vec<u64>,
+}
+
+impl Totals {
+    /// From the order in which they are stored. The list may leave off the last ones.
+    pub(super) fn from_list(list: &[u64]) -> Self {
+        let total = |n: usize| list.get(n).copied().unwrap_or(0);
+        Self {
+            accepted: total(0),
+            delivered: total(1),
+            purged: total(2),
+            discarded: total(3),
+            damaged: total(4),
+            unlogged: total(5),
+            duplicates: total(6),
+            later: list.get(7..).unwrap_or_default().to_vec(),
+        }
+    }
+
+    pub(super) fn to_list(&self) -> Vec<u64> {
+        let known = [
+            self.accepted,
+            self.delivered,
+            self.purged,
+            self.discarded,
+            self.damaged,
+            self.unlogged,
+            self.duplicates,
+        ];
+        [&known[..], &self.later].concat()
+    }
 }
 
 /// A failure, cut down to fit in the state.
@@ -209,42 +255,9 @@ impl Note {
     }
 }
 
-/// An open incident.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct Incident {
-    pub note: Note,
-    /// When the alert last went out by command, and by mail.
-    pub sent_at: [Option<Time>; 2],
-}
-
-/// Something that lasts from one run to the next, and that `--quiet` mentions once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Condition {
-    Outage,
-    Blocked,
-    Paused,
-    OtherForwarder,
-    RetriesWaiting,
-}
-
-impl Condition {
-    fn bit(self) -> u8 {
-        1 << self as u8
-    }
-}
-
-/// How far an outside source has been read, committed together with the events that were read from it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct Bookmark {
-    pub source: Id,
-    pub position: u64,
-    /// A checksum of the last entry read, which tells this source from another that has taken its place.
-    pub check: u32,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct State {
-    pub lanes: [LaneState; Lane::ALL.len()],
+    pub lanes: [LaneState; Lane::STORED.len()],
     pub removals: Vec<Removal>,
     pub flights: Vec<Flight>,
     pub totals: Totals,
@@ -263,10 +276,10 @@ pub struct State {
     pub not_before: Option<Time>,
     pub rejects_running: u32,
     pub last_error: Option<Note>,
-    pub incidents: [Option<Incident>; AlertKind::ALL.len()],
-    /// One bit for each [`Condition`] that has been printed.
-    pub announced: u8,
-    pub bookmark: Option<Bookmark>,
+    /// Damage that the store has found, until the owner of the alerts takes it over.
+    pub damage: Option<Note>,
+    /// By the number of their `Owner`.
+    pub records: BTreeMap<u32, Vec<u8>>,
 }
 
 impl Default for State {
@@ -286,9 +299,8 @@ impl Default for State {
             not_before: None,
             rejects_running: 0,
             last_error: None,
-            incidents: Default::default(),
-            announced: 0,
-            bookmark: None,
+            damage: None,
+            records: BTreeMap::new(),
         }
     }
 }
@@ -306,56 +318,9 @@ impl State {
         self.lane(lane).tally.events
     }
 
-    /// The size of the live events in all lanes, as stored.
+    /// The size of the live events in the counted lanes, as stored.
     pub fn bytes(&self) -> u64 {
-        self.lanes.iter().map(|lane| lane.tally.bytes).sum()
-    }
-
-    /// Opens an incident, unless one of this kind is open already.
-    pub fn raise(&mut self, kind: AlertKind, note: impl FnOnce() -> Note) {
-        self.incidents[kind as usize].get_or_insert_with(|| Incident {
-            note: note(),
-            sent_at: [None; 2],
-        });
-    }
-
-    pub fn resolve(&mut self, kind: AlertKind) {
-        self.incidents[kind as usize] = None;
-    }
-
-    pub fn has_announced(&self, condition: Condition) -> bool {
-        self.announced & condition.bit() != 0
-    }
-
-    pub fn set_announced(&mut self, condition: Condition, announced: bool) {
-        if announced {
-            self.announced |= condition.bit();
-        } else {
-            self.announced &= !condition.bit();
-        }
-    }
-
-    /// Closes whatever the counts show to be over. Every commit does this, so no command can forget to.
-    pub(super) fn close_finished_incidents(&mut self) {
-        for kind in Reason::ALL.into_iter().filter_map(Reason::alert) {
-            if self
-                .lanes
-                .iter()
-                .all(|lane| lane.tally.count(|reason| reason.alert() == Some(kind)) == 0)
-            {
-                self.resolve(kind);
-            }
-        }
-        if !self.sequential || self.lane(Lane::Dead).tally.count(Reason::blocks) == 0 {
-            self.blocked_by = None;
-        }
-        for (condition, lasts) in [
-            (Condition::Outage, self.storing),
-            (Condition::Blocked, self.blocked_by.is_some()),
-            (Condition::Paused, self.paused),
-            (Condition::RetriesWaiting, self.count(Lane::Retry) > 0),
-        ] {
-            self.set_announced(condition, lasts && self.has_announced(condition));
-        }
+        let lanes = Lane::ALL.into_iter();
+        lanes.map(|lane| self.lane(lane).tally.bytes).sum()
     }
 }

@@ -3,8 +3,9 @@
 //! Each sector of a slot has its own checksum. A write that was torn leaves sound sectors of different commits,
 //! which is no cause for alarm; a sector that fails its checksum is damage.
 
-use super::codec::{self, FORMAT_VERSION, field, put};
+use super::codec::{self, field, put};
 use super::disk::File;
+use super::format::{self, Unreadable, VERSION};
 use super::state::State;
 use crate::error::{Error, Result};
 
@@ -25,11 +26,46 @@ pub struct Commit {
     pub state: State,
     /// The checksum of the encoded state. With the generation, it tells this commit from any other.
     pub checksum: u32,
+    /// The slot as it is stored, in whichever version that is.
+    sectors: Vec<u8>,
+}
+
+impl Commit {
+    pub fn new(generation: u64, state: State) -> Result<Self> {
+        let data = format::encode_state(&state);
+        if data.len() > MAX_STATE_BYTES {
+            return Err(Error::failed("the queue's state does not fit in its slot")
+                .hint("this is a bug in spool"));
+        }
+        let stamp = Stamp {
+            version: VERSION,
+            generation,
+            state_bytes: data.len() as u16,
+            checksum: crc32fast::hash(&data),
+        };
+        let parts = data.chunks(DATA_BYTES);
+        Ok(Self {
+            generation,
+            state,
+            checksum: stamp.checksum,
+            sectors: parts.flat_map(|part| stamp.sector(part)).collect(),
+        })
+    }
+
+    /// Writes both copies of its slot, without syncing.
+    ///
+    /// A commit that was read is written with the very same bytes, so a write that is torn cannot harm it.
+    pub fn write(&self, file: &File) -> Result<()> {
+        let slot = self.generation % 2;
+        file.write_at(&self.sectors, slot * SLOT_BYTES)?;
+        file.write_at(&self.sectors, (slot + 2) * SLOT_BYTES)
+    }
 }
 
 /// What every sector of one written slot begins with.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Stamp {
+    version: u16,
     generation: u64,
     state_bytes: u16,
     checksum: u32,
@@ -39,7 +75,7 @@ impl Stamp {
     fn sector(self, data: &[u8]) -> [u8; SECTOR_BYTES] {
         let mut sector = [0; SECTOR_BYTES];
         put(&mut sector, 0, MAGIC);
-        put(&mut sector, 4, FORMAT_VERSION.to_le_bytes());
+        put(&mut sector, 4, self.version.to_le_bytes());
         put(&mut sector, 6, self.state_bytes.to_le_bytes());
         put(&mut sector, 8, self.generation.to_le_bytes());
         put(&mut sector, 16, self.checksum.to_le_bytes());
@@ -56,8 +92,10 @@ impl Stamp {
         {
             return Ok(None);
         }
-        codec::check_version(u16::from_le_bytes(field(sector, 4)), file.path())?;
+        let version = u16::from_le_bytes(field(sector, 4));
+        codec::check_version(version, file.path())?;
         Ok(Some(Self {
+            version,
             state_bytes: u16::from_le_bytes(field(sector, 6)),
             generation: u64::from_le_bytes(field(sector, 8)),
             checksum: u32::from_le_bytes(field(sector, 16)),
@@ -85,19 +123,22 @@ fn read_copy(file: &File, offset: u64, first: &[u8], stamp: Stamp) -> Result<Cop
         }
     }
     data.truncate(state_bytes);
-    let Stamp {
-        generation,
-        checksum,
-        ..
-    } = stamp;
-    Ok(match codec::decode::<State>(&data) {
-        Some(state) if crc32fast::hash(&data) == checksum => Copy::Whole(Box::new(Commit {
-            generation,
+    if crc32fast::hash(&data) != stamp.checksum {
+        return Ok(Copy::Damaged);
+    }
+    match format::decode_state(stamp.version, &data) {
+        Ok(state) => Ok(Copy::Whole(Box::new(Commit {
+            generation: stamp.generation,
             state,
-            checksum,
-        })),
-        _ => Copy::Damaged,
-    })
+            checksum: stamp.checksum,
+            sectors,
+        }))),
+        Err(Unreadable::Malformed) => Ok(Copy::Damaged),
+        Err(Unreadable::Later) => Err(codec::later_format(
+            file.path(),
+            "has a lane or a reason that this spool does not know",
+        )),
+    }
 }
 
 /// The newest commit. `None` if the file cannot be relied on to hold it.
@@ -129,39 +170,15 @@ pub fn read(file: &File) -> Result<Option<Commit>> {
     Ok(None)
 }
 
-/// The sectors of a slot, and the checksum of the state in them.
-fn encode(generation: u64, state: &State) -> Result<(Vec<u8>, u32)> {
-    let data = codec::encode(state);
-    if data.len() > MAX_STATE_BYTES {
-        return Err(Error::failed("the queue's state does not fit in its slot")
-            .hint("this is a bug in spool"));
-    }
-    let stamp = Stamp {
-        generation,
-        state_bytes: data.len() as u16,
-        checksum: crc32fast::hash(&data),
-    };
-    Ok((
-        data.chunks(DATA_BYTES)
-            .flat_map(|part| stamp.sector(part))
-            .collect(),
-        stamp.checksum,
-    ))
-}
-
-/// Writes both copies of this generation's slot, without syncing. Returns the state's checksum.
-pub fn write(file: &File, generation: u64, state: &State) -> Result<u32> {
-    let (sectors, checksum) = encode(generation, state)?;
-    file.write_at(&sectors, generation % 2 * SLOT_BYTES)?;
-    file.write_at(&sectors, (generation % 2 + 2) * SLOT_BYTES)?;
-    Ok(checksum)
-}
-
 /// A whole file with `state` in both slots. Every block is written now, so that no commit ever needs a new one.
 pub fn image(state: &State) -> Result<Vec<u8>> {
-    let mut image = Stamp::default().sector(&[]).repeat(4 * SLOT_SECTORS);
+    let unused = Stamp {
+        version: VERSION,
+        ..Stamp::default()
+    };
+    let mut image = unused.sector(&[]).repeat(4 * SLOT_SECTORS);
     for copy in 0..4 {
-        let (sectors, _) = encode(copy % 2, state)?;
+        let sectors = Commit::new(copy % 2, state.clone())?.sectors;
         image[(copy * SLOT_BYTES) as usize..][..sectors.len()].copy_from_slice(&sectors);
     }
     Ok(image)

@@ -10,7 +10,7 @@ use super::lock::WriteLock;
 use super::remove::{Planner, Run};
 use super::segment::{self, DATA_START, Segment};
 use super::state::{MAX_REMOVALS, Pos, Span, State};
-use super::state_file::{self, Commit};
+use super::state_file::Commit;
 use super::{Store, Stored, recover};
 use crate::error::{Error, Kind, Result};
 use crate::event::Lane;
@@ -26,10 +26,10 @@ pub struct Txn<'a> {
     before: Commit,
     /// What the commit will record.
     pub state: State,
-    appenders: [Option<Appender>; Lane::ALL.len()],
+    appenders: [Option<Appender>; Lane::STORED.len()],
     runs: Vec<Run>,
     /// Lanes whose start is looked at again even if nothing is removed from them.
-    recounted: [bool; Lane::ALL.len()],
+    recounted: [bool; Lane::STORED.len()],
     has_reserve: bool,
 }
 
@@ -65,6 +65,7 @@ impl<'a> Txn<'a> {
         if range.is_empty() {
             return Ok(());
         }
+        self.store.prepare(frames);
         let State {
             lanes,
             last_arrival,
@@ -179,7 +180,7 @@ impl<'a> Txn<'a> {
 
     /// Removes what unfinished transactions left past the committed ends. Call it before appending.
     pub fn discard_uncommitted(&self) -> Result<()> {
-        for lane in Lane::ALL {
+        for lane in Lane::STORED {
             recover::discard_past_end(self.store, lane, &self.before.state)?;
         }
         Ok(())
@@ -191,30 +192,24 @@ impl<'a> Txn<'a> {
             appender.make_durable()?;
         }
         self.plan_removals()?;
-        self.state.close_finished_incidents();
+        (self.store.options.before_commit)(&mut self.state);
         if self.state == self.before.state {
             return Ok(std::mem::take(&mut self.state));
         }
+        let commit = Commit::new(self.before.generation + 1, std::mem::take(&mut self.state))?;
         // From here on the commit may be on the disk, so what was appended must stay whatever happens.
         self.appenders = Default::default();
-        let generation = self.before.generation + 1;
         let unknown = |error: Error| {
             error
                 .with_kind(Kind::UnknownOutcome)
                 .context("the change may or may not have been stored")
                 .hint("check the disk, then see `spool status`")
         };
-        let checksum = self
-            .store
-            .using_reserve(|| state_file::write(&self.state_file, generation, &self.state))
+        self.store
+            .using_reserve(|| commit.write(&self.state_file))
             .map_err(unknown)?;
         // This is the commit. A sync that failed is never tried again: the kernel may have dropped the pages.
         self.state_file.sync().map_err(unknown)?;
-        let commit = Commit {
-            generation,
-            state: std::mem::take(&mut self.state),
-            checksum,
-        };
         recover::finish(self.store, &self.lock.file, &commit).map_err(|error| {
             error
                 .with_kind(Kind::Failed)
@@ -226,7 +221,7 @@ impl<'a> Txn<'a> {
     /// A quicker [`Txn::discard_uncommitted`], for a process that has called that already. It
     /// removes what a process that was killed since then has left.
     pub fn discard_newly_uncommitted(&self) -> Result<()> {
-        for lane in Lane::ALL {
+        for lane in Lane::STORED {
             recover::discard_next_to_end(self.store, lane, &self.before.state)?;
         }
         Ok(())
@@ -240,7 +235,7 @@ impl<'a> Txn<'a> {
 
     fn plan_removals(&mut self) -> Result<()> {
         self.runs.sort_unstable();
-        for lane in Lane::ALL {
+        for lane in Lane::STORED {
             let runs: Vec<Run> = self
                 .runs
                 .iter()
@@ -280,7 +275,7 @@ fn lane_folder(store: &Store, lock: &File, lane: Lane) -> Result<Folder> {
 
 impl Drop for Txn<'_> {
     fn drop(&mut self) {
-        for lane in Lane::ALL {
+        for lane in Lane::STORED {
             if self.appenders[lane as usize].take().is_some() {
                 // Only to give the space back at once. Nothing reads past a committed end.
                 let _ = recover::discard_past_end(self.store, lane, &self.before.state);

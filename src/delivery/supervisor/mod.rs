@@ -137,6 +137,8 @@ impl<'a> Supervisor<'a> {
                 job.forwarder.finish(&run, None);
             }
         }
+        supervisor.slots.clear();
+        supervisor.pool.join();
         outcome
     }
 

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crate::delivery::scheduler::Batch;
@@ -16,6 +17,7 @@ pub struct SenderPool {
     used: AtomicUsize,
     /// How many queues are being visited, and so may want some.
     pub visits: AtomicUsize,
+    threads: Mutex<Vec<JoinHandle<()>>>,
 }
 
 /// Some of the pool, which is given back when this is dropped.
@@ -38,6 +40,7 @@ impl SenderPool {
             size,
             used: AtomicUsize::new(0),
             visits: AtomicUsize::new(0),
+            threads: Mutex::default(),
         })
     }
 
@@ -53,6 +56,23 @@ impl SenderPool {
             descriptors,
         };
         (before + descriptors <= self.size).then_some(permit)
+    }
+
+    fn add_thread(&self, thread: JoinHandle<()>) {
+        let mut threads = self.threads.lock().unwrap_or_else(PoisonError::into_inner);
+        threads.retain(|thread| !thread.is_finished());
+        threads.push(thread);
+    }
+
+    /// Waits until every output is closed. All the `Senders` must have been dropped.
+    ///
+    /// A client library that is still closing its connections when the process exits can crash it.
+    pub fn join(&self) {
+        let mut threads = self.threads.lock().unwrap_or_else(PoisonError::into_inner);
+        for thread in threads.drain(..) {
+            // A thread that panicked has said so already.
+            let _ = thread.join();
+        }
     }
 
     pub fn is_half_used(&self) -> bool {
@@ -89,21 +109,21 @@ impl Senders {
     /// Starts threads until there are `wanted`, or no more can be had. The first needs no permit.
     pub fn grow(&mut self, route: &Route, wanted: usize, pool: &Arc<SenderPool>) -> Result<()> {
         if self.count == 0 {
-            self.start(route, None)?;
+            self.start(route, pool, None)?;
         }
         while self.count < wanted {
             let held = (self.count - 1) * route.descriptors;
             let Some(permit) = pool.take(route.descriptors, held) else {
                 break;
             };
-            if self.start(route, Some(permit)).is_err() {
+            if self.start(route, pool, Some(permit)).is_err() {
                 break;
             }
         }
         Ok(())
     }
 
-    fn start(&mut self, route: &Route, permit: Option<Permit>) -> Result<()> {
+    fn start(&mut self, route: &Route, pool: &SenderPool, permit: Option<Permit>) -> Result<()> {
         let output = (route.new_output)();
         let jobs = self.job_queue.clone();
         let answers = self.answer_sender.clone();
@@ -111,10 +131,10 @@ impl Senders {
             send_until_dropped(output, &jobs, &answers);
             drop(permit);
         });
-        if let Err(cause) = started {
-            let message = format!("cannot start a thread to send with: {cause}");
-            return Err(Error::failed(message).caused_by(cause));
-        }
+        let thread = started.map_err(|cause| {
+            Error::failed(format!("cannot start a thread to send with: {cause}")).caused_by(cause)
+        })?;
+        pool.add_thread(thread);
         self.count += 1;
         Ok(())
     }

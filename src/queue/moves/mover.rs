@@ -10,7 +10,7 @@ use crate::queue::{Queue, give_way};
 use crate::store::{Frames, Role, Span, Stored, Txn};
 
 /// A chunk has at most this many runs of adjacent events, so that one commit has room for it.
-const CHUNK_RUNS: usize = 480;
+const CHUNK_RUNS: usize = 300;
 
 pub struct Mover<'a> {
     queue: &'a Queue,
@@ -58,7 +58,7 @@ impl<'a> Mover<'a> {
         watcher: &mut dyn Watcher,
     ) -> Result<ControlFlow<()>> {
         let meta = &stored.event.meta;
-        let mut bytes = stored.span.bytes();
+        let mut bytes = stored.bytes();
         match self.change {
             Change::Replay {
                 takes_invalid: false,

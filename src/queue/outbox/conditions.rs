@@ -6,8 +6,8 @@ use super::retry_index::RetryIndex;
 use super::{FolderId, Lock, Pos, retry_after};
 use crate::error::{Kind, Result};
 use crate::event::{Fault, Time};
-use crate::queue::{FAILED_CODE, MISCONFIGURED_CODE, Queue};
-use crate::store::{Condition, Note, Role, State};
+use crate::queue::{Condition, FAILED_CODE, MISCONFIGURED_CODE, Queue};
+use crate::store::{Note, Role, State};
 
 /// What a forwarder remembers of one queue's files, so that it need not read them again.
 #[derive(Default)]

@@ -82,7 +82,7 @@ impl<'a> Expiry<'a> {
         if self.in_flight.iter().any(|span| span.contains(stored.span)) {
             return Ok(());
         }
-        self.chunk_bytes += stored.span.bytes();
+        self.chunk_bytes += stored.bytes();
         self.chunk.push(Settlement {
             disposition: Disposition::expired(&stored.event.meta, self.now),
             event: Outgoing::alone(stored),

@@ -35,7 +35,7 @@ impl Outgoing {
     }
 
     pub(super) fn after_gap(stored: Stored, gap_start: u64) -> Self {
-        let mut memory_bytes = stored.span.bytes() as usize + OVERHEAD_BYTES;
+        let mut memory_bytes = stored.bytes() as usize + OVERHEAD_BYTES;
         if !stored.event.meta.labels.is_empty() {
             memory_bytes += LABELS_OVERHEAD_BYTES;
         }

@@ -1,10 +1,11 @@
 //! Bringing a file's events into a queue, each only once.
 
+use super::bookmark::Bookmark;
 use super::letters::Letters;
 use crate::config::QueueName;
 use crate::error::Result;
 use crate::event::{Event, Id, Mode, Time};
-use crate::queue::{Bookmark, Frames, NewEvents, Queue};
+use crate::queue::{Frames, NewEvents, Queue, Reader};
 
 /// How much goes into one commit.
 const CHUNK_BYTES: usize = 8 << 20;
@@ -29,14 +30,14 @@ impl Importer<'_> {
             letters.next()?;
             return Ok(());
         };
-        let mut previous = self.queue.import_bookmark(source)?;
+        let mut previous = Bookmark::find(self.queue, source)?;
         while let Some(bookmark) = previous
             && !letters.resume(bookmark)?
         {
             // The bookmark belongs to another file with the same first entry, so this file needs another id.
             source = Id::derived_from(&source.0);
             letters.source = Some(source);
-            previous = self.queue.import_bookmark(source)?;
+            previous = Bookmark::find(self.queue, source)?;
         }
         let mut frames = Frames::default();
         let mut bookmarks = Vec::new();
@@ -46,12 +47,12 @@ impl Importer<'_> {
             {
                 self.prepare(&mut event);
                 frames.push_event(&event);
-                bookmarks.push(letters.bookmark(source));
+                bookmarks.push(letters.bookmark());
             }
             if frames.is_empty() {
                 return Ok(());
             }
-            self.commit(&mut frames, &bookmarks, previous)?;
+            self.commit(source, &mut frames, &bookmarks, previous)?;
             progress(letters.position());
             previous = bookmarks.last().copied();
             bookmarks.clear();
@@ -72,8 +73,10 @@ impl Importer<'_> {
         }
     }
 
+    /// `bookmarks` has one for each event. `previous` is the one that the reading went on from.
     fn commit(
         &mut self,
+        source: Id,
         frames: &mut Frames,
         bookmarks: &[Bookmark],
         previous: Option<Bookmark>,
@@ -84,7 +87,14 @@ impl Importer<'_> {
             is_indivisible: false,
             obeys_mode: self.is_pending,
         };
-        let receipt = self.queue.import(events, bookmarks, previous)?;
+        let next = |taken: usize| {
+            let last = bookmarks[..taken].last().copied();
+            vec![Bookmark::stored(source, last.or(previous))]
+        };
+        let expected = [Bookmark::stored(source, previous)];
+        let receipt =
+            self.queue
+                .accept_with_bookmarks(events, Reader::Logstash, &expected, next)?;
         if receipt.mode != Mode::Discard {
             self.imported += receipt.taken as u64;
         }

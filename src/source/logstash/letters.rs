@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::bookmark::Bookmark;
 use super::checkpoint::{self, Checkpoint};
 use super::convert::{Converter, Place};
 use super::entries::Entries;
@@ -10,7 +11,7 @@ use super::window::Window;
 use super::{FIRST_ENTRY, Next, Options, TOO_LARGE};
 use crate::error::{Error, Result};
 use crate::event::{Event, Id};
-use crate::queue::{Bookmark, Reporter};
+use crate::queue::Reporter;
 
 pub struct Letters<'a> {
     found: &'a Found,
@@ -90,9 +91,8 @@ impl<'a> Letters<'a> {
     }
 
     /// A bookmark for the last entry that was read.
-    pub fn bookmark(&self, source: Id) -> Bookmark {
+    pub fn bookmark(&self) -> Bookmark {
         Bookmark {
-            source,
             position: self.offset,
             check: crc32fast::hash(&self.entry),
         }

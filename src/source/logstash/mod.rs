@@ -1,5 +1,6 @@
 //! Reading the files of Logstash's dead-letter queue and persistent queue. Nothing here writes to them.
 
+mod bookmark;
 mod cbor;
 mod checkpoint;
 mod convert;
