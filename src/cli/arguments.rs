@@ -7,8 +7,8 @@ use clap::Parser;
 
 use super::console::Style;
 use super::{
-    alert, defer, dlq, dump, enqueue, forward, hold, init, logstash, manual, mode, pause, serve,
-    status, verify,
+    alert, backup, defer, dlq, dump, enqueue, forward, hold, init, logstash, manual, mode, pause,
+    serve, status, verify,
 };
 use crate::config::{Period, QueueName};
 
@@ -103,6 +103,7 @@ pub enum Command {
     Logstash(logstash::Command),
     Verify(verify::VerifyArgs),
     Repair(verify::RepairArgs),
+    Backup(backup::Args),
     #[command(subcommand)]
     Alert(alert::Command),
     Init(init::Args),

@@ -103,11 +103,11 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     };
     let mut run = Run {
         console,
+        tally: Tally::new(console, args.input.print_ids, &ingest.settings),
         ingest,
         source: options.labels.get(SOURCE_LABEL).map(String::as_str),
         progress,
         stored: options.skip,
-        tally: Tally::new(console, args.input.print_ids),
         is_one_array: false,
     };
     let outcome = run.store_all(Reader::new(sources, options.clone()));

@@ -4,6 +4,7 @@ use clap::builder::NonEmptyStringValueParser;
 
 use super::Context;
 use super::selection::parse_label;
+use crate::config::Layer;
 use crate::error::{Error, Result};
 use crate::event::{Format, Labels, MAX_LABEL_BYTES, SOURCE_LABEL};
 use crate::source::Ingest;
@@ -24,6 +25,9 @@ pub struct InputArgs {
     /// Short for --label source=NAME
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     source: Option<String>,
+    /// Drop an event if the queue has lately accepted one with the same value of this jq expression
+    #[arg(long, value_name = "JQ")]
+    dedup_key: Option<String>,
     /// The next one replaces it: if it is rejected, discard it
     #[arg(long)]
     periodic: bool,
@@ -50,7 +54,11 @@ impl InputArgs {
     /// Creates the queue if need be, and completes `options` from its settings.
     pub fn open_queue(&self, context: &Context, options: &mut ReadOptions) -> Result<Ingest> {
         let queue = context.queue.clone().unwrap_or_default();
-        let ingest = Ingest::open(&context.opener()?, &queue)?;
+        let flags = Layer {
+            dedup_key: self.dedup_key.clone(),
+            ..Layer::default()
+        };
+        let ingest = Ingest::open(&context.opener()?, &queue, &flags)?;
         options.max_event_bytes = ingest.settings.max_event_size();
         Ok(ingest)
     }

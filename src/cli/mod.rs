@@ -3,6 +3,7 @@
 
 mod alert;
 mod arguments;
+mod backup;
 mod changing;
 mod console;
 mod context;
@@ -90,6 +91,7 @@ fn run_command(command: &Command, context: &Context) -> Result<()> {
         Command::Resume(args) => pause::resume(args, context),
         Command::Verify(args) => verify::verify(args, context),
         Command::Repair(args) => verify::repair(args, context),
+        Command::Backup(args) => backup::run(args, context),
         Command::Alert(command) => alert::run(command, context),
         Command::Serve(args) => serve::run(args, context),
         Command::Logstash(command) => logstash::run(command, context),

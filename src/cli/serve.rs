@@ -9,8 +9,9 @@ use crate::error::Result;
 /// Take events over HTTP, from sources that can only POST
 ///
 /// POST /queues/NAME[?source=S] is answered with 200 and the ids once the events are on the disk. A JSON or NDJSON body
-/// is read as `--format json`, any other as one raw event. GET /healthz and GET /metrics are for monitoring. It does not
-/// forward: run `spool forward` as well.
+/// is read as `--format json`, any other as one raw event; ?split_arrays=true is --split-arrays. A request that repeats
+/// an Idempotency-Key and its body gets the first answer again, and stores nothing. GET /healthz and GET /metrics are
+/// for monitoring. It does not forward: run `spool forward` as well.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -24,6 +25,9 @@ pub struct Args {
     /// Require the token in this file, as `Authorization: Bearer TOKEN`
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// Keep this header as a label, under its name in lower case; may be repeated
+    #[arg(long, value_name = "NAME")]
+    keep_header: Vec<String>,
     /// The largest body
     #[arg(long, value_name = "SIZE", default_value = "16MiB")]
     max_body: Size,
@@ -55,7 +59,7 @@ mod server {
     use super::{Args, Context};
     use crate::config::{Layer, Secrets, Settings};
     use crate::error::{Error, Result};
-    use crate::source::http::{Options, Server};
+    use crate::source::http::{self, Options, Server};
     use crate::sys::signals;
 
     const MAX_BODY_BYTES: u64 = 1 << 30;
@@ -64,6 +68,7 @@ mod server {
         let options = options(args, context)?;
         let addresses = addresses(args)?;
         let opener = context.opener()?;
+        http::check_config(&opener.config)?;
         if let Some(name) = &context.queue {
             opener.create_queue(name)?;
         } else {
@@ -100,6 +105,7 @@ mod server {
             token_settings,
             config_file: context.config.clone(),
             only_queue: context.queue.clone(),
+            kept_headers: http::kept_headers(&args.keep_header)?,
             max_body_bytes: args.max_body.0 as usize,
             max_connections: args.max_connections.into(),
             timeout: args.timeout.0,

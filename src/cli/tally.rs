@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::console::{Console, Exit};
 use super::table::{counted, number};
-use crate::config::QueueName;
+use crate::config::{QueueName, Settings};
 use crate::error::{Kind, Result};
 use crate::event::Mode;
 use crate::queue::{Receipt, Reporter};
@@ -17,6 +17,9 @@ pub struct Summary {
     deferred: u64,
     discarded: u64,
     dead: u64,
+    /// `None` if there is no dedup key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    duplicates: Option<u64>,
     /// How far the input of `enqueue` is stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stored_lines: Option<u64>,
@@ -39,7 +42,10 @@ impl Summary {
 
     /// Counts what became of a chunk's events. `kept` includes those in the fallback spool.
     fn add(&mut self, receipt: &Receipt, kept: usize) {
-        let live = (receipt.taken - receipt.dead) as u64;
+        if let Some(duplicates) = &mut self.duplicates {
+            *duplicates += receipt.duplicates.len() as u64;
+        }
+        let live = (receipt.taken - receipt.dead - receipt.duplicates.len()) as u64;
         match receipt.mode {
             Mode::Defer => self.deferred += live,
             Mode::Discard => self.discarded += live,
@@ -62,6 +68,9 @@ impl Summary {
                 words += &format!(", {} {what}", number(count));
             }
         }
+        if let Some(duplicates @ 1..) = self.duplicates {
+            words += &format!(", {} dropped", counted(duplicates, "duplicate"));
+        }
         words
     }
 }
@@ -73,11 +82,14 @@ pub struct Tally<'a> {
 }
 
 impl<'a> Tally<'a> {
-    pub fn new(console: &'a Console, prints_ids: bool) -> Self {
+    pub fn new(console: &'a Console, prints_ids: bool, settings: &Settings) -> Self {
         Self {
             console,
             prints_ids,
-            summary: Summary::default(),
+            summary: Summary {
+                duplicates: settings.dedup_key.is_some().then_some(0),
+                ..Summary::default()
+            },
         }
     }
 
@@ -100,14 +112,14 @@ impl<'a> Tally<'a> {
             self.console.raise(Exit::WithLosses);
         }
         if self.prints_ids && receipt.mode != Mode::Discard {
-            self.print_ids(chunk, kept)?;
+            self.print_ids(chunk, receipt.originals(kept))?;
         }
         Ok(())
     }
 
-    fn print_ids(&self, chunk: &Chunk, count: usize) -> Result<()> {
+    fn print_ids(&self, chunk: &Chunk, indexes: impl Iterator<Item = usize>) -> Result<()> {
         let mut lines = String::new();
-        for index in 0..count {
+        for index in indexes {
             lines += &format!("{}\n", chunk.frames.id(index));
         }
         // Unlike a listing, this has failed if its reader has gone.

@@ -88,6 +88,8 @@ layer! {
     smtp_from: String,
     smtp_ca_file: PathBuf,
 
+    dedup_key: String,
+    dedup_window: Period,
     transaction_log: QueueName,
     fallback_dir: PathBuf,
     segment_size: Size,

@@ -143,8 +143,10 @@ impl Config {
         if self.log_queues.contains(name) {
             layer.to = None;
             layer.transaction_log = None;
+            layer.dedup_key = None;
             lines.remove("to");
             lines.remove("transaction_log");
+            lines.remove("dedup_key");
         }
         if let Some(own) = self.tables.queues.get(name) {
             layer = own.over(&layer);

@@ -39,6 +39,8 @@ const HARMLESS: &[&str] = &[
     "on_outage",
     "expire_after",
     "rules",
+    "dedup_key",
+    "dedup_window",
     "transaction_log",
     "segment_size",
     "dlq_segment_size",
@@ -115,6 +117,9 @@ impl Settings {
         }
         if self.expire_after.is_some_and(|after| after.0.is_zero()) {
             return Err(self.bad("expire_after", "it must be above zero"));
+        }
+        if self.dedup_window().is_zero() {
+            return Err(self.bad("dedup_window", "it must be above zero"));
         }
         self.check_size("segment_size", self.segment_size, MAX_SEGMENT_SIZE)?;
         self.check_size("dlq_segment_size", self.dlq_segment_size, MAX_SEGMENT_SIZE)?;
@@ -304,6 +309,11 @@ impl Settings {
     pub fn retry_delay(&self) -> Duration {
         self.retry_delay
             .map_or(Duration::from_secs(60), |period| period.0)
+    }
+
+    pub fn dedup_window(&self) -> Duration {
+        self.dedup_window
+            .map_or(Duration::from_hours(7 * 24), |period| period.0)
     }
 
     pub fn segment_size(&self) -> u64 {

@@ -1,7 +1,9 @@
 //! Evidence for the promises in `docs/promises.md`, on the simulated disk.
 
+mod backup;
 mod crash;
 mod damage;
+mod dedup;
 pub mod delivery;
 mod format;
 mod fuzz;

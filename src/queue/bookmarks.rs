@@ -74,11 +74,12 @@ impl Queue {
     /// `expected` are the bookmarks that the caller read on from. If one has moved, nothing is stored.
     pub fn accept_with_bookmarks(
         &self,
-        events: NewEvents<'_>,
+        mut events: NewEvents<'_>,
         reader: Reader,
         expected: &[Bookmark],
         next: impl FnOnce(usize) -> Vec<Bookmark>,
     ) -> Result<Receipt> {
+        let keys = self.keys_of(&mut events, None)?;
         self.store.prepare(events.frames);
         let txn = self.store.begin()?;
         for bookmark in expected {
@@ -87,7 +88,7 @@ impl Queue {
                 return Err(Error::new(Kind::Busy, message).hint("try again when it has ended"));
             }
         }
-        let mut receipts = self.accept_in(txn, &mut [events], |txn, receipts| {
+        let mut receipts = self.accept_in(txn, &mut [events], &[keys], |txn, receipts| {
             self.set_bookmarks(txn, reader, next(receipts[0].taken))
         })?;
         Ok(receipts.remove(0))

@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::path::Path;
 
-use super::{Entry, Queue};
+use super::dedup::Keys;
+use super::{Acknowledgement, Entry, Queue, RequestKey};
 use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Lane, Meta, Mode, Reason};
@@ -27,22 +28,41 @@ pub struct NewEvents<'a> {
 #[derive(Clone, Debug)]
 pub struct Receipt {
     pub mode: Mode,
-    /// How many were taken, from the first on.
+    /// How many were taken, from the first on. A duplicate counts as taken.
     pub taken: usize,
     /// How many of those are dead letters.
     pub dead: usize,
+    /// The numbers of those that were dropped as duplicates, in order.
+    pub duplicates: Vec<usize>,
+    /// What the first request was told, if these events are a repeat of it.
+    #[cfg_attr(not(feature = "serve"), allow(dead_code))]
+    pub repeats: Option<Acknowledgement>,
     /// Why the rest were not taken.
     pub refusal: Option<Error>,
 }
 
 impl Receipt {
-    pub fn refused(mode: Mode, refusal: Error) -> Self {
+    pub(super) fn taking(mode: Mode, taken: usize) -> Self {
         Self {
             mode,
-            taken: 0,
+            taken,
             dead: 0,
-            refusal: Some(refusal),
+            duplicates: Vec::new(),
+            repeats: None,
+            refusal: None,
         }
+    }
+
+    pub fn refused(mode: Mode, refusal: Error) -> Self {
+        Self {
+            refusal: Some(refusal),
+            ..Self::taking(mode, 0)
+        }
+    }
+
+    /// The numbers of the first `count` events, without the duplicates.
+    pub fn originals(&self, count: usize) -> impl Iterator<Item = usize> {
+        (0..count).filter(|n| self.duplicates.binary_search(n).is_err())
     }
 }
 
@@ -69,10 +89,21 @@ impl QueueFolders {
 impl Queue {
     /// Stores all the batches in one commit. On `Ok`, what the receipts count is durable.
     pub fn accept(&self, batches: &mut [NewEvents<'_>]) -> Result<Vec<Receipt>> {
-        for batch in batches.iter_mut() {
+        self.accept_requests(batches, &[])
+    }
+
+    /// The same, where `requests` has the key of each batch that is a request and may be a repeat.
+    pub fn accept_requests(
+        &self,
+        batches: &mut [NewEvents<'_>],
+        requests: &[Option<RequestKey>],
+    ) -> Result<Vec<Receipt>> {
+        let mut keys = Vec::with_capacity(batches.len());
+        for (n, batch) in batches.iter_mut().enumerate() {
+            keys.push(self.keys_of(batch, requests.get(n).copied().flatten())?);
             self.store.prepare(batch.frames);
         }
-        self.accept_in(self.store.begin()?, batches, |_, _| Ok(()))
+        self.accept_in(self.store.begin()?, batches, &keys, |_, _| Ok(()))
     }
 
     /// The same, in the caller's transaction. `record` notes in that same commit how much was taken.
@@ -80,14 +111,11 @@ impl Queue {
         &self,
         mut txn: Txn<'_>,
         batches: &mut [NewEvents<'_>],
+        keys: &[Keys],
         record: impl FnOnce(&mut Txn<'_>, &[Receipt]) -> Result<()>,
     ) -> Result<Vec<Receipt>> {
-        let mut receipts = Vec::with_capacity(batches.len());
-        let mut bytes = 0;
-        for batch in batches.iter_mut() {
-            receipts.push(self.admit(&mut txn, batch)?);
-            bytes += batch.frames.byte_len();
-        }
+        let receipts = self.admit_all(&mut txn, batches, keys)?;
+        let bytes: usize = batches.iter().map(|batch| batch.frames.byte_len()).sum();
         record(&mut txn, &receipts)?;
         txn.commit()?;
         self.log_accepted(batches, &receipts);
@@ -102,24 +130,23 @@ impl Queue {
             .iter()
             .zip(receipts)
             .filter(|(_, receipt)| receipt.mode == Mode::Open)
-            .flat_map(|(batch, receipt)| (0..receipt.taken).map(|n| batch.frames.meta(n)))
+            .flat_map(|(batch, receipt)| {
+                receipt
+                    .originals(receipt.taken)
+                    .map(|n| batch.frames.meta(n))
+            })
             .map(|meta| log_entry(&meta));
         self.log(entries);
     }
 
-    fn admit(&self, txn: &mut Txn<'_>, batch: &mut NewEvents<'_>) -> Result<Receipt> {
+    pub(super) fn admit(&self, txn: &mut Txn<'_>, batch: &mut NewEvents<'_>) -> Result<Receipt> {
         let mode = if batch.obeys_mode {
             self.mode_for(batch.source, &txn.state)?
         } else {
             Mode::Open
         };
         let count = batch.frames.len();
-        let mut receipt = Receipt {
-            mode,
-            taken: count,
-            dead: 0,
-            refusal: None,
-        };
+        let mut receipt = Receipt::taking(mode, count);
         let lane = match mode {
             Mode::Open => Lane::Pending,
             Mode::Defer => Lane::Deferred,

@@ -29,7 +29,7 @@ impl Sample {
     }
 }
 
-const METRICS: [Metric; 11] = [
+const METRICS: [Metric; 12] = [
     Metric {
         name: "events",
         help: "Events in each lane.",
@@ -79,6 +79,11 @@ const METRICS: [Metric; 11] = [
         name: "damaged_total",
         help: "Events lost to damaged files.",
         samples: |status| Sample::single(status.totals.damaged as f64),
+    },
+    Metric {
+        name: "duplicates_total",
+        help: "Events dropped as duplicates.",
+        samples: |status| Sample::single(status.totals.duplicates as f64),
     },
     Metric {
         name: "unlogged_total",

@@ -1,8 +1,10 @@
 //! Spools and queues: what commands do to events, in terms of the store's transactions.
 
 mod age;
+mod backup;
 mod block;
 mod bookmarks;
+mod dedup;
 mod edit;
 mod id_set;
 mod incidents;
@@ -18,10 +20,11 @@ mod status;
 mod summary;
 mod transaction_log;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use age::Age;
 pub use bookmarks::{Bookmark, Reader};
+pub use dedup::{Acknowledgement, RequestKey};
 pub use edit::{Edits, Payload};
 pub use id_set::IdSet;
 pub use incidents::{Condition, Incident, Incidents};
@@ -37,6 +40,7 @@ pub use transaction_log::Entry;
 use crate::config::{QueueName, Settings};
 use crate::error::Result;
 use crate::event::Lane;
+use crate::expr::Expression;
 use crate::store::Store;
 pub use crate::store::{Finding, Frames, Note, STATE_FILE, Scanned, State, Stored, decode, encode};
 
@@ -56,6 +60,8 @@ pub struct Queue {
     pub store: Store,
     pub settings: Arc<Settings>,
     pub spool: Spool,
+    /// `dedup_key`, compiled when it is first needed.
+    dedup_key: OnceLock<Option<Expression>>,
 }
 
 impl Queue {
@@ -72,6 +78,7 @@ impl Queue {
     pub fn with_settings(&self, settings: Settings) -> Self {
         Self {
             settings: Arc::new(settings),
+            dedup_key: OnceLock::new(),
             ..self.clone()
         }
     }
@@ -90,11 +97,12 @@ impl Queue {
         })
     }
 
-    /// Frees the space of delivered events that are still in a segment with others.
+    /// Frees the space of delivered events that are still in a segment with others, and of old dedup keys.
     pub fn give_space_back(&self) -> Result<()> {
         self.store.transact(|txn| {
             txn.release_delivered(Lane::Pending)?;
-            txn.release_delivered(Lane::Retry)
+            txn.release_delivered(Lane::Retry)?;
+            self.forget_old_keys(txn)
         })?;
         Ok(())
     }

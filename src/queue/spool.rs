@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::transaction_log::Logs;
@@ -23,7 +23,7 @@ pub struct Opener {
 
 #[derive(Clone)]
 pub struct Spool {
-    root: Root,
+    pub(super) root: Root,
     pub dir: PathBuf,
     pub config: Arc<Config>,
     pub reporter: Arc<dyn Reporter>,
@@ -110,6 +110,15 @@ impl Spool {
         opener.open()
     }
 
+    /// Another spool, under the same settings.
+    pub(super) fn at(&self, root: Root, dir: &Path) -> Self {
+        Self {
+            root,
+            dir: dir.to_owned(),
+            ..self.clone()
+        }
+    }
+
     /// The folder that has a folder for each queue.
     pub fn queues_path(&self) -> PathBuf {
         self.root.queues_path()
@@ -182,6 +191,7 @@ impl Spool {
             store,
             settings: Arc::new(settings),
             spool: self.clone(),
+            dedup_key: OnceLock::new(),
         }
     }
 

@@ -1,10 +1,10 @@
 //! Where new events go: their queue, or its fallback spool when they cannot be committed there.
 
 use crate::alert::Alerter;
-use crate::config::{QueueName, Settings};
+use crate::config::{Layer, QueueName, Settings};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Fault, Mode, Reason};
-use crate::queue::{Frames, NewEvents, Opener, Queue, QueueFolders, Receipt};
+use crate::queue::{Frames, NewEvents, Opener, Queue, QueueFolders, Receipt, RequestKey};
 
 /// What became of one [`NewEvents`].
 #[derive(Clone, Debug)]
@@ -33,9 +33,12 @@ impl Ingest {
         }
     }
 
-    /// Creates the queue now. Fails only if it may not be created; other errors show when events are stored.
-    pub fn open(opener: &Opener, name: &QueueName) -> Result<Self> {
+    /// Creates the queue now. Fails only if it may not be created or a setting is bad; other errors show when events
+    /// are stored.
+    pub fn open(opener: &Opener, name: &QueueName, flags: &Layer) -> Result<Self> {
         let mut ingest = Self::new(opener.clone(), name);
+        ingest.settings = ingest.settings.with_flags(flags)?;
+        ingest.settings.dedup_expression()?;
         match ingest.queue() {
             Err(error) if error.kind == Kind::Usage => Err(error),
             _ => Ok(ingest),
@@ -55,7 +58,19 @@ impl Ingest {
 
     /// Commits the batches together. Whatever a result has no refusal for is durable, here or in the fallback spool.
     pub fn accept(&mut self, batches: &mut [NewEvents<'_>]) -> Vec<IngestResult> {
-        let receipts = match self.queue().and_then(|queue| queue.accept(batches)) {
+        self.accept_requests(batches, &[])
+    }
+
+    /// The same, where `requests` has the key of each batch that is a request and may be a repeat.
+    pub fn accept_requests(
+        &mut self,
+        batches: &mut [NewEvents<'_>],
+        requests: &[Option<RequestKey>],
+    ) -> Vec<IngestResult> {
+        let receipts = match self
+            .queue()
+            .and_then(|queue| queue.accept(batches, requests))
+        {
             Ok(receipts) => receipts,
             Err(error) => vec![Receipt::refused(Mode::Open, error); batches.len()],
         };
@@ -86,7 +101,11 @@ impl Ingest {
     fn queue(&mut self) -> Result<&OpenQueue> {
         let queue = match take_unless_replaced(&mut self.queue) {
             Some(queue) => queue,
-            None => OpenQueue::new(&self.opener, &self.settings.queue, Opener::create_queue)?,
+            None => OpenQueue::new(&self.opener, &self.settings.queue, |opener, name| {
+                Ok(opener
+                    .create_queue(name)?
+                    .with_settings(self.settings.clone()))
+            })?,
         };
         Ok(self.queue.insert(queue))
     }
@@ -147,7 +166,7 @@ impl Ingest {
             is_indivisible: true,
             obeys_mode: false,
         };
-        match fallback.accept(&mut [batch])?.remove(0).refusal {
+        match fallback.accept(&mut [batch], &[])?.remove(0).refusal {
             Some(refusal) => Err(refusal),
             None => Ok(()),
         }
@@ -185,8 +204,12 @@ impl OpenQueue {
         QueueFolders::of(&self.queue.spool.dir, self.queue.name()) != self.folders
     }
 
-    fn accept(&self, batches: &mut [NewEvents<'_>]) -> Result<Vec<Receipt>> {
-        let receipts = self.queue.accept(batches)?;
+    fn accept(
+        &self,
+        batches: &mut [NewEvents<'_>],
+        requests: &[Option<RequestKey>],
+    ) -> Result<Vec<Receipt>> {
+        let receipts = self.queue.accept_requests(batches, requests)?;
         // The commit may have waited for a lock for a long time, and then gone to a folder that nobody reads.
         if self.is_replaced() {
             let name = self.queue.name();

@@ -11,6 +11,8 @@ const MAGIC: [u8; 4] = *b"SPSD";
 const CONTENT_AT: usize = 6;
 /// Decoding counts memory rather than bytes, so this stays well under its limit.
 const MAX_CONTENT_BYTES: usize = codec::MAX_DECODED_BYTES / 4;
+/// More than a sound file can be.
+pub const MAX_FILE_BYTES: u64 = 4 * MAX_CONTENT_BYTES as u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AuxFile {
@@ -44,7 +46,7 @@ pub fn read_copies(folder: &Folder, aux: AuxFile) -> Result<Option<Copies>> {
     let Some(file) = folder.open(aux.name(), Access::Read)? else {
         return Ok(None);
     };
-    let bytes = file.read_start(4 * MAX_CONTENT_BYTES as u64)?;
+    let bytes = file.read_start(MAX_FILE_BYTES)?;
     let (first, second) = bytes.split_at(bytes.len() / 2);
     let mut copies = Copies {
         content: None,

@@ -241,6 +241,21 @@ impl Frames {
         }
     }
 
+    /// A copy of the frames with these numbers.
+    pub fn select(&self, numbers: &[usize]) -> Self {
+        let mut selected = Self::default();
+        for &n in numbers {
+            let frame = &self.bytes[self.start_of(n)..self.index[n].end];
+            selected.bytes.extend_from_slice(frame);
+            selected.index.push(Indexed {
+                end: selected.bytes.len(),
+                ..self.index[n]
+            });
+            selected.compressed += usize::from(n < self.compressed);
+        }
+        selected
+    }
+
     pub fn push_event(&mut self, event: &Event) {
         self.push(event.arrival, &event.meta, &event.payload);
     }

@@ -2,12 +2,14 @@
 
 mod append;
 mod aux_file;
+mod backup;
 mod check;
 mod codec;
 mod compress;
 mod disk;
 mod format;
 mod frame;
+mod keys;
 mod lock;
 mod quarantine;
 mod rebuild;
@@ -31,10 +33,12 @@ use std::time::Duration;
 use bincode::Decode;
 
 pub use aux_file::AuxFile;
+pub use backup::Backup;
 pub use check::Finding;
 pub use codec::{decode, encode};
 pub use disk::FolderId;
 pub use frame::Frames;
+pub use keys::{Digest, NewKeys};
 pub use lock::{Lock, Role};
 pub use records::Owner;
 pub use root::Root;

@@ -44,6 +44,11 @@ impl Root {
         files::add_settings(&self.folder.path().join(name), text)
     }
 
+    /// Gives a file in the spool's directory this content, durably.
+    pub fn replace_file(&self, name: &str, content: &[u8]) -> Result<()> {
+        self.folder.replace(name, content)
+    }
+
     /// The folder that has a folder for each queue.
     pub fn queues_path(&self) -> PathBuf {
         self.folder.path().join(QUEUES)

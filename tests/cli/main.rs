@@ -1,11 +1,13 @@
 //! The binary, used as people use it. Tests that need root, a real server or other programs are ignored by default.
 
 mod alerts;
+mod backup;
 mod balancers;
 mod blame;
 mod commands_and_files;
 mod databases;
 mod dead_letters;
+mod dedup;
 mod delivery;
 mod docs;
 mod durability;
@@ -27,6 +29,8 @@ mod policy;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod proxies;
+#[cfg(feature = "serve")]
+mod repeats;
 mod running;
 #[cfg(feature = "serve")]
 mod serve;

@@ -9,16 +9,20 @@ use serde_json::{Value, json};
 
 use crate::support::{Rig, Running, events, wait_for};
 
-const JSON: &str = "Content-Type: application/json\r\n";
+pub const JSON: &str = "Content-Type: application/json\r\n";
 
-struct Server {
-    process: Running,
+pub struct Server {
+    pub process: Running,
     address: String,
 }
 
 impl Server {
-    fn start(rig: &Rig, flags: &str) -> Self {
-        let mut process = rig.start(&format!("serve --json --listen 127.0.0.1:0 {flags}"));
+    pub fn start(rig: &Rig, flags: &str) -> Self {
+        Self::start_on(rig, 0, flags)
+    }
+
+    pub fn start_on(rig: &Rig, port: u16, flags: &str) -> Self {
+        let mut process = rig.start(&format!("serve --json --listen 127.0.0.1:{port} {flags}"));
         let mut line = String::new();
         let mut stdout = BufReader::new(process.0.stdout.as_mut().unwrap());
         stdout.read_line(&mut line).unwrap();
@@ -34,7 +38,7 @@ impl Server {
     }
 
     /// The status, and the whole answer.
-    fn ask(&self, target: &str, headers: &str, body: impl AsRef<[u8]>) -> (u16, String) {
+    pub fn ask(&self, target: &str, headers: &str, body: impl AsRef<[u8]>) -> (u16, String) {
         let head = format!(
             "{target} HTTP/1.1\r\nConnection: close\r\n{headers}Content-Length: {}\r\n\r\n",
             body.as_ref().len()

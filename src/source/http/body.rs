@@ -10,12 +10,17 @@ use hyper::body::{Body, Incoming};
 use hyper::header::{self, HeaderMap, HeaderName};
 
 use super::answer::Refusal;
-use super::budget::{Budget, Reserved};
-use crate::event::{Format, Labels, SOURCE_LABEL};
-use crate::queue::Frames;
+use super::budget::{Budget, Reservation, Reserved};
+use super::request::RequestOptions;
+use crate::event::Format;
+use crate::queue::{Acknowledgement, Frames, RequestKey};
 use crate::source::stream::{Chunk, ChunkLimit, ReadOptions, Reader, Source};
 
 const MAX_EVENTS: usize = 100_000;
+/// Each event has a copy of the labels, so long ones could make a small body very large.
+const MAX_COPIED_LABEL_BYTES: usize = 32 << 20;
+/// An id in an [`Acknowledgement`], and again in JSON.
+const ANSWER_BYTES_PER_EVENT: usize = 16 + 39;
 /// Parsing a body this small takes less time than handing it to another thread.
 const SMALL_BODY_BYTES: usize = 2 << 10;
 const JSON_SUBTYPES: [&str; 4] = ["json", "ndjson", "jsonl", "jsonlines"];
@@ -29,8 +34,7 @@ pub enum Encoding {
 /// How to read one request's body.
 pub struct BodyParser {
     pub encoding: Encoding,
-    pub format: Format,
-    pub source: Option<String>,
+    pub options: RequestOptions,
     pub max_body_bytes: usize,
     pub max_event_bytes: usize,
     pub budget: Budget,
@@ -38,8 +42,9 @@ pub struct BodyParser {
 
 pub struct Events {
     pub frames: Reserved<Frames>,
-    /// The answer to give once they are stored.
-    pub ids: Reserved<String>,
+    pub key: Option<RequestKey>,
+    /// The memory for the answer. Once the events are stored, it is too late to refuse.
+    pub answer: Reservation,
 }
 
 /// The first value of a header, or nothing.
@@ -124,18 +129,19 @@ impl BodyParser {
             Encoding::Plain => body,
             Encoding::Gzip => self.decompress(body)?,
         };
+        let key = self.options.key_with(&body.value);
         let frames = self.split(body.value)?;
         drop(body.reservation);
         let frames = Reserved {
             reservation: self.budget.reserve(frames.byte_len())?,
             value: frames,
         };
-        let ids = ids_json(&frames.value);
-        let ids = Reserved {
-            reservation: self.budget.reserve(ids.len())?,
-            value: ids,
-        };
-        Ok(Events { frames, ids })
+        let answer_bytes = frames.value.len() * ANSWER_BYTES_PER_EVENT;
+        Ok(Events {
+            frames,
+            key,
+            answer: self.budget.reserve(answer_bytes)?,
+        })
     }
 
     fn check_size(&self, bytes: u64) -> Result<(), Refusal> {
@@ -160,20 +166,18 @@ impl BodyParser {
     }
 
     fn split(&self, bytes: Vec<u8>) -> Result<Frames, Refusal> {
-        let mut labels = Labels::new();
-        if let Some(source) = &self.source {
-            labels.insert(SOURCE_LABEL.to_owned(), source.clone());
-        }
+        let max_events = MAX_EVENTS.min(MAX_COPIED_LABEL_BYTES / self.options.label_bytes().max(1));
         let options = ReadOptions {
-            format: self.format,
-            labels,
+            format: self.options.format,
+            splits_arrays: self.options.splits_arrays,
+            labels: self.options.labels.clone(),
             max_event_bytes: self.max_event_bytes,
             ..ReadOptions::default()
         };
         let name = "the body";
         let mut reader = Reader::new(vec![Source::Bytes { name, bytes }], options);
         let mut chunk = Chunk::default();
-        reader.fill(&mut chunk, ChunkLimit::ValidEvents(MAX_EVENTS + 1));
+        reader.fill(&mut chunk, ChunkLimit::ValidEvents(max_events + 1));
         if let Some(problem) = chunk.problems.pop() {
             return Err(Refusal::new(
                 StatusCode::BAD_REQUEST,
@@ -185,19 +189,23 @@ impl BodyParser {
             Some(Ok(())) => Ok(chunk.frames),
             Some(Err(error)) => Err(error.into()),
             None => Err(Refusal::too_large(format!(
-                "a request may hold at most {MAX_EVENTS} events"
+                "a request may hold at most {max_events} events"
             ))),
         }
     }
 }
 
-pub fn ids_json(frames: &Frames) -> String {
+pub fn json_of(acknowledgement: &Acknowledgement) -> String {
     let mut json = String::from("{\"ids\":[");
-    for n in 0..frames.len() {
+    for (n, id) in acknowledgement.ids.iter().enumerate() {
         if n > 0 {
             json.push(',');
         }
-        let _ = write!(json, "\"{}\"", frames.id(n));
+        let _ = write!(json, "\"{id}\"");
     }
-    json + "]}\n"
+    json.push(']');
+    if acknowledgement.duplicates > 0 {
+        let _ = write!(json, ",\"duplicates\":{}", acknowledgement.duplicates);
+    }
+    json + "}\n"
 }

@@ -13,9 +13,8 @@ use super::answer::Refusal;
 use super::budget::Reserved;
 use super::reload::LiveSettings;
 use crate::config::QueueName;
-use crate::error::Kind;
-use crate::event::Mode;
-use crate::queue::{Frames, NewEvents};
+use crate::error::{Error, Kind};
+use crate::queue::{Acknowledgement, Frames, NewEvents, RequestKey};
 use crate::source::{Ingest, IngestResult};
 
 /// Where the settings name no queues, each new name in a URL creates one. This bounds how many.
@@ -23,13 +22,16 @@ const MAX_QUEUES: usize = 128;
 /// A commit takes no more requests once it has this much.
 const GROUP_BYTES: usize = 8 << 20;
 
+type Reply = Result<Acknowledgement, Error>;
+
 /// One request's events.
 struct Job {
     frames: Reserved<Frames>,
     source: Option<String>,
+    key: Option<RequestKey>,
     /// Shared with the committer.
     has_accepted: Arc<AtomicBool>,
-    reply: oneshot::Sender<IngestResult>,
+    reply: oneshot::Sender<Reply>,
 }
 
 struct Committer {
@@ -73,19 +75,16 @@ impl Committers {
         }
     }
 
-    /// Stores all of the events or none, and returns the mode that they met.
+    /// Stores all of the events or none.
     pub async fn store(
         &self,
         name: &QueueName,
         frames: Reserved<Frames>,
         source: Option<String>,
-    ) -> Result<Mode, Refusal> {
-        let reply = self.submit(name, frames, source)?;
-        let receipt = reply.await.map_err(|_| Refusal::failed())?.receipt;
-        match receipt.refusal {
-            Some(error) => Err(error.into()),
-            None => Ok(receipt.mode),
-        }
+        key: Option<RequestKey>,
+    ) -> Result<Acknowledgement, Refusal> {
+        let reply = self.submit(name, frames, source, key)?;
+        Ok(reply.await.map_err(|_| Refusal::failed())??)
     }
 
     /// Waits for the last commits and alerts.
@@ -102,7 +101,8 @@ impl Committers {
         name: &QueueName,
         frames: Reserved<Frames>,
         source: Option<String>,
-    ) -> Result<oneshot::Receiver<IngestResult>, Refusal> {
+        key: Option<RequestKey>,
+    ) -> Result<oneshot::Receiver<Reply>, Refusal> {
         let mut running = self.lock();
         if !running.contains_key(name) {
             running.retain(|_, committer| committer.is_in_use());
@@ -116,6 +116,7 @@ impl Committers {
         let job = Job {
             frames,
             source,
+            key,
             has_accepted: committer.has_accepted.clone(),
             reply,
         };
@@ -172,12 +173,18 @@ fn run(name: &QueueName, settings: &LiveSettings, jobs: &Receiver<Job>) {
 impl Job {
     /// Everything else is released before the reply, so that the client's next request finds it free.
     fn finish(self, result: IngestResult) {
-        if result.receipt.refusal.is_none() {
+        let mut receipt = result.receipt;
+        let reply = match (receipt.refusal.take(), receipt.repeats.take()) {
+            (Some(error), _) => Err(error),
+            (None, Some(first)) => Ok(first),
+            (None, None) => Ok(Acknowledgement::of(&self.frames.value, &receipt)),
+        };
+        if reply.is_ok() {
             self.has_accepted.store(true, Ordering::SeqCst);
         }
         drop(self.has_accepted);
         drop(self.frames);
-        let _ = self.reply.send(result);
+        let _ = self.reply.send(reply);
     }
 }
 
@@ -196,6 +203,7 @@ fn next_group(jobs: &Receiver<Job>) -> Option<Vec<Job>> {
 }
 
 fn commit(ingest: &mut Ingest, group: &mut [Job]) -> Vec<IngestResult> {
+    let keys: Vec<_> = group.iter().map(|job| job.key).collect();
     let mut batches = Vec::with_capacity(group.len());
     for job in group {
         batches.push(NewEvents {
@@ -205,7 +213,7 @@ fn commit(ingest: &mut Ingest, group: &mut [Job]) -> Vec<IngestResult> {
             obeys_mode: true,
         });
     }
-    ingest.accept(&mut batches)
+    ingest.accept_requests(&mut batches, &keys)
 }
 
 /// A refusal by the mode needs no warning, since the operator chose it.

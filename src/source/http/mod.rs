@@ -8,6 +8,7 @@ mod body;
 mod budget;
 mod committer;
 mod reload;
+mod request;
 mod routes;
 mod worker;
 
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use hyper::header::HeaderName;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -30,6 +32,8 @@ use crate::error::{Error, Result};
 use crate::queue::Opener;
 use crate::sys::sockets;
 use reload::LiveSettings;
+pub use reload::check_config;
+pub use request::kept_headers;
 use routes::Routes;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -44,6 +48,8 @@ pub struct Options {
     pub config_file: Option<PathBuf>,
     /// The one queue that takes events, if not all do.
     pub only_queue: Option<QueueName>,
+    /// The headers that become labels.
+    pub kept_headers: Vec<HeaderName>,
     pub max_body_bytes: usize,
     pub max_connections: usize,
     /// How long a client has for a request's head, for its body, and to take the answer.

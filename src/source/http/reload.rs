@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::Options;
-use crate::config::{Config, Secrets, Settings};
+use crate::config::{Config, QueueName, Secrets, Settings};
 use crate::error::Error;
 use crate::queue::Opener;
 use crate::sys::stamp::FileStamp;
@@ -75,6 +75,14 @@ impl LiveSettings {
     }
 }
 
+/// Refuses a `dedup_key` that does not compile. Otherwise only a request would find it.
+pub fn check_config(config: &Config) -> Result<(), Error> {
+    for name in config.named_queues().chain([&QueueName::default()]) {
+        config.settings(name).dedup_expression()?;
+    }
+    Ok(())
+}
+
 struct Reloader {
     config: WatchedFile,
     named_config: Option<PathBuf>,
@@ -98,7 +106,8 @@ impl Reloader {
     fn look(&mut self, settings: &LiveSettings, trigger: Trigger) {
         let report = |error: Error, kept: &str| settings.warn(&format!("{error}; {kept}"));
         if self.config.should_read(trigger) {
-            match Config::load(&settings.spool_dir, self.named_config.as_deref()) {
+            let loaded = Config::load(&settings.spool_dir, self.named_config.as_deref());
+            match loaded.and_then(|config| check_config(&config).map(|()| config)) {
                 Ok(config) => settings.lock().opener.config = Arc::new(config),
                 Err(error) => report(error, "the old settings stay in force"),
             }

@@ -16,16 +16,15 @@ use subtle::ConstantTimeEq;
 use super::Options;
 use super::answer::{Answer, JSON, Refusal, answer};
 use super::body::{self, BodyParser, Events, header_text};
-use super::budget::Budget;
+use super::budget::{Budget, Reserved};
 use super::committer::Committers;
 use super::reload::LiveSettings;
+use super::request::RequestOptions;
 use super::worker::Worker;
 use crate::config::{QueueName, Settings};
 use crate::error::Error;
-use crate::event::{Mode, SOURCE_LABEL};
 use crate::queue::{Frames, Opener, QueueFolders, Status};
 
-const MAX_SOURCE_BYTES: usize = 256;
 /// All the requests in progress may hold this much, or four of the largest bodies if that is more.
 const BUDGET_BYTES: usize = 128 << 20;
 /// How long the rest of a refused body is read. Closing at once would reset the connection, and lose the answer.
@@ -127,24 +126,29 @@ impl Routes {
     ) -> Result<Answer, Refusal> {
         let settings = self.queue_settings(name)?;
         require_length(&head.headers)?;
-        let source = source_of(head)?;
+        let options = RequestOptions::of(head, &self.options.kept_headers)?;
+        let source = options.source().map(str::to_owned);
         let parser = BodyParser {
             encoding: body::encoding_of(&head.headers)?,
-            format: body::format_of(&head.headers),
-            source: source.clone(),
+            options,
             max_body_bytes: self.options.max_body_bytes,
             max_event_bytes: settings.max_event_size(),
             budget: self.budget.clone(),
         };
-        let Events { frames, ids } = self.read_events(parser, body).await?;
+        let Events {
+            frames,
+            key,
+            answer: reservation,
+        } = self.read_events(parser, body).await?;
         if !fits_in_empty_queue(&frames.value, &settings) && !self.exists(&settings.queue) {
             return Err(Refusal::full());
         }
-        let stored = self.committers.store(&settings.queue, frames, source);
-        match stored.await? {
-            Mode::Discard => Ok(answer(JSON, body::ids_json(&Frames::default()))),
-            _ => Ok(answer(JSON, Bytes::from_owner(ids))),
-        }
+        let stored = self.committers.store(&settings.queue, frames, source, key);
+        let json = Reserved {
+            value: body::json_of(&stored.await?),
+            reservation,
+        };
+        Ok(answer(JSON, Bytes::from_owner(json)))
     }
 
     /// Refuses a name that takes no events here.
@@ -212,19 +216,6 @@ fn require_length(headers: &HeaderMap) -> Result<(), Refusal> {
         "LengthRequired",
         "send Content-Length",
     ))
-}
-
-fn source_of(head: &Parts) -> Result<Option<String>, Refusal> {
-    let query = head.uri.query().unwrap_or_default();
-    let mut pairs = url::form_urlencoded::parse(query.as_bytes());
-    let Some((_, source)) = pairs.find(|(name, _)| name == SOURCE_LABEL) else {
-        return Ok(None);
-    };
-    if source.is_empty() || source.len() > MAX_SOURCE_BYTES {
-        let message = format!("a source's name is from 1 to {MAX_SOURCE_BYTES} bytes");
-        return Err(Refusal::bad_request(message));
-    }
-    Ok(Some(source.into_owned()))
 }
 
 /// With a fallback spool, what does not fit is stored there.

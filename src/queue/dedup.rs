@@ -1,0 +1,313 @@
+//! Dropping the events and the requests that a queue has accepted before.
+//!
+//! Keys are worked out before the write lock is taken. Under it they are looked up, and those of the events that the
+//! queue takes go into the same commit as the events.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use aws_lc_rs::digest::{Context, SHA256};
+use bincode::{Decode, Encode};
+
+use super::{NewEvents, Queue, Receipt};
+use crate::config::Settings;
+use crate::error::Result;
+use crate::event::{Event, Fault, Id, Mode, Reason, Record, Time};
+use crate::expr::Expression;
+use crate::store::{self, Digest, Frames, NewKeys, Txn};
+
+/// The first byte of what is hashed, so that an event's key never matches a request's.
+const EVENT_TAG: u8 = b'E';
+#[cfg(any(feature = "serve", test))]
+const REQUEST_TAG: u8 = b'R';
+
+/// What a request has in common with its repeats, and with nothing else.
+#[derive(Clone, Copy)]
+pub struct RequestKey(Digest);
+
+impl RequestKey {
+    #[cfg(any(feature = "serve", test))]
+    pub fn of(parts: &[&[u8]]) -> Self {
+        Self(digest(REQUEST_TAG, parts))
+    }
+}
+
+fn digest(tag: u8, parts: &[&[u8]]) -> Digest {
+    let mut context = Context::new(&SHA256);
+    context.update(&[tag]);
+    for part in parts {
+        context.update(&(part.len() as u64).to_le_bytes());
+        context.update(part);
+    }
+    let digest = context.finish();
+    digest.as_ref().try_into().expect("SHA-256 gives 32 bytes")
+}
+
+/// What a request is told. It is stored with the request's key, for the repeats.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Acknowledgement {
+    /// Of the events that were stored.
+    pub ids: Vec<Id>,
+    pub duplicates: u64,
+}
+
+impl Acknowledgement {
+    /// For events of which none was refused.
+    pub fn of(frames: &Frames, receipt: &Receipt) -> Self {
+        let mut ids = Vec::new();
+        if receipt.mode != Mode::Discard {
+            ids.extend(receipt.originals(frames.len()).map(|n| frames.id(n)));
+        }
+        Self {
+            ids,
+            duplicates: receipt.duplicates.len() as u64,
+        }
+    }
+}
+
+/// The keys of one [`NewEvents`].
+#[derive(Default)]
+pub(super) struct Keys {
+    request: Option<RequestKey>,
+    /// Each event that has a key, by its number in the batch.
+    events: Vec<(usize, Digest)>,
+}
+
+impl Keys {
+    fn is_empty(&self) -> bool {
+        self.request.is_none() && self.events.is_empty()
+    }
+}
+
+impl Settings {
+    /// `dedup_key`, compiled.
+    pub fn dedup_expression(&self) -> Result<Option<Expression>> {
+        let code = self.dedup_key.as_deref();
+        code.map(|code| self.expression("dedup_key", code))
+            .transpose()
+    }
+}
+
+impl Queue {
+    /// Works out the keys of a batch. An event that `dedup_key` fails on becomes a dead letter.
+    pub(super) fn keys_of(
+        &self,
+        batch: &mut NewEvents<'_>,
+        request: Option<RequestKey>,
+    ) -> Result<Keys> {
+        let mut keys = Keys {
+            request,
+            events: Vec::new(),
+        };
+        // What does not obey the mode is not new, and is being rescued.
+        if !batch.obeys_mode {
+            return Ok(keys);
+        }
+        let Some(expression) = self.dedup_expression()? else {
+            return Ok(keys);
+        };
+        let mut failures = HashMap::new();
+        let mut key = Vec::new();
+        for n in 0..batch.frames.len() {
+            if batch.frames.died_of(n).is_some() {
+                continue;
+            }
+            let event = batch.frames.event(n);
+            key.clear();
+            match expression.json(Record::of(self.name().as_str(), &event), &mut key) {
+                Ok(true) if !is_blank(&key) => keys.events.push((n, digest(EVENT_TAG, &[&key]))),
+                Ok(_) => {}
+                Err(why) => drop(failures.insert(n, why)),
+            }
+        }
+        if !failures.is_empty() {
+            *batch.frames = with_rejections(batch.frames, &failures);
+        }
+        Ok(keys)
+    }
+
+    fn dedup_expression(&self) -> Result<Option<&Expression>> {
+        let compiled = match self.dedup_key.get() {
+            Some(compiled) => compiled,
+            None => {
+                let compiled = self.settings.dedup_expression()?;
+                self.dedup_key.get_or_init(|| compiled)
+            }
+        };
+        Ok(compiled.as_ref())
+    }
+
+    /// Admits each batch without its duplicates, and adds the keys of what was taken to the transaction. `keys` has an
+    /// entry for each batch, or none at all.
+    pub(super) fn admit_all(
+        &self,
+        txn: &mut Txn<'_>,
+        batches: &mut [NewEvents<'_>],
+        keys: &[Keys],
+    ) -> Result<Vec<Receipt>> {
+        let mut receipts = Vec::with_capacity(batches.len());
+        if keys.iter().all(Keys::is_empty) {
+            for batch in batches {
+                receipts.push(self.admit(txn, batch)?);
+            }
+            return Ok(receipts);
+        }
+        let now = Time::now();
+        let cutoff = now.minus(self.settings.dedup_window());
+        let mut digests = Vec::new();
+        for keys in keys {
+            digests.extend(keys.request.map(|request| request.0));
+            digests.extend(keys.events.iter().map(|(_, digest)| *digest));
+        }
+        digests.sort_unstable();
+        digests.dedup();
+        let mut filter = Filter {
+            queue: self,
+            known: self.store.find_keys(txn, &digests, cutoff)?,
+            new_keys: NewKeys::accepted_at(now),
+        };
+        for (batch, keys) in batches.iter_mut().zip(keys) {
+            let receipt = filter.admit(txn, batch, keys)?;
+            txn.state.totals.duplicates += receipt.duplicates.len() as u64;
+            receipts.push(receipt);
+        }
+        filter.new_keys.append(txn)?;
+        self.store.forget_keys(txn, cutoff)?;
+        Ok(receipts)
+    }
+
+    pub(super) fn forget_old_keys(&self, txn: &mut Txn<'_>) -> Result<()> {
+        let cutoff = Time::now().minus(self.settings.dedup_window());
+        self.store.forget_keys(txn, cutoff)
+    }
+}
+
+/// Whether a key is an empty string, or an array of only those and nulls. That is what an empty CSV cell gives, and
+/// `[.payload.a, .payload.b]` where both are missing. Taken as a key, it would drop all such events but the first.
+fn is_blank(key: &[u8]) -> bool {
+    let items = match key {
+        [b'[', items @ .., b']'] => items,
+        other => other,
+    };
+    let mut items = items.split(|byte| *byte == b',');
+    items.all(|item| matches!(item, b"" | b"null" | b"\"\""))
+}
+
+/// The same events, with those that `failures` has a reason for as dead letters.
+fn with_rejections(frames: &Frames, failures: &HashMap<usize, String>) -> Frames {
+    let mut marked = Frames::default();
+    for n in 0..frames.len() {
+        let Event {
+            mut meta, payload, ..
+        } = frames.event(n);
+        if let Some(why) = failures.get(&n) {
+            meta.die(Fault {
+                code: Some("event:dedup_key".to_owned()),
+                ..Fault::new(Reason::Rejected, &format!("dedup_key: {why}"))
+            });
+        }
+        marked.push(0, &meta, &payload);
+    }
+    marked
+}
+
+/// What one commit knows of keys.
+struct Filter<'a> {
+    queue: &'a Queue,
+    /// Those that were accepted before or by an earlier batch. A request's has its [`Acknowledgement`], encoded.
+    known: HashMap<Digest, Vec<u8>>,
+    new_keys: NewKeys,
+}
+
+impl Filter<'_> {
+    fn admit(
+        &mut self,
+        txn: &mut Txn<'_>,
+        batch: &mut NewEvents<'_>,
+        keys: &Keys,
+    ) -> Result<Receipt> {
+        let Some(RequestKey(request)) = keys.request else {
+            return self.admit_new_events(txn, batch, &keys.events);
+        };
+        // Whatever the mode is now, and however full the queue: the request has been dealt with.
+        if let Some(first) = self.known.get(&request).and_then(|it| store::decode(it)) {
+            let count = batch.frames.len();
+            return Ok(Receipt {
+                duplicates: (0..count).collect(),
+                repeats: Some(first),
+                ..Receipt::taking(Mode::Open, count)
+            });
+        }
+        let receipt = self.admit_new_events(txn, batch, &keys.events)?;
+        if receipt.refusal.is_none() {
+            let answer = store::encode(&Acknowledgement::of(batch.frames, &receipt));
+            self.new_keys.add_with_answer(request, answer.clone());
+            self.known.insert(request, answer);
+        }
+        Ok(receipt)
+    }
+
+    fn admit_new_events(
+        &mut self,
+        txn: &mut Txn<'_>,
+        batch: &mut NewEvents<'_>,
+        keys: &[(usize, Digest)],
+    ) -> Result<Receipt> {
+        let mut new = Vec::with_capacity(keys.len());
+        let mut duplicates = Vec::new();
+        self.known.reserve(keys.len());
+        for &(n, digest) in keys {
+            match self.known.entry(digest) {
+                Entry::Occupied(_) => duplicates.push(n),
+                Entry::Vacant(unknown) => {
+                    unknown.insert(Vec::new());
+                    new.push((n, digest));
+                }
+            }
+        }
+        let receipt = if duplicates.is_empty() {
+            self.queue.admit(txn, batch)?
+        } else {
+            self.admit_without(txn, batch, duplicates)?
+        };
+        // An event that was refused or discarded is not here, so it must be able to come again.
+        let mut stored = Vec::with_capacity(new.len());
+        for (n, digest) in new {
+            if n < receipt.taken && receipt.mode != Mode::Discard {
+                stored.push(digest);
+            } else {
+                self.known.remove(&digest);
+            }
+        }
+        self.new_keys.add(&stored);
+        Ok(receipt)
+    }
+
+    /// `duplicates` are in order. The receipt is for the whole batch.
+    fn admit_without(
+        &self,
+        txn: &mut Txn<'_>,
+        batch: &NewEvents<'_>,
+        mut duplicates: Vec<usize>,
+    ) -> Result<Receipt> {
+        let all = 0..batch.frames.len();
+        let others: Vec<usize> = all
+            .filter(|n| duplicates.binary_search(n).is_err())
+            .collect();
+        let mut rest = NewEvents {
+            frames: &mut batch.frames.select(&others),
+            ..*batch
+        };
+        let receipt = self.queue.admit(txn, &mut rest)?;
+        let taken = match receipt.refusal {
+            None => batch.frames.len(),
+            Some(_) => others[..receipt.taken].last().map_or(0, |last| last + 1),
+        };
+        duplicates.retain(|n| *n < taken);
+        Ok(Receipt {
+            taken,
+            duplicates,
+            ..receipt
+        })
+    }
+}

@@ -1,0 +1,145 @@
+//! What a request's query and headers say about its events.
+
+use hyper::StatusCode;
+use hyper::header::{self, HeaderMap, HeaderName};
+use hyper::http::request::Parts;
+
+use super::answer::Refusal;
+use super::body::{self, header_text};
+use crate::error::Error;
+use crate::event::{Format, Labels, MAX_LABEL_BYTES, SOURCE_LABEL};
+use crate::queue::RequestKey;
+
+const MAX_SOURCE_BYTES: usize = 256;
+const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+const SECRET_HEADERS: [HeaderName; 3] = [
+    header::AUTHORIZATION,
+    header::PROXY_AUTHORIZATION,
+    header::COOKIE,
+];
+
+/// Checks the values of `--keep-header`.
+pub fn kept_headers(names: &[String]) -> Result<Vec<HeaderName>, Error> {
+    let mut headers = Vec::new();
+    for name in names {
+        let Ok(header) = HeaderName::try_from(name) else {
+            return Err(
+                Error::usage("--keep-header: it takes the name of one header")
+                    .hint("write it like --keep-header X-Event --keep-header X-Delivery"),
+            );
+        };
+        if SECRET_HEADERS.contains(&header) {
+            let message =
+                format!("--keep-header: {header} is a secret, and secrets are not stored");
+            return Err(Error::usage(message));
+        }
+        if header == SOURCE_LABEL {
+            return Err(Error::usage(
+                "--keep-header: the label `source` is set by ?source=",
+            ));
+        }
+        headers.push(header);
+    }
+    Ok(headers)
+}
+
+pub struct RequestOptions {
+    pub format: Format,
+    pub splits_arrays: bool,
+    pub labels: Labels,
+    idempotency_key: String,
+}
+
+impl RequestOptions {
+    pub fn of(head: &Parts, kept_headers: &[HeaderName]) -> Result<Self, Refusal> {
+        let mut labels = labels_from(&head.headers, kept_headers);
+        if let Some(source) = source_of(head)? {
+            labels.insert(SOURCE_LABEL.to_owned(), source);
+        }
+        let idempotency_key = header_text(&head.headers, IDEMPOTENCY_KEY);
+        let options = Self {
+            format: body::format_of(&head.headers),
+            splits_arrays: splits_arrays(head)?,
+            labels,
+            idempotency_key: idempotency_key.trim_matches('"').to_owned(),
+        };
+        if options.splits_arrays && options.format != Format::Json {
+            let message = "split_arrays goes only with Content-Type: application/json";
+            return Err(Refusal::bad_request(message));
+        }
+        if options.label_bytes() > MAX_LABEL_BYTES {
+            return Err(Refusal::new(
+                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+                "TooLarge",
+                "the headers that are kept as labels come to more than 16 KiB",
+            ));
+        }
+        Ok(options)
+    }
+
+    pub fn source(&self) -> Option<&str> {
+        self.labels.get(SOURCE_LABEL).map(String::as_str)
+    }
+
+    pub fn label_bytes(&self) -> usize {
+        let sizes = self.labels.iter();
+        sizes.map(|(name, value)| name.len() + value.len()).sum()
+    }
+
+    /// `None` without an `Idempotency-Key`.
+    ///
+    /// The body is part of the key, so a client that uses one key for two requests loses neither. Kept headers are
+    /// not, since a retry may have another time or signature.
+    pub fn key_with(&self, body: &[u8]) -> Option<RequestKey> {
+        if self.idempotency_key.is_empty() {
+            return None;
+        }
+        let reading = [self.format == Format::Json, self.splits_arrays].map(u8::from);
+        Some(RequestKey::of(&[
+            self.idempotency_key.as_bytes(),
+            self.source().unwrap_or_default().as_bytes(),
+            &reading,
+            body,
+        ]))
+    }
+}
+
+/// A header that comes several times is joined with commas, as HTTP does.
+fn labels_from(headers: &HeaderMap, names: &[HeaderName]) -> Labels {
+    let mut labels = Labels::new();
+    for name in names.iter().filter(|name| headers.contains_key(*name)) {
+        let values = headers.get_all(name).iter();
+        let texts: Vec<_> = values
+            .map(|value| String::from_utf8_lossy(value.as_bytes()))
+            .collect();
+        labels.insert(name.to_string(), texts.join(", "));
+    }
+    labels
+}
+
+fn parameter(head: &Parts, wanted: &str) -> Option<String> {
+    let query = head.uri.query().unwrap_or_default();
+    let mut pairs = url::form_urlencoded::parse(query.as_bytes());
+    let (_, value) = pairs.find(|(name, _)| name == wanted)?;
+    Some(value.into_owned())
+}
+
+fn source_of(head: &Parts) -> Result<Option<String>, Refusal> {
+    let source = parameter(head, SOURCE_LABEL);
+    if let Some(source) = &source
+        && (source.is_empty() || source.len() > MAX_SOURCE_BYTES)
+    {
+        let message = format!("a source's name is from 1 to {MAX_SOURCE_BYTES} bytes");
+        return Err(Refusal::bad_request(message));
+    }
+    Ok(source)
+}
+
+fn splits_arrays(head: &Parts) -> Result<bool, Refusal> {
+    let value = parameter(head, "split_arrays").map(|value| value.to_lowercase());
+    match value.as_deref() {
+        None | Some("false" | "0") => Ok(false),
+        Some("true" | "1" | "") => Ok(true),
+        Some(_) => Err(Refusal::bad_request("split_arrays is true or false")),
+    }
+}
