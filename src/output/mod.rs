@@ -45,6 +45,13 @@ pub trait Output: Send {
     fn answer(&self) -> Option<&str> {
         None
     }
+
+    /// Connects and logs in, for `spool check --connect`. It sends no event, and creates nothing.
+    /// The default is for outputs that have nothing to connect to.
+    #[allow(dead_code)]
+    fn reach(&mut self) -> std::result::Result<(), Failure> {
+        Ok(())
+    }
 }
 
 /// Where `-` writes. Queues that share it take turns, a batch at a time.
@@ -59,6 +66,8 @@ pub struct Route {
     pub batch: usize,
     /// Whether a `raw` event travels alone, as it must where newlines are what separates events.
     pub isolates_raw: bool,
+    /// Whether the events of one request succeed or fail one by one, so that a later one may pass an earlier one.
+    pub fails_by_item: bool,
     /// How many descriptors one request in flight may need.
     pub descriptors: usize,
     pub new_output: NewOutput,
@@ -128,13 +137,7 @@ impl Route {
             }
             ("sqlite", path) => sql::open_sqlite(path, settings, &mut secrets)?,
             #[cfg(feature = "kafka")]
-            ("kafka", address) => {
-                // Messages succeed or fail one by one, so in a batch a later one could pass an earlier one.
-                if settings.is_sequential() {
-                    batch = 1;
-                }
-                kafka::open(address, settings, &mut secrets)?
-            }
+            ("kafka", address) => kafka::open(address, settings, &mut secrets)?,
             #[cfg(not(feature = "kafka"))]
             ("kafka", _) => {
                 return Err(settings.bad("to", "this spool was built without Kafka").hint(
@@ -148,16 +151,25 @@ impl Route {
                     .hint(format!("use {KINDS}")));
             }
         };
-        Ok(Self {
+        let mut route = Self {
             name,
             secrets,
             batch,
             isolates_raw: is_command,
+            fails_by_item: fails_by_item(&to),
             descriptors: descriptors_for(&to),
             new_output,
             warnings,
-        })
+        };
+        if route.fails_by_item && settings.is_sequential() {
+            route.batch = 1;
+        }
+        Ok(route)
     }
+}
+
+fn fails_by_item(to: &str) -> bool {
+    to.starts_with("kafka:")
 }
 
 fn descriptors_for(to: &str) -> usize {

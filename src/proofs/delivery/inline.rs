@@ -19,6 +19,7 @@ pub fn route(batch: usize) -> Route {
         secrets: Default::default(),
         batch,
         isolates_raw: false,
+        fails_by_item: false,
         descriptors: 1,
         warnings: Default::default(),
         new_output: Box::new(|| unreachable!("the host sends")),

@@ -2,6 +2,8 @@
 
 pub mod endpoint;
 pub mod gateways;
+#[allow(dead_code)]
+pub mod opensearch;
 #[cfg(feature = "postgres")]
 pub mod postgres;
 pub mod servers;
