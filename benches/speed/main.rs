@@ -185,6 +185,41 @@ fn letters(rig: &Rig) {
     );
 }
 
+/// A million letters with three causes, of which no two have the same message.
+fn causes(rig: &Rig) {
+    let mut records = String::new();
+    for (n, payload) in rig.read("events").lines().enumerate() {
+        let why = match n % 3 {
+            0 => format!("customer C-{n} not found"),
+            1 => format!("currency 'X{n}' is not supported"),
+            _ => format!("total -{n}.50 is negative"),
+        };
+        let id = format!("019b7c6e-5f19-7cc3-8a41-{n:012}");
+        let answer = serde_json::json!({"error": why, "request_id": id});
+        let error = serde_json::json!({
+            "reason": "rejected",
+            "code": "http:400",
+            "message": format!("HTTP 400 Bad Request: {answer}"),
+            "at": "2026-01-01T00:00:00Z",
+        });
+        let _ = writeln!(
+            records,
+            r#"{{"id":"{id}","error":{error},"payload":{payload}}}"#
+        );
+    }
+    rig.write("records", records);
+    rig.sh("rm -rf s").exits(0);
+    show_memory(rig, "Import a million letters", "dlq import records");
+    let scripts = [
+        "spool dlq summary --by cause > /dev/null",
+        "spool dlq inspect > /dev/null",
+    ];
+    let [summary, list] = race(rig, scripts.map(|script| ("", script)));
+    show("Group them by cause", summary, "listing them", list);
+    show_memory(rig, "Group them by cause", "dlq summary --by cause");
+    show_memory(rig, "Group them by id", "dlq summary --by .id");
+}
+
 fn scale(rig: &Rig) {
     let ten = "events ".repeat(10);
     let big = format!("spool enqueue --dir big {ten}");
@@ -337,11 +372,12 @@ fn release_binary() -> PathBuf {
 
 type Group = (&'static str, fn(&Rig));
 
-const GROUPS: [Group; 9] = [
+const GROUPS: [Group; 10] = [
     ("bulk", bulk),
     ("single", single),
     ("drain", drain),
     ("letters", letters),
+    ("causes", causes),
     ("concurrency", concurrency),
     ("serve", serve),
     ("logstash", logstash),

@@ -9,7 +9,7 @@ use super::{Alert, channels};
 use crate::config::Settings;
 use crate::error::Result;
 use crate::event::{AlertKind, Time};
-use crate::queue::{Incident, Incidents, Note, Queue, Spool, State};
+use crate::queue::{Incident, Incidents, Note, OwedResolutions, Queue, Spool, State};
 
 /// How long one process waits before it tries a failed alert again, unless `alert_repeat` is less.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -18,11 +18,12 @@ const MIN_REPEAT: Duration = Duration::from_secs(1);
 /// While alerts are being sent no other can begin, so none is reported as due sooner than this.
 const MIN_WAIT_WHILE_BUSY: Duration = Duration::from_millis(250);
 
-/// One open incident on one channel. It becomes a different value each time the alert is sent.
+/// One incident on one channel. It becomes a different value each time the alert is sent.
 #[derive(Clone, PartialEq)]
 struct Notice {
     kind: AlertKind,
-    note: Note,
+    /// `None` for word that the incident has ended.
+    note: Option<Note>,
     channel: Channel,
     sent_at: Option<Time>,
 }
@@ -31,7 +32,7 @@ impl Notice {
     fn new(kind: AlertKind, incident: &Incident, channel: Channel) -> Self {
         Self {
             kind,
-            note: incident.note.clone(),
+            note: Some(incident.note.clone()),
             channel,
             sent_at: incident.sent_at[channel as usize],
         }
@@ -40,12 +41,20 @@ impl Notice {
     fn all(state: &State, settings: &Settings) -> Vec<Self> {
         let mut notices = Vec::new();
         let incidents = Incidents::of(state);
+        let owed = OwedResolutions::of(state);
+        let tells_of_ends = settings.alert_resolved == Some(true);
         for kind in AlertKind::ALL {
-            let Some(incident) = incidents.get(kind) else {
-                continue;
-            };
             for channel in channels(settings) {
-                notices.push(Self::new(kind, incident, channel));
+                if let Some(incident) = incidents.get(kind) {
+                    notices.push(Self::new(kind, incident, channel));
+                } else if tells_of_ends && owed.contains(kind, channel as usize) {
+                    notices.push(Self {
+                        kind,
+                        note: None,
+                        channel,
+                        sent_at: None,
+                    });
+                }
             }
         }
         notices
@@ -219,6 +228,7 @@ fn send(spool: &Spool, settings: &Settings, due: &[Notice]) -> Result<()> {
     let Some(queue) = spool.queue(&settings.queue)? else {
         return Ok(());
     };
+    let queue = queue.with_settings(settings.clone());
     let Some(_lock) = queue.try_lock_alerts()? else {
         return Ok(());
     };
@@ -228,16 +238,23 @@ fn send(spool: &Spool, settings: &Settings, due: &[Notice]) -> Result<()> {
             continue;
         }
         let Notice { kind, channel, .. } = notice;
-        let alert = Alert::about(kind, &notice.note, &queue, &state);
+        let alert = match &notice.note {
+            Some(note) => Alert::about(kind, note, &queue, &state),
+            None => Alert::resolved(kind, &queue),
+        };
+        let name = alert.kind;
         match alert.send_to_any(channel, settings) {
             Ok(refusals) => {
                 for refusal in refusals {
-                    queue.warn(&format!("the {kind} alert did not reach {refusal}"));
+                    queue.warn(&format!("the {name} alert did not reach {refusal}"));
                 }
-                queue.record_alert_sent(kind, &notice.note, channel as usize)?;
+                match &notice.note {
+                    Some(note) => queue.record_alert_sent(kind, note, channel as usize)?,
+                    None => queue.record_resolution_sent(kind, channel as usize)?,
+                }
             }
             Err(why) => queue.warn(&format!(
-                "{} failed for the {kind} alert, which will be tried again: {why}",
+                "{} failed for the {name} alert, which will be tried again: {why}",
                 channel.key()
             )),
         }

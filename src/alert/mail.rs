@@ -89,10 +89,11 @@ fn sender(settings: &Settings) -> Result<Mailbox> {
 }
 
 fn compose(alert: &Alert, from: &Mailbox, recipients: &[Mailbox]) -> Result<Message> {
-    let subject = format!(
-        "[spool] {} in {} on {}",
-        alert.kind, alert.queue, alert.host
-    );
+    let what = match alert.incident {
+        Some(incident) => format!("{}: {incident}", alert.kind),
+        None => alert.kind.to_owned(),
+    };
+    let subject = format!("[spool] {what} in {} on {}", alert.queue, alert.host);
     let mut builder = Message::builder()
         .from(from.clone())
         .subject(escape(&subject))
@@ -130,8 +131,10 @@ fn body(alert: &Alert) -> String {
             lines.push(format!("  because: {cause}"));
         }
     }
-    lines.push(String::new());
-    lines.push("To look into it and resolve it:".to_owned());
+    if !alert.resolve.is_empty() {
+        lines.push(String::new());
+        lines.push("To look into it and resolve it:".to_owned());
+    }
     for command in &alert.resolve {
         lines.push(format!("  {command}"));
     }

@@ -11,6 +11,9 @@ use crate::sys::process;
 #[derive(Serialize)]
 pub struct Alert {
     pub(super) kind: &'static str,
+    /// In an alert of the kind `resolved`, the kind of the incident that has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) incident: Option<AlertKind>,
     pub(super) queue: String,
     pub(super) id: Option<Id>,
     pub(super) error: Note,
@@ -34,6 +37,15 @@ impl Alert {
             steps.push("resume".to_owned());
         }
         Self::new(kind.name(), note, &queue.spool, &queue.settings, &steps)
+    }
+
+    pub(super) fn resolved(kind: AlertKind, queue: &Queue) -> Self {
+        let message = format!("the {kind} incident has ended");
+        let note = Note::new(None, &Fault::new(Reason::Held, &message), &[]);
+        Self {
+            incident: Some(kind),
+            ..Self::new("resolved", &note, &queue.spool, &queue.settings, &[])
+        }
     }
 
     pub fn trial(spool: &Spool, settings: &Settings) -> Self {
@@ -60,6 +72,7 @@ impl Alert {
             .collect();
         Self {
             kind,
+            incident: None,
             queue,
             id: note.id,
             error: note.clone(),

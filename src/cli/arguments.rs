@@ -3,12 +3,12 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use super::console::Style;
 use super::{
-    alert, backup, defer, dlq, dump, enqueue, forward, hold, init, logstash, manual, mode, pause,
-    serve, status, verify,
+    alert, backup, defer, dlq, dump, enqueue, find, forward, help, hold, init, logstash, manual,
+    mode, pause, serve, status, verify,
 };
 use crate::config::{Period, QueueName};
 
@@ -92,6 +92,7 @@ pub enum Command {
     #[command(subcommand)]
     Dlq(dlq::Command),
     Dump(dump::Args),
+    Find(find::Args),
     Hold(hold::Args),
     Mode(mode::Args),
     #[command(subcommand)]
@@ -120,7 +121,9 @@ pub fn parse(args: &[OsString]) -> Result<Cli, clap::Error> {
     // `enqueue` is tried alone first. Building the options of every subcommand would take a fifth
     // of the time that storing one event does.
     let Ok(cli) = Cli::<OnlyEnqueue>::try_parse_from(args) else {
-        return Cli::try_parse_from(args);
+        let mut command = help::with_groups(<Cli>::command());
+        let matches = command.try_get_matches_from_mut(args)?;
+        return Cli::from_arg_matches(&matches).map_err(|mistake| mistake.format(&mut command));
     };
     let OnlyEnqueue::Enqueue(enqueue_args) = cli.command;
     Ok(Cli {

@@ -94,11 +94,22 @@ impl Wording {
     }
 }
 
+/// A watcher that is given a new bar for each pass over the lanes.
+pub trait ShowsProgress: Watcher {
+    fn set_progress(&mut self, progress: Progress);
+}
+
 /// Shows a change's progress and the events that it skips, and writes the archive if there is one.
 pub struct ChangeWatcher<'a> {
     pub console: &'a Console,
     pub progress: Progress,
     pub archive: Option<&'a Path>,
+}
+
+impl ShowsProgress for ChangeWatcher<'_> {
+    fn set_progress(&mut self, progress: Progress) {
+        self.progress = progress;
+    }
 }
 
 impl Watcher for ChangeWatcher<'_> {
@@ -125,9 +136,13 @@ impl Watcher for ChangeWatcher<'_> {
             record.write_json(&mut lines);
             lines.push(b'\n');
         }
-        append_lines(path, &lines, 0o600)
-            .map_err(|cause| Error::io("write the archive", path, cause))
+        append_to_archive(path, &lines)
     }
+}
+
+/// The records are durable when this returns.
+pub fn append_to_archive(path: &Path, records: &[u8]) -> Result<()> {
+    append_lines(path, records, 0o600).map_err(|cause| Error::io("write the archive", path, cause))
 }
 
 impl Watcher for Progress {
@@ -143,6 +158,23 @@ pub fn run(
     args: &ChangeArgs,
     context: &Context,
 ) -> Result<()> {
+    let console = &context.console;
+    let mut watcher = ChangeWatcher {
+        console,
+        progress: Progress::default(),
+        archive,
+    };
+    run_watched(change, &mut watcher, args, context)?;
+    Ok(())
+}
+
+/// Makes `change` to the selected events, and returns how many it changed.
+pub fn run_watched(
+    change: &Change<'_>,
+    watcher: &mut impl ShowsProgress,
+    args: &ChangeArgs,
+    context: &Context,
+) -> Result<u64> {
     let console = &context.console;
     let wording = Wording::of(change);
     let is_all_by_default = matches!(change, Change::Release);
@@ -166,17 +198,14 @@ pub fn run(
                 confirm(change, console, &spool, &names, selection)?;
             }
             let total_bytes = spool.bytes_in(&names, change.sources())?;
-            let mut watcher = ChangeWatcher {
-                console,
-                progress: console.byte_progress(wording.verb, total_bytes),
-                archive,
-            };
+            watcher.set_progress(console.byte_progress(wording.verb, total_bytes));
             for queue in spool.queues(&names) {
-                queue?.change(change, selection, args.dry_run, &mut watcher, &mut changed)?;
+                queue?.change(change, selection, args.dry_run, watcher, &mut changed)?;
             }
             Ok(())
         });
-    wording.report(console, &changed, args.dry_run, outcome)
+    wording.report(console, &changed, args.dry_run, outcome)?;
+    Ok(changed.events)
 }
 
 /// Counts the selected events, asks whether to go on, and narrows the selection to what was counted.

@@ -1,6 +1,7 @@
 //! What every subcommand is given: the console, and the spool and queue that the options name.
 
 use std::borrow::Cow;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,10 +18,12 @@ pub struct Context {
     pub config: Option<PathBuf>,
     pub quiet: bool,
     pub lock_timeout: Period,
+    /// The whole command line, from the program's name on.
+    pub arguments: Vec<OsString>,
 }
 
 impl Context {
-    pub fn new(console: Console, args: CommonArgs) -> Self {
+    pub fn new(console: Console, args: CommonArgs, arguments: Vec<OsString>) -> Self {
         Self {
             console: Arc::new(console),
             dir: args.dir,
@@ -28,6 +31,7 @@ impl Context {
             config: args.config,
             quiet: args.quiet,
             lock_timeout: args.lock_timeout,
+            arguments,
         }
     }
 
@@ -82,6 +86,11 @@ impl Context {
 
     /// A command that acts on this spool and queue when it is pasted into the same shell.
     pub fn command_for(&self, queue: &str, rest: &str) -> String {
+        self.command(&format!("-q {queue} {rest}"))
+    }
+
+    /// The same, with no queue named.
+    pub fn command(&self, rest: &str) -> String {
         let mut command = "spool".to_owned();
         let dir_in_environment = std::env::var_os("SPOOL_DIR").map(PathBuf::from);
         if let Some(dir) = &self.dir
@@ -92,7 +101,7 @@ impl Context {
         if let Some(config) = &self.config {
             command += &format!(" --config {}", quoted(config));
         }
-        format!("{command} -q {queue} {rest}")
+        format!("{command} {rest}")
     }
 }
 

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use super::Context;
 use super::changing::{self, ChangeArgs};
 use super::listing::{self, ListArgs};
-use super::selection::SelectionArgs;
-use super::{edit, summary};
+use super::{edit, import, summary};
 use crate::error::Result;
 use crate::event::Lane;
 use crate::queue::Change;
@@ -16,17 +15,21 @@ use crate::queue::Change;
 #[command(after_help = "\
 Examples:
   spool dlq summary                     what failed, why and when
-  spool dlq inspect --code http:400     the letters themselves
-  spool dlq replay --code http:400      send them again at the next forward
+  spool dlq inspect --cause 3f9a01c2    the letters of one row of the summary
+  spool dlq replay --cause 3f9a01c2     send them again at the next forward
   spool dlq purge --older-than 30d      delete old ones")]
 pub enum Command {
-    /// Count dead letters by reason and code, and show when they died
+    /// Count dead letters by cause, and show when they died
+    ///
+    /// A cause is a message with its ids, numbers, times and quoted values masked. Its name
+    /// selects those letters in any command, with --cause.
     #[command(after_help = "\
 Examples:
   spool dlq summary
   spool dlq summary --since 2h
-  spool dlq summary | jq -r '[.count, .code] | @tsv'")]
-    Summary(SelectionArgs),
+  spool dlq summary --by .labels.source
+  spool dlq summary --by cause | jq -r '[.count, .pattern] | @tsv'")]
+    Summary(summary::Args),
 
     /// List dead letters, or show some in full by id
     ///
@@ -38,18 +41,16 @@ Examples:
   spool dlq inspect --where '.payload.total < 0' --count
   spool dlq inspect | jq -r .error.message")]
     Inspect(ListArgs),
-    /// Replace a dead letter's payload, in an editor or from a pipe
+    /// Change dead letters with jq, in an editor, or from a pipe
     ///
-    /// The new payload is checked before it is stored, and the letter's history notes who changed it and when. It keeps
-    /// its id, and stays dead until it is replayed. The old payload is not kept.
-    ///
-    /// From a record, only the payload and its format are taken; a changed label is reported, with exit code 65.
-    /// jq before 1.7 rounds long numbers, and the editor does not.
+    /// A letter keeps its id, and stays dead until it is replayed. Its new payload and labels are
+    /// checked first, and its history notes who changed it and when. Only --archive keeps the old ones.
     #[command(after_help = "\
 Examples:
-  spool dlq edit 9b1c03d7e2f4
-  spool dlq inspect --code http:422 |
-    jq '.payload.currency = \"EUR\"' | spool dlq edit -")]
+  spool dlq edit --code http:422 --jq '.payload.currency = \"EUR\"' --dry-run
+  spool dlq edit --all --jq 'del(.payload.note)' --archive undo.jsonl
+  spool dlq edit - < undo.jsonl    put the old payloads and labels back
+  spool dlq edit 9b1c03d7e2f4      open one in $VISUAL or $EDITOR")]
     Edit(edit::Args),
     /// Send dead letters again, with fresh tries
     ///
@@ -66,17 +67,28 @@ Examples:
         #[command(flatten)]
         change: ChangeArgs,
     },
-    /// Delete dead letters for good
+    /// Delete dead letters
+    ///
+    /// They are gone for good, unless --archive keeps their records for `spool dlq import`.
     #[command(after_help = "\
 Examples:
   spool dlq purge --older-than 30d --archive old.jsonl
   spool dlq inspect | jq 'select(.payload.test)' | spool dlq purge -")]
     Purge(PurgeArgs),
+    /// Store archived records as dead letters again
+    ///
+    /// They keep their ids, labels, errors and history. Each goes to the queue that its record
+    /// names, unless -q names another, and is passed over if that queue has its id already.
+    #[command(after_help = "\
+Examples:
+  spool dlq import old.jsonl
+  spool dlq inspect -q orders | ssh other-host spool dlq import -")]
+    Import(import::Args),
 }
 
 #[derive(clap::Args)]
 pub struct PurgeArgs {
-    /// First append their records to this file
+    /// First append their records to this file, which `dlq import` can read
     #[arg(long, value_name = "FILE")]
     archive: Option<PathBuf>,
     #[command(flatten)]
@@ -93,7 +105,8 @@ impl PurgeArgs {
 pub fn run(command: &Command, context: &Context) -> Result<()> {
     match command {
         Command::Inspect(args) => listing::list(args, context, &[Lane::Dead]),
-        Command::Summary(selection) => summary::run(selection, context),
+        Command::Summary(args) => summary::run(args, context),
+        Command::Import(args) => import::run(args, context),
         Command::Edit(args) => edit::run(args, context),
         Command::Purge(args) => args.run(Lane::Dead, context),
         Command::Replay {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Context;
 use super::console::{Console, Progress};
-use super::listing::{Layout, ListArgs, Lister};
+use super::listing::{Layout, ListArgs, Lister, Subject};
 use super::table::counted;
 use crate::config::Size;
 use crate::error::{Error, Result};
@@ -121,7 +121,7 @@ fn inspect(mut args: ListArgs, options: Options, console: &Console) -> Result<()
     let files = logstash::find(&paths, console)?;
     let pipelines: BTreeSet<String> = files.iter().map(Found::pipeline).collect();
     let layout = Layout {
-        shows_errors: true,
+        subject: Subject::DeadLetters,
         shows_queue: pipelines.len() > 1,
     };
     let mut lister = Lister::new(&args, console, layout);

@@ -12,8 +12,11 @@ mod dlq;
 mod dump;
 mod edit;
 mod enqueue;
+mod find;
 mod forward;
+mod help;
 mod hold;
+mod import;
 mod init;
 mod input;
 mod listing;
@@ -57,7 +60,7 @@ pub fn run(args: Vec<OsString>, stdin: File, stdout: File, stderr: File) -> u8 {
     };
     let log_file = cli.common.log_file.clone();
     let console = Console::new(stdin, stdout, stderr, log_file, cli.common.style());
-    let context = Context::new(console, cli.common);
+    let context = Context::new(console, cli.common, args);
     let outcome = run_command(&cli.command, &context);
     context.console.end_progress();
     if let Err(error) = outcome {
@@ -84,6 +87,7 @@ fn run_command(command: &Command, context: &Context) -> Result<()> {
         Command::Status(args) => status::run(args, context),
         Command::Dlq(command) => dlq::run(command, context),
         Command::Dump(args) => dump::run(args, context),
+        Command::Find(args) => find::run(args, context),
         Command::Hold(args) => hold::run(args, context),
         Command::Mode(args) => mode::run(args, context),
         Command::Defer(command) => defer::run(command, context),

@@ -7,11 +7,11 @@ use memchr::memmem::Finder;
 
 use super::console::{Console, Exit};
 use super::table::counted;
-use crate::config::{Code, Period};
+use crate::config::{Code, Pattern, Period};
 use crate::error::{Error, Result};
 use crate::event::{Id, Lane, Reason, Time, clip};
 use crate::expr::Jq;
-use crate::queue::{IdSet, Reporter, Selection};
+use crate::queue::{CauseName, IdSet, Reporter, Selection};
 use crate::source::stream::Values;
 
 /// Ids from stdin are looked for this many at a time, so that any number of them fits in memory.
@@ -22,6 +22,7 @@ pub fn noun_for(lanes: &[Lane]) -> &'static str {
     match lanes {
         [Lane::Dead] => "dead letter",
         [Lane::Deferred] => "deferred event",
+        _ if lanes.contains(&Lane::Dead) => "event",
         _ => "waiting event",
     }
 }
@@ -33,6 +34,14 @@ pub fn parse_label(text: &str) -> std::result::Result<(String, String), String> 
         }
         _ => Err("write a label as NAME=VALUE, with neither of them empty".to_owned()),
     }
+}
+
+/// An empty one is refused, since it is what an unset variable gives and would select everything.
+fn parse_message(text: &str) -> std::result::Result<Pattern, String> {
+    if text.is_empty() {
+        return Err("it is empty".to_owned());
+    }
+    text.parse()
 }
 
 #[derive(clap::Args, Clone, Default)]
@@ -47,6 +56,12 @@ pub struct SelectionArgs {
     /// Failed with this code, like http:400; repeat it for any of several
     #[arg(long, value_name = "CODE")]
     code: Vec<Code>,
+    /// Has this cause, as `dlq summary` names it; repeat it for any of several
+    #[arg(long, value_name = "NAME")]
+    cause: Vec<CauseName>,
+    /// Failed with a message that this regular expression matches
+    #[arg(long, value_name = "REGEX", allow_hyphen_values = true, value_parser = parse_message)]
+    message: Option<Pattern>,
     /// Has this label
     #[arg(long, value_name = "K=V", value_parser = parse_label)]
     label: Vec<(String, String)>,
@@ -77,10 +92,16 @@ pub struct SelectionArgs {
 impl SelectionArgs {
     /// Whether anything was selected. `--limit` alone is not enough to act on.
     pub fn is_given(&self) -> bool {
+        !self.ids.is_empty() || self.has_conditions()
+    }
+
+    /// Whether anything is selected by other means than ids.
+    pub fn has_conditions(&self) -> bool {
         self.all
-            || !self.ids.is_empty()
             || !self.reason.is_empty()
             || !self.code.is_empty()
+            || !self.cause.is_empty()
+            || self.message.is_some()
             || !self.label.is_empty()
             || !self.contains.is_empty()
             || self.older_than.is_some()
@@ -113,6 +134,8 @@ impl SelectionArgs {
         Ok(Selection {
             reasons: self.reason.clone(),
             codes: self.code.clone(),
+            causes: self.cause.clone(),
+            message: self.message.clone(),
             labels: self.label.clone(),
             since: self.since,
             until,

@@ -6,7 +6,7 @@ use console::{Alignment, Style, measure_text_width, pad_str, truncate_str};
 
 use super::console::Console;
 use crate::event::{Time, clip, escape};
-use crate::queue::Age;
+use crate::queue::{Age, without_status};
 
 const GAP: &str = "  ";
 const MIN_ELASTIC_WIDTH: usize = 4;
@@ -147,6 +147,14 @@ impl Table {
         Self { screen, columns }
     }
 
+    /// Whether no cell of `rows` is cut short.
+    pub fn fits(&self, rows: &[Vec<Cell>]) -> bool {
+        let fits =
+            |(cell, column): (&Cell, &Column)| measure_text_width(&cell.text) <= column.width;
+        rows.iter()
+            .all(|row| row.iter().zip(&self.columns).all(fits))
+    }
+
     pub fn heading(&self) -> String {
         let title = |column: &Column| Cell::new(column.title, Tone::Heading);
         let titles: Vec<Cell> = self.columns.iter().map(title).collect();
@@ -224,12 +232,7 @@ pub fn ago(time: Time) -> String {
 /// A failure's message on one line, without the status that its code already gives. An HTML page is
 /// reduced to its title.
 pub fn short_message(message: &str) -> String {
-    let mut text = message;
-    if let Some((status, rest)) = message.split_once(": ")
-        && (status.starts_with("HTTP ") || status.starts_with("the command exited"))
-    {
-        text = rest;
-    }
+    let text = without_status(message);
     let text = clip(html_title(text).unwrap_or(text), MAX_CELL_BYTES);
     let words: Vec<&str> = text.split_whitespace().collect();
     words.join(" ")

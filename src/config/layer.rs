@@ -84,6 +84,7 @@ layer! {
     #[serde(deserialize_with = "one_or_many")]
     alert_email: Vec<String>,
     alert_repeat: Period,
+    alert_resolved: bool,
     smtp_url: String,
     smtp_from: String,
     smtp_ca_file: PathBuf,

@@ -15,7 +15,8 @@ pub use layer::Layer;
 pub use secrets::Secrets;
 pub use settings::Settings;
 pub use values::{
-    BodyShape, Code, InDoubt, OnOutage, OnReject, Ordering, Period, QueueName, Rule, Size, Then,
+    BodyShape, Code, InDoubt, OnOutage, OnReject, Ordering, Pattern, Period, QueueName, Rule, Size,
+    Then,
 };
 
 use crate::error::{Error, Kind, Result};

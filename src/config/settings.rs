@@ -127,6 +127,10 @@ impl Settings {
         if !self.alert_addresses().is_empty() && self.smtp_url.is_none() {
             return Err(self.bad("alert_email", "it needs smtp_url as well"));
         }
+        let has_alerts = self.alert_command.is_some() || self.alert_email.is_some();
+        if self.alert_resolved == Some(true) && !has_alerts {
+            return Err(self.bad("alert_resolved", "it needs alert_command or alert_email"));
+        }
         for rule in self.rules.iter().flatten() {
             // Such a rule would count every rejected event as delivered.
             if rule.then == Then::Delivered && rule.codes.is_empty() && rule.message.is_none() {

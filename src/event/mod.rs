@@ -27,7 +27,7 @@ pub const SOURCE_LABEL: &str = "source";
 pub const MAX_LABEL_BYTES: usize = 16 << 10;
 /// How much of an endpoint's answer is kept beside a dead letter.
 pub const MAX_MESSAGE_BYTES: usize = 4 << 10;
-const MAX_HISTORY_STEPS: usize = 16;
+pub const MAX_HISTORY_STEPS: usize = 16;
 const MAX_HISTORY_MESSAGE_BYTES: usize = 512;
 
 /// Declares a stored enum whose variants each have one spelling in flags, settings and output.

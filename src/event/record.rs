@@ -68,6 +68,11 @@ struct Fields<'a> {
     periodic: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     due_at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delivered_at: Option<Time>,
+    /// Null if the output gave none, and left out unless the event was delivered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    answer: Option<&'a Option<String>>,
     error: &'a Option<Fault>,
     history: &'a [Step],
     format: &'static str,
@@ -102,6 +107,8 @@ impl<'a> Record<'a> {
             tries: meta.tries,
             periodic: meta.periodic,
             due_at: meta.due_at,
+            delivered_at: meta.delivery.as_ref().map(|delivery| delivery.at),
+            answer: meta.delivery.as_ref().map(|delivery| &delivery.answer),
             error: &meta.error,
             history: &meta.history,
             format: body.format_name(),

@@ -9,6 +9,7 @@ mod format;
 mod fuzz;
 mod import;
 mod interference;
+mod mending;
 pub mod model;
 mod sharing;
 

@@ -213,7 +213,7 @@ impl Op {
                     .collect();
                 change(
                     Change::Edit {
-                        payloads: &payloads,
+                        edits: &payloads,
                         by: "test",
                     },
                     numbers,

@@ -1,25 +1,76 @@
-//! Replacing the payloads of dead letters.
+//! Replacing the payloads and labels of dead letters.
 
 use std::collections::HashMap;
 
-use super::{Change, Changed, IdSet, Queue, Selection, Spool};
+use super::{Change, Changed, IdSet, Queue, Selection, Spool, Watcher};
 use crate::config::QueueName;
 use crate::error::Result;
-use crate::event::{Event, Format, Id, Lane};
+use crate::event::{Event, Format, Id, Labels, Lane, Meta, Reason};
 
 /// A payload that has been checked against its format and against `max_event_size`.
 pub type Payload = (Format, Vec<u8>);
 
-/// Where an edit gets its new payloads.
+/// What an edit changes in one letter. What is `None` stays as it is.
+#[derive(Clone, Default)]
+pub struct Correction {
+    pub payload: Option<Payload>,
+    pub labels: Option<Labels>,
+}
+
+impl Correction {
+    pub fn is_empty(&self) -> bool {
+        self.payload.is_none() && self.labels.is_none()
+    }
+
+    /// Returns by at most how many bytes the letter has grown.
+    pub fn apply_to(self, letter: &mut Event) -> u64 {
+        let mut growth = 0;
+        if let Some((format, payload)) = self.payload {
+            growth += payload.len().saturating_sub(letter.payload.len());
+            letter.meta.format = format;
+            letter.payload = payload;
+            // This gives it a new idempotency key. New labels alone do not, since an in-doubt
+            // letter that was only tagged would then be taken twice.
+            letter.meta.edits += 1;
+        }
+        if let Some(labels) = self.labels {
+            for (name, value) in &labels {
+                growth += name.len() + value.len();
+            }
+            letter.meta.labels = labels;
+        }
+        growth as u64
+    }
+}
+
+/// Where an edit gets its corrections.
 pub trait Edits {
-    /// The letter's new payload, or `None` to leave the letter as it is. No lock is held.
-    fn payload_for(&self, queue: &Queue, letter: &Event) -> Result<Option<Payload>>;
+    /// No lock is held. `warn` is told of whatever was asked for and cannot be done.
+    fn correction_for(
+        &self,
+        queue: &Queue,
+        letter: &Event,
+        warn: &mut dyn FnMut(&str),
+    ) -> Result<Correction>;
 }
 
 impl Edits for HashMap<Id, Payload> {
-    fn payload_for(&self, _: &Queue, letter: &Event) -> Result<Option<Payload>> {
-        Ok(self.get(&letter.meta.id).cloned())
+    fn correction_for(
+        &self,
+        _: &Queue,
+        letter: &Event,
+        _: &mut dyn FnMut(&str),
+    ) -> Result<Correction> {
+        Ok(Correction {
+            payload: self.get(&letter.meta.id).cloned(),
+            labels: None,
+        })
     }
+}
+
+/// Whether a letter is input that was not valid JSON, and still is not.
+pub fn is_invalid_input(letter: &Meta) -> bool {
+    letter.died_of == Some(Reason::Invalid) && letter.format != Format::Json
 }
 
 impl Spool {
@@ -49,11 +100,12 @@ impl Spool {
         change: &Change<'_>,
         ids: IdSet,
         is_dry_run: bool,
+        watcher: &mut dyn Watcher,
         changed: &mut Changed,
     ) -> Result<Vec<Id>> {
         let mut selection = Selection::of_ids(ids);
         for queue in self.queues(names) {
-            queue?.change(change, &mut selection, is_dry_run, &mut (), changed)?;
+            queue?.change(change, &mut selection, is_dry_run, watcher, changed)?;
         }
         Ok(selection.ids.iter().flat_map(IdSet::missing).collect())
     }

@@ -8,6 +8,7 @@ pub struct IdSet {
     ids: Vec<Id>,
     found: Vec<bool>,
     missing_count: usize,
+    wants_every_copy: bool,
 }
 
 impl IdSet {
@@ -17,8 +18,14 @@ impl IdSet {
         Self {
             found: vec![false; ids.len()],
             missing_count: ids.len(),
+            wants_every_copy: false,
             ids,
         }
+    }
+
+    /// Goes on looking for an id that has been found, since `copy_to` gives it to several queues.
+    pub fn look_for_every_copy(&mut self) {
+        self.wants_every_copy = true;
     }
 
     /// Whether the set names the event with this id. If so, that id counts as found.
@@ -33,17 +40,23 @@ impl IdSet {
         true
     }
 
+    pub(super) fn is_found(&self, id: Id) -> bool {
+        self.ids
+            .binary_search(&id)
+            .is_ok_and(|index| self.found[index])
+    }
+
     fn index_of(&self, id: Id) -> Option<usize> {
         if let Ok(index) = self.ids.binary_search(&id) {
             return Some(index);
         }
         // A short id selects one event only, even if two events' ids end in the same digits.
         let index = self.ids.binary_search(&id.short()).ok()?;
-        if self.found[index] { None } else { Some(index) }
+        (self.wants_every_copy || !self.found[index]).then_some(index)
     }
 
     pub(super) fn are_all_found(&self) -> bool {
-        self.missing_count == 0
+        self.missing_count == 0 && !self.wants_every_copy
     }
 
     pub(super) fn forget_found(&mut self) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bincode::{Decode, Encode};
 
-use super::Queue;
+use super::{OwedResolutions, Queue};
 use crate::error::Result;
 use crate::event::{AlertKind, Lane, Reason, Time};
 use crate::store::{Lock, Note, Owner, Role, State};
@@ -145,6 +145,9 @@ impl Queue {
     /// index into `Incident::sent_at`.
     pub fn record_alert_sent(&self, kind: AlertKind, note: &Note, channel: usize) -> Result<()> {
         self.store.update(|state| {
+            if self.settings.alert_resolved == Some(true) {
+                OwedResolutions::add(state, kind, channel);
+            }
             Incidents::update(state, |incidents| {
                 // That incident may have closed meanwhile, and another of its kind opened.
                 if let Some(incident) = incidents.get_mut(kind)

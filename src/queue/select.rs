@@ -5,19 +5,22 @@ use std::ops::ControlFlow;
 
 use memchr::memmem::Finder;
 
-use super::{IdSet, Queue, Spool};
-use crate::config::{Code, QueueName};
+use super::{CauseName, IdSet, Queue, Spool};
+use crate::config::{Code, Pattern, QueueName};
 use crate::error::Result;
-use crate::event::{Body, Event, Lane, Meta, Reason, Record, Time};
+use crate::event::{Body, Event, Fault, Lane, Meta, Reason, Record, Time};
 use crate::expr::Jq;
 use crate::store::{Frame, Pos, Scanned, State, Stored};
 
-/// Conditions that must all hold. Within `reasons` and within `codes`, any one will do.
+/// Conditions that must all hold. Within `reasons`, `codes` or `causes`, any one will do.
 #[derive(Default)]
 pub struct Selection {
     pub ids: Option<IdSet>,
     pub reasons: Vec<Reason>,
     pub codes: Vec<Code>,
+    pub causes: Vec<CauseName>,
+    /// Must match somewhere in the message of the last failure.
+    pub message: Option<Pattern>,
     pub labels: Vec<(String, String)>,
     /// At or after.
     pub since: Option<Time>,
@@ -175,6 +178,8 @@ impl Selection {
         let filter = self.filter.as_ref();
         !self.reasons.is_empty()
             || !self.codes.is_empty()
+            || !self.causes.is_empty()
+            || self.message.is_some()
             || !self.labels.is_empty()
             || self.since.is_some()
             || self.until.is_some()
@@ -202,10 +207,24 @@ impl Selection {
         {
             return false;
         }
+        if !self.matches_message(meta.error.as_ref()) {
+            return false;
+        }
         match &mut self.filter {
             Some(filter) => filter.accepts(record),
             None => true,
         }
+    }
+
+    fn matches_message(&self, fault: Option<&Fault>) -> bool {
+        let Some(fault) = fault else {
+            return self.causes.is_empty() && self.message.is_none();
+        };
+        if !self.causes.is_empty() && !self.causes.contains(&CauseName::of(fault)) {
+            return false;
+        }
+        let pattern = self.message.as_ref();
+        pattern.is_none_or(|pattern| pattern.0.is_match(&fault.message))
     }
 }
 
@@ -272,8 +291,9 @@ impl Spool {
     ) -> Result<()> {
         for queue in self.queues(names) {
             let queue = queue?;
-            let state = queue.snapshot()?;
             for lane in lanes {
+                // Taken anew, so that an event that has moved here from an earlier lane is seen.
+                let state = queue.snapshot()?;
                 queue.select(*lane, &state, selection, &mut progress, |picked| {
                     Ok(visit(&queue, picked)?.map(ControlFlow::Continue))
                 })?;

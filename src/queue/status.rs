@@ -4,6 +4,7 @@ use std::io;
 
 use serde::Serialize;
 
+use super::pace::Pace;
 use super::{Age, Incidents, Queue, Spool};
 use crate::config::QueueName;
 use crate::error::Result;
@@ -74,6 +75,10 @@ pub struct Status {
     pub bytes: u64,
     /// When the first pending event or the first retry arrived, whichever is further from now.
     pub oldest_pending_at: Option<Time>,
+    /// Events a second that the forwarder is finishing with, while a backlog drains.
+    pub rate: Option<f64>,
+    /// How long until the backlog is gone, if it is shrinking.
+    pub eta_seconds: Option<u64>,
     pub blocked_by: Option<Id>,
     /// The end of the endpoint's `Retry-After`, while it lasts.
     pub not_before: Option<Time>,
@@ -185,9 +190,11 @@ impl Spool {
         }
         let incidents = Incidents::of(&state);
         let is_open = |kind: &AlertKind| incidents.get(*kind).is_some();
+        let health = Health::of(&state);
+        let pace = Pace::of(&state, Time::now()).filter(|_| health == Health::Ready);
         Ok(Status {
             queue: name.to_string(),
-            state: Health::of(&state),
+            state: health,
             mode: state.mode,
             pending: state.count(Lane::Pending),
             retry: state.count(Lane::Retry),
@@ -195,6 +202,8 @@ impl Spool {
             deferred: state.count(Lane::Deferred),
             bytes: state.bytes(),
             oldest_pending_at: front.oldest_arrival(),
+            rate: pace.map(|pace| pace.rate),
+            eta_seconds: pace.and_then(|pace| pace.eta_seconds),
             blocked_by: state.blocked_by.map(|(id, _)| id),
             not_before: super::outbox::retry_after(&state, Time::now()),
             has_output,

@@ -1,18 +1,60 @@
-//! Dead letters counted by queue, reason and code.
+//! Dead letters counted in groups, in bounded memory.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use serde::Serialize;
+use serde_json::value::RawValue;
 
+use super::cause::{CauseName, pattern_of};
 use crate::event::{Fault, Id, Reason, Time};
 
-/// Endpoints choose the codes. Past this many groups, new codes are counted together as no code.
+/// Endpoints choose the codes and the messages. Once the groups take about this much memory, the
+/// letters that would begin another are counted together.
+const MAX_BYTES: usize = 16 << 20;
 const MAX_GROUPS: usize = 10_000;
+
+/// What the letters of a group have in common, apart from their queue.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum GroupKey {
+    Code(Reason, Option<String>),
+    /// The last part is the pattern of the message.
+    Cause(Reason, Option<String>, String),
+    /// What an expression gave, as JSON.
+    Value(String),
+    /// There was no room for these letters' own groups.
+    Overflow(Reason),
+}
+
+impl GroupKey {
+    pub fn code(fault: &Fault) -> Self {
+        Self::Code(fault.reason, fault.code.clone())
+    }
+
+    pub fn cause(fault: &Fault) -> Self {
+        Self::Cause(fault.reason, fault.code.clone(), pattern_of(&fault.message))
+    }
+
+    fn byte_len(&self) -> usize {
+        match self {
+            Self::Cause(.., text) | Self::Value(text) => text.len(),
+            Self::Code(..) | Self::Overflow(_) => 0,
+        }
+    }
+}
 
 #[derive(Serialize)]
 pub struct FaultGroup {
     pub queue: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<CauseName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pattern: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub overflow: bool,
+    /// In a group of one value, the reason and code are those of the letter that died last.
     pub reason: Reason,
     pub code: Option<String>,
     pub count: u64,
@@ -25,52 +67,100 @@ pub struct FaultGroup {
     pub messages_differ: bool,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Key {
-    queue: String,
-    reason: Reason,
-    code: Option<String>,
+struct Tally {
+    count: u64,
+    first_at: Time,
+    last: Fault,
+    last_id: Id,
+    messages_differ: bool,
 }
 
-#[derive(Default)]
-pub struct FaultGroups(BTreeMap<Key, FaultGroup>);
-
-impl FaultGroups {
-    pub fn add(&mut self, queue: &str, id: Id, fault: Fault) {
-        let mut key = Key {
-            queue: queue.to_owned(),
-            reason: fault.reason,
-            code: fault.code,
-        };
-        if self.0.len() >= MAX_GROUPS && !self.0.contains_key(&key) {
-            key.code = None;
-        }
-        let group = self.0.entry(key).or_insert_with_key(|key| FaultGroup {
-            queue: key.queue.clone(),
-            reason: key.reason,
-            code: key.code.clone(),
-            count: 0,
-            first_at: fault.at,
-            last_at: fault.at,
-            message: fault.message.clone(),
-            sample_id: id,
-            messages_differ: false,
-        });
-        group.count += 1;
-        group.first_at = group.first_at.min(fault.at);
-        if group.message != fault.message {
-            group.messages_differ = true;
-        }
-        if fault.at >= group.last_at {
-            group.last_at = fault.at;
-            group.message = fault.message;
-            group.sample_id = id;
+impl Tally {
+    fn add(&mut self, id: Id, fault: Fault) {
+        self.count += 1;
+        self.first_at = self.first_at.min(fault.at);
+        self.messages_differ |= self.last.message != fault.message;
+        if fault.at >= self.last.at {
+            self.last = fault;
+            self.last_id = id;
         }
     }
 
+    fn into_group(self, queue: &str, key: GroupKey) -> FaultGroup {
+        let mut group = FaultGroup {
+            queue: queue.to_owned(),
+            cause: None,
+            pattern: None,
+            group: None,
+            overflow: false,
+            reason: self.last.reason,
+            code: self.last.code,
+            count: self.count,
+            first_at: self.first_at,
+            last_at: self.last.at,
+            message: self.last.message,
+            sample_id: self.last_id,
+            messages_differ: self.messages_differ,
+        };
+        match key {
+            GroupKey::Code(..) => {}
+            GroupKey::Cause(reason, code, pattern) => {
+                group.cause = Some(CauseName::of_pattern(reason, code.as_deref(), &pattern));
+                group.pattern = Some(pattern);
+            }
+            GroupKey::Value(json) => group.group = RawValue::from_string(json).ok(),
+            GroupKey::Overflow(_) => {
+                group.overflow = true;
+                group.code = None;
+            }
+        }
+        group
+    }
+}
+
+#[derive(Default)]
+pub struct FaultGroups {
+    by_queue: HashMap<String, HashMap<GroupKey, Tally>>,
+    groups: usize,
+    bytes: usize,
+}
+
+impl FaultGroups {
+    pub fn add(&mut self, queue: &str, mut key: GroupKey, id: Id, fault: Fault) {
+        let tallies = match self.by_queue.get_mut(queue) {
+            Some(tallies) => tallies,
+            None => self.by_queue.entry(queue.to_owned()).or_default(),
+        };
+        if let Some(tally) = tallies.get_mut(&key) {
+            return tally.add(id, fault);
+        }
+        if self.groups >= MAX_GROUPS || self.bytes >= MAX_BYTES {
+            key = GroupKey::Overflow(fault.reason);
+            if let Some(tally) = tallies.get_mut(&key) {
+                return tally.add(id, fault);
+            }
+        }
+        self.groups += 1;
+        self.bytes += key.byte_len() + fault.message.len();
+        let tally = Tally {
+            count: 1,
+            first_at: fault.at,
+            last: fault,
+            last_id: id,
+            messages_differ: false,
+        };
+        tallies.insert(key, tally);
+    }
+
     pub fn largest_first(self) -> Vec<FaultGroup> {
-        let mut groups: Vec<FaultGroup> = self.0.into_values().collect();
-        groups.sort_by_key(|group| Reverse(group.count));
-        groups
+        let mut all = Vec::new();
+        for (queue, tallies) in self.by_queue {
+            for (key, tally) in tallies {
+                all.push((queue.clone(), key, tally));
+            }
+        }
+        all.sort_by(|a, b| (Reverse(a.2.count), &a.0, &a.1).cmp(&(Reverse(b.2.count), &b.0, &b.1)));
+        let group = |(queue, key, tally): (String, GroupKey, Tally)| tally.into_group(&queue, key);
+        all.into_iter().map(group).collect()
     }
 }

@@ -35,6 +35,49 @@ fn an_alert_that_fails_is_tried_by_the_next_run_and_repeats_only_if_asked() {
 }
 
 #[test]
+fn the_end_of_an_incident_is_told_once_and_only_if_asked_for() {
+    for (is_asked, expected) in [
+        (false, "outage dead-letter"),
+        (
+            true,
+            "outage dead-letter resolved:outage resolved:dead-letter",
+        ),
+    ] {
+        let endpoint = Endpoint::new(|_| 503);
+        let settings = format!("alert_command = 'cat >> alerts'\nalert_resolved = {is_asked}");
+        let rig = Rig::holding(1, &(endpoint.to() + &settings));
+        rig.run("forward").exits(75);
+        rig.run("enqueue -d oops").exits(65);
+        rig.run("forward").exits(75);
+        endpoint.answer(|_| 200);
+        rig.sh("spool forward; spool forward; spool dlq purge --all; spool forward; spool forward")
+            .exits(0);
+        let mut kinds = Vec::new();
+        for alert in rows(&rig.read("alerts")) {
+            let parts = ["kind", "incident"].map(|field| alert[field].as_str());
+            kinds.push(parts.into_iter().flatten().collect::<Vec<_>>().join(":"));
+        }
+        assert_eq!(kinds.join(" "), expected);
+    }
+    let rig = Rig::holding(1, "");
+    rig.configure("alert_resolved = true");
+    rig.run("status").exits(2).says("needs alert_command");
+}
+
+#[test]
+fn word_of_an_end_that_cannot_be_sent_stays_owed() {
+    let settings = "to = 'file:out'\nalert_command = 'cat >> a/alerts'\nalert_resolved = true";
+    let rig = Rig::holding(1, settings);
+    rig.sh("mkdir a; spool enqueue -d oops").exits(65);
+    rig.sh("mv a b; spool dlq purge --all; spool forward")
+        .exits(0)
+        .says("resolved alert, which will be tried again");
+    rig.sh("mv b a; spool forward; spool forward").exits(0);
+    let alerts = rows(&rig.read("a/alerts"));
+    assert!(alerts.len() == 2 && alerts[1]["kind"] == "resolved");
+}
+
+#[test]
 fn many_processes_send_one_alert_between_them() {
     let rig = Rig::holding(0, "alert_command = 'sleep 0.1; cat >> alerts'");
     rig.sh("for n in 1 2 3 4 5 6 7 8; do spool enqueue -d oops & done; wait")

@@ -27,6 +27,8 @@ fn a_selection_picks_the_same_letters_in_every_command() {
             "--since 2020-01-01 --until 2999-01-01T00:00:00+02:00",
             upto(10),
         ),
+        ("--message 'said 4[2]2'", vec![7, 8, 9, 10]),
+        ("--cause 00000000", vec![]),
         ("--older-than 1h", vec![]),
         ("--label source=erp", vec![]),
     ] {
@@ -62,6 +64,9 @@ fn nothing_is_purged_unless_it_is_selected() {
         "",
         "--limit 3",
         "--contains ''",
+        "--message ''",
+        "--message '('",
+        "--cause 'not found'",
         "--where ''",
         "''",
         "--where '.a >'",
@@ -191,27 +196,31 @@ fn an_edit_from_a_pipe_counts_only_what_differs_and_changes_the_key() {
 }
 
 #[test]
-fn a_piped_edit_reports_a_changed_label_or_queue() {
+fn a_piped_edit_stores_labels_and_reports_a_changed_queue() {
     let rig = Rig::new();
     rig.sh("spool enqueue --source erp -d '{\"n\":1}'; spool hold --all")
         .exits(0);
     let before = rig.letters().remove(0);
     rig.feed("dlq edit -", before.to_string()).exits(0);
-    for (field, value) in [
-        ("labels", json!({"source": "crm"})),
-        ("labels", json!({})),
-        ("labels", json!({"source": "erp", "fixed": true})),
-        ("queue", json!("other")),
+    for (field, value, words) in [
+        ("labels", json!({"fixed": true}), "must be a string"),
+        ("labels", json!({"source": ""}), "and a value"),
+        ("labels", json!({"a": "x".repeat(20_000)}), "16 KiB"),
+        ("labels", json!(["erp"]), "must be an object"),
+        ("queue", json!("other"), "keeps its queue"),
     ] {
         let mut record = before.clone();
         record[field] = value;
-        let ran = rig.feed("dlq edit -", record.to_string()).exits(65);
-        ran.says(&format!("keeps its {field}"));
+        let ran = rig.feed("dlq edit -", record.to_string());
+        ran.exits(65).says(words);
         assert_eq!(rig.letters()[0], before);
     }
-    let record = json!({"id": before["id"], "labels": {}, "payload": {"n": 2}});
-    rig.feed("dlq edit -", record.to_string()).exits(65);
+    let record = json!({"id": before["id"], "payload": {"n": 2}});
+    rig.feed("dlq edit -", record.to_string()).exits(0);
     assert_eq!(rig.numbers("dlq inspect --label source=erp"), [2]);
+    let record = json!({"id": before["id"], "labels": {}, "payload": {"n": 2}});
+    rig.feed("dlq edit -", record.to_string()).exits(0);
+    assert_eq!(rig.letters()[0]["labels"], json!({}));
 }
 
 #[test]

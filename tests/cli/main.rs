@@ -4,6 +4,7 @@ mod alerts;
 mod backup;
 mod balancers;
 mod blame;
+mod causes;
 mod commands_and_files;
 mod databases;
 mod dead_letters;
@@ -23,6 +24,7 @@ mod layout;
 mod logstash;
 #[cfg(feature = "mail")]
 mod mail;
+mod mending;
 mod modes;
 mod operator;
 mod policy;

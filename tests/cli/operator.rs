@@ -8,12 +8,16 @@ use crate::support::{Rig, events, wait_for};
 /// The help of this command and of all under it.
 fn helps(rig: &Rig, command: &str) -> Vec<String> {
     let help = rig.run(&format!("{command} --help")).exits(0).out;
-    let listed = help
-        .lines()
-        .skip_while(|line| *line != "Commands:")
-        .skip(1)
-        .take_while(|line| !line.is_empty());
+    // The commands of `spool` itself come in groups, between its usage and its options.
+    let listed: Vec<&str> = if command.is_empty() {
+        let lines = help.lines().skip_while(|line| !line.starts_with("Usage:"));
+        lines.take_while(|line| *line != "Options:").collect()
+    } else {
+        let lines = help.lines().skip_while(|line| *line != "Commands:");
+        lines.take_while(|line| !line.is_empty()).collect()
+    };
     let names = listed
+        .into_iter()
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
         .filter(|name| !["", "help"].contains(name));
     let under: Vec<String> = names
@@ -42,6 +46,20 @@ fn every_help_ends_with_examples() {
         );
     }
     insta::assert_snapshot!("help", all.join("\n========\n"));
+}
+
+#[test]
+fn the_help_leads_with_five_commands_and_has_a_group_for_every_other() {
+    let rig = Rig::new();
+    let help = rig.run("--help").exits(0).out;
+    let (commands, _) = help.split_once("\nOptions:\n").unwrap();
+    let first = commands.split("\n\n").nth(2).unwrap().lines().skip(1);
+    let first: Vec<_> = first
+        .flat_map(|line| line.split_whitespace().next())
+        .collect();
+    assert_eq!(first, ["enqueue", "forward", "status", "dlq", "init"]);
+    assert!(!commands.contains("Other commands:"), "{commands}");
+    assert!(commands.lines().all(|line| line.len() <= 80), "{commands}");
 }
 
 #[test]
@@ -163,12 +181,28 @@ fn a_summary_says_when_one_row_has_several_messages() {
         rig.run("forward").exits(65);
         assert_eq!(rig.run("dlq summary").row()["messages_differ"], differ);
         assert_eq!(
-            rig.run("dlq summary --table")
+            rig.run("dlq summary --table --by code")
                 .out
                 .contains("messages differ"),
             differ
         );
     }
+}
+
+#[test]
+fn status_gives_a_rate_only_while_a_backlog_drains() {
+    let rig = Rig::holding(40, "to = 'exec:sleep 0.01'\nbatch = 1");
+    let pace = || ["rate", "eta_seconds"].map(|field| rig.status()[field].as_f64());
+    assert_eq!(pace(), [None; 2]);
+    rig.run("forward --limit 10").exits(0);
+    let [rate, eta] = pace().map(Option::unwrap);
+    assert!(rate > 0.0 && rate <= 100.0 && eta >= 1.0, "{rate} {eta}");
+    let table = rig.sh("COLUMNS=200 spool status --table").out;
+    assert!(table.contains("should have caught up in about"), "{table}");
+    rig.run("pause").exits(0);
+    assert_eq!(pace(), [None; 2]);
+    rig.sh("spool resume; spool forward").exits(0);
+    assert_eq!(pace(), [None; 2]);
 }
 
 #[test]
@@ -413,7 +447,7 @@ fn on_a_terminal_a_purge_asks_first_and_colour_can_be_turned_off() {
     );
     type_until("NO_COLOR=1 spool status", "dlq summary");
     assert!(!tmux("capture-pane -pe").contains('\x1b'));
-    type_until("spool dlq summary", "--code");
+    type_until("spool dlq summary", "--cause");
     assert!(tmux("capture-pane -pe").contains('\x1b'));
     type_until(
         "spool dlq purge --all",

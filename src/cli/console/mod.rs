@@ -123,6 +123,15 @@ impl Console {
         written.map_err(|cause| Error::io("write to", Path::new("stdout"), cause))
     }
 
+    /// Like `write`, with the progress bar taken off the screen meanwhile.
+    pub fn write_beside_progress(&self, bytes: &[u8]) -> Result<()> {
+        let bar = lock(&self.bar).clone();
+        match bar {
+            Some(bar) => bar.suspend(|| self.write(bytes)),
+            None => self.write(bytes),
+        }
+    }
+
     pub fn write_json(&self, value: &impl Serialize) -> Result<()> {
         let mut line = serde_json::to_string(value)
             .map_err(|cause| Error::failed(cause.to_string()).caused_by(cause))?;

@@ -1,49 +1,89 @@
 //! `spool dlq edit`
 
+mod advice;
+mod differences;
 mod draft;
+mod watcher;
 
 use std::collections::HashMap;
 use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use clap::builder::NonEmptyStringValueParser;
 
 use self::draft::Draft;
+use self::watcher::EditWatcher;
 use super::Context;
-use super::changing::Wording;
+use super::changing::{self, ChangeArgs, ShowsProgress, Wording};
 use super::console::{Console, Exit};
 use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
-use crate::event::{Id, clip};
+use crate::event::{Id, Lane, clip};
 use crate::queue::{Change, Changed, Edits, IdSet, Reporter, Spool};
-use crate::source::edit::{EditedRecords, NOT_AN_ID, check_payload, not_edited};
-use crate::source::stream::Values;
+use crate::source::edit::{
+    EditProgram, EditedRecords, NOT_AN_ID, RecordInput, check_payload, not_edited,
+};
 use crate::sys::host;
 
 #[derive(clap::Args)]
+#[command(mut_arg("dry_run", |arg| arg.help("Show the differences, and change nothing")))]
+#[command(mut_arg("ids", |arg| arg.help(
+    "The letter to open in the editor, or - to read changed records from stdin; with --jq, any ids"
+)))]
 pub struct Args {
-    /// The letter to open in $VISUAL or $EDITOR, or - to read changed records from stdin
-    #[arg(value_name = "ID")]
-    id: String,
-    /// Check the records and count those that differ, and change nothing
-    #[arg(long, short = 'n')]
-    dry_run: bool,
-    /// Ask nothing, not even whether to edit a payload again that is not valid
-    #[arg(long, short = 'y')]
-    yes: bool,
+    /// Run this on the record of each selected letter, and store the payload and labels that result
+    #[arg(long, value_name = "PROGRAM", value_parser = NonEmptyStringValueParser::new())]
+    jq: Option<String>,
+    /// First append the old records to this file, from which `dlq edit -` undoes the edit
+    #[arg(long, value_name = "FILE")]
+    archive: Option<PathBuf>,
+    #[command(flatten)]
+    change: ChangeArgs,
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
+    let mut watcher = if args.change.dry_run {
+        EditWatcher::for_dry_run(&context.console)
+    } else {
+        EditWatcher::for_edit(&context.console, args.archive.as_deref())
+    };
+    let Some(code) = &args.jq else {
+        return run_without_program(args, watcher, context);
+    };
+    let change = Change::Edit {
+        edits: &EditProgram::compile(code)?,
+        by: &user_description(),
+    };
+    let edited = changing::run_watched(&change, &mut watcher, &args.change, context)?;
+    advice::show(args, edited, context);
+    Ok(())
+}
+
+fn run_without_program(args: &Args, watcher: EditWatcher<'_>, context: &Context) -> Result<()> {
     let console = &context.console;
+    let selection = &args.change.selection;
+    let id = match &selection.ids[..] {
+        [id] if !selection.has_conditions() && selection.limit.is_none() => id,
+        _ => {
+            let hint = "give one id to use an editor, or - to read changed records from stdin, \
+                        or a selection and --jq PROGRAM";
+            return Err(Error::usage("say how to edit").hint(hint));
+        }
+    };
     let (spool, names) = context.queues_to_read()?;
     let mut edit = Edit {
-        args,
+        args: &args.change,
         console,
         spool,
         names,
+        watcher,
         changed: Changed::default(),
+        has_missed: false,
     };
-    let mut outcome = if args.id == "-" {
+    let mut outcome = if id == "-" {
         edit.apply_stdin()
     } else {
-        edit.open_in_editor()
+        edit.open_in_editor(id)
     };
     // Exit code 2 promises that nothing has changed.
     if let Err(error) = &mut outcome
@@ -52,22 +92,31 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     {
         error.kind = Kind::Failed;
     }
-    Wording::EDIT.report(console, &edit.changed, args.dry_run, outcome)
+    if id == "-" && edit.has_missed {
+        console.say(
+            "hint: a letter that was replayed is no longer dead. Give the same records to \
+             `spool hold -` if it still waits, and edit again; or to `spool dlq import -` if it has gone",
+        );
+    }
+    Wording::EDIT.report(console, &edit.changed, args.change.dry_run, outcome)
 }
 
 struct Edit<'a> {
-    args: &'a Args,
+    args: &'a ChangeArgs,
     console: &'a Console,
     spool: Spool,
     names: Vec<QueueName>,
+    watcher: EditWatcher<'a>,
     changed: Changed,
+    /// Whether any id was not that of a dead letter.
+    has_missed: bool,
 }
 
 impl Edit<'_> {
     fn apply_stdin(&mut self) -> Result<()> {
         let console = self.console;
         let warn = |message: &str| warn_of_loss(console, message);
-        let mut input = Values::new(&console.stdin);
+        let mut input = RecordInput::new("stdin", &console.stdin);
         loop {
             let records = EditedRecords::read(&mut input, &warn)?;
             if !records.is_empty() {
@@ -79,9 +128,9 @@ impl Edit<'_> {
         }
     }
 
-    fn open_in_editor(&mut self) -> Result<()> {
-        let Ok(id) = self.args.id.parse::<Id>() else {
-            warn_of_loss(self.console, &not_edited(&self.args.id, NOT_AN_ID));
+    fn open_in_editor(&mut self, id: &str) -> Result<()> {
+        let Ok(id) = id.parse::<Id>() else {
+            warn_of_loss(self.console, &not_edited(id, NOT_AN_ID));
             return Ok(());
         };
         let Some((queue, letter)) = self.spool.find_letter(&self.names, id)? else {
@@ -112,20 +161,27 @@ impl Edit<'_> {
         may_ask && self.console.confirm(&format!("{why}. Edit it again?"))
     }
 
-    fn store(&mut self, ids: IdSet, payloads: &dyn Edits) -> Result<()> {
+    fn store(&mut self, ids: IdSet, edits: &dyn Edits) -> Result<()> {
         let by = &user_description();
-        let change = Change::Edit { payloads, by };
-        let is_dry_run = self.args.dry_run;
-        let missing =
-            self.spool
-                .change_by_id(&self.names, &change, ids, is_dry_run, &mut self.changed)?;
+        let total_bytes = self.spool.bytes_in(&self.names, &[Lane::Dead])?;
+        let progress = self.console.byte_progress("edit", total_bytes);
+        self.watcher.set_progress(progress);
+        let missing = self.spool.change_by_id(
+            &self.names,
+            &Change::Edit { edits, by },
+            ids,
+            self.args.dry_run,
+            &mut self.watcher,
+            &mut self.changed,
+        )?;
         for id in missing {
             self.warn_not_found(id);
         }
         Ok(())
     }
 
-    fn warn_not_found(&self, id: Id) {
+    fn warn_not_found(&mut self, id: Id) {
+        self.has_missed = true;
         let warning = not_edited(&id.to_string(), "there is no such dead letter");
         warn_of_loss(self.console, &warning);
     }

@@ -67,6 +67,13 @@ pub fn in_full(record: Record<'_>, screen: Screen) -> String {
     if let Some(due) = meta.due_at {
         page.field("due", &due.to_string());
     }
+    if let Some(delivery) = &meta.delivery {
+        page.field("sent", &time_and_age(delivery.at));
+        page.lines(
+            "answer",
+            delivery.answer.iter().flat_map(|text| text.lines()),
+        );
+    }
     page.lines("history", meta.history.iter().map(history_line));
     match record.body() {
         Body::Json(value) => page.payload(&String::from_utf8_lossy(&json::indented(value))),

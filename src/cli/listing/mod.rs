@@ -5,7 +5,7 @@ mod lister;
 mod rows;
 
 pub use self::lister::Lister;
-pub use self::rows::Layout;
+pub use self::rows::{Layout, Subject};
 use super::Context;
 use super::selection::{SelectionArgs, noun_for};
 use crate::error::Result;
@@ -30,14 +30,22 @@ pub struct ListArgs {
 pub fn list(args: &ListArgs, context: &Context, lanes: &[Lane]) -> Result<()> {
     let console = &context.console;
     let (spool, names) = context.queues_to_read()?;
+    let subject = match lanes {
+        [Lane::Dead] => Subject::DeadLetters,
+        _ if lanes.contains(&Lane::Dead) => Subject::Everything,
+        _ => Subject::WaitingEvents,
+    };
     let layout = Layout {
-        shows_errors: lanes == [Lane::Dead],
+        subject,
         shows_queue: names.len() > 1,
     };
     let mut lister = Lister::new(args, console, layout);
     let mut progress = lister.progress(spool.bytes_in(&names, lanes)?);
     let noun = noun_for(lanes);
     let outcome = args.selection.each_pass(console, noun, |selection| {
+        if let (Subject::Everything, Some(ids)) = (subject, &mut selection.ids) {
+            ids.look_for_every_copy();
+        }
         let has_read = |bytes| progress.add_bytes(bytes);
         spool.select(&names, lanes, selection, has_read, |queue, picked| {
             lister.flush_if_full()?;

@@ -11,8 +11,16 @@ const WIDE_SCREEN: usize = 120;
 /// Which of the optional columns a table has.
 #[derive(Clone, Copy)]
 pub struct Layout {
-    pub shows_errors: bool,
+    pub subject: Subject,
     pub shows_queue: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Subject {
+    WaitingEvents,
+    DeadLetters,
+    /// Events of any lane.
+    Everything,
 }
 
 #[derive(Clone, Copy)]
@@ -25,6 +33,8 @@ enum Column {
     Reason,
     Code,
     Message,
+    /// The answer to a delivered event, or the last failure of any other.
+    Outcome,
     Payload,
 }
 
@@ -39,6 +49,7 @@ impl Column {
             Self::Reason => ("REASON", Fit::Left),
             Self::Code => ("CODE", Fit::Left),
             Self::Message => ("MESSAGE", Fit::Elastic),
+            Self::Outcome => ("OUTCOME", Fit::Elastic),
             Self::Payload => ("PAYLOAD", Fit::Elastic),
         }
     }
@@ -57,6 +68,13 @@ impl Column {
                 code.unwrap_or("-").into()
             }
             Self::Message => short_message(error.map_or("", |fault| &fault.message)).into(),
+            Self::Outcome => {
+                let text = match &record.meta.delivery {
+                    Some(delivery) => delivery.answer.as_deref(),
+                    None => error.map(|fault| fault.message.as_str()),
+                };
+                short_message(text.unwrap_or("-")).into()
+            }
             Self::Payload => {
                 if let Body::Binary(bytes) = record.body() {
                     return format!("({} bytes, not UTF-8)", bytes.len()).into();
@@ -82,14 +100,16 @@ impl Rows {
         if layout.shows_queue {
             columns.push(Column::Queue);
         }
-        if layout.shows_errors {
-            columns.push(Column::Age);
-            if screen.width >= WIDE_SCREEN {
-                columns.push(Column::Tries);
+        match layout.subject {
+            Subject::WaitingEvents => columns.extend([Column::Lane, Column::Age, Column::Tries]),
+            Subject::DeadLetters => {
+                columns.push(Column::Age);
+                if screen.width >= WIDE_SCREEN {
+                    columns.push(Column::Tries);
+                }
+                columns.extend([Column::Reason, Column::Code, Column::Message]);
             }
-            columns.extend([Column::Reason, Column::Code, Column::Message]);
-        } else {
-            columns.extend([Column::Lane, Column::Age, Column::Tries]);
+            Subject::Everything => columns.extend([Column::Lane, Column::Age, Column::Outcome]),
         }
         columns.push(Column::Payload);
         Self {

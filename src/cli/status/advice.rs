@@ -1,7 +1,9 @@
 //! What is wrong with a queue, and which commands to run next.
 
+use std::time::Duration;
+
 use super::Args;
-use crate::cli::table::{ago, counted, short_message, span};
+use crate::cli::table::{ago, counted, number, short_message, span};
 use crate::event::{Fault, Mode, Reason, clip};
 use crate::queue::{Age, FAILED_CODE, Health, MISCONFIGURED_CODE, Spool, Status};
 
@@ -27,6 +29,7 @@ pub fn for_queue(status: &Status, spool: &Spool, args: &Args) -> Vec<Advice> {
         paused(status),
         blocked(status),
         not_sending(status, args),
+        draining(status),
         dead_letters(status),
         mode(status),
         damage(status),
@@ -167,6 +170,26 @@ fn may_be_one_events_fault(fault: &Fault) -> bool {
         Some("exit:75" | "exit:126" | "exit:127") | None => false,
         Some(code) => code.starts_with("exit:"),
     }
+}
+
+fn draining(status: &Status) -> Option<Advice> {
+    let rate = status.rate?;
+    let pace = if rate >= 2.0 {
+        format!("{} events a second", number(rate.round() as u64))
+    } else {
+        format!(
+            "{} a minute",
+            counted((rate * 60.0).round() as u64, "event")
+        )
+    };
+    let outlook = match status.eta_seconds.map(Duration::from_secs) {
+        Some(wait) => format!("should have caught up in about {}", span(wait)),
+        None => "is not catching up, because as many arrive".to_owned(),
+    };
+    Some(Advice::new(
+        format!("is sending {pace}, and {outlook}."),
+        &[],
+    ))
 }
 
 fn dead_letters(status: &Status) -> Option<Advice> {

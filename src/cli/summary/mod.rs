@@ -1,49 +1,122 @@
 //! `spool dlq summary`
 
+mod advice;
 mod histogram;
+mod view;
+
+use clap::builder::NonEmptyStringValueParser;
 
 use self::histogram::Histogram;
 use super::Context;
-use super::console::unless_pipe_closed;
+use super::console::{Console, unless_pipe_closed};
 use super::selection::{SelectionArgs, noun_for};
-use super::table::{Cell, Fit, Screen, Table, Tone, age, number, short_message};
+use super::table::{Screen, counted};
 use crate::error::Result;
-use crate::event::{Lane, Reason};
-use crate::queue::{FaultGroup, FaultGroups};
+use crate::event::{Id, Lane, MAX_MESSAGE_BYTES, Record, clip};
+use crate::expr::Expression;
+use crate::queue::{FaultGroup, FaultGroups, GroupKey, Reporter};
 
 const LANES: &[Lane] = &[Lane::Dead];
-const COLUMNS: [(&str, Fit); 7] = [
-    ("QUEUE", Fit::Left),
-    ("COUNT", Fit::Right),
-    ("REASON", Fit::Left),
-    ("CODE", Fit::Left),
-    ("FIRST", Fit::Right),
-    ("LAST", Fit::Right),
-    ("LAST MESSAGE", Fit::Elastic),
-];
 
-pub fn run(args: &SelectionArgs, context: &Context) -> Result<()> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Group by cause, by code, or by the value of a jq expression [default: cause in a table, code in JSON]
+    #[arg(long, value_name = "cause|code|JQ", value_parser = NonEmptyStringValueParser::new())]
+    by: Option<String>,
+    #[command(flatten)]
+    selection: SelectionArgs,
+}
+
+enum Grouping {
+    Code,
+    Cause,
+    Value(ValueReader),
+}
+
+impl Grouping {
+    fn of(args: &Args, console: &Console) -> Result<Self> {
+        Ok(match args.by.as_deref() {
+            Some("code") => Self::Code,
+            Some("cause") => Self::Cause,
+            None if console.shows_tables() => Self::Cause,
+            None => Self::Code,
+            Some(code) => {
+                let hint = "write cause, code, or a jq expression like .labels.source";
+                let expression = Expression::compile(code);
+                Self::Value(ValueReader {
+                    expression: expression.map_err(|error| error.context("--by").hint(hint))?,
+                    failures: None,
+                })
+            }
+        })
+    }
+
+    /// `None` for a record that has no error.
+    fn key_of(&mut self, record: Record<'_>) -> Option<GroupKey> {
+        let fault = record.meta.error.as_ref()?;
+        Some(match self {
+            Self::Code => GroupKey::code(fault),
+            Self::Cause => GroupKey::cause(fault),
+            Self::Value(reader) => GroupKey::Value(reader.json_of(record)),
+        })
+    }
+}
+
+struct ValueReader {
+    expression: Expression,
+    /// How many records the expression failed on, and the first of them with its error.
+    failures: Option<(u64, Id, String)>,
+}
+
+impl ValueReader {
+    fn json_of(&mut self, record: Record<'_>) -> String {
+        let mut json = Vec::new();
+        let why = match self.expression.json(record, &mut json) {
+            Ok(false) => return "null".to_owned(),
+            Ok(true) if json.len() <= MAX_MESSAGE_BYTES => {
+                return String::from_utf8_lossy(&json).into_owned();
+            }
+            Ok(true) => "its value is longer than 4 KiB".to_owned(),
+            Err(why) => why,
+        };
+        let (count, ..) = self.failures.get_or_insert((0, record.meta.id, why));
+        *count += 1;
+        "null".to_owned()
+    }
+}
+
+pub fn run(args: &Args, context: &Context) -> Result<()> {
     let console = &context.console;
+    let mut grouping = Grouping::of(args, console)?;
     let (spool, names) = context.queues_to_read()?;
     let mut groups = FaultGroups::default();
     let mut histogram = Histogram::default();
     let mut progress = console.byte_progress("reading", spool.bytes_in(&names, LANES)?);
-    args.each_pass(console, noun_for(LANES), |selection| {
-        let has_read = |bytes| progress.add_bytes(bytes);
-        spool.select(&names, LANES, selection, has_read, |queue, mut picked| {
-            let meta = match picked.meta() {
-                Ok(meta) => meta,
-                Err(damage) => return Ok(Err(damage)),
-            };
-            if let Some(fault) = meta.error {
-                histogram.add(fault.at);
-                groups.add(queue.name().as_str(), meta.id, fault);
-            }
-            Ok(Ok(()))
-        })
-    })?;
+    args.selection
+        .each_pass(console, noun_for(LANES), |selection| {
+            let has_read = |bytes| progress.add_bytes(bytes);
+            spool.select(&names, LANES, selection, has_read, |queue, mut picked| {
+                let meta = match picked.meta() {
+                    Ok(meta) => meta,
+                    Err(damage) => return Ok(Err(damage)),
+                };
+                let queue = queue.name().as_str();
+                let key = grouping.key_of(Record {
+                    queue,
+                    lane: Lane::Dead,
+                    meta: &meta,
+                    payload: picked.frame.payload,
+                });
+                if let (Some(key), Some(fault)) = (key, meta.error) {
+                    histogram.add(fault.at);
+                    groups.add(queue, key, meta.id, fault);
+                }
+                Ok(Ok(()))
+            })
+        })?;
     console.end_progress();
     let groups = groups.largest_first();
+    warn_of_ungrouped(&groups, &grouping, console);
     if !console.shows_tables() {
         let written = groups
             .iter()
@@ -54,68 +127,32 @@ pub fn run(args: &SelectionArgs, context: &Context) -> Result<()> {
         return unless_pipe_closed(console.write(b"no dead letters\n"));
     }
     let screen = Screen::of(console);
-    // With one queue, its column is left out.
-    let first_column = if names.len() > 1 { 0 } else { 1 };
-    let cells = |group| row(group)[first_column..].to_vec();
-    let rows: Vec<_> = groups.iter().map(cells).collect();
-    let mut text = Table::whole(screen, &COLUMNS[first_column..], &rows);
+    let mut text = view::table(&groups, &grouping, names.len(), screen);
     text += &format!("\n{}", histogram.draw(screen));
     // After a selection, the advice's commands would reach letters that are not shown.
-    if !args.is_given_or_limited() {
-        text += &format!("\n{}", advice(&groups, screen, context));
+    if !args.selection.is_given_or_limited() {
+        text += &advice::for_largest(&groups, screen, context);
     }
     unless_pipe_closed(console.write(text.as_bytes()))
 }
 
-fn row(group: &FaultGroup) -> [Cell; COLUMNS.len()] {
-    [
-        group.queue.as_str().into(),
-        number(group.count).into(),
-        Cell::new(group.reason.name(), Tone::Warning),
-        group.code.as_deref().unwrap_or("-").into(),
-        age(group.first_at).into(),
-        age(group.last_at).into(),
-        short_message(&group.message).into(),
-    ]
-}
-
-/// The commands that inspect, fix and delete the letters of the first group.
-fn advice(groups: &[FaultGroup], screen: Screen, context: &Context) -> String {
-    let largest = &groups[0];
-    let selection = options_selecting(largest, groups);
-    let sample_id = largest.sample_id.short();
-    let (words, inspect) = if largest.messages_differ {
-        let words = "The first row's messages differ, so it may have several causes. Look at them";
-        (words, format!("dlq inspect {selection}"))
-    } else {
-        let words = "For the first row: look at one";
-        (words, format!("dlq inspect {sample_id}"))
-    };
-    let fix = match largest.reason {
-        Reason::Invalid => format!("dlq edit {sample_id}"),
-        _ => format!("dlq replay {selection}"),
-    };
-    let words = format!("{words}, mend the cause and send them again, or delete them:");
-    let mut text = screen.wrap("", &words);
-    for command in [inspect, fix, format!("dlq purge {selection}")] {
-        text += &screen.command_line(&context.command_for(&largest.queue, &command));
+fn warn_of_ungrouped(groups: &[FaultGroup], grouping: &Grouping, console: &Console) {
+    if let Grouping::Value(reader) = grouping
+        && let Some((count, id, why)) = &reader.failures
+    {
+        let count = counted(*count, "record");
+        let why = clip(why, 200);
+        console.warn(&format!(
+            "--by failed on {count}, which it counted as null; the first was {id}: {why}"
+        ));
     }
-    text
-}
-
-/// The fewest options that select this group's letters.
-fn options_selecting(group: &FaultGroup, groups: &[FaultGroup]) -> String {
-    let by_reason = format!("--reason {}", group.reason);
-    let Some(code) = &group.code else {
-        return by_reason;
-    };
-    let by_code = format!("--code {}", shlex::try_quote(code).unwrap_or_default());
-    let shares_code = |other: &FaultGroup| {
-        other.queue == group.queue && other.code == group.code && other.reason != group.reason
-    };
-    if groups.iter().any(shares_code) {
-        format!("{by_reason} {by_code}")
-    } else {
-        by_code
+    let overflows = groups.iter().filter(|group| group.overflow);
+    let ungrouped = overflows.map(|group| group.count).sum();
+    if ungrouped > 0 {
+        let letters = counted(ungrouped, "letter");
+        console.warn(&format!(
+            "there are too many groups, so {letters} are counted together; \
+             narrow the selection, or group by less"
+        ));
     }
 }

@@ -12,7 +12,7 @@ pub enum Change<'a> {
     /// From the deferred lane to the end of pending.
     Release,
     Edit {
-        payloads: &'a dyn Edits,
+        edits: &'a dyn Edits,
         /// The user, as the letter's history will name them.
         by: &'a str,
     },
@@ -50,7 +50,6 @@ impl Change<'_> {
                 meta.remember(Step::Replayed { at: now });
             }
             Self::Edit { by, .. } => {
-                meta.edits += 1;
                 meta.remember(Step::Edited {
                     at: now,
                     by: (*by).to_owned(),

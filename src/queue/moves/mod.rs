@@ -13,9 +13,9 @@ use std::cell::RefCell;
 pub use change::Change;
 use mover::Mover;
 
-use super::{Queue, Selection, give_way};
+use super::{Correction, Queue, Selection, give_way};
 use crate::error::Result;
-use crate::event::{Id, Lane, Meta, Mode};
+use crate::event::{Event, Id, Lane, Meta, Mode};
 use crate::store::{Frames, Stored, Txn};
 
 /// One transaction moves about this much. It is under the reserve, so a move works on a full disk.
@@ -35,6 +35,12 @@ pub struct Changed {
 pub trait Watcher {
     fn has_read(&mut self, _bytes: u64) {}
     fn skipped(&mut self, _id: Id, _why: &str) {}
+    /// Something that was asked of an edit cannot be done.
+    fn not_edited(&mut self, _warning: &str) {}
+    /// This letter is to be corrected, unless the run is dry. An error stops the change.
+    fn will_edit(&mut self, _: &Queue, _letter: &Event, _: &Correction) -> Result<()> {
+        Ok(())
+    }
     /// These events are about to be changed. An error stops the change.
     fn before(&mut self, _queue: &Queue, _events: &[Stored]) -> Result<()> {
         Ok(())

@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 
 use super::{CHUNK_BYTES, Change, Changed, Watcher};
 use crate::error::Result;
-use crate::event::{Lane, Meta, Reason};
-use crate::queue::{Queue, give_way};
+use crate::event::{Lane, Meta};
+use crate::queue::{Queue, give_way, is_invalid_input};
 use crate::store::{Frames, Role, Span, Stored, Txn};
 
 /// A chunk has at most this many runs of adjacent events, so that one commit has room for it.
@@ -18,7 +18,7 @@ pub struct Mover<'a> {
     lane: Lane,
     is_dry_run: bool,
     changed: &'a mut Changed,
-    /// The events for the next commit. For an edit, they already have their new payloads.
+    /// The events for the next commit. For an edit, they are corrected already.
     chunk: Vec<Stored>,
     chunk_bytes: u64,
     chunk_runs: usize,
@@ -62,19 +62,19 @@ impl<'a> Mover<'a> {
         match self.change {
             Change::Replay {
                 takes_invalid: false,
-            } if meta.died_of == Some(Reason::Invalid) && meta.edits == 0 => {
+            } if is_invalid_input(meta) => {
                 self.changed.invalid += 1;
                 watcher.skipped(meta.id, "it is not valid JSON");
                 return Ok(ControlFlow::Continue(()));
             }
-            Change::Edit { payloads, .. } => {
-                let Some((format, payload)) = payloads.payload_for(self.queue, &stored.event)?
-                else {
+            Change::Edit { edits, .. } => {
+                let warn = &mut |warning: &str| watcher.not_edited(warning);
+                let correction = edits.correction_for(self.queue, &stored.event, warn)?;
+                if correction.is_empty() {
                     return Ok(ControlFlow::Continue(()));
-                };
-                bytes += payload.len().saturating_sub(stored.event.payload.len()) as u64;
-                stored.event.meta.format = format;
-                stored.event.payload = payload;
+                }
+                watcher.will_edit(self.queue, &stored.event, &correction)?;
+                bytes += correction.apply_to(&mut stored.event);
             }
             _ => {}
         }

@@ -6,7 +6,7 @@ use super::Outgoing;
 use crate::config::Settings;
 use crate::error::Result;
 use crate::event::{AlertKind, Fault, Lane, Meta, Reason, Time};
-use crate::queue::{Entry, Queue};
+use crate::queue::{Entry, Queue, pace};
 use crate::store::{Frames, Note, State, Txn};
 
 /// An event's metadata after a failure, and the chain of causes of that failure.
@@ -95,6 +95,7 @@ impl PendingCommit {
         for notice in &self.notices {
             notice.apply(settings, &mut txn.state);
         }
+        let backlog_before = pace::backlog(&txn.state);
         let mut retry = Frames::default();
         let mut dead = Frames::default();
         let mut written = 0;
@@ -121,6 +122,7 @@ impl PendingCommit {
         }
         txn.append_all(Lane::Retry, &mut retry)?;
         txn.append_all(Lane::Dead, &mut dead)?;
+        pace::note_progress(&mut txn.state, backlog_before, Time::now());
         Ok(written)
     }
 }

@@ -1,13 +1,21 @@
-//! New payloads for dead letters, from an editor or from records on a pipe.
+//! Dead letters from outside: corrections from an editor, a jq program or records on a pipe, and
+//! whole letters from an archive.
 
+mod archived;
+mod import;
+mod input;
+mod program;
 mod record;
 mod records;
 
+pub use import::{Batch, Import};
+pub use input::RecordInput;
+pub use program::EditProgram;
 pub use records::EditedRecords;
 
 use super::stream::json;
-use crate::event::{Event, Format, Reason, clip};
-use crate::queue::{Payload, Queue};
+use crate::event::{Event, Format, Labels, MAX_LABEL_BYTES, clip};
+use crate::queue::{Payload, Queue, is_invalid_input};
 
 pub const NOT_AN_ID: &str = "that is not an id";
 
@@ -18,11 +26,23 @@ pub fn not_edited(id: &str, why: &str) -> String {
 
 /// Input that was not valid JSON is stored as text, but an edit has to make it JSON.
 pub fn format_after_edit(letter: &Event) -> Format {
-    if letter.meta.died_of == Some(Reason::Invalid) && letter.meta.edits == 0 {
+    if is_invalid_input(&letter.meta) {
         Format::Json
     } else {
         letter.meta.format
     }
+}
+
+fn is_one_line(bytes: &[u8]) -> bool {
+    !bytes.contains(&b'\n') && !bytes.trim_ascii().is_empty()
+}
+
+fn check_labels(labels: &Labels) -> Result<(), String> {
+    let sizes = labels.iter().map(|(name, value)| name.len() + value.len());
+    if sizes.sum::<usize>() > MAX_LABEL_BYTES {
+        return Err("its labels come to more than 16 KiB".to_owned());
+    }
+    Ok(())
 }
 
 /// The payload as it would be stored in `queue`, or why it cannot be.
@@ -31,7 +51,7 @@ pub fn check_payload(format: Format, bytes: &[u8], queue: &Queue) -> Result<Payl
         Format::Json => {
             json::exactly_one(bytes).map_err(|why| format!("it is not valid JSON: {why}"))?
         }
-        Format::Lines if bytes.contains(&b'\n') || bytes.trim_ascii().is_empty() => {
+        Format::Lines if !is_one_line(bytes) => {
             return Err("it must be one line of text".to_owned());
         }
         Format::Lines | Format::Raw => bytes.to_vec(),

@@ -1,4 +1,4 @@
-//! One record given to `dlq edit -`, compared with the letter that it names.
+//! One record from `dlq edit -` or `--jq`, compared with the letter that it names.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{check_payload, format_after_edit};
-use crate::event::{Event, Format};
-use crate::queue::{Payload, Queue};
+use super::{check_labels, check_payload, format_after_edit, is_one_line};
+use crate::event::{Event, Format, Labels, clip};
+use crate::queue::{Correction, Payload, Queue};
 use crate::source::stream::json;
 
 /// The fields of a record that an edit reads.
@@ -17,35 +17,60 @@ pub struct EditedRecord {
     pub id: String,
     format: Option<String>,
     payload: Box<RawValue>,
-    /// Read only to notice an attempt to change them.
     labels: Option<Value>,
-    /// Likewise.
+    /// Read only to notice an attempt to change it. The letter's other fields change by
+    /// themselves, so a difference there may only mean that the record is old.
     queue: Option<Value>,
 }
 
 impl EditedRecord {
-    /// The fields that differ from the letter's, and that an edit cannot change. The letter's
-    /// other fields change by themselves, so a difference there may only mean that the record is old.
-    pub fn ignored_changes(&self, letter: &Event, queue: &Queue) -> Vec<&'static str> {
-        let mut fields = Vec::new();
-        if let Some(labels) = &self.labels
-            && *labels != serde_json::json!(letter.meta.labels)
-        {
-            fields.push("labels");
+    pub fn names_other_queue(&self, queue: &Queue) -> bool {
+        let name = self.queue.as_ref();
+        name.is_some_and(|name| name != queue.name().as_str())
+    }
+
+    /// What differs from the letter, or why none of it can be stored.
+    pub fn correction(&self, letter: &Event, queue: &Queue) -> Result<Correction, String> {
+        Ok(Correction {
+            payload: self.new_payload(letter, queue)?,
+            labels: self.new_labels(&letter.meta.labels)?,
+        })
+    }
+
+    /// `None` if the record has no labels, or has those of the letter.
+    fn new_labels(&self, old: &Labels) -> Result<Option<Labels>, String> {
+        let given = match &self.labels {
+            None => return Ok(None),
+            Some(Value::Object(given)) => given,
+            Some(_) => return Err("its labels must be an object".to_owned()),
+        };
+        let mut labels = Labels::new();
+        for (name, value) in given {
+            let Value::String(value) = value else {
+                let name = clip(name, 80);
+                return Err(format!(
+                    "its label {name} must be a string; tostring makes one, and del removes it"
+                ));
+            };
+            // `--label NAME=VALUE` could not select these.
+            let is_unselectable = name.is_empty() || name.contains('=') || value.is_empty();
+            if is_unselectable && old.get(name) != Some(value) {
+                return Err("a label needs a name without = in it, and a value".to_owned());
+            }
+            labels.insert(name.clone(), value.clone());
         }
-        if let Some(name) = &self.queue
-            && name != queue.name().as_str()
-        {
-            fields.push("queue");
+        if labels == *old {
+            return Ok(None);
         }
-        fields
+        check_labels(&labels)?;
+        Ok(Some(labels))
     }
 
     /// The new payload, `None` if the letter has it already, or why it cannot be stored.
-    pub fn new_payload(&self, letter: &Event, queue: &Queue) -> Result<Option<Payload>, String> {
+    fn new_payload(&self, letter: &Event, queue: &Queue) -> Result<Option<Payload>, String> {
         let is_json = letter.meta.format == Format::Json;
         let was_null = is_json && letter.payload == b"null";
-        // jq turns a misspelt field into null, and an edit cannot be undone.
+        // jq turns a misspelt field into null.
         if self.payload.get() == "null" && !was_null {
             return Err("its new payload is null; if that is meant, edit it by its id".to_owned());
         }
@@ -53,10 +78,12 @@ impl EditedRecord {
             if bytes == letter.payload {
                 return Ok(None);
             }
-            let format = if is_json {
-                Format::Raw
-            } else {
-                format_after_edit(letter)
+            let format = match letter.meta.format {
+                Format::Json if is_one_line(&bytes) && str::from_utf8(&bytes).is_ok() => {
+                    Format::Lines
+                }
+                Format::Json => Format::Raw,
+                Format::Lines | Format::Raw => format_after_edit(letter),
             };
             return check_payload(format, &bytes, queue).map(Some);
         }

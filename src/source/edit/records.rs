@@ -9,19 +9,17 @@ use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 
 use tempfile::SpooledTempFile;
 
+use super::input::{RecordInput, unusable};
 use super::record::EditedRecord;
 use super::{NOT_AN_ID, not_edited};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::event::{Event, Id};
-use crate::queue::{Edits, IdSet, Payload, Queue};
-use crate::source::stream::Values;
+use crate::queue::{Correction, Edits, IdSet, Queue};
 
 /// Each record costs about 50 bytes of memory.
 const MAX_RECORDS: usize = 1 << 19;
 /// A batch smaller than this needs no file.
 const MAX_BYTES_IN_MEMORY: usize = 8 << 20;
-/// Room for the largest payload, escaped.
-const MAX_RECORD_BYTES: u64 = 8 << 30;
 
 /// Where a record is in the file.
 struct IndexEntry {
@@ -30,22 +28,21 @@ struct IndexEntry {
     length: usize,
 }
 
-pub struct EditedRecords<'a> {
+pub struct EditedRecords {
     /// Sorted by id, without repeats.
     index: Vec<IndexEntry>,
     file: RefCell<SpooledTempFile>,
     is_last: bool,
-    warn: &'a dyn Fn(&str),
 }
 
-impl<'a> EditedRecords<'a> {
-    /// Reads the next batch. `warn` is told, now or later, of whatever is not applied.
-    pub fn read(input: &mut Values<'_>, warn: &'a dyn Fn(&str)) -> Result<Self> {
+impl EditedRecords {
+    /// Reads the next batch. `warn` is told of the records that are left out.
+    pub fn read(input: &mut RecordInput<'_>, warn: &dyn Fn(&str)) -> Result<Self> {
         let mut writer = BufWriter::new(SpooledTempFile::new(MAX_BYTES_IN_MEMORY));
         let mut index = Vec::new();
         let mut offset = 0;
         while index.len() < MAX_RECORDS
-            && let Some(record) = input.next_record::<EditedRecord>(MAX_RECORD_BYTES)?
+            && let Some(record) = input.next::<EditedRecord>()?
         {
             let Ok(id) = record.id.parse() else {
                 warn(&not_edited(&record.id, NOT_AN_ID));
@@ -66,7 +63,6 @@ impl<'a> EditedRecords<'a> {
             index,
             file: RefCell::new(file),
             is_last,
-            warn,
         })
     }
 
@@ -97,33 +93,26 @@ impl<'a> EditedRecords<'a> {
     }
 }
 
-impl Edits for EditedRecords<'_> {
-    fn payload_for(&self, queue: &Queue, letter: &Event) -> Result<Option<Payload>> {
+impl Edits for EditedRecords {
+    fn correction_for(
+        &self,
+        queue: &Queue,
+        letter: &Event,
+        warn: &mut dyn FnMut(&str),
+    ) -> Result<Correction> {
         let id = letter.meta.id;
         let Some(entry) = self.entry(id).or_else(|| self.entry(id.short())) else {
-            return Ok(None);
+            return Ok(Correction::default());
         };
         let record = self.load(entry).map_err(unusable)?;
-        for field in record.ignored_changes(letter, queue) {
-            (self.warn)(&format!(
-                "{id} keeps its {field}: an edit can change only the payload"
+        if record.names_other_queue(queue) {
+            warn(&format!(
+                "{id} keeps its queue: an edit changes only the payload and the labels"
             ));
         }
-        match record.new_payload(letter, queue) {
-            Ok(payload) => Ok(payload),
-            Err(why) => {
-                (self.warn)(&not_edited(&id.to_string(), &why));
-                Ok(None)
-            }
-        }
+        Ok(record.correction(letter, queue).unwrap_or_else(|why| {
+            warn(&not_edited(&id.to_string(), &why));
+            Correction::default()
+        }))
     }
-}
-
-fn unusable(cause: impl Into<io::Error>) -> Error {
-    Error::io(
-        "use a temporary file in",
-        &std::env::temp_dir(),
-        cause.into(),
-    )
-    .hint("set TMPDIR to a folder with room for the records")
 }

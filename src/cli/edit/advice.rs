@@ -1,0 +1,71 @@
+//! What to run after an edit with `--jq`, or after its dry run.
+
+use std::borrow::Cow;
+use std::ffi::OsString;
+
+use super::Args;
+use super::watcher::MAX_SHOWN;
+use crate::cli::Context;
+use crate::cli::table::Screen;
+use crate::event::Time;
+
+/// `edited` is how many letters were changed, or would be.
+pub fn show(args: &Args, edited: u64, context: &Context) {
+    let console = &context.console;
+    if edited == 0 || !console.shows_tables() {
+        return;
+    }
+    let screen = Screen::of(console);
+    let mut text = String::new();
+    if args.change.dry_run && console.is_stdout_terminal() && edited > MAX_SHOWN {
+        let words = format!("Only the first {MAX_SHOWN} are shown; add `| less` to see them all.");
+        text += &screen.wrap("", &words);
+    }
+    let mut advise = |words: &str, command: &str| {
+        text += &screen.wrap("", words);
+        text += &screen.command_line(command);
+    };
+    if args.change.dry_run {
+        let mut command = without_dry_run(&context.arguments);
+        if args.archive.is_none() {
+            command += &format!(" --archive {}", new_archive_name());
+        }
+        advise("To make this change, and keep what will undo it:", &command);
+    } else if let Some(path) = &args.archive {
+        let path = path.to_string_lossy();
+        let on_archive = |verb: &str| {
+            let command = format!("dlq {verb} - < {}", quoted(&path));
+            match &context.queue {
+                Some(queue) => context.command_for(queue.as_str(), &command),
+                None => context.command(&command),
+            }
+        };
+        advise("To send them again:", &on_archive("replay"));
+        advise("To undo the edit:", &on_archive("edit"));
+    }
+    // The edit is made, and the exit code reports on that alone.
+    let _ = console.write(text.as_bytes());
+}
+
+/// The command line that was run, less the option.
+fn without_dry_run(arguments: &[OsString]) -> String {
+    let mut command = "spool".to_owned();
+    for argument in arguments.iter().skip(1) {
+        let argument = argument.to_string_lossy();
+        if !matches!(&*argument, "--dry-run" | "-n" | "-ny" | "-yn") {
+            command += &format!(" {}", quoted(&argument));
+        }
+    }
+    command
+}
+
+/// Each edit gets an archive of its own, so that each can be undone alone.
+fn new_archive_name() -> String {
+    let now = Time::now().to_string().replace(['-', ':'], "");
+    let (seconds, _) = now.split_once('.').unwrap_or_default();
+    format!("undo-{seconds}.jsonl")
+}
+
+fn quoted(text: &str) -> Cow<'_, str> {
+    shlex::try_quote(text).unwrap_or_default()
+}
