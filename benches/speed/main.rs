@@ -103,6 +103,34 @@ fn single(rig: &Rig) {
     show("The same, eight at a time", ours, "sqlite3 INSERT", sqlite);
 }
 
+fn dedup(rig: &Rig) {
+    let keyed = "enqueue --dedup-key .payload.order";
+    let bulk = format!("spool {keyed} events");
+    let refill = format!("rm -rf s; {bulk}");
+    let entrants = [
+        ("rm -rf s", "spool enqueue events"),
+        ("rm -rf s", bulk.as_str()),
+        (refill.as_str(), bulk.as_str()),
+    ];
+    let [plain, new, again] = race(rig, entrants);
+    show("Enqueue a million with a dedup key", new, "without", plain);
+    show("The same million again", again, "without", plain);
+    rig.sh("rm -rf s").exits(0);
+    let work = "Enqueue a million with a dedup key";
+    show_memory(rig, work, &format!("{keyed} events"));
+
+    rig.sh("rm -rf s empty; seq 10000000 | spool enqueue --dedup-key .payload; spool forward --to file:/dev/null")
+        .exits(0);
+    // The shell's process id makes the keys of each round new.
+    let [full, empty] = ["s", "empty"].map(|dir| {
+        let one = format!("spool enqueue --dir {dir} --dedup-key .payload -d \"[$$,$n]\"");
+        repeated(&one, 400)
+    });
+    let [full, empty] = race(rig, [("", &full), ("rm -rf empty", &empty)]);
+    let work = "400 single `enqueue`, with ten million keys remembered";
+    show(work, full, "with none", empty);
+}
+
 fn drain(rig: &Rig) {
     let (_held, port) = closed_port();
     let (_nginx, url) = (
@@ -372,9 +400,10 @@ fn release_binary() -> PathBuf {
 
 type Group = (&'static str, fn(&Rig));
 
-const GROUPS: [Group; 10] = [
+const GROUPS: [Group; 11] = [
     ("bulk", bulk),
     ("single", single),
+    ("dedup", dedup),
     ("drain", drain),
     ("letters", letters),
     ("causes", causes),
