@@ -3,8 +3,8 @@
 //! Keys are worked out before the write lock is taken. Under it they are looked up, and those of the events that the
 //! queue takes go into the same commit as the events.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 
 use aws_lc_rs::digest::{Context, SHA256};
 use bincode::{Decode, Encode};
@@ -106,7 +106,7 @@ impl Queue {
         let Some(expression) = self.dedup_expression()? else {
             return Ok(keys);
         };
-        let mut failures = HashMap::new();
+        let mut failures = BTreeMap::new();
         let mut key = Vec::new();
         for n in 0..batch.frames.len() {
             if batch.frames.died_of(n).is_some() {
@@ -120,7 +120,11 @@ impl Queue {
                 Err(why) => drop(failures.insert(n, why)),
             }
         }
-        if !failures.is_empty() {
+        if let Some(why) = failures.values().next() {
+            let count = failures.len();
+            self.warn(&format!(
+                "dedup_key rejects {count} of the new events: {why}"
+            ));
             *batch.frames = with_rejections(batch.frames, &failures);
         }
         Ok(keys)
@@ -194,7 +198,7 @@ fn is_blank(key: &[u8]) -> bool {
 }
 
 /// The same events, with those that `failures` has a reason for as dead letters.
-fn with_rejections(frames: &Frames, failures: &HashMap<usize, String>) -> Frames {
+fn with_rejections(frames: &Frames, failures: &BTreeMap<usize, String>) -> Frames {
     let mut marked = Frames::default();
     for n in 0..frames.len() {
         let Event {

@@ -51,7 +51,8 @@ fn keys_match_only_when_they_are_the_same_value() {
 fn a_key_that_fails_kills_only_its_event() {
     let rig = Rig::holding(1, &format!("{KEY}\ncompress = true"));
     let input = events(1..=2) + "[7]\nnot json\n" + &events(2..=3);
-    let summary = rig.feed("enqueue --json", input).exits(65).row();
+    let ran = rig.feed("enqueue --json", input).exits(65);
+    let summary = ran.says("dedup_key rejects 1 of the new events").row();
     assert_eq!([&summary["dead"], &summary["duplicates"]], [2, 2]);
     assert_eq!(rig.numbers("dump"), [1, 2, 3]);
     let letter = &rig.letters()[0];

@@ -58,6 +58,11 @@ pub fn remove(store: &Store) -> Result<()> {
     Ok(())
 }
 
+/// Sees to it that none of the runs there are now is ever used.
+pub fn disown(state: &mut State) {
+    state.set_record(Owner::Dedup, None);
+}
+
 /// A random number that the state and the runs share. A state that was rebuilt or restored has none, and its lane may
 /// have other frames in the places that old runs name.
 fn lineage_of(state: &mut State) -> u64 {

@@ -46,7 +46,8 @@ impl Store {
         cutoff: Time,
     ) -> Result<HashMap<Digest, Vec<u8>>> {
         let mut found = HashMap::new();
-        if digests.is_empty() || txn.state.count(Lane::Keys) == 0 {
+        if txn.state.count(Lane::Keys) == 0 {
+            index::disown(&mut txn.state);
             return Ok(found);
         }
         let mut candidates = index::candidates(self, &mut txn.state, digests)?;
