@@ -7,12 +7,12 @@ use memchr::memmem::Finder;
 
 use super::console::{Console, Exit};
 use super::table::counted;
-use crate::config::{Code, Pattern, Period};
+use crate::config::{Code, Pattern, Period, QueueName};
 use crate::error::{Error, Result};
-use crate::event::{Id, Lane, Reason, Time, clip};
+use crate::event::{Lane, Reason, Time, clip};
 use crate::expr::Jq;
-use crate::queue::{CauseName, IdSet, Reporter, Selection};
-use crate::source::stream::Values;
+use crate::queue::{CauseName, IdList, Reporter, Selection};
+use crate::source::stream::{GivenId, Values};
 
 /// Ids from stdin are looked for this many at a time, so that any number of them fits in memory.
 const IDS_PER_PASS: usize = 1 << 20;
@@ -166,13 +166,13 @@ impl SelectionArgs {
         while !selection.is_at_limit()
             && let Some(ids) = reader.next_batch()?
         {
-            selection.ids = Some(IdSet::new(ids));
+            selection.ids = Some(ids.into());
             pass(&mut selection)?;
             if let Some(ids) = selection.ids.take()
                 && !selection.is_at_limit()
             {
-                for id in ids.missing() {
-                    reader.warn_not_found(&id.to_string());
+                for (id, queue) in ids.missing() {
+                    reader.warn_not_found(&id.to_string(), queue);
                 }
             }
         }
@@ -209,9 +209,9 @@ impl<'a> IdReader<'a> {
         }
     }
 
-    fn next_word(&mut self) -> Result<Option<String>> {
+    fn next_word(&mut self) -> Result<Option<GivenId>> {
         if let Some(word) = self.arguments.find(|word| *word != "-") {
-            return Ok(Some(word.clone()));
+            return Ok(Some(GivenId::alone(word.clone())));
         }
         let Some(stdin) = &mut self.stdin else {
             return Ok(None);
@@ -225,22 +225,25 @@ impl<'a> IdReader<'a> {
     }
 
     /// `None` once every id has been read.
-    fn next_batch(&mut self) -> Result<Option<Vec<Id>>> {
-        let mut ids = Vec::new();
+    fn next_batch(&mut self) -> Result<Option<IdList>> {
+        let mut ids = IdList::default();
         while ids.len() < IDS_PER_PASS
-            && let Some(word) = self.next_word()?
+            && let Some(given) = self.next_word()?
         {
-            match word.parse() {
-                Ok(id) => ids.push(id),
-                Err(_) => self.warn_not_found(&word),
+            match given.id.parse() {
+                Ok(id) => ids.push(id, given.queue.as_deref()),
+                Err(_) => self.warn_not_found(&given.id, None),
             }
         }
-        Ok(if ids.is_empty() { None } else { Some(ids) })
+        Ok(if ids.len() == 0 { None } else { Some(ids) })
     }
 
-    fn warn_not_found(&self, id: &str) {
+    fn warn_not_found(&self, id: &str, queue: Option<&QueueName>) {
         self.console.raise(Exit::WithLosses);
-        let warning = format!("there is no {} with the id {}", self.noun, clip(id, 80));
+        let mut warning = format!("there is no {} with the id {}", self.noun, clip(id, 80));
+        if let Some(queue) = queue {
+            warning += &format!(" in {queue}");
+        }
         self.console.warn(&warning);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Change, Changed, IdSet, Queue, Selection, Spool, Watcher};
+use super::{IdSet, Queue, Selection, Spool};
 use crate::config::QueueName;
 use crate::error::Result;
 use crate::event::{Event, Format, Id, Labels, Lane, Meta, Reason};
@@ -74,10 +74,10 @@ pub fn is_invalid_input(letter: &Meta) -> bool {
 }
 
 impl Spool {
-    /// The dead letter with this id, which may be short, and the queue that it is in.
-    pub fn find_letter(&self, names: &[QueueName], id: Id) -> Result<Option<(Queue, Event)>> {
+    /// The dead letter with this id, which may be short, in each of the queues that has one.
+    pub fn find_letters(&self, names: &[QueueName], id: Id) -> Result<Vec<(Queue, Event)>> {
         let mut selection = Selection::of_ids(IdSet::new(vec![id]));
-        let mut found = None;
+        let mut found = Vec::new();
         self.select(
             names,
             &[Lane::Dead],
@@ -85,28 +85,10 @@ impl Spool {
             drop,
             |queue, picked| {
                 Ok(picked.into_stored().map(|stored| {
-                    found = Some((queue.clone(), *stored.event));
+                    found.push((queue.clone(), *stored.event));
                 }))
             },
         )?;
         Ok(found)
-    }
-
-    /// Makes a change to the events with these ids, reading each queue once. Returns the ids
-    /// that no queue has.
-    pub fn change_by_id(
-        &self,
-        names: &[QueueName],
-        change: &Change<'_>,
-        ids: IdSet,
-        is_dry_run: bool,
-        watcher: &mut dyn Watcher,
-        changed: &mut Changed,
-    ) -> Result<Vec<Id>> {
-        let mut selection = Selection::of_ids(ids);
-        for queue in self.queues(names) {
-            queue?.change(change, &mut selection, is_dry_run, watcher, changed)?;
-        }
-        Ok(selection.ids.iter().flat_map(IdSet::missing).collect())
     }
 }

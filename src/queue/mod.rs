@@ -31,7 +31,7 @@ pub use bookmarks::{Bookmark, Reader};
 pub use cause::{CauseName, without_status};
 pub use dedup::{Acknowledgement, RequestKey};
 pub use edit::{Correction, Edits, Payload, is_invalid_input};
-pub use id_set::IdSet;
+pub use id_set::{IdList, IdSet};
 pub use incidents::{Condition, Incident, Incidents};
 pub use ingest::{NewEvents, QueueFolders, Receipt};
 pub use modes::SourceModes;

@@ -100,7 +100,7 @@ impl Selection {
         self.limit.is_some_and(|limit| self.picked >= limit)
     }
 
-    /// Whether nothing more can be picked.
+    /// Whether nothing more can be picked, at least in the queue that is being searched.
     pub fn is_finished(&self) -> bool {
         self.is_at_limit()
             || self.ids.as_ref().is_some_and(IdSet::are_all_found)
@@ -241,6 +241,12 @@ impl Queue {
         mut progress: impl FnMut(u64),
         mut visit: impl FnMut(Selected<'_>) -> Result<Scanned<ControlFlow<()>>>,
     ) -> Result<()> {
+        if let Some(ids) = &mut selection.ids {
+            if !ids.has_checked_queues() {
+                ids.check_queues(&self.spool.queue_names()?);
+            }
+            ids.enter_queue(self.name());
+        }
         let mut scanner = self.store.scan(lane, state)?;
         let horizons = selection.horizons.as_ref();
         let horizon = horizons.map(|all| all.get(self.name()).copied().unwrap_or_default());

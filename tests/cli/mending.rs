@@ -65,6 +65,7 @@ fn a_mistaken_program_changes_nothing_and_is_told_why() {
         ("--all --jq '.a ='", 2, "--jq"),
         ("--all --jq '.payload | .n = 0'", 65, "the whole record"),
         ("--all --jq '.n = 0'", 65, "sets .n, and only .payload"),
+        ("--all --jq '.payload.n = 0 | .a = 0'", 65, "sets .a,"),
         ("--all --jq '.error.code = 0'", 65, "sets .error"),
         ("--all --jq '.id = \"0123456789ab\"'", 65, "sets .id"),
         ("--all --jq '.payload = .pyload'", 65, "payload is null"),
@@ -234,6 +235,36 @@ fn find_looks_in_every_lane_of_every_queue() {
     }
     rig.run("find 0123456789ab").exits(65).says("no event with");
     rig.run("find").exits(2).says("say which");
+}
+
+/// A record piped from one queue once purged the letter with its id in another.
+#[test]
+fn a_record_stands_for_the_letter_in_its_own_queue_and_an_id_for_all() {
+    let rig = held(&events(1..=2));
+    let copy = "spool dlq inspect | spool dlq import -q other -
+                spool dlq edit -q other --all --jq '.payload.n *= 10'
+                spool dlq edit --all-queues --all --jq '.payload.n += 100' --archive old";
+    rig.sh(copy).exits(0);
+    rig.sh("spool dlq edit - < old").exits(0);
+    assert_eq!(rig.numbers("dlq inspect"), [1, 2, 10, 20]);
+
+    let letters = rig.letters();
+    let id = letters[0]["id"].as_str().unwrap();
+    rig.run(&format!("dlq edit {id}"))
+        .exits(2)
+        .says("default, other");
+    rig.feed("dlq purge -", letters[3].to_string()).exits(0);
+    for verb in ["purge", "edit"] {
+        let ran = rig.feed(&format!("dlq {verb} -"), letters[3].to_string());
+        ran.exits(65).says(" in other");
+    }
+    assert_eq!(rig.numbers("dlq inspect"), [1, 2, 10]);
+    for id in [id, &id[24..]] {
+        assert_eq!(rig.numbers(&format!("dlq inspect {id}")), [1, 10]);
+    }
+    let foreign = json!({"id": letters[1]["id"], "queue": "elsewhere"});
+    rig.feed("dlq purge -", foreign.to_string()).exits(0);
+    assert_eq!(rig.numbers("dlq inspect"), [1, 10]);
 }
 
 /// An endpoint with six complaints, of which the commonest is that the currency is missing.

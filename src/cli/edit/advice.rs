@@ -21,16 +21,17 @@ pub fn show(args: &Args, edited: u64, context: &Context) {
         let words = format!("Only the first {MAX_SHOWN} are shown; add `| less` to see them all.");
         text += &screen.wrap("", &words);
     }
-    let mut advise = |words: &str, command: &str| {
+    let advice =
+        |words: &str, command: &str| screen.wrap("", words) + &screen.command_line(command);
+    if args.change.dry_run && args.change.selection.reads_stdin() {
+        let words = "To make this change, give the same ids again, with --archive FILE in place of --dry-run.";
         text += &screen.wrap("", words);
-        text += &screen.command_line(command);
-    };
-    if args.change.dry_run {
+    } else if args.change.dry_run {
         let mut command = without_dry_run(&context.arguments);
         if args.archive.is_none() {
             command += &format!(" --archive {}", new_archive_name());
         }
-        advise("To make this change, and keep what will undo it:", &command);
+        text += &advice("To make this change, and keep what will undo it:", &command);
     } else if let Some(path) = &args.archive {
         let path = path.to_string_lossy();
         let on_archive = |verb: &str| {
@@ -40,8 +41,8 @@ pub fn show(args: &Args, edited: u64, context: &Context) {
                 None => context.command(&command),
             }
         };
-        advise("To send them again:", &on_archive("replay"));
-        advise("To undo the edit:", &on_archive("edit"));
+        text += &advice("To send them again:", &on_archive("replay"));
+        text += &advice("To undo the edit:", &on_archive("edit"));
     }
     // The edit is made, and the exit code reports on that alone.
     let _ = console.write(text.as_bytes());

@@ -19,7 +19,7 @@ use super::console::{Console, Exit};
 use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Id, Lane, clip};
-use crate::queue::{Change, Changed, Edits, IdSet, Reporter, Spool};
+use crate::queue::{Change, Changed, Edits, IdSet, Reporter, Selection, Spool};
 use crate::source::edit::{
     EditProgram, EditedRecords, NOT_AN_ID, RecordInput, check_payload, not_edited,
 };
@@ -118,9 +118,9 @@ impl Edit<'_> {
         let warn = |message: &str| warn_of_loss(console, message);
         let mut input = RecordInput::new("stdin", &console.stdin);
         loop {
-            let records = EditedRecords::read(&mut input, &warn)?;
+            let (records, ids) = EditedRecords::read(&mut input, &warn)?;
             if !records.is_empty() {
-                self.store(records.ids(), &records)?;
+                self.store(ids, &records)?;
             }
             if records.is_last() {
                 return Ok(());
@@ -133,8 +133,18 @@ impl Edit<'_> {
             warn_of_loss(self.console, &not_edited(id, NOT_AN_ID));
             return Ok(());
         };
-        let Some((queue, letter)) = self.spool.find_letter(&self.names, id)? else {
-            self.warn_not_found(id);
+        let mut found = self.spool.find_letters(&self.names, id)?;
+        self.names = found
+            .iter()
+            .map(|(queue, _)| queue.name().clone())
+            .collect();
+        if found.len() > 1 {
+            let names: Vec<&str> = self.names.iter().map(QueueName::as_str).collect();
+            let message = format!("{id} is dead in several queues: {}", names.join(", "));
+            return Err(Error::usage(message).hint("choose one with -q NAME"));
+        }
+        let Some((queue, letter)) = found.pop() else {
+            self.warn_not_found(id, None);
             return Ok(());
         };
         let draft = Draft::of(&letter)?;
@@ -166,24 +176,25 @@ impl Edit<'_> {
         let total_bytes = self.spool.bytes_in(&self.names, &[Lane::Dead])?;
         let progress = self.console.byte_progress("edit", total_bytes);
         self.watcher.set_progress(progress);
-        let missing = self.spool.change_by_id(
-            &self.names,
-            &Change::Edit { edits, by },
-            ids,
-            self.args.dry_run,
-            &mut self.watcher,
-            &mut self.changed,
-        )?;
-        for id in missing {
-            self.warn_not_found(id);
+        let change = Change::Edit { edits, by };
+        let mut selection = Selection::of_ids(ids);
+        for queue in self.spool.queues(&self.names) {
+            let (watcher, changed) = (&mut self.watcher, &mut self.changed);
+            queue?.change(&change, &mut selection, self.args.dry_run, watcher, changed)?;
+        }
+        for (id, queue) in selection.ids.iter().flat_map(IdSet::missing) {
+            self.warn_not_found(id, queue);
         }
         Ok(())
     }
 
-    fn warn_not_found(&mut self, id: Id) {
+    fn warn_not_found(&mut self, id: Id, queue: Option<&QueueName>) {
         self.has_missed = true;
-        let warning = not_edited(&id.to_string(), "there is no such dead letter");
-        warn_of_loss(self.console, &warning);
+        let mut why = "there is no such dead letter".to_owned();
+        if let Some(queue) = queue {
+            why += &format!(" in {queue}");
+        }
+        warn_of_loss(self.console, &not_edited(&id.to_string(), &why));
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::not_edited;
@@ -10,7 +11,6 @@ use crate::error::Result;
 use crate::event::{Event, Format, Lane, Record, clip};
 use crate::expr::Expression;
 use crate::queue::{Correction, Edits, Queue};
-use crate::source::stream::json;
 
 const NOT_A_RECORD: &str = "the program must give the whole record, as '.payload.total = 0' does";
 
@@ -18,7 +18,7 @@ type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
 pub struct EditProgram {
     program: Expression,
-    /// Gives a record as jq prints it when nothing has been changed.
+    /// Gives the payload as jq prints it when nothing has been changed.
     identity: Expression,
 }
 
@@ -28,7 +28,7 @@ impl EditProgram {
             let hint = "write a jq program that changes the record, like '.payload.total = 0'";
             error.context("--jq").hint(hint)
         })?;
-        let identity = Expression::compile("[.] | .[0]")?;
+        let identity = Expression::compile("[.payload] | .[0]")?;
         Ok(Self { program, identity })
     }
 
@@ -44,48 +44,48 @@ impl EditProgram {
             return Ok(Correction::default());
         }
         let edited: EditedRecord = serde_json::from_slice(&output).map_err(|_| NOT_A_RECORD)?;
-        if edited.id != letter.meta.id.to_string() {
-            return Err(cannot_change("id"));
-        }
-        if edited.names_other_queue(queue) {
-            return Err(cannot_change("queue"));
-        }
+        check_other_fields(record, &output)?;
         let mut correction = edited.correction(letter, queue)?;
         // jq spells some escapes in its own way, which is no reason to store a payload again.
-        let has_escapes = letter.meta.format == Format::Json && letter.payload.contains(&b'\\');
-        if !has_escapes && !correction.is_empty() {
-            return Ok(correction);
-        }
-        let mut unchanged = Vec::new();
-        self.identity.json(record, &mut unchanged)?;
-        let (before, after) = (fields(&unchanged)?, fields(&output)?);
-        let is_same = |name: &str| match (before.get(name), after.get(name)) {
-            (Some(old), Some(new)) => {
-                json::indented(old.get().as_bytes()) == json::indented(new.get().as_bytes())
-            }
-            _ => false,
-        };
-        if is_same("payload") && is_same("format") {
-            correction.payload = None;
-        }
-        // A program that does nothing but set `.total` was meant to set `.payload.total`.
-        match after
-            .keys()
-            .find(|name| *name != "labels" && !is_same(name))
+        if let Some((Format::Json, payload)) = &correction.payload
+            && letter.meta.format == Format::Json
+            && letter.payload.contains(&b'\\')
         {
-            Some(name) if correction.is_empty() => Err(cannot_change(name)),
-            _ => Ok(correction),
+            let mut unchanged = Vec::new();
+            self.identity.json(record, &mut unchanged)?;
+            if *payload == unchanged {
+                correction.payload = None;
+            }
+        }
+        Ok(correction)
+    }
+}
+
+/// Refuses a change that would be ignored. A program that sets `.total` was meant to set `.payload.total`.
+fn check_other_fields(record: Record<'_>, output: &[u8]) -> std::result::Result<(), String> {
+    let mut input = Vec::new();
+    let without_payload = Record {
+        payload: b"null",
+        ..record
+    };
+    without_payload.write_json(&mut input);
+    let before = fields(&input)?;
+    let parse = |json: &RawValue| serde_json::from_str::<Value>(json.get()).ok();
+    for (name, new) in fields(output)? {
+        let is_same = |old: &&RawValue| old.get() == new.get() || parse(old) == parse(new);
+        let may_change = matches!(name.as_str(), "payload" | "format" | "labels");
+        if !may_change && !before.get(&name).is_some_and(is_same) {
+            let name = clip(&name, 80);
+            return Err(format!(
+                "the program sets .{name}, and only .payload and .labels can be changed"
+            ));
         }
     }
+    Ok(())
 }
 
 fn fields(record: &[u8]) -> std::result::Result<Fields<'_>, String> {
     serde_json::from_slice(record).map_err(|_| NOT_A_RECORD.to_owned())
-}
-
-fn cannot_change(field: &str) -> String {
-    let field = clip(field, 80);
-    format!("the program sets .{field}, and only .payload and .labels can be changed")
 }
 
 impl Edits for EditProgram {

@@ -18,9 +18,8 @@ pub struct EditedRecord {
     format: Option<String>,
     payload: Box<RawValue>,
     labels: Option<Value>,
-    /// Read only to notice an attempt to change it. The letter's other fields change by
-    /// themselves, so a difference there may only mean that the record is old.
-    queue: Option<Value>,
+    /// Tells apart the letters that share an id.
+    pub queue: Option<String>,
 }
 
 impl EditedRecord {

@@ -14,9 +14,9 @@ use super::record::EditedRecord;
 use super::{NOT_AN_ID, not_edited};
 use crate::error::Result;
 use crate::event::{Event, Id};
-use crate::queue::{Correction, Edits, IdSet, Queue};
+use crate::queue::{Correction, Edits, IdList, IdSet, Queue};
 
-/// Each record costs about 50 bytes of memory.
+/// Each record costs about 60 bytes of memory.
 const MAX_RECORDS: usize = 1 << 19;
 /// A batch smaller than this needs no file.
 const MAX_BYTES_IN_MEMORY: usize = 8 << 20;
@@ -29,7 +29,7 @@ struct IndexEntry {
 }
 
 pub struct EditedRecords {
-    /// Sorted by id, without repeats.
+    /// Sorted by id, and then with the last record first.
     index: Vec<IndexEntry>,
     file: RefCell<SpooledTempFile>,
     is_last: bool,
@@ -37,9 +37,11 @@ pub struct EditedRecords {
 
 impl EditedRecords {
     /// Reads the next batch. `warn` is told of the records that are left out.
-    pub fn read(input: &mut RecordInput<'_>, warn: &dyn Fn(&str)) -> Result<Self> {
+    /// The set has the ids of the letters to look for.
+    pub fn read(input: &mut RecordInput<'_>, warn: &dyn Fn(&str)) -> Result<(Self, IdSet)> {
         let mut writer = BufWriter::new(SpooledTempFile::new(MAX_BYTES_IN_MEMORY));
         let mut index = Vec::new();
+        let mut ids = IdList::default();
         let mut offset = 0;
         while index.len() < MAX_RECORDS
             && let Some(record) = input.next::<EditedRecord>()?
@@ -52,18 +54,18 @@ impl EditedRecords {
             writer.write_all(&encoded).map_err(unusable)?;
             let length = encoded.len();
             index.push(IndexEntry { id, offset, length });
+            ids.push(id, record.queue.as_deref());
             offset += length as u64;
         }
         let file = writer.into_inner().map_err(unusable)?;
         let is_last = index.len() < MAX_RECORDS;
-        // Of several records with one id, the last counts.
         index.sort_unstable_by_key(|entry| (entry.id, Reverse(entry.offset)));
-        index.dedup_by_key(|entry| entry.id);
-        Ok(Self {
+        let records = Self {
             index,
             file: RefCell::new(file),
             is_last,
-        })
+        };
+        Ok((records, ids.into()))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -75,13 +77,21 @@ impl EditedRecords {
         self.is_last
     }
 
-    pub fn ids(&self) -> IdSet {
-        IdSet::new(self.index.iter().map(|entry| entry.id).collect())
-    }
-
-    fn entry(&self, id: Id) -> Option<&IndexEntry> {
-        let found = self.index.binary_search_by_key(&id, |entry| entry.id);
-        found.ok().map(|position| &self.index[position])
+    /// The last record with this id that does not name another queue. Failing that, the last with
+    /// this id: the letter was selected, so that record names a queue which the spool lacks.
+    fn record_for(&self, id: Id, queue: &Queue) -> io::Result<Option<EditedRecord>> {
+        let mut foreign = None;
+        for id in [id, id.short()] {
+            let start = self.index.partition_point(|entry| entry.id < id);
+            for entry in self.index[start..].iter().take_while(|it| it.id == id) {
+                let record = self.load(entry)?;
+                if !record.names_other_queue(queue) {
+                    return Ok(Some(record));
+                }
+                foreign.get_or_insert(record);
+            }
+        }
+        Ok(foreign)
     }
 
     fn load(&self, entry: &IndexEntry) -> io::Result<EditedRecord> {
@@ -101,10 +111,9 @@ impl Edits for EditedRecords {
         warn: &mut dyn FnMut(&str),
     ) -> Result<Correction> {
         let id = letter.meta.id;
-        let Some(entry) = self.entry(id).or_else(|| self.entry(id.short())) else {
+        let Some(record) = self.record_for(id, queue).map_err(unusable)? else {
             return Ok(Correction::default());
         };
-        let record = self.load(entry).map_err(unusable)?;
         if record.names_other_queue(queue) {
             warn(&format!(
                 "{id} keeps its queue: an edit changes only the payload and the labels"

@@ -18,6 +18,19 @@ const MAX_RECORD_BYTES: u64 = 8 << 30;
 const MAX_RECORD_DEPTH: usize = 2 * json::MAX_DEPTH;
 const MAX_ID_BYTES: u64 = 256;
 
+/// An id, and the queue that its record names if it came in one.
+#[derive(Debug, serde::Deserialize)]
+pub struct GivenId {
+    pub id: String,
+    pub queue: Option<String>,
+}
+
+impl GivenId {
+    pub fn alone(id: String) -> Self {
+        Self { id, queue: None }
+    }
+}
+
 /// A stream of JSON values, which may be inside one array, as `jq -s` or `map` leaves them.
 pub struct Values<'a>(BufReader<Box<dyn Read + 'a>>);
 
@@ -34,12 +47,12 @@ impl<'a> Values<'a> {
         }
     }
 
-    pub fn next_id(&mut self) -> Result<Option<String>> {
+    pub fn next_id(&mut self) -> Result<Option<GivenId>> {
         let id = match self.peek()? {
             None => return Ok(None),
             Some(b'{') => self.id_of_record()?,
-            Some(b'"') => self.value(MAX_ID_BYTES)?,
-            Some(_) => self.word()?,
+            Some(b'"') => GivenId::alone(self.value(MAX_ID_BYTES)?),
+            Some(_) => GivenId::alone(self.word()?),
         };
         Ok(Some(id))
     }
@@ -74,13 +87,9 @@ impl<'a> Values<'a> {
         T::deserialize(&mut json).map_err(unreadable)
     }
 
-    fn id_of_record(&mut self) -> Result<String> {
-        #[derive(serde::Deserialize)]
-        struct Record {
-            id: String,
-        }
-        if let Some(Record { id }) = self.buffered_value() {
-            return Ok(id);
+    fn id_of_record(&mut self) -> Result<GivenId> {
+        if let Some(given) = self.buffered_value() {
+            return Ok(given);
         }
         let allowance = Cell::new(MAX_RECORD_BYTES);
         let mut json = Deserializer::from_reader(Limited::new(&mut self.0, &allowance));
@@ -144,25 +153,29 @@ impl<R: Read> Read for Limited<'_, R> {
     }
 }
 
-/// Reads a record's id. Keys and the id are held in memory, so their allowance is small. Other values are not held.
+/// Reads a record's id and queue. Those and the keys are held in memory, so their allowance is small. Other values are not held.
 struct IdVisitor<'a>(&'a Cell<u64>);
 
 impl<'de> Visitor<'de> for IdVisitor<'_> {
-    type Value = String;
+    type Value = GivenId;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a record")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> std::result::Result<String, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> std::result::Result<GivenId, A::Error> {
         let Self(allowance) = self;
-        let mut id = None;
+        let (mut id, mut queue) = (None, None);
         loop {
             allowance.set(BUFFER_BYTES as u64);
             match map.next_key::<String>()?.as_deref() {
-                None => return id.ok_or_else(|| de::Error::missing_field("id")),
+                None => {
+                    let id = id.ok_or_else(|| de::Error::missing_field("id"))?;
+                    return Ok(GivenId { id, queue });
+                }
                 Some("id") if id.is_some() => return Err(de::Error::duplicate_field("id")),
                 Some("id") => id = Some(map.next_value()?),
+                Some("queue") => queue = map.next_value()?,
                 Some(_) => {
                     allowance.set(MAX_RECORD_BYTES);
                     map.next_value::<IgnoredAny>()?;

@@ -14,7 +14,7 @@ mod tests;
 #[cfg(feature = "serve")]
 pub use chunk::ChunkLimit;
 pub use chunk::{Chunk, InputPosition};
-pub use ids::Values;
+pub use ids::{GivenId, Values};
 pub use input::{Source, text_of};
 pub use read_ahead::read_ahead;
 pub use reader::{ReadOptions, Reader};

@@ -425,6 +425,7 @@ fn an_endless_record_is_refused_and_a_large_one_gives_its_id() {
     let large = format!(r#"{{"payload":"{}","id":"a"}} b"#, "x".repeat(200_000));
     let mut values = Values::new(large.as_bytes());
     for expected in [Some("a"), Some("b"), None] {
-        assert_eq!(values.next_id().unwrap().as_deref(), expected);
+        let id = values.next_id().unwrap().map(|given| given.id);
+        assert_eq!(id.as_deref(), expected);
     }
 }
