@@ -156,6 +156,16 @@ fn drain(rig: &Rig) {
     );
     rig.sh(FILL).exits(0);
     show_memory(rig, "Drain a million", &forward);
+    // Every event gives the same value, so both drains make the same requests.
+    let [templated, fixed] = ["{{ .payload.customer.country }}", "NL"]
+        .map(|country| format!("spool forward --to '{url}/{country}' --body ndjson"));
+    let [templated, fixed] = race(rig, [(FILL, &templated), (FILL, &fixed)]);
+    show(
+        "The same, with a plain path in the URL",
+        templated,
+        "a fixed URL",
+        fixed,
+    );
 }
 
 fn concurrency(rig: &Rig) {

@@ -3,7 +3,9 @@
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use crate::config::{BodyShape, InDoubt, Layer, OnOutage, OnReject, Ordering, Period, Size};
+use crate::config::{
+    BodyShape, InDoubt, Layer, Method, OnOutage, OnReject, Ordering, Period, Size,
+};
 
 const OUTPUT: &str = "Output";
 const ENDPOINT: &str = "Databases, Splunk and Kafka";
@@ -14,9 +16,18 @@ pub struct SettingFlags {
     /// Where to send: http(s)://…, splunk+https://…, postgres://…, sqlite:PATH, kafka://…, file:PATH, exec:COMMAND or -
     #[arg(long, value_name = "OUTPUT", help_heading = OUTPUT)]
     to: Option<String>,
+    /// Send this jq expression's result in place of the payload, like '{text: .payload.message}'
+    #[arg(long, value_name = "JQ", help_heading = OUTPUT)]
+    transform: Option<String>,
+    /// The request's method [default: POST]
+    #[arg(long, value_name = "METHOD", ignore_case = true, help_heading = OUTPUT)]
+    method: Option<Method>,
     /// Shape of an HTTP request [default: single]
     #[arg(long, value_name = "SHAPE", help_heading = OUTPUT)]
     body: Option<BodyShape>,
+    /// With --body array, make the body from the array, like '{data: .}'
+    #[arg(long, value_name = "JQ", help_heading = OUTPUT)]
+    wrap: Option<String>,
     /// Most events in a request [default: 1000, but 1 for single and exec:]
     #[arg(long, value_name = "N", help_heading = OUTPUT)]
     batch: Option<NonZeroU32>,
@@ -80,6 +91,9 @@ pub struct SettingFlags {
     /// Splunk's host field
     #[arg(long, value_name = "NAME", help_heading = ENDPOINT)]
     splunk_host: Option<String>,
+    /// The event's own time, in seconds or RFC 3339 [default: when it was stored]
+    #[arg(long, value_name = "JQ", help_heading = ENDPOINT)]
+    splunk_time: Option<String>,
     /// Count an event as delivered only once Splunk says that it is indexed
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
     #[arg(help_heading = ENDPOINT)]
@@ -121,7 +135,10 @@ impl SettingFlags {
     pub fn to_layer(&self) -> Layer {
         Layer {
             to: self.to.clone(),
+            transform: self.transform.clone(),
+            method: self.method,
             body: self.body,
+            wrap: self.wrap.clone(),
             batch: self.batch,
             batch_bytes: self.batch_bytes,
             header: self.header.clone(),
@@ -142,6 +159,7 @@ impl SettingFlags {
             splunk_source: self.splunk_source.clone(),
             splunk_sourcetype: self.splunk_sourcetype.clone(),
             splunk_host: self.splunk_host.clone(),
+            splunk_time: self.splunk_time.clone(),
             splunk_ack: self.splunk_ack,
             splunk_ack_timeout: self.splunk_ack_timeout,
             kafka_key: self.kafka_key.clone(),

@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
-use crate::config::{BodyShape, InDoubt, OnOutage, OnReject, Ordering};
+use crate::config::{BodyShape, InDoubt, Method, OnOutage, OnReject, Ordering};
 use crate::event::{Format, Lane, Mode, Reason};
 
 /// Gives each variant its spelling and, after a colon, its line of help.
@@ -27,6 +27,14 @@ value_enum!(BodyShape {
     Single = "single",
     Ndjson = "ndjson",
     Array = "array",
+    Lines = "lines",
+});
+
+value_enum!(Method {
+    Post = "POST",
+    Put = "PUT",
+    Patch = "PATCH",
+    Delete = "DELETE",
 });
 
 value_enum!(Ordering {

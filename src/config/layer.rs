@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use serde::Deserialize;
 
 use super::values::{
-    BodyShape, InDoubt, OnOutage, OnReject, Ordering, Period, QueueName, Rule, Scalar, Size,
-    one_or_many,
+    BodyShape, InDoubt, Method, OnOutage, OnReject, Ordering, Period, QueueName, Rule, Scalar,
+    Size, one_or_many,
 };
 
 /// Declares the layer, so that merging two of them cannot leave a setting out.
@@ -40,7 +40,10 @@ macro_rules! layer {
 
 layer! {
     to: String,
+    transform: String,
+    method: Method,
     body: BodyShape,
+    wrap: String,
     batch: NonZeroU32,
     batch_bytes: Size,
     #[serde(deserialize_with = "one_or_many")]
@@ -64,6 +67,7 @@ layer! {
     splunk_source: String,
     splunk_sourcetype: String,
     splunk_host: String,
+    splunk_time: String,
     splunk_ack: bool,
     splunk_ack_timeout: Period,
     kafka_key: String,

@@ -12,11 +12,11 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 pub use layer::Layer;
-pub use secrets::Secrets;
+pub use secrets::{HIDDEN, Secrets};
 pub use settings::Settings;
 pub use values::{
-    BodyShape, Code, InDoubt, OnOutage, OnReject, Ordering, Pattern, Period, QueueName, Rule, Size,
-    Then,
+    BodyShape, Code, InDoubt, Method, OnOutage, OnReject, Ordering, Pattern, Period, QueueName,
+    Rule, Size, Then,
 };
 
 use crate::error::{Error, Kind, Result};

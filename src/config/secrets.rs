@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-const HIDDEN: &str = "[hidden]";
+pub const HIDDEN: &str = "[hidden]";
 /// A shorter secret also occurs in ordinary words. Hiding it there would show what it is.
 const MIN_SECRET_BYTES: usize = 4;
 

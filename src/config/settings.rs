@@ -251,13 +251,17 @@ impl Settings {
             .map_err(|_| self.bad(key, format!("the environment variable {name} is not set")))
     }
 
-    /// The header lines from the file, and those from flags.
-    pub fn header_lines(&self, secrets: &mut Secrets) -> Result<[Vec<String>; 2]> {
-        let mut from_file = Vec::new();
-        for line in &self.file_headers {
-            from_file.push(self.expand("header", line, secrets)?);
-        }
-        Ok([from_file, self.header.clone().unwrap_or_default()])
+    /// The header lines from the file, and those from flags, as they were written.
+    pub fn header_lines(&self) -> [&[String]; 2] {
+        [
+            &self.file_headers,
+            self.header.as_deref().unwrap_or_default(),
+        ]
+    }
+
+    /// Whether this setting is the file's, and so was meant for an output that `--to` has replaced.
+    pub fn is_for_replaced_output(&self, key: &str) -> bool {
+        self.lines.contains_key(key) && !self.lines.contains_key("to")
     }
 
     /// The token or password, from `token_file` or else `token_env`.

@@ -184,6 +184,20 @@ pub enum BodyShape {
     Single,
     Ndjson,
     Array,
+    Lines,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Method {
+    #[serde(alias = "post")]
+    Post,
+    #[serde(alias = "put")]
+    Put,
+    #[serde(alias = "patch")]
+    Patch,
+    #[serde(alias = "delete")]
+    Delete,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

@@ -161,7 +161,7 @@ fn hide_secrets(outcomes: &mut Outcomes, secrets: &Secrets) {
     };
     match outcomes {
         Outcomes::All(outcome) => hide(outcome),
-        Outcomes::Runs(runs) => {
+        Outcomes::Runs(runs) | Outcomes::Sorted(_, runs) => {
             for (_, outcome) in runs {
                 hide(outcome);
             }

@@ -5,6 +5,7 @@
 
 mod budget;
 mod driver;
+mod dry_run;
 mod forwarder;
 mod safeguard;
 mod scheduler;
@@ -12,6 +13,7 @@ mod supervisor;
 
 use serde::Serialize;
 
+pub use dry_run::dry_run;
 pub use supervisor::{Queues, Supervisor};
 
 use crate::config::{QueueName, Settings};

@@ -80,7 +80,6 @@ struct Fields<'a> {
 
 impl<'a> Record<'a> {
     /// The record of an event that is on its way in or out.
-    #[allow(dead_code)]
     pub fn of(queue: &'a str, event: &'a Event) -> Self {
         Self {
             queue,

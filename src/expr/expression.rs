@@ -149,8 +149,8 @@ mod tests {
     use super::*;
     use crate::event::{Format, Lane, Meta};
 
-    const KEYS: [&str; 4] = [r#""a""#, r#""b""#, r#""\u0061""#, r#""é b""#];
-    const SCALARS: [&str; 12] = [
+    const KEYS: [&str; 5] = [r#""a""#, r#""b""#, r#""\"a""#, r#""\u0061""#, r#""é b""#];
+    const SCALARS: [&str; 14] = [
         "null",
         "true",
         "false",
@@ -161,6 +161,8 @@ mod tests {
         "123456789012345678901234567890",
         r#""""#,
         r#""null""#,
+        r#""a""#,
+        r#""]}, [{""#,
         r#""a \"b\" \\ \/ \n""#,
         r#""\u00e9 é \ud83d\ude00""#,
     ];

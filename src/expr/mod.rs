@@ -21,5 +21,4 @@ mod template;
 
 pub use expression::Expression;
 pub use jq::Jq;
-#[allow(unused_imports)]
 pub use template::{Escape, Template};

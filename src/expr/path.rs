@@ -1,19 +1,25 @@
 //! Expressions that are plain paths, such as `.payload.items[0].sku`. They are followed without jaq.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use jaq_core::load::parse::Term;
 use jaq_core::path::{Opt, Part};
-use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
+use memchr::memmem::Finder;
 
+use super::json::unquote;
+use super::limits::after_string;
 use super::projection::constant_key;
 use crate::event::{Body, Record};
 
 enum Step {
-    Key(String),
+    Key(Box<Key>),
     Index(usize),
+}
+
+struct Key {
+    name: String,
+    /// Finds the name in its quotes.
+    quoted: Finder<'static>,
 }
 
 pub struct PlainPath(Vec<Step>);
@@ -40,7 +46,7 @@ impl PlainPath {
             steps.push(match (part, optional) {
                 (_, Opt::Optional) => return None,
                 (Part::Index(Term::Num(digits)), _) => Step::Index(digits.parse().ok()?),
-                _ => Step::Key(constant_key(part)?.to_owned()),
+                _ => Step::Key(Box::new(Key::new(constant_key(part)?))),
             });
         }
         Some(Self(steps))
@@ -48,7 +54,7 @@ impl PlainPath {
 
     pub fn find<'a>(&self, record: Record<'a>) -> Result<Found<'a>, String> {
         let (field, rest) = match &self.0[..] {
-            [Step::Key(field), rest @ ..] => (field.as_str(), rest),
+            [Step::Key(field), rest @ ..] => (field.name.as_str(), rest),
             all => ("", all),
         };
         let meta = record.meta;
@@ -58,14 +64,13 @@ impl PlainPath {
             ("id", [], _) => Found::Text(meta.id.to_string().into()),
             ("queue", [], _) => Found::Text(record.queue.into()),
             ("enqueued_at", [], _) => Found::Text(meta.enqueued_at.to_string().into()),
-            ("labels", [Step::Key(name)], _) => match meta.labels.get(name) {
+            ("labels", [Step::Key(label)], _) => match meta.labels.get(&label.name) {
                 Some(value) => Found::Text(value.into()),
                 None => NULL,
             },
             _ => {
                 let mut json = Vec::new();
                 record.write_json(&mut json);
-                let json = String::from_utf8_lossy(&json);
                 Found::Json(follow(&json, &self.0)?.to_owned().into())
             }
         })
@@ -78,30 +83,35 @@ impl PlainPath {
 }
 
 fn find_json<'a>(json: &'a [u8], steps: &[Step]) -> Result<Found<'a>, String> {
-    let json = str::from_utf8(json).map_err(|why| why.to_string())?;
     Ok(Found::Json(follow(json, steps)?.into()))
 }
 
 /// As in jq, what is missing is null, and a step into the wrong kind of value is an error.
-fn follow<'a>(json: &'a str, steps: &[Step]) -> Result<&'a str, String> {
-    let mut json = json.trim_ascii();
+///
+/// `json` was checked when it was stored, so it is only skipped through. A parser would read each
+/// object to its end, which takes as long as all the rest of sending an event.
+fn follow<'a>(json: &'a [u8], steps: &[Step]) -> Result<&'a str, String> {
+    // The value that has been reached, and all the text after it.
+    let mut rest = json.trim_ascii_start();
     for step in steps {
-        let mut parser = serde_json::Deserializer::from_str(json);
-        let inner = match (json.bytes().next(), step) {
-            (Some(b'n'), _) | (Some(b'{'), Step::Index(_)) => Ok(None),
-            (Some(b'{'), Step::Key(key)) => parser.deserialize_map(Member(key)),
-            (Some(b'['), Step::Index(index)) => parser.deserialize_seq(Element(*index)),
+        let inner = match (rest.first().copied(), step) {
+            (Some(b'n'), _) | (Some(b'{'), Step::Index(_)) => None,
+            (Some(b'{'), Step::Key(key)) => key.find_in(rest),
+            (Some(b'['), Step::Index(index)) => element(rest, *index),
             (first, Step::Key(key)) => {
-                return Err(format!("cannot index {} with {key:?}", kind_of(first)));
+                return Err(format!(
+                    "cannot index {} with {:?}",
+                    kind_of(first),
+                    key.name
+                ));
             }
             (first, Step::Index(index)) => {
                 return Err(format!("cannot index {} with {index}", kind_of(first)));
             }
         };
-        let inner = inner.map_err(|why| why.to_string())?;
-        json = inner.map_or("null", RawValue::get);
+        rest = inner.unwrap_or(b"null");
     }
-    Ok(json)
+    str::from_utf8(leading_value(rest)).map_err(|why| why.to_string())
 }
 
 fn kind_of(first_byte: Option<u8>) -> &'static str {
@@ -113,71 +123,85 @@ fn kind_of(first_byte: Option<u8>) -> &'static str {
     }
 }
 
-/// Finds a key's value in an object. Of several, the last counts.
-struct Member<'k>(&'k str);
-
-impl<'de> Visitor<'de> for Member<'_> {
-    type Value = Option<&'de RawValue>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut found = None;
-        while let Some(is_wanted) = map.next_key_seed(IsKey(self.0))? {
-            if is_wanted {
-                found = Some(map.next_value()?);
-            } else {
-                map.next_value::<IgnoredAny>()?;
-            }
+impl Key {
+    fn new(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            quoted: Finder::new(&format!("\"{name}\"")).into_owned(),
         }
-        Ok(found)
-    }
-}
-
-/// Compares a key without copying it.
-struct IsKey<'k>(&'k str);
-
-impl<'de> DeserializeSeed<'de> for IsKey<'_> {
-    type Value = bool;
-
-    fn deserialize<D: Deserializer<'de>>(self, key: D) -> Result<bool, D::Error> {
-        key.deserialize_bytes(self)
-    }
-}
-
-impl Visitor<'_> for IsKey<'_> {
-    type Value = bool;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a key")
     }
 
-    fn visit_bytes<E>(self, key: &[u8]) -> Result<bool, E> {
-        Ok(key == self.0.as_bytes())
-    }
-}
-
-/// Finds an array's element.
-struct Element(usize);
-
-impl<'de> Visitor<'de> for Element {
-    type Value = Option<&'de RawValue>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an array")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+    /// The text from this key's value on. Of several values, the last counts.
+    fn find_in<'a>(&self, object: &'a [u8]) -> Option<&'a [u8]> {
         let mut found = None;
-        let mut index = 0;
-        while let Some(item) = items.next_element()? {
-            if index == self.0 {
-                found = Some(item);
+        let mut rest = after_mark(object);
+        while rest.first() == Some(&b'"') {
+            let key = leading_value(rest);
+            let value = after_mark(&rest[key.len()..]);
+            if self.is_spelled(key) {
+                if found.is_none() && !self.may_be_in(value) {
+                    return Some(value);
+                }
+                found = Some(value);
             }
-            index += 1;
+            rest = next_item(value).unwrap_or_default();
         }
-        Ok(found)
+        found
     }
+
+    fn is_spelled(&self, key: &[u8]) -> bool {
+        let plain = self.quoted.needle();
+        // Any other spelling has an escape, which makes it longer.
+        if key.len() <= plain.len() || !key.contains(&b'\\') {
+            return key == plain;
+        }
+        unquote(&String::from_utf8_lossy(key)).is_ok_and(|name| name == self.name)
+    }
+
+    fn may_be_in(&self, text: &[u8]) -> bool {
+        self.quoted.find(text).is_some() || memchr::memchr(b'\\', text).is_some()
+    }
+}
+
+/// The text from an array's element on.
+fn element(array: &[u8], index: usize) -> Option<&[u8]> {
+    let mut rest = after_mark(array);
+    if rest.first() == Some(&b']') {
+        return None;
+    }
+    for _ in 0..index {
+        rest = next_item(rest)?;
+    }
+    Some(rest)
+}
+
+/// Skips a bracket, colon or comma, and the spaces around it.
+fn after_mark(text: &[u8]) -> &[u8] {
+    let rest = text.trim_ascii_start().get(1..).unwrap_or_default();
+    rest.trim_ascii_start()
+}
+
+/// Skips a value and its comma. `None` if it is the last of its object or array.
+fn next_item(text: &[u8]) -> Option<&[u8]> {
+    let rest = text[leading_value(text).len()..].trim_ascii_start();
+    Some(rest.strip_prefix(b",")?.trim_ascii_start())
+}
+
+/// The value that `text` begins with.
+fn leading_value(text: &[u8]) -> &[u8] {
+    let mut depth: usize = 0;
+    let mut rest = text;
+    while let [byte, after @ ..] = rest {
+        match byte {
+            b',' | b']' | b'}' | ..=b' ' if depth == 0 => break,
+            b'"' => rest = after_string(after),
+            b'[' | b'{' => (depth, rest) = (depth + 1, after),
+            b']' | b'}' => (depth, rest) = (depth - 1, after),
+            _ => rest = after,
+        }
+        if depth == 0 && matches!(byte, b'"' | b']' | b'}') {
+            break;
+        }
+    }
+    &text[..text.len() - rest.len()]
 }

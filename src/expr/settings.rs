@@ -24,7 +24,8 @@ impl Settings {
         Ok(template)
     }
 
-    fn locate(&self, key: &str, error: Error) -> Error {
+    /// Makes an error of compiling say which setting it is about.
+    pub fn locate(&self, key: &str, error: Error) -> Error {
         Error {
             hint: error.hint,
             ..self.bad(key, error.message)

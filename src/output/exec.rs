@@ -1,11 +1,14 @@
 //! `exec:COMMAND`: payloads on a command's stdin, and the outcome in its exit code.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io;
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
-use super::{Class, Failure, NewOutput, Outcome, Outcomes, Output, Stdout, write_lines};
+use super::{
+    Class, Failure, NewOutput, Outcome, Outcomes, Output, Preview, Request, Stdout, write_lines,
+};
 use crate::config::{Secrets, Settings};
 use crate::error::Result;
 use crate::event::{Event, Format};
@@ -67,14 +70,20 @@ impl Exec {
         command.stdout(self.stdout()?);
         if let [event] = batch {
             command.env("SPOOL_EVENT_ID", event.meta.id.to_string());
-            if event.meta.format == Format::Raw {
-                return process::run(command, &event.payload, self.0.timeout);
-            }
         }
-        let mut lines = Vec::new();
-        write_lines(batch, &mut lines);
-        process::run(command, &lines, self.0.timeout)
+        process::run(command, &stdin_for(batch), self.0.timeout)
     }
+}
+
+fn stdin_for<'a>(batch: &[&'a Event]) -> Cow<'a, [u8]> {
+    if let [event] = batch
+        && event.meta.format == Format::Raw
+    {
+        return Cow::Borrowed(&event.payload);
+    }
+    let mut lines = Vec::new();
+    write_lines(batch, &mut lines);
+    lines.into()
 }
 
 impl Output for Exec {
@@ -101,6 +110,14 @@ impl Output for Exec {
             }
         };
         failure.because([finished.stderr]).into()
+    }
+
+    fn preview(&mut self, batch: &[&Event], _stored: &[&Event]) -> Vec<Preview> {
+        let request = Request {
+            head: Vec::new(),
+            body: stdin_for(batch).into_owned(),
+        };
+        vec![Preview::of(batch, Ok(request))]
     }
 }
 

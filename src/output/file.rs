@@ -7,7 +7,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::{Class, Failure, NewOutput, Outcome, Outcomes, Output, Stdout, write_lines};
+use super::file_names::FileNames;
+use super::{
+    Class, Failure, Grouping, NewOutput, Outcome, Outcomes, Output, Preview, Request, Stdout,
+    write_lines,
+};
 use crate::config::Settings;
 use crate::error::Result;
 use crate::event::Event;
@@ -37,10 +41,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 pub fn open(path: &str, settings: &Settings) -> Result<NewOutput> {
+    let names = FileNames::of(path, settings)?;
     let path = settings.path("to", path.as_ref());
     let history = lock(&HISTORIES).entry(path.clone()).or_default().clone();
     Ok(new_output(FileSettings {
-        destination: Destination::Path(path),
+        destination: names.map_or(Destination::Path(path), Destination::Template),
         timeout: settings.timeout(),
         history,
     }))
@@ -75,6 +80,7 @@ pub fn append_lines(path: &Path, lines: &[u8], mode: u32) -> io::Result<()> {
 
 enum Destination {
     Path(PathBuf),
+    Template(FileNames),
     Stdout(Stdout),
 }
 
@@ -94,6 +100,10 @@ struct FileOutput {
 
 impl Output for FileOutput {
     fn send(&mut self, batch: &[&Event]) -> Outcomes {
+        self.send_transformed(batch, batch)
+    }
+
+    fn send_transformed(&mut self, batch: &[&Event], stored: &[&Event]) -> Outcomes {
         self.lines.clear();
         write_lines(batch, &mut self.lines);
         let history = &self.settings.history;
@@ -103,10 +113,49 @@ impl Output for FileOutput {
             Destination::Path(path) => writer
                 .append(path, 0o666, history)
                 .map(|stream| self.open_stream = stream),
+            Destination::Template(names) => {
+                let path = match names.path_for(stored[0]) {
+                    Ok(path) => path,
+                    Err(failure) => return failure.into(),
+                };
+                let appended = names
+                    .make_folders(&path)
+                    .and_then(|()| writer.append(&path, 0o666, history));
+                if let Err(cause) = &appended
+                    && writer.written == 0
+                    && let Some(failure) = names.blame(&path, cause)
+                {
+                    return failure.into();
+                }
+                appended.map(|stream| self.open_stream = stream)
+            }
         };
         match result {
             Ok(()) => Outcome::Delivered.into(),
             Err(cause) => outcomes_of_failure(batch, writer.written, &cause),
+        }
+    }
+
+    fn preview(&mut self, batch: &[&Event], stored: &[&Event]) -> Vec<Preview> {
+        let append_to = |path: &Path| format!("append to {}", path.display());
+        let action = match &self.settings.destination {
+            Destination::Stdout(_) => Ok("write to stdout".to_owned()),
+            Destination::Path(path) => Ok(append_to(path)),
+            Destination::Template(names) => names.path_for(stored[0]).map(|path| append_to(&path)),
+        };
+        let mut body = Vec::new();
+        write_lines(batch, &mut body);
+        let request = action.map(|action| Request {
+            head: vec![action],
+            body,
+        });
+        vec![Preview::of(batch, request)]
+    }
+
+    fn grouping(&self) -> Grouping {
+        match &self.settings.destination {
+            Destination::Template(names) => Grouping::by(vec![names.template.clone()]),
+            _ => Grouping::default(),
         }
     }
 }

@@ -2,12 +2,13 @@
 
 mod exec;
 mod file;
+mod file_names;
 mod http;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod outcome;
-#[allow(dead_code)]
 mod preview;
+mod shaping;
 mod sql;
 pub mod tls;
 
@@ -17,12 +18,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub use file::append_lines;
 pub use outcome::{Class, Failure, Outcome, Outcomes};
 pub use preview::{Preview, Request};
+pub use shaping::{Grouping, SettingTemplate, Trace};
 
 use crate::config::{Secrets, Settings};
 use crate::error::Result;
 use crate::event::{Body, Event};
 
-#[allow(dead_code)]
 pub trait Output: Send {
     /// A failure is the whole batch's: if it is a rejection, the caller splits the batch to find the cause.
     fn send(&mut self, batch: &[&Event]) -> Outcomes;
@@ -41,7 +42,13 @@ pub trait Output: Send {
         vec![Preview::of(batch, Ok(Request { head, body }))]
     }
 
-    /// The start of the endpoint's answer to the last request that succeeded.
+    /// Which events may share a request. The output is given only batches that obey it.
+    fn grouping(&self) -> Grouping {
+        Grouping::default()
+    }
+
+    /// The start of the endpoint's answer to the last batch, if that succeeded. It may quote a secret.
+    #[allow(dead_code)]
     fn answer(&self) -> Option<&str> {
         None
     }
@@ -98,7 +105,17 @@ const DEFAULT_BATCH: usize = 1000;
 const KINDS: &str = "http://…, https://…, splunk+https://…, postgres://…, sqlite:PATH, kafka://…, file:PATH, exec:COMMAND or -";
 
 impl Route {
+    /// `trace` is given a line for each request.
+    pub fn open_traced(settings: &Settings, stdout: &Stdout, trace: Option<Trace>) -> Result<Self> {
+        shaping::wrap(Self::open_unshaped(settings, stdout)?, settings, trace)
+    }
+
+    #[allow(dead_code)]
     pub fn open(settings: &Settings, stdout: &Stdout) -> Result<Self> {
+        Self::open_traced(settings, stdout, None)
+    }
+
+    fn open_unshaped(settings: &Settings, stdout: &Stdout) -> Result<Self> {
         let written = settings.to.as_deref().unwrap_or_default();
         let mut secrets = Secrets::default();
         let warnings = Warnings::default();

@@ -44,7 +44,6 @@ impl Failure {
     }
 
     /// The rejection of an event for which the expression or template of `setting` gave no usable value.
-    #[allow(dead_code)]
     pub fn of_event(setting: &str, why: &str) -> Self {
         let code = format!("event:{setting}");
         Self::new(Class::Rejected, code, format!("{setting}: {why}"))
@@ -82,6 +81,10 @@ pub enum Outcomes {
     All(Outcome),
     /// The batch in order, as runs of events that share an outcome, each with its length.
     Runs(Vec<(usize, Outcome)>),
+    /// Runs of the batch after a stable sort by these numbers, one for each event. The events of a
+    /// request need not be neighbours where templates divide a batch. Only `shaping` gives this, and
+    /// only for a queue that keeps no order.
+    Sorted(Vec<usize>, Vec<(usize, Outcome)>),
 }
 
 impl From<Outcome> for Outcomes {
@@ -111,6 +114,18 @@ impl Outcomes {
         match self {
             Self::All(outcome) => vec![(events, outcome)],
             Self::Runs(runs) => runs,
+            Self::Sorted(..) => unreachable!("the scheduler calls `sort` first"),
         }
+    }
+
+    /// Puts the batch's events in the order that the runs are in.
+    pub fn sort<T>(self, events: &mut Vec<T>) -> Self {
+        let Self::Sorted(numbers, runs) = self else {
+            return self;
+        };
+        let mut numbered: Vec<_> = numbers.into_iter().zip(events.drain(..)).collect();
+        numbered.sort_by_key(|(number, _)| *number);
+        events.extend(numbered.into_iter().map(|(_, event)| event));
+        Self::Runs(runs)
     }
 }

@@ -11,6 +11,7 @@ mod dead_letters;
 mod dedup;
 mod delivery;
 mod docs;
+mod dry_runs;
 mod durability;
 mod enqueue;
 mod extremes;
@@ -33,6 +34,7 @@ mod postgres;
 mod proxies;
 #[cfg(feature = "serve")]
 mod repeats;
+mod requests;
 mod running;
 #[cfg(feature = "serve")]
 mod serve;

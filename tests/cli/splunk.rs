@@ -190,3 +190,29 @@ fn with_acknowledgement_off_on_the_token_events_are_sent_once_and_the_setting_is
     rig.run("forward").exits(0);
     assert_eq!(*indexed.lock().unwrap(), upto(3));
 }
+
+#[test]
+fn each_envelope_has_its_own_time_and_fields() {
+    let (endpoint, indexed) = collector(|n| (n == 7).then_some(7));
+    let settings = "splunk_time = '.payload.at'\nsplunk_index = 'i-{{ .payload.i }}'\n\
+                    splunk_host = 'fixed'\ntransform = '{n: .payload.n}'";
+    let rig = rig_for(&endpoint, 0, settings);
+    let payloads = r#"{"n":1,"i":"a\"b","at":1900000000.123456}
+        {"n":2,"i":2,"at":"2030-03-17T19:46:40.5+02:00"}
+        {"n":3,"i":3,"at":1900000000000} {"n":4,"i":4,"at":"soon"} {"n":5,"i":5} {"n":6,"at":1}
+        {"n":7,"i":"forbidden","at":1} {"n":8,"i":8,"at":"1.9e9"}"#;
+    rig.feed("enqueue", payloads).exits(0);
+    let shown = rig.run("forward --dry-run").exits(0).row();
+    rig.run("forward").exits(65);
+    let body = String::from_utf8(endpoint.requests().remove(0).body).unwrap();
+    assert!(body.starts_with(r#"{"time":1900000000.123456,"host":"fixed","index":"i-a\"b","#));
+    assert!(body.contains(r#"{"time":1900000000.500,"host":"fixed","index":"i-2","#));
+    assert_eq!(shown["body"], body);
+    assert_eq!(*indexed.lock().unwrap(), [1, 2, 8]);
+    assert_eq!(
+        rig.numbers("dlq inspect --code event:splunk_time"),
+        [3, 4, 5]
+    );
+    assert_eq!(rig.numbers("dlq inspect --code event:splunk_index"), [6]);
+    assert_eq!(rig.numbers("dlq inspect --code splunk:7"), [7]);
+}

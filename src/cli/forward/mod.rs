@@ -1,5 +1,6 @@
 //! `spool forward`
 
+mod dry_run;
 mod reports;
 
 use self::reports::Reports;
@@ -14,19 +15,26 @@ use crate::sys::signals;
 /// Send what is waiting
 ///
 /// Due retries go first, then pending events in order. An outage keeps everything for the next run; an event that the
-/// endpoint rejects becomes a dead letter. Without --to or -q, every queue that has an output is sent. Each option under
-/// "Output" and "When delivery fails" is also a setting in spool.toml.
+/// endpoint rejects becomes a dead letter. Without --to or -q, every queue that has an output is sent. Each option from
+/// "Any output" to "When delivery fails" is also a setting in spool.toml.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   spool forward --quiet    from cron, with the outputs in spool.toml
   spool forward --to https://example.com/in --body ndjson --token-file token
   spool forward --to 'exec:./import.sh' --max-tries 3
+  spool forward --dry-run --to 'https://example.com/orders/{{ .payload.order }}' --method PUT
   spool forward --follow")]
 pub struct Args {
     /// Keep running, and send new events as they come
     #[arg(long, short)]
     follow: bool,
+    /// Print the first request, or those for --limit events, and change nothing
+    #[arg(long, conflicts_with = "follow")]
+    dry_run: bool,
+    /// Print a line for each request and its outcome, on stderr
+    #[arg(long, short)]
+    verbose: bool,
     /// Stop after this many events of each queue
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
@@ -66,12 +74,15 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         return Err(Error::usage("there is nowhere to send to")
             .hint("give --to, or set `to` in spool.toml"));
     }
+    if args.dry_run {
+        return dry_run::run(context, &spool, &first, args.limit);
+    }
     let options = RunOptions {
         follow: args.follow,
         limit: args.limit,
         force: args.force,
     };
-    let reports = Reports::new(context, &spool, &first, options);
+    let reports = Reports::new(context, &spool, &first, options, args.verbose);
     signals::stop_flag()?;
     let longest_run = args.max_time.map(|period| period.0);
     Supervisor::run(spool, &first, &chosen, &reports, options, longest_run)
@@ -92,7 +103,8 @@ impl Queues for Chosen<'_> {
     fn settings(&self, spool: &Spool, name: &QueueName) -> Result<Option<Settings>> {
         let configured = spool.config.settings(name);
         let has_own_output = configured.to.as_ref().is_some_and(|to| to != "-");
-        if self.flags.to.as_deref() == Some("-") && has_own_output && !self.args.force {
+        let is_allowed = self.args.force || self.args.dry_run;
+        if self.flags.to.as_deref() == Some("-") && has_own_output && !is_allowed {
             let message =
                 format!("--to - would take the events of {name} away from its configured output");
             let hint =

@@ -1,6 +1,6 @@
 //! What `spool forward` prints, and its exit code.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::Serialize;
 
@@ -12,7 +12,7 @@ use crate::config::Settings;
 use crate::delivery::{Halt, Owner, Report, RunOptions, Summary};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Lane, Time};
-use crate::output::Route;
+use crate::output::{Route, Trace};
 use crate::queue::outbox::retry_after;
 use crate::queue::{Condition, Health, Queue, Reporter, Spool, State};
 
@@ -28,6 +28,7 @@ pub struct Reports<'a> {
     context: &'a Context,
     has_one_queue: bool,
     progress: Mutex<Progress>,
+    trace: Option<Trace>,
 }
 
 impl<'a> Reports<'a> {
@@ -36,6 +37,7 @@ impl<'a> Reports<'a> {
         spool: &Spool,
         queues: &[Settings],
         options: RunOptions,
+        is_verbose: bool,
     ) -> Self {
         // The bar would be drawn over what these outputs print.
         let prints = |settings: &Settings| {
@@ -52,10 +54,13 @@ impl<'a> Reports<'a> {
             let total = queues.iter().filter_map(to_send).sum();
             progress = context.console.progress("sending", Some(total), false);
         }
+        let console = context.console.clone();
+        let trace: Trace = Arc::new(move |line| console.say(line));
         Self {
             context,
             has_one_queue: queues.len() == 1,
             progress: Mutex::new(progress),
+            trace: is_verbose.then_some(trace),
         }
     }
 
@@ -125,7 +130,7 @@ impl Owner for Reports<'_> {
     fn open_route(&self, settings: &Settings) -> Result<Route> {
         settings.require_trust_to_forward()?;
         alert::check_settings(settings)?;
-        Route::open(settings, &self.context.console.stdout)
+        Route::open_traced(settings, &self.context.console.stdout, self.trace.clone())
     }
 
     fn advanced(&self, events: u64) {

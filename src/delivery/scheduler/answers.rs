@@ -36,6 +36,7 @@ impl Scheduler<'_> {
         self.in_flight.remove(&batch.request);
         self.has_new_answers = true;
         self.memory_short_until = now.steady;
+        let outcomes = outcomes.sort(&mut batch.events);
         let mut again = Vec::new();
         let mut is_behind_failure = false;
         for (count, outcome) in outcomes.into_runs(batch.events.len()) {

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use super::batch::Batch;
 use super::{Command, InFlight, Now, Scheduler};
+use crate::config::Settings;
 use crate::delivery::safeguard::Safeguard;
 use crate::event::{Meta, Time};
+use crate::output::Route;
 use crate::queue::outbox::{
     BatchLimits, Disposition, MAX_FLIGHT_SPANS, Outgoing, count_within_spans, spans_of,
 };
@@ -23,6 +25,22 @@ const SENDERS_RETRY: Duration = Duration::from_secs(1);
 const MEMORY_RETRY: Duration = Duration::from_millis(10);
 /// The same with requests in flight, whose answers end the wait too.
 const MEMORY_RETRY_WHILE_SENDING: Duration = Duration::from_millis(500);
+
+/// The limits of a batch of at most `allowed` events.
+pub fn batch_limits(settings: &Settings, route: &Route, allowed: usize) -> BatchLimits {
+    // A tenth of a second's worth at a time keeps the rate even.
+    let paced = settings
+        .rate
+        .map_or(usize::MAX, |rate| (rate / 10.0) as usize);
+    let payload_bytes = settings.batch_bytes();
+    BatchLimits {
+        events: route.batch.min(paced).min(allowed).max(1),
+        payload_bytes,
+        memory_bytes: payload_bytes.saturating_mul(2).max(MIN_BATCH_MEMORY),
+        spans: MIN_BATCH_SPANS.max(MAX_FLIGHT_SPANS / settings.concurrency()),
+        isolates_raw: route.isolates_raw,
+    }
+}
 
 impl Scheduler<'_> {
     pub(super) fn wait_for_memory(&mut self, now: Now) {
@@ -81,19 +99,7 @@ impl Scheduler<'_> {
         if allowed == 0 {
             return None;
         }
-        // A tenth of a second's worth at a time keeps the rate even.
-        let paced = self
-            .settings
-            .rate
-            .map_or(usize::MAX, |rate| (rate / 10.0) as usize);
-        let payload_bytes = self.settings.batch_bytes();
-        Some(BatchLimits {
-            events: self.route.batch.min(paced).min(allowed).max(1),
-            payload_bytes,
-            memory_bytes: payload_bytes.saturating_mul(2).max(MIN_BATCH_MEMORY),
-            spans: MIN_BATCH_SPANS.max(MAX_FLIGHT_SPANS / self.settings.concurrency()),
-            isolates_raw: self.route.isolates_raw,
-        })
+        Some(batch_limits(self.settings, self.route, allowed))
     }
 
     pub(super) fn take_batch(&mut self, mut events: Vec<Outgoing>, now: Now) {

@@ -22,6 +22,7 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::Duration;
 
 pub use batch::Batch;
+pub use launch::batch_limits;
 
 use self::batch::RequestNumber;
 use self::chance::History;

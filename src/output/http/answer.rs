@@ -7,9 +7,10 @@ use flate2::read::GzDecoder;
 use ureq_proto::http::{HeaderMap, HeaderName, Response, StatusCode, header};
 
 use super::exchange::{MAX_BODY_BYTES, Sent};
+use super::html;
 use super::proxy::Proxy;
 use crate::config::Settings;
-use crate::event::Time;
+use crate::event::{MAX_MESSAGE_BYTES, Time};
 use crate::output::{Class, Failure, Outcome};
 
 /// However long an endpoint asks for, it is tried again within this.
@@ -113,6 +114,13 @@ impl Answer {
         Outcome::Failed(self.failure(Class::Accepted, rules))
     }
 
+    /// The start of the body of a success, to be kept with its events.
+    pub fn excerpt(&self) -> Option<String> {
+        let start = &self.body[..self.body.len().min(MAX_MESSAGE_BYTES)];
+        let is_kept = self.status.is_success() && !start.is_empty();
+        is_kept.then(|| String::from_utf8_lossy(start).into_owned())
+    }
+
     /// For a 2xx whose body was needed to tell whether the events were taken.
     pub fn cut_short(&self) -> Failure {
         let what = format!("{}, but the answer was cut short", self.status_line());
@@ -127,7 +135,7 @@ impl Answer {
         }
         let quoted = &self.body[..self.body.len().min(MAX_QUOTED_BYTES)];
         let mut failure = Failure::new(class, format!("http:{}", self.status.as_u16()), what)
-            .because([String::from_utf8_lossy(quoted).into_owned()]);
+            .because([html::readable(&String::from_utf8_lossy(quoted))]);
         if class != Class::Accepted {
             failure.retry_after = self.retry_after();
         }

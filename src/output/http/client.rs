@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use rustls::AlertDescription;
-use ureq_proto::http::{self, HeaderName, HeaderValue, Method, Uri, header};
+use ureq_proto::http::{self, HeaderName, HeaderValue, Uri, header};
 
 use super::answer::Answer;
 use super::endpoint::{Endpoint, USER_AGENT};
@@ -102,7 +102,7 @@ impl Client {
         body: &'a [u8],
     ) -> Result<Request<'a>, Failure> {
         let mut head = http::Request::new(());
-        *head.method_mut() = Method::POST;
+        *head.method_mut() = self.endpoint.method.clone();
         *head.uri_mut() = uri.clone();
         let headers = head.headers_mut();
         headers.reserve(8 + self.endpoint.headers.len());

@@ -4,32 +4,30 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use ureq_proto::http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
+use ureq_proto::http::{HeaderMap, HeaderValue, Method, Uri, header};
 use url::Url;
 
 use super::answer::RuleNeeds;
 use super::connect::{Connector, Server};
+use super::headers::{self, Header, HeaderTemplates};
+use super::url_template;
 use crate::config::{Secrets, Settings};
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::event::Event;
+use crate::output::{Failure, Grouping, Request, SettingTemplate};
 
 pub const USER_AGENT: HeaderValue =
     HeaderValue::from_static(concat!("spool/", env!("CARGO_PKG_VERSION")));
 
-/// Headers whose values are not treated as secrets.
-const PLAIN_HEADERS: [HeaderName; 5] = [
-    header::ACCEPT,
-    header::CONTENT_TYPE,
-    header::CONTENT_ENCODING,
-    header::HOST,
-    header::USER_AGENT,
-];
-
 pub struct Endpoint {
-    /// It has no login in it.
+    /// It has no login in it, and a stand-in for each value of `url_template`.
     pub url: Url,
+    pub url_template: Option<SettingTemplate>,
+    pub method: Method,
     pub connector: Connector,
     /// The login and the user's own headers. They replace any others of the same names.
     pub headers: HeaderMap,
+    pub header_templates: HeaderTemplates,
     pub gzip: bool,
     pub timeout: Duration,
     pub rules: RuleNeeds,
@@ -43,14 +41,10 @@ impl Endpoint {
         settings: &Settings,
         secrets: &mut Secrets,
     ) -> Result<Self> {
-        let mut url =
-            Url::parse(to).map_err(|why| settings.bad("to", format!("it is not a URL: {why}")))?;
+        let (mut url, url_template) = url_template::parse(to, settings)?;
         let server = Server::of(&url).ok_or_else(|| settings.bad("to", "it names no server"))?;
         let url_login = secrets.add_login(&url);
-        // These fail only for a URL that has no host.
-        let _ = url.set_username("");
-        let _ = url.set_password(None);
-        url.set_fragment(None);
+        url_template::strip_login(&mut url);
         for (_, value) in url.query_pairs() {
             secrets.add(&value);
         }
@@ -59,21 +53,46 @@ impl Endpoint {
         if let Some(login) = authorization(url_login, token_scheme, settings, secrets)? {
             headers.insert(header::AUTHORIZATION, login);
         }
-        // `extend` replaces headers of the same name, so a flag wins over the file, and both over a token.
-        let [from_file, from_flags] = settings.header_lines(secrets)?;
-        let from_file = parse_headers(&from_file, secrets);
-        headers.extend(from_file.map_err(|why| settings.bad("header", why))?);
-        let from_flags = parse_headers(&from_flags, secrets);
-        headers.extend(from_flags.map_err(|why| Error::usage(format!("--header: {why}")))?);
+        let header_templates = headers::add_users(&mut headers, settings, secrets)?;
 
         Ok(Self {
             url,
+            url_template,
+            method: Method::POST,
             connector: Connector::new(server, settings, secrets)?,
             headers,
+            header_templates,
             gzip: settings.gzip == Some(true),
             timeout: settings.timeout(),
             rules: RuleNeeds::of(settings),
         })
+    }
+
+    /// Events share a request if they agree on its URL and headers.
+    pub fn grouping(&self) -> Grouping {
+        let templates = self.url_template.iter().chain(self.header_templates.iter());
+        Grouping::by(templates.cloned().collect())
+    }
+
+    /// The request as a dry run shows it. `own` are the headers that the output adds.
+    pub fn describe(&self, uri: &Uri, own: &[Header], body: &[u8]) -> Request {
+        let mut head = vec![format!("{} {uri}", self.method)];
+        if self.gzip {
+            head.push("content-encoding: gzip".to_owned());
+        }
+        head.extend(headers::describe(own, &self.headers));
+        Request {
+            head,
+            body: body.to_vec(),
+        }
+    }
+
+    /// The event's own URL, if there is a template.
+    pub fn url_for(&self, event: &Event) -> Result<Option<Url>, Failure> {
+        let template = self.url_template.as_ref();
+        template
+            .map(|it| url_template::render(it, event))
+            .transpose()
     }
 }
 
@@ -109,31 +128,4 @@ pub fn basic_login(user: &str, password: &str, secrets: &mut Secrets) -> HeaderV
     let encoded = STANDARD.encode(format!("{user}:{password}"));
     secrets.add(&encoded);
     HeaderValue::try_from(format!("Basic {encoded}")).expect("base64 is printable")
-}
-
-fn parse_headers(
-    lines: &[String],
-    secrets: &mut Secrets,
-) -> std::result::Result<HeaderMap, &'static str> {
-    let mut headers = HeaderMap::new();
-    for line in lines {
-        let (name, value) = line
-            .split_once(':')
-            .ok_or("write a header as 'Name: value'")?;
-        let name: HeaderName = name
-            .trim()
-            .parse()
-            .map_err(|_| "a header's name may not have spaces or punctuation")?;
-        if name == header::CONTENT_LENGTH || name == header::TRANSFER_ENCODING {
-            return Err("spool sets Content-Length itself");
-        }
-        if !PLAIN_HEADERS.contains(&name) {
-            secrets.add(value.trim());
-            secrets.add(value.split_whitespace().next_back().unwrap_or_default());
-        }
-        let value = HeaderValue::from_str(value.trim())
-            .map_err(|_| "a header's value may not have control characters")?;
-        headers.append(name, value);
-    }
-    Ok(headers)
 }

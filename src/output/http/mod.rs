@@ -12,11 +12,15 @@ mod client;
 mod connect;
 mod endpoint;
 mod exchange;
+mod headers;
+mod html;
 mod plain;
 mod proxy;
 mod resolve;
 mod splunk;
+mod splunk_envelope;
 mod stream;
+mod url_template;
 
 pub use plain::open;
 pub use splunk::open as open_splunk;

@@ -1,18 +1,26 @@
-//! `http://` and `https://`: one event or one batch in each POST.
+//! `http://` and `https://`: one event or one batch in each request.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use ureq_proto::http::{HeaderName, HeaderValue, Uri, header};
+use ureq_proto::http::{self, HeaderName, HeaderValue, Uri, header};
 
-use super::answer::Answer;
 use super::bulk;
 use super::client::Client;
 use super::endpoint::{Endpoint, uri_of};
-use crate::config::{BodyShape, Secrets, Settings};
+use super::headers::Header;
+use super::url_template::event_uri;
+use crate::config::{BodyShape, Method, Secrets, Settings};
 use crate::error::Result;
 use crate::event::{Body, Event, Id};
-use crate::output::{Failure, NewOutput, Outcomes, Output, write_json};
+use crate::expr::Expression;
+use crate::output::{
+    Failure, Grouping, NewOutput, Outcomes, Output, Preview, write_json, write_lines,
+};
 
+const JSON: &str = "application/json";
+const NDJSON: &str = "application/x-ndjson";
+const TEXT: &str = "text/plain; charset=utf-8";
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// Also returns how many events a request may hold, given `batch`.
@@ -22,17 +30,24 @@ pub fn open(
     settings: &Settings,
     secrets: &mut Secrets,
 ) -> Result<(NewOutput, usize)> {
-    let endpoint = Endpoint::new(to, "Bearer", settings, secrets)?;
+    let mut endpoint = Endpoint::new(to, "Bearer", settings, secrets)?;
+    endpoint.method = match settings.method {
+        Some(Method::Post) | None => http::Method::POST,
+        Some(Method::Put) => http::Method::PUT,
+        Some(Method::Patch) => http::Method::PATCH,
+        Some(Method::Delete) => http::Method::DELETE,
+    };
     if settings.body.is_none() && settings.batch.is_some_and(|batch| batch.get() > 1) {
         return Err(settings
             .bad("batch", "a batch needs a shape")
-            .hint("set body to ndjson or array"));
+            .hint("set body to ndjson, array or lines"));
     }
     let http = HttpSettings {
         uri: uri_of(&endpoint.url, settings)?,
         is_bulk: bulk::is_bulk_url(&endpoint.url),
         endpoint: Arc::new(endpoint),
         shape: settings.body.unwrap_or_default(),
+        wrap: wrap_of(settings)?,
     };
     let most_events = match http.shape {
         BodyShape::Single => 1,
@@ -43,9 +58,22 @@ pub fn open(
             client: Client::new(http.endpoint.clone()),
             settings: http.clone(),
             body: Vec::new(),
+            answer: None,
         })
     });
     Ok((new_output, most_events))
+}
+
+fn wrap_of(settings: &Settings) -> Result<Option<Expression>> {
+    let Some(code) = &settings.wrap else {
+        return Ok(None);
+    };
+    if settings.body != Some(BodyShape::Array) {
+        return Err(settings
+            .bad("wrap", "it needs body = \"array\"")
+            .hint("to shape a request of one event, use transform"));
+    }
+    settings.repeatable_expression("wrap", code).map(Some)
 }
 
 #[derive(Clone)]
@@ -53,6 +81,7 @@ struct HttpSettings {
     endpoint: Arc<Endpoint>,
     uri: Uri,
     shape: BodyShape,
+    wrap: Option<Expression>,
     is_bulk: bool,
 }
 
@@ -61,56 +90,130 @@ struct Http {
     client: Client,
     /// The last batch's body, whose memory the next one uses.
     body: Vec<u8>,
+    answer: Option<String>,
 }
 
-impl Http {
-    fn post(&mut self, batch: &[&Event]) -> std::result::Result<Answer, Failure> {
-        let shape = self.settings.shape;
-        let (content_type, body) = match (shape, batch) {
+struct Request<'a> {
+    uri: Cow<'a, Uri>,
+    headers: Vec<Header>,
+    body: &'a [u8],
+}
+
+impl HttpSettings {
+    /// `first` is the stored form of the batch's first event. Templates give the same for the others.
+    fn request<'a>(
+        &'a self,
+        batch: &[&'a Event],
+        first: &Event,
+        buffer: &'a mut Vec<u8>,
+    ) -> Result<Request<'a>, Failure> {
+        let (content_type, body) = match (self.shape, batch) {
             (BodyShape::Single, [event]) => (content_type_of(event), &event.payload),
-            (BodyShape::Array, _) => {
-                write_array(batch, &mut self.body)?;
-                ("application/json", &self.body)
-            }
-            _ => {
-                write_ndjson(batch, &mut self.body)?;
-                ("application/x-ndjson", &self.body)
-            }
+            _ => (self.write_batch(batch, buffer)?, &*buffer),
         };
-        let key = format!("\"{}\"", idempotency_key(batch, shape));
+        let key = format!("\"{}\"", idempotency_key(batch, self.shape));
         let key = HeaderValue::try_from(key).expect("a key is printable");
-        let headers = [
+        let mut headers = vec![
             (header::CONTENT_TYPE, HeaderValue::from_static(content_type)),
             (IDEMPOTENCY_KEY, key),
         ];
-        self.client.post(&self.settings.uri, &headers, body)
+        self.endpoint.header_templates.add(first, &mut headers)?;
+        let uri = match self.endpoint.url_for(first)? {
+            Some(url) => Cow::Owned(event_uri(&url)?),
+            None => Cow::Borrowed(&self.uri),
+        };
+        Ok(Request { uri, headers, body })
+    }
+
+    /// Returns the content type.
+    fn write_batch(&self, batch: &[&Event], body: &mut Vec<u8>) -> Result<&'static str, Failure> {
+        body.clear();
+        match self.shape {
+            BodyShape::Array => {
+                write_array(batch, body)?;
+                match &self.wrap {
+                    Some(wrap) => wrap_array(wrap, body),
+                    None => Ok(JSON),
+                }
+            }
+            BodyShape::Lines => {
+                write_lines(batch, body);
+                Ok(if self.is_bulk { NDJSON } else { TEXT })
+            }
+            BodyShape::Single | BodyShape::Ndjson => {
+                write_ndjson(batch, body)?;
+                Ok(NDJSON)
+            }
+        }
     }
 }
 
 impl Output for Http {
     fn send(&mut self, batch: &[&Event]) -> Outcomes {
-        let answer = match self.post(batch) {
+        self.send_transformed(batch, batch)
+    }
+
+    fn send_transformed(&mut self, batch: &[&Event], stored: &[&Event]) -> Outcomes {
+        self.answer = None;
+        let request = self.settings.request(batch, stored[0], &mut self.body);
+        let posted = request.and_then(|it| self.client.post(&it.uri, &it.headers, it.body));
+        let answer = match posted {
             Ok(answer) => answer,
             Err(failure) => return failure.into(),
         };
+        self.answer = answer.excerpt();
         let rules = &self.settings.endpoint.rules;
         if self.settings.is_bulk && answer.status.is_success() {
             return bulk::outcomes(&answer, batch.len(), rules);
         }
         answer.outcome(rules).into()
     }
+
+    fn preview(&mut self, batch: &[&Event], stored: &[&Event]) -> Vec<Preview> {
+        let endpoint = &self.settings.endpoint;
+        let request = self.settings.request(batch, stored[0], &mut self.body);
+        let shown = request.map(|it| endpoint.describe(&it.uri, &it.headers, it.body));
+        vec![Preview::of(batch, shown)]
+    }
+
+    fn grouping(&self) -> Grouping {
+        Grouping {
+            has_batch_key: true,
+            ..self.settings.endpoint.grouping()
+        }
+    }
+
+    fn answer(&self) -> Option<&str> {
+        self.answer.as_deref()
+    }
 }
 
 fn content_type_of(event: &Event) -> &'static str {
     match event.body() {
-        Body::Json(_) => "application/json",
-        Body::Text(_) => "text/plain; charset=utf-8",
+        Body::Json(_) => JSON,
+        Body::Text(_) => TEXT,
         Body::Binary(_) => "application/octet-stream",
     }
 }
 
+/// Replaces the array in `body`, and returns the content type. A failure has the batch split, which
+/// finds the event that caused it.
+fn wrap_array(wrap: &Expression, body: &mut Vec<u8>) -> Result<&'static str, Failure> {
+    let mut wrapped = Vec::with_capacity(body.len());
+    match wrap.json_from(body, &mut wrapped) {
+        Ok(true) => {}
+        Ok(false) => return Err(Failure::of_event("wrap", "it gave no value")),
+        Err(why) => return Err(Failure::of_event("wrap", &why)),
+    }
+    if let Ok(text) = serde_json::from_slice::<String>(&wrapped) {
+        *body = text.into_bytes();
+        return Ok(TEXT);
+    }
+    *body = wrapped;
+    Ok(JSON)
+}
+
 fn write_array(batch: &[&Event], body: &mut Vec<u8>) -> std::result::Result<(), Failure> {
-    body.clear();
     body.push(b'[');
     for (place, event) in batch.iter().enumerate() {
         if place > 0 {
@@ -123,7 +226,6 @@ fn write_array(batch: &[&Event], body: &mut Vec<u8>) -> std::result::Result<(), 
 }
 
 fn write_ndjson(batch: &[&Event], body: &mut Vec<u8>) -> std::result::Result<(), Failure> {
-    body.clear();
     for event in batch {
         write_json(event, body)?;
         body.push(b'\n');

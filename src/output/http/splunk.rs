@@ -1,7 +1,6 @@
 //! `splunk+https://…`: envelopes for the HTTP Event Collector.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
@@ -12,10 +11,15 @@ use url::Url;
 use super::answer::Answer;
 use super::client::{Client, deadline_after};
 use super::endpoint::{Endpoint, uri_of};
+use super::headers::Header;
+use super::splunk_envelope::Envelope;
+use super::url_template::event_uri;
 use crate::config::{Secrets, Settings};
 use crate::error::Result;
-use crate::event::{Body, Event, Id};
-use crate::output::{Class, Failure, NewOutput, Outcome, Outcomes, Output, Warnings, write_json};
+use crate::event::{Event, Id};
+use crate::output::{
+    Class, Failure, Grouping, NewOutput, Outcome, Outcomes, Output, Preview, Warnings,
+};
 
 const COLLECTOR: &str = "/services/collector";
 const CHANNEL: HeaderName = HeaderName::from_static("x-splunk-request-channel");
@@ -39,6 +43,7 @@ pub fn open(
             settings: splunk.clone(),
             channel,
             cookies: BTreeMap::new(),
+            answer: None,
         })
     }))
 }
@@ -47,12 +52,18 @@ struct SplunkSettings {
     endpoint: Arc<Endpoint>,
     event_uri: Uri,
     ack_uri: Uri,
-    /// The keys that every envelope has, each with its comma.
-    common_keys: String,
+    envelope: Envelope,
     /// How long to wait for an acknowledgement, if one is wanted.
     ack_timeout: Option<Duration>,
     warnings: Warnings,
     ack_warning: Once,
+}
+
+/// Where one batch goes, and what the templates add to its headers.
+struct Target {
+    event_uri: Uri,
+    ack_uri: Uri,
+    headers: Vec<Header>,
 }
 
 impl SplunkSettings {
@@ -63,21 +74,12 @@ impl SplunkSettings {
         warnings: &Warnings,
     ) -> Result<Self> {
         let endpoint = Endpoint::new(to, "Splunk", settings, secrets)?;
-        if !endpoint.headers.contains_key(header::AUTHORIZATION) {
+        if !endpoint.headers.contains_key(header::AUTHORIZATION)
+            && !endpoint.header_templates.has(&header::AUTHORIZATION)
+        {
             return Err(settings
                 .bad("to", "Splunk needs a token")
                 .hint("set token_file or token_env"));
-        }
-        let mut common_keys = String::new();
-        for (key, value) in [
-            ("index", &settings.splunk_index),
-            ("source", &settings.splunk_source),
-            ("sourcetype", &settings.splunk_sourcetype),
-            ("host", &settings.splunk_host),
-        ] {
-            if let Some(value) = value {
-                common_keys += &format!("\"{key}\":{},", Value::from(value.as_str()));
-            }
         }
         let ack_timeout = match (settings.splunk_ack, settings.splunk_ack_timeout) {
             (Some(true), Some(period)) => Some(period.0),
@@ -88,11 +90,27 @@ impl SplunkSettings {
             event_uri: uri_of(&collector_url(&endpoint.url, "event"), settings)?,
             ack_uri: uri_of(&collector_url(&endpoint.url, "ack"), settings)?,
             endpoint: Arc::new(endpoint),
-            common_keys,
+            envelope: Envelope::new(settings)?,
             ack_timeout,
             warnings: warnings.clone(),
             ack_warning: Once::new(),
         })
+    }
+
+    fn target_for(&self, event: &Event) -> Result<Target, Failure> {
+        let mut target = Target {
+            event_uri: self.event_uri.clone(),
+            ack_uri: self.ack_uri.clone(),
+            headers: Vec::new(),
+        };
+        if let Some(url) = self.endpoint.url_for(event)? {
+            target.event_uri = event_uri(&collector_url(&url, "event"))?;
+            target.ack_uri = event_uri(&collector_url(&url, "ack"))?;
+        }
+        self.endpoint
+            .header_templates
+            .add(event, &mut target.headers)?;
+        Ok(target)
     }
 
     fn warn_of_no_acknowledgement(&self) {
@@ -120,22 +138,12 @@ struct Splunk {
     channel: HeaderValue,
     /// A load balancer's way of keeping us with one indexer, whose acknowledgement numbers mean nothing to another.
     cookies: BTreeMap<String, String>,
+    answer: Option<String>,
 }
 
 /// A number, which some versions put in quotes.
 fn number(value: &Value) -> Option<u64> {
     value.as_u64().or_else(|| value.as_str()?.parse().ok())
-}
-
-/// Splunk refuses these, and with them the rest of their batch.
-fn is_blank(event: &Event) -> bool {
-    match event.body() {
-        Body::Json([b'"', ..]) => serde_json::from_slice::<String>(&event.payload)
-            .is_ok_and(|text| text.trim().is_empty()),
-        Body::Json(json) => json == b"null",
-        Body::Text(text) => text.trim().is_empty(),
-        Body::Binary(_) => false,
-    }
 }
 
 /// The body of an answer as JSON, or null if it is not that.
@@ -144,8 +152,9 @@ fn json_of(answer: &Answer) -> Value {
 }
 
 /// Whose fault a failure is, by Splunk's own code.
-fn class_of(code: u64, answer: &Answer) -> Class {
+fn class_of(code: u64, answer: &Answer, envelope: &Envelope) -> Class {
     match (code, answer.class()) {
+        (7, _) if envelope.has_index_template() => Class::Rejected,
         (6 | 12 | 13 | 15, _) => Class::Rejected,
         (5 | 8, _) => Class::Unexplained,
         (1..=28, _) => Class::Unavailable,
@@ -156,37 +165,7 @@ fn class_of(code: u64, answer: &Answer) -> Class {
 }
 
 impl Splunk {
-    fn write_envelope(
-        &self,
-        event: &Event,
-        body: &mut Vec<u8>,
-    ) -> std::result::Result<(), Failure> {
-        if is_blank(event) {
-            return Err(Failure::new(
-                Class::Rejected,
-                "splunk:13",
-                "the event is blank, which Splunk refuses",
-            ));
-        }
-        let start = body.len();
-        let id = event.meta.id;
-        let seconds = event.meta.enqueued_at.0 / 1000;
-        let millis = event.meta.enqueued_at.0 % 1000;
-        let common = &self.settings.common_keys;
-        write!(
-            body,
-            r#"{{"time":{seconds}.{millis:03},{common}"fields":{{"spool_id":"{id}"}},"event":"#
-        )
-        .expect("a Vec takes every write");
-        if let Err(failure) = write_json(event, body) {
-            body.truncate(start);
-            return Err(failure);
-        }
-        body.extend_from_slice(b"}\n");
-        Ok(())
-    }
-
-    fn post(&mut self, uri: &Uri, body: &[u8]) -> std::result::Result<Answer, Failure> {
+    fn headers(&self, target: &Target) -> Vec<Header> {
         let json = HeaderValue::from_static("application/json");
         let mut headers = vec![
             (header::CONTENT_TYPE, json),
@@ -197,6 +176,13 @@ impl Splunk {
             let line = HeaderValue::try_from(pairs.join("; ")).expect("they came in headers");
             headers.push((header::COOKIE, line));
         }
+        headers.retain(|(name, _)| !self.settings.endpoint.header_templates.has(name));
+        headers.extend_from_slice(&target.headers);
+        headers
+    }
+
+    fn post(&mut self, uri: &Uri, target: &Target, body: &[u8]) -> Result<Answer, Failure> {
+        let headers = self.headers(target);
         let answer = self.client.post(uri, &headers, body)?;
         self.keep_cookies(&answer);
         Ok(answer)
@@ -215,7 +201,7 @@ impl Splunk {
     }
 
     /// For events that Splunk has received: waits until they are indexed, if that is wanted.
-    fn confirm(&mut self, said: &Value) -> std::result::Result<(), Failure> {
+    fn confirm(&mut self, target: &Target, said: &Value) -> std::result::Result<(), Failure> {
         let settings = self.settings.clone();
         let Some(timeout) = settings.ack_timeout else {
             return Ok(());
@@ -230,7 +216,7 @@ impl Splunk {
         let mut pause = FIRST_POLL;
         loop {
             std::thread::sleep(pause.min(deadline.saturating_duration_since(Instant::now())));
-            let trouble = match self.post(&settings.ack_uri, question.as_bytes()) {
+            let trouble = match self.post(&target.ack_uri, target, question.as_bytes()) {
                 Ok(answer) if json_of(&answer)["acks"][ack.to_string()] == true => return Ok(()),
                 Ok(answer) if answer.status.is_success() => Vec::new(),
                 Ok(answer) => {
@@ -252,23 +238,25 @@ impl Splunk {
     }
 
     /// Sends `body`, which holds this many events.
-    fn deliver(&mut self, events: usize, body: &[u8]) -> Outcomes {
+    fn deliver(&mut self, target: &Target, events: usize, body: &[u8]) -> Outcomes {
         let settings = self.settings.clone();
         let rules = &settings.endpoint.rules;
-        let answer = match self.post(&settings.event_uri, body) {
+        let answer = match self.post(&target.event_uri, target, body) {
             Ok(answer) => answer,
             Err(failure) => return failure.into(),
         };
+        self.answer = answer.excerpt();
         let said = json_of(&answer);
         match (number(&said["code"]), answer.status.is_success()) {
-            (Some(0 | 24 | 25), true) => match self.confirm(&said) {
+            (Some(0 | 24 | 25), true) => match self.confirm(target, &said) {
                 Ok(()) => answer.outcome(rules).into(),
                 Err(failure) => failure.into(),
             },
             (Some(code), _) => {
-                let mut failure = answer.failure(class_of(code, &answer), rules);
+                let mut failure =
+                    answer.failure(class_of(code, &answer, &settings.envelope), rules);
                 failure.code = format!("splunk:{code}");
-                self.refused(failure, code, &said, events)
+                self.refused(target, failure, code, &said, events)
             }
             (None, true) if answer.is_cut_short => answer.cut_short().into(),
             (None, true) => {
@@ -282,7 +270,14 @@ impl Splunk {
     }
 
     /// Splunk indexes the events before the one that it refuses, and does not look at those after it.
-    fn refused(&mut self, failure: Failure, code: u64, said: &Value, events: usize) -> Outcomes {
+    fn refused(
+        &mut self,
+        target: &Target,
+        failure: Failure,
+        code: u64,
+        said: &Value,
+        events: usize,
+    ) -> Outcomes {
         let Some(place) = number(&said["invalid-event-number"]) else {
             return failure.into();
         };
@@ -297,7 +292,7 @@ impl Splunk {
         }
         let before = match indexed {
             0 => Outcome::NotAttempted,
-            _ => match self.confirm(said) {
+            _ => match self.confirm(target, said) {
                 Ok(()) => Outcome::Delivered,
                 Err(doubt) => Outcome::Failed(doubt),
             },
@@ -311,20 +306,56 @@ impl Splunk {
 }
 
 impl Output for Splunk {
-    /// Sends the events up to the first that Splunk is known to refuse.
     fn send(&mut self, batch: &[&Event]) -> Outcomes {
+        self.send_transformed(batch, batch)
+    }
+
+    /// Sends the events up to the first that has no envelope.
+    fn send_transformed(&mut self, batch: &[&Event], stored: &[&Event]) -> Outcomes {
+        self.answer = None;
+        let target = match self.settings.target_for(stored[0]) {
+            Ok(target) => target,
+            Err(failure) => return failure.into(),
+        };
         let mut body = Vec::new();
-        for (place, event) in batch.iter().enumerate() {
-            let Err(failure) = self.write_envelope(event, &mut body) else {
-                continue;
+        let (count, mut runs) = match self.settings.envelope.write_all(batch, stored, &mut body) {
+            (0, Some(failure)) => (1, vec![(1, Outcome::Failed(failure))]),
+            (count, None) => return self.deliver(&target, count, &body),
+            (count, _) => (count, self.deliver(&target, count, &body).into_runs(count)),
+        };
+        runs.push((batch.len() - count, Outcome::NotAttempted));
+        Outcomes::Runs(runs)
+    }
+
+    fn preview(&mut self, mut batch: &[&Event], mut stored: &[&Event]) -> Vec<Preview> {
+        let target = match self.settings.target_for(stored[0]) {
+            Ok(target) => target,
+            Err(failure) => return vec![Preview::of(batch, Err(failure))],
+        };
+        let headers = self.headers(&target);
+        let endpoint = &self.settings.endpoint;
+        let mut previews = Vec::new();
+        while !batch.is_empty() {
+            let mut body = Vec::new();
+            let (count, request) = match self.settings.envelope.write_all(batch, stored, &mut body)
+            {
+                (0, Some(failure)) => (1, Err(failure)),
+                (count, _) => (
+                    count,
+                    Ok(endpoint.describe(&target.event_uri, &headers, &body)),
+                ),
             };
-            let mut runs = match place {
-                0 => vec![(1, Outcome::Failed(failure))],
-                _ => self.deliver(place, &body).into_runs(place),
-            };
-            runs.push((batch.len() - place.max(1), Outcome::NotAttempted));
-            return Outcomes::Runs(runs);
+            previews.push(Preview::of(&batch[..count], request));
+            (batch, stored) = (&batch[count..], &stored[count..]);
         }
-        self.deliver(batch.len(), &body)
+        previews
+    }
+
+    fn grouping(&self) -> Grouping {
+        self.settings.endpoint.grouping()
+    }
+
+    fn answer(&self) -> Option<&str> {
+        self.answer.as_deref()
     }
 }

@@ -77,6 +77,12 @@ impl<'a> Outbox<'a> {
         })
     }
 
+    /// For a dry run: damage is reported, and left where it is.
+    pub fn without_mending(mut self) -> Self {
+        self.lanes.cannot_mend = true;
+        self
+    }
+
     pub fn state(&self) -> &State {
         &self.state
     }

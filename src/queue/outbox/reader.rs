@@ -24,7 +24,7 @@ pub(super) struct Lanes<'a> {
     /// Whether the retry lane's own order is the order of arrival.
     is_retry_in_order: bool,
     /// Whether damage could not be set aside, so that it is only reported from now on.
-    cannot_mend: bool,
+    pub cannot_mend: bool,
 }
 
 impl<'a> Lanes<'a> {

@@ -1,0 +1,169 @@
+//! Transforming a batch and dividing it into requests.
+//!
+//! The plan depends only on the events. So a batch that is resent makes the same requests again,
+//! and so do the members of one request when they come back as a batch of their own.
+
+use std::collections::HashMap;
+
+use super::Grouping;
+use crate::config::Settings;
+use crate::error::Result;
+use crate::event::{Event, Format, Meta, Record};
+use crate::expr::Expression;
+use crate::output::Failure;
+
+/// The most separate stretches of a queue that one request with an idempotency key may draw from.
+/// A request in doubt is recorded by its stretches, and the state has room for only so many.
+const MAX_STRETCHES: usize = 64;
+
+pub struct Planner {
+    queue: String,
+    transform: Option<Expression>,
+    grouping: Grouping,
+    pub keeps_order: bool,
+}
+
+/// Events are named by their places in the batch.
+pub enum Part {
+    Request(Vec<usize>),
+    Rejected(usize, Failure),
+}
+
+pub struct Plan<'a> {
+    /// In the order of their first events.
+    pub parts: Vec<Part>,
+    stored: &'a [&'a Event],
+    /// Empty without `transform`.
+    transformed: Vec<Option<Event>>,
+}
+
+impl Plan<'_> {
+    /// These events as they are to be sent, and as they are stored.
+    pub fn events_of(&self, members: &[usize]) -> (Vec<&Event>, Vec<&Event>) {
+        let both = |member: &usize| {
+            let stored = self.stored[*member];
+            let transformed = self.transformed.get(*member).and_then(Option::as_ref);
+            (transformed.unwrap_or(stored), stored)
+        };
+        members.iter().map(both).unzip()
+    }
+}
+
+/// A request that later events may join.
+#[derive(Clone, Copy)]
+struct Open {
+    part: usize,
+    last_arrival: u64,
+    stretches: usize,
+}
+
+impl Planner {
+    pub fn new(settings: &Settings, grouping: Grouping) -> Result<Self> {
+        let compile = |code| settings.repeatable_expression("transform", code);
+        Ok(Self {
+            queue: settings.queue.to_string(),
+            transform: settings.transform.as_deref().map(compile).transpose()?,
+            grouping,
+            keeps_order: settings.is_sequential(),
+        })
+    }
+
+    /// Where order is kept, only neighbours share a request. Otherwise all that agree do.
+    pub fn plan<'a>(&self, batch: &'a [&'a Event]) -> Plan<'a> {
+        let mut plan = Plan {
+            parts: Vec::new(),
+            stored: batch,
+            transformed: Vec::new(),
+        };
+        if self.transform.is_none() && self.grouping.templates.is_empty() {
+            plan.parts.push(Part::Request((0..batch.len()).collect()));
+            return plan;
+        }
+        // What the templates give for this event, and for the one before it.
+        let mut texts = vec![String::new(); self.grouping.templates.len()];
+        let mut last_texts = texts.clone();
+        let mut last: Option<Open> = None;
+        let mut others: HashMap<Vec<String>, Open> = HashMap::new();
+        for (place, event) in batch.iter().enumerate() {
+            if let Err(failure) = self.shape(event, &mut texts, &mut plan.transformed) {
+                plan.parts.push(Part::Rejected(place, failure));
+                last = last.filter(|_| !self.keeps_order);
+                continue;
+            }
+            if texts != last_texts {
+                if let Some(open) = last.filter(|_| !self.keeps_order) {
+                    others.insert(last_texts.clone(), open);
+                }
+                last = others.get(&texts).copied();
+                std::mem::swap(&mut texts, &mut last_texts);
+            }
+            let open = last.and_then(|open| self.extended(open, event));
+            let open = open.unwrap_or(Open {
+                part: plan.parts.len(),
+                last_arrival: event.arrival,
+                stretches: 1,
+            });
+            match plan.parts.get_mut(open.part) {
+                Some(Part::Request(members)) => members.push(place),
+                _ => plan.parts.push(Part::Request(vec![place])),
+            }
+            last = Some(open);
+        }
+        plan
+    }
+
+    /// The request with `event` in it, if it has room.
+    fn extended(&self, open: Open, event: &Event) -> Option<Open> {
+        let stretches = open.stretches + usize::from(event.arrival != open.last_arrival + 1);
+        let is_limited = self.grouping.has_batch_key && !self.keeps_order;
+        if is_limited && stretches > MAX_STRETCHES {
+            return None;
+        }
+        Some(Open {
+            part: open.part,
+            last_arrival: event.arrival,
+            stretches,
+        })
+    }
+
+    /// Renders the templates into `texts`. With `transform`, it adds one entry to `transformed`.
+    fn shape(
+        &self,
+        event: &Event,
+        texts: &mut [String],
+        transformed: &mut Vec<Option<Event>>,
+    ) -> Result<(), Failure> {
+        let mut templates = self.grouping.templates.iter().zip(texts);
+        let rendered = templates.try_for_each(|(template, text)| template.render_into(event, text));
+        let Some(transform) = &self.transform else {
+            return rendered;
+        };
+        let entry = transformed.push_mut(None);
+        rendered?;
+        *entry = Some(self.apply(transform, event)?);
+        Ok(())
+    }
+
+    fn apply(&self, transform: &Expression, event: &Event) -> Result<Event, Failure> {
+        let mut payload = Vec::new();
+        match transform.json(Record::of(&self.queue, event), &mut payload) {
+            Ok(true) => {}
+            Ok(false) => return Err(Failure::of_event("transform", "it gave no value")),
+            Err(why) => return Err(Failure::of_event("transform", &why)),
+        }
+        let mut format = Format::Json;
+        if payload.starts_with(b"\"") {
+            let text: String = serde_json::from_slice(&payload).expect("it was written as JSON");
+            payload = text.into_bytes();
+            format = Format::Lines;
+        }
+        Ok(Event {
+            arrival: event.arrival,
+            meta: Meta {
+                format,
+                ..event.meta.clone()
+            },
+            payload,
+        })
+    }
+}
