@@ -60,6 +60,27 @@ fn bulk(rig: &Rig) {
     show_memory(rig, "Enqueue a million", "enqueue events");
 }
 
+fn tail(rig: &Rig) {
+    let entrants = [
+        ("rm -rf s", "spool tail events"),
+        ("rm -rf s", "spool enqueue events"),
+    ];
+    let [ours, enqueue] = race(rig, entrants);
+    show("Tail a million", ours, "enqueue", enqueue);
+    rig.sh("rm -rf s logs; mkdir logs; split -l 1000 -a 3 -d events logs/app.log.; gzip -1 logs/*")
+        .exits(0);
+    show_memory(rig, "Tail 1,000 archives", "tail 'logs/app.log*'");
+    let [idle, list] = ["spool tail 'logs/app.log*'", "ls -l logs > /dev/null"]
+        .map(|command| repeated(command, 100));
+    let [idle, list] = race(rig, [("", &idle), ("", &list)]);
+    show(
+        "100 `tail`s with nothing new, among 1,000 archives",
+        idle,
+        "ls -l",
+        list,
+    );
+}
+
 fn repeated(command: &str, times: usize) -> String {
     format!("for n in $(seq {times}); do {command}; done")
 }
@@ -410,8 +431,9 @@ fn release_binary() -> PathBuf {
 
 type Group = (&'static str, fn(&Rig));
 
-const GROUPS: [Group; 11] = [
+const GROUPS: [Group; 12] = [
     ("bulk", bulk),
+    ("tail", tail),
     ("single", single),
     ("dedup", dedup),
     ("drain", drain),

@@ -8,7 +8,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use super::console::Style;
 use super::{
     alert, backup, defer, dlq, dump, enqueue, find, forward, help, hold, init, logstash, manual,
-    mode, pause, serve, status, verify,
+    mode, pause, serve, status, tail, verify,
 };
 use crate::config::{Period, QueueName};
 
@@ -87,6 +87,7 @@ impl CommonArgs {
 #[derive(clap::Subcommand)]
 pub enum Command {
     Enqueue(enqueue::Args),
+    Tail(tail::Args),
     Forward(Box<forward::Args>),
     Status(status::Args),
     #[command(subcommand)]

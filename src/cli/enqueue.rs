@@ -20,14 +20,16 @@ use crate::source::stream::{self, Chunk, InputPosition, ReadOptions, Reader, Sou
 /// Store events, from files, -d or stdin
 ///
 /// Exit code 0 or 65 means that every event is on the disk and survives a power cut. Events are committed as they
-/// arrive, so a pipe may stay open. Input that is not valid JSON becomes a dead letter.
+/// arrive, so a pipe may stay open. Input that is not valid becomes a dead letter. gzip and zstd are read as they are.
+/// For a log file, use `spool tail`.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   spool enqueue -d '{\"order\": 7}'
   spool enqueue -q orders --source erp orders.jsonl
   spool enqueue --split-arrays export.json
-  tail -n 0 -F app.log | spool enqueue --format lines")]
+  spool enqueue --format csv --encoding windows-1252 orders.csv.gz
+  journalctl -f -o json | spool enqueue")]
 pub struct Args {
     /// Files to read; - is stdin
     #[arg(value_name = "FILE")]

@@ -1,24 +1,51 @@
 //! The options that `enqueue` and `tail` share: how input becomes events, and where they go.
 
 use clap::builder::NonEmptyStringValueParser;
+use encoding_rs::Encoding;
+use regex_automata::meta::Regex;
 
 use super::Context;
 use super::selection::parse_label;
 use crate::config::Layer;
-use crate::error::{Error, Result};
+use crate::error::{self, Error, Result};
 use crate::event::{Format, Labels, MAX_LABEL_BYTES, SOURCE_LABEL};
 use crate::source::Ingest;
 use crate::source::stream::ReadOptions;
+use crate::source::stream::csv::{self, CsvOptions};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum InputFormat {
+    /// Each top-level JSON value is an event
+    Json,
+    /// Each line is a text event
+    Lines,
+    /// Each row is a JSON object of strings, keyed by the header
+    Csv,
+    /// Each file, or all of stdin, is one event of any bytes
+    Raw,
+}
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct InputArgs {
     /// What counts as one event
     #[arg(long, default_value = "json")]
-    format: Format,
+    format: InputFormat,
     /// Make each element of a top-level array an event
     #[arg(long)]
     split_arrays: bool,
+    /// What separates the cells of a row, such as ';' or tab [default: as the header shows]
+    #[arg(long, value_name = "CHAR", value_parser = parse_delimiter)]
+    delimiter: Option<u8>,
+    /// The line that has the column names; those above it are passed over
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    header_line: Option<u64>,
+    /// A line that matches begins an event, and other lines continue it
+    #[arg(long, value_name = "REGEX", value_parser = parse_regex)]
+    multiline: Option<Regex>,
+    /// The encoding of text with no byte order mark, such as windows-1252 or utf-16le
+    #[arg(long, value_name = "LABEL", value_parser = parse_encoding)]
+    encoding: Option<&'static Encoding>,
     /// Label the events; may be repeated
     #[arg(long, value_name = "K=V", value_parser = parse_label)]
     label: Vec<(String, String)>,
@@ -36,15 +63,41 @@ pub struct InputArgs {
     pub print_ids: bool,
 }
 
+fn parse_delimiter(text: &str) -> std::result::Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        [byte] if csv::is_delimiter(*byte) => Ok(*byte),
+        _ => Err("expected `tab`, or one ASCII character other than a quote"),
+    }
+}
+
+fn parse_regex(pattern: &str) -> std::result::Result<Regex, String> {
+    Regex::new(pattern).map_err(|why| error::causes(&why).pop().unwrap_or_default())
+}
+
+fn parse_encoding(label: &str) -> std::result::Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(label.as_bytes())
+        .ok_or("expected a label such as windows-1252, iso-8859-2, shift_jis or utf-16le")
+}
+
 impl InputArgs {
     /// Checks the options. `max_event_bytes` is left for [`InputArgs::open_queue`] to fill in.
     pub fn read_options(&self) -> Result<ReadOptions> {
-        if self.split_arrays && self.format != Format::Json {
-            return Err(Error::usage("--split-arrays goes only with --format json"));
-        }
+        self.check_format()?;
+        let csv = CsvOptions {
+            delimiter: self.delimiter,
+            header_line: self.header_line,
+        };
         Ok(ReadOptions {
-            format: self.format,
+            format: match self.format {
+                InputFormat::Json | InputFormat::Csv => Format::Json,
+                InputFormat::Lines => Format::Lines,
+                InputFormat::Raw => Format::Raw,
+            },
             splits_arrays: self.split_arrays,
+            csv: (self.format == InputFormat::Csv).then_some(csv),
+            multiline: self.multiline.clone(),
+            encoding: self.encoding,
             labels: self.labels()?,
             periodic: self.periodic,
             ..ReadOptions::default()
@@ -61,6 +114,28 @@ impl InputArgs {
         let ingest = Ingest::open(&context.opener()?, &queue, &flags)?;
         options.max_event_bytes = ingest.settings.max_event_size();
         Ok(ingest)
+    }
+
+    fn check_format(&self) -> Result<()> {
+        let misuse = match self.format {
+            format if self.split_arrays && format != InputFormat::Json => {
+                "--split-arrays goes only with --format json"
+            }
+            format if self.delimiter.is_some() && format != InputFormat::Csv => {
+                "--delimiter goes only with --format csv"
+            }
+            format if self.header_line.is_some() && format != InputFormat::Csv => {
+                "--header-line goes only with --format csv"
+            }
+            format if self.multiline.is_some() && format != InputFormat::Lines => {
+                "--multiline goes only with --format lines"
+            }
+            InputFormat::Raw if self.encoding.is_some() => {
+                "--encoding does not go with --format raw, which changes no byte"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::usage(misuse))
     }
 
     fn labels(&self) -> Result<Labels> {

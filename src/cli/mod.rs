@@ -30,6 +30,7 @@ mod setting_flags;
 mod status;
 mod summary;
 mod table;
+mod tail;
 mod tally;
 mod value_enums;
 mod verify;
@@ -83,6 +84,7 @@ fn print_parser_text(text: &clap::Error, mut stream: File) {
 fn run_command(command: &Command, context: &Context) -> Result<()> {
     match command {
         Command::Enqueue(args) => enqueue::run(args, context),
+        Command::Tail(args) => tail::run(args, context),
         Command::Forward(args) => forward::run(args, context),
         Command::Status(args) => status::run(args, context),
         Command::Dlq(command) => dlq::run(command, context),

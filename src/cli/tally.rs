@@ -78,6 +78,7 @@ impl Summary {
 pub struct Tally<'a> {
     console: &'a Console,
     prints_ids: bool,
+    has_warned_of_encoding: bool,
     pub summary: Summary,
 }
 
@@ -86,6 +87,7 @@ impl<'a> Tally<'a> {
         Self {
             console,
             prints_ids,
+            has_warned_of_encoding: false,
             summary: Summary {
                 duplicates: settings.dedup_key.is_some().then_some(0),
                 ..Summary::default()
@@ -97,6 +99,11 @@ impl<'a> Tally<'a> {
     pub fn add(&mut self, chunk: &Chunk, result: &IngestResult, kept: usize) -> Result<()> {
         let IngestResult { receipt, diverted } = result;
         self.console.mute_log(receipt.mode != Mode::Open);
+        if let Some(warning) = &chunk.encoding_warning
+            && !std::mem::replace(&mut self.has_warned_of_encoding, true)
+        {
+            self.console.warn(warning);
+        }
         for problem in chunk.problems.iter().take(receipt.dead) {
             self.console.warn(problem);
         }

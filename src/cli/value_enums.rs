@@ -4,7 +4,8 @@ use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
 use crate::config::{BodyShape, InDoubt, Method, OnOutage, OnReject, Ordering};
-use crate::event::{Format, Lane, Mode, Reason};
+use crate::event::{Lane, Mode, Reason};
+use crate::source::tail::Origin;
 
 /// Gives each variant its spelling and, after a colon, its line of help.
 macro_rules! value_enum {
@@ -57,10 +58,9 @@ value_enum!(OnOutage {
     Pause = "pause",
 });
 
-value_enum!(Format {
-    Json = "json": "Each top-level JSON value is an event",
-    Lines = "lines": "Each line is a text event",
-    Raw = "raw": "Each file, or all of stdin, is one event of any bytes",
+value_enum!(Origin {
+    Start = "start": "Store what the files already hold",
+    End = "end": "Store only what they gain from now on",
 });
 
 value_enum!(Mode {

@@ -46,7 +46,6 @@ fn fits_in_state(recent: &Recent) -> bool {
 
 impl Queue {
     /// All of one reader's bookmarks.
-    #[allow(dead_code)]
     pub fn bookmarks(&self, reader: Reader) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         // A transaction, unlike a snapshot, first makes durable whatever an interrupted one left behind.
         let txn = self.store.begin()?;

@@ -29,7 +29,7 @@ impl Sample {
     }
 }
 
-const METRICS: [Metric; 12] = [
+const METRICS: [Metric; 13] = [
     Metric {
         name: "events",
         help: "Events in each lane.",
@@ -44,6 +44,14 @@ const METRICS: [Metric; 12] = [
         name: "oldest_pending_age_seconds",
         help: "How long the oldest event that is to be sent has waited; 0 if there is none.",
         samples: oldest_age,
+    },
+    Metric {
+        name: "tail_behind_bytes",
+        help: "About how much of the files that tail follows is not stored yet.",
+        samples: |status| {
+            let bytes = status.tail_behind_bytes;
+            bytes.map_or_else(Vec::new, |bytes| Sample::single(bytes as f64))
+        },
     },
     Metric {
         name: "state",

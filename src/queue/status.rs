@@ -88,6 +88,9 @@ pub struct Status {
     /// The kinds of incident that are open.
     pub incidents: Vec<AlertKind>,
     pub totals: Totals,
+    /// About how much `tail` has yet to store, if it feeds the queue. The caller fills it in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tail_behind_bytes: Option<u64>,
     /// The age of the oldest event that is to be sent, or of a wait that began in the future.
     #[serde(skip)]
     pub oldest_age: Option<Age>,
@@ -210,6 +213,7 @@ impl Spool {
             incidents: AlertKind::ALL.into_iter().filter(is_open).collect(),
             last_error: state.last_error,
             totals: state.totals,
+            tail_behind_bytes: None,
             oldest_age,
             is_kept_log,
             has_unreadable_events: front.is_damaged,

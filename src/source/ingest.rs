@@ -1,10 +1,14 @@
 //! Where new events go: their queue, or its fallback spool when they cannot be committed there.
 
+use std::collections::BTreeMap;
+
 use crate::alert::Alerter;
 use crate::config::{Layer, QueueName, Settings};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Fault, Mode, Reason};
-use crate::queue::{Frames, NewEvents, Opener, Queue, QueueFolders, Receipt, RequestKey};
+use crate::queue::{
+    Bookmark, Frames, NewEvents, Opener, Queue, QueueFolders, Reader, Receipt, RequestKey,
+};
 
 /// What became of one [`NewEvents`].
 #[derive(Clone, Debug)]
@@ -89,6 +93,28 @@ impl Ingest {
             fallback.alert(&self.settings);
         }
         results
+    }
+
+    pub fn bookmarks(&mut self, reader: Reader) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+        self.queue()?.queue.bookmarks(reader)
+    }
+
+    /// As [`Queue::accept_with_bookmarks`]. Nothing goes to the fallback spool, since the source keeps what is refused.
+    pub fn accept_with_bookmarks(
+        &mut self,
+        events: NewEvents<'_>,
+        reader: Reader,
+        expected: &[Bookmark],
+        next: impl FnOnce(usize) -> Vec<Bookmark>,
+    ) -> Result<Receipt> {
+        let queue = &self.queue()?.queue;
+        let receipt = queue.accept_with_bookmarks(events, reader, expected, next)?;
+        if let Some(queue) = &mut self.queue
+            && receipt.dead > 0
+        {
+            queue.alert(&self.settings);
+        }
+        Ok(receipt)
     }
 
     /// Waits for the alerts that are being sent.

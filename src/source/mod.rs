@@ -6,5 +6,6 @@ pub mod http;
 mod ingest;
 pub mod logstash;
 pub mod stream;
+pub mod tail;
 
 pub use ingest::{Ingest, IngestResult};

@@ -1,7 +1,19 @@
 //! Noticing that a file has changed, or that another has taken its name.
 
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+pub fn device_and_inode(file: &Metadata) -> (u64, u64) {
+    (file.dev(), file.ino())
+}
+
+/// When the file was last written, renamed, or given another owner or mode.
+pub fn changed_at(file: &Metadata) -> SystemTime {
+    let seconds = u64::try_from(file.ctime()).unwrap_or_default();
+    UNIX_EPOCH + Duration::new(seconds, file.ctime_nsec() as u32)
+}
 
 /// Which file or folder a path leads to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

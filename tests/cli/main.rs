@@ -19,6 +19,7 @@ mod filters;
 mod fixtures;
 mod http_answers;
 mod https;
+mod input;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod layout;
@@ -45,3 +46,4 @@ mod sqlite;
 #[cfg(feature = "serve")]
 mod storm;
 mod support;
+mod tail;

@@ -32,6 +32,7 @@ pub fn for_queue(status: &Status, spool: &Spool, args: &Args) -> Vec<Advice> {
         draining(status),
         dead_letters(status),
         mode(status),
+        tail_behind(status),
         damage(status),
     ];
     all.into_iter().flatten().collect()
@@ -59,6 +60,12 @@ fn untrusted_settings(status: &Status, spool: &Spool) -> Option<Advice> {
     let refusal = settings.require_trust_to_forward().err()?;
     let hint = refusal.hint.as_deref().unwrap_or_default();
     let words = format!("cannot be forwarded by you: {refusal}; {hint}.");
+    Some(Advice::new(words, &[]))
+}
+
+fn tail_behind(status: &Status) -> Option<Advice> {
+    let bytes = bytesize::ByteSize(status.tail_behind_bytes.filter(|bytes| *bytes > 0)?);
+    let words = format!("is about {bytes} behind the files that `spool tail` follows.");
     Some(Advice::new(words, &[]))
 }
 

@@ -44,7 +44,10 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     let mut statuses = Vec::new();
     for name in &names {
         match spool.status(name) {
-            Ok(status) => statuses.push(status),
+            Ok(mut status) => {
+                status.tail_behind_bytes = super::tail::bytes_behind(&spool, name, console);
+                statuses.push(status);
+            }
             // One queue that cannot be read does not hide the others.
             Err(error) => console.error(&error, Exit::of(&error)),
         }

@@ -1,7 +1,7 @@
 //! Encoding pieces of input as events, and noting how far into the input each one reaches.
 
+use super::piece::{Piece, Sink};
 use super::reader::ReadOptions;
-use super::split::{Piece, Sink};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Fault, Format, Id, Meta, Reason};
 use crate::queue::Frames;
@@ -24,8 +24,12 @@ pub struct Chunk {
     pub marks: Vec<InputPosition>,
     /// How far the input is stored once they all are, counting blank lines after them.
     pub end: InputPosition,
+    /// The last line after which a reader that knew nothing of the earlier ones could go on splitting arrays.
+    pub line_between_arrays: Option<u64>,
     /// The messages of the invalid ones.
     pub problems: Vec<String>,
+    /// A warning about the first line that seems to be in another encoding.
+    pub encoding_warning: Option<String>,
     pub input_bytes: u64,
     /// Set on the last chunk: how the input ended.
     pub ending: Option<Result<()>>,
@@ -54,7 +58,9 @@ impl Chunk {
     pub(super) fn clear(&mut self) {
         self.frames.clear();
         self.marks.clear();
+        self.line_between_arrays = None;
         self.problems.clear();
+        self.encoding_warning = None;
         self.input_bytes = 0;
         self.ending = None;
     }
@@ -105,6 +111,9 @@ impl Sink for Encoder<'_> {
                 None => self.chunk.frames.push(0, self.meta, piece.payload),
                 Some(why) => self.push_dead_letter(&piece, why),
             }
+            if piece.problem.is_some() || self.options.format == Format::Lines {
+                self.check_encoding(&piece);
+            }
             self.chunk.marks.push(after);
         }
         self.position = after;
@@ -130,9 +139,26 @@ impl Encoder<'_> {
         InputPosition { lines, events }
     }
 
+    fn check_encoding(&mut self, piece: &Piece<'_>) {
+        if self.options.encoding.is_some() || self.chunk.encoding_warning.is_some() {
+            return;
+        }
+        if memchr::memchr(0, piece.payload).is_some() || str::from_utf8(piece.payload).is_err() {
+            self.chunk.encoding_warning = Some(format!(
+                "{} line {} has NULs or is not UTF-8; if it is text, name its encoding, \
+                 as in --encoding windows-1252 or --encoding utf-16le",
+                self.input_name, piece.first_line
+            ));
+        }
+    }
+
     fn push_dead_letter(&mut self, piece: &Piece<'_>, why: &str) {
+        let expected = match self.options.csv {
+            Some(_) => "a valid row",
+            None => "valid JSON",
+        };
         let message = format!(
-            "{} line {} is not valid JSON: {why}",
+            "{} line {} is not {expected}: {why}",
             self.input_name, piece.first_line
         );
         let mut meta = self.meta.clone();
@@ -150,7 +176,11 @@ pub fn too_large(input_name: &str, line: u64, options: &ReadOptions) -> Error {
         format!("{input_name} line {line}")
     };
     let max = bytesize::ByteSize(options.max_event_bytes as u64);
-    let hint = if options.format == Format::Json && !options.splits_arrays {
+    let hint = if options.csv.is_some() {
+        "look for a quote that is never closed, or raise max_event_size in spool.toml"
+    } else if options.multiline.is_some() {
+        "check that --multiline matches the first line of each event, or raise max_event_size"
+    } else if options.format == Format::Json && !options.splits_arrays {
         "raise max_event_size in spool.toml, or use --split-arrays if it is an array of events"
     } else {
         "raise max_event_size in spool.toml"

@@ -1,20 +1,25 @@
 //! Turning outside bytes into events.
 
+mod archive;
 mod chunk;
+pub mod csv;
 mod ids;
 mod input;
 pub mod json;
+mod multiline;
 mod parser;
+mod piece;
 mod read_ahead;
 mod reader;
 mod split;
 #[cfg(test)]
 mod tests;
 
+pub use archive::unpack;
 #[cfg(feature = "serve")]
 pub use chunk::ChunkLimit;
 pub use chunk::{Chunk, InputPosition};
 pub use ids::{GivenId, Values};
-pub use input::{Source, text_of};
+pub use input::{End, Remainder, Source, text_in, text_of};
 pub use read_ahead::read_ahead;
-pub use reader::{ReadOptions, Reader};
+pub use reader::{MULTILINE_WAIT, ReadOptions, Reader};

@@ -3,19 +3,26 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use memchr::{memchr, memchr_iter};
+use encoding_rs::Encoding;
+use memchr::{memchr, memchr_iter, memrchr};
+use regex_automata::meta::Regex;
 
 use super::chunk::{Chunk, ChunkLimit, Encoder, InputPosition, too_large};
-use super::input::{Input, Source};
+use super::csv::{CsvOptions, Table};
+use super::input::{End, Input, Source};
+use super::multiline::Joiner;
 use super::parser::InputState;
-use super::split::Splitter;
+use super::split::{Layout, Splitter};
 use crate::error::Result;
 use crate::event::{Format, Labels, Meta, Time};
+use crate::sys::pipes;
 
 const FIRST_READ_BYTES: usize = 8 << 10;
 const MAX_READ_BYTES: usize = 256 << 10;
 /// How long to wait for more of a large value before trying to parse what has come.
 const WAIT_FOR_REST: Duration = Duration::from_millis(20);
+/// A multi-line event is taken as whole when nothing has followed it for this long.
+pub const MULTILINE_WAIT: Duration = Duration::from_secs(5);
 /// How far an unfinished event may be over the limit, for what surrounds it on its line.
 const SLACK_BYTES: usize = 4 << 10;
 /// A pretty-printed value may be this many times larger than the limit, because its indentation is not stored.
@@ -25,6 +32,12 @@ const INDENTATION_FACTOR: usize = 4;
 pub struct ReadOptions {
     pub format: Format,
     pub splits_arrays: bool,
+    /// Set if the input is a table, whose rows become JSON.
+    pub csv: Option<CsvOptions>,
+    /// Matches the lines that begin an event, if others continue it.
+    pub multiline: Option<Regex>,
+    /// That of text with no byte order mark.
+    pub encoding: Option<&'static Encoding>,
     pub labels: Labels,
     pub periodic: bool,
     pub max_event_bytes: usize,
@@ -41,6 +54,10 @@ struct Stream {
     is_in_line: bool,
     /// Whether the buffer may hold events that did not fit in the last chunk.
     has_backlog: bool,
+    /// Whether all that a growing file holds so far has been read.
+    is_drained: bool,
+    /// Whether the writer has been silent for [`MULTILINE_WAIT`].
+    is_quiet: bool,
 }
 
 pub struct Reader {
@@ -104,6 +121,7 @@ impl Reader {
             }
             // Opening a named pipe waits for its writer.
             (None, Some(Source::File(path))) => !path.is_file(),
+            (None, Some(Source::Stdin(file))) => !pipes::is_readable_within(file, Duration::ZERO),
             (None, _) => false,
         }
     }
@@ -114,7 +132,13 @@ impl Reader {
             return self.open_next();
         };
         if !stream.has_backlog {
-            self.read_more(&mut stream, chunk)?;
+            stream.is_quiet = stream.splitter.holds_multiline_event()
+                && stream.input.stays_quiet_for(MULTILINE_WAIT);
+            if !stream.is_quiet {
+                let before = stream.input.progress_bytes();
+                self.read_more(&mut stream)?;
+                chunk.input_bytes += stream.input.progress_bytes() - before;
+            }
             self.skip_lines(&mut stream);
         }
         self.split(&mut stream, chunk, limit)?;
@@ -124,6 +148,9 @@ impl Reader {
         }
         let lines = self.lines_before + self.lines_used(&stream);
         self.position = self.position.max(InputPosition { lines, events: 0 });
+        if stream.state == InputState::Ended || stream.splitter.is_between_arrays() {
+            chunk.line_between_arrays = Some(lines);
+        }
         if stream.state == InputState::Ended {
             self.lines_before = lines;
             return Ok(());
@@ -132,20 +159,37 @@ impl Reader {
             let line = stream.splitter.lines + 1;
             return Err(too_large(&stream.input.name, line, &self.options));
         }
-        self.stream = Some(stream);
+        if !stream.is_drained {
+            self.stream = Some(stream);
+        }
         Ok(())
     }
 
     fn open_next(&mut self) -> Result<()> {
-        if let Some(source) = self.sources.pop_front() {
-            self.stream = Some(Stream {
-                input: Input::open(source, self.options.format)?,
-                state: InputState::Open,
-                splitter: Splitter::new(self.options.format, self.options.splits_arrays),
-                is_in_line: false,
-                has_backlog: false,
-            });
+        let Some(mut source) = self.sources.pop_front() else {
+            return Ok(());
+        };
+        let mut splitter = Splitter::new(self.options.format, self.options.splits_arrays);
+        let mut header = None;
+        if let Source::Remainder(remainder) = &mut source {
+            splitter.lines = remainder.lines_before;
+            self.position.lines = remainder.lines_before;
+            header = remainder.header.take();
         }
+        if let Some(options) = self.options.csv {
+            splitter.layout = Layout::Table(Table::new(options, header));
+        } else if let Some(first_line) = &self.options.multiline {
+            splitter.layout = Layout::Multiline(Joiner::new(first_line.clone()));
+        }
+        self.stream = Some(Stream {
+            input: Input::open(source, &self.options)?,
+            state: InputState::Open,
+            splitter,
+            is_in_line: false,
+            has_backlog: false,
+            is_drained: false,
+            is_quiet: false,
+        });
         Ok(())
     }
 
@@ -168,7 +212,8 @@ impl Reader {
         if unused.len() <= max {
             return false;
         }
-        let is_indented = self.options.format == Format::Json && memchr(b'\n', unused).is_some();
+        let is_json = self.options.format == Format::Json && self.options.csv.is_none();
+        let is_indented = is_json && memchr(b'\n', unused).is_some();
         if !is_indented || unused.len() > INDENTATION_FACTOR * max {
             return true;
         }
@@ -190,7 +235,7 @@ impl Reader {
         (unused + unused / 2).min(next_limit + 1)
     }
 
-    fn read_more(&mut self, stream: &mut Stream, chunk: &mut Chunk) -> Result<()> {
+    fn read_more(&mut self, stream: &mut Stream) -> Result<()> {
         self.buffer.copy_within(self.start..self.end, 0);
         self.end -= self.start;
         self.start = 0;
@@ -203,11 +248,14 @@ impl Reader {
             }
             let count = stream.input.read(&mut self.buffer[room])?;
             if count == 0 {
-                stream.state = InputState::Ended;
+                match stream.input.end {
+                    End::Final => stream.state = InputState::Ended,
+                    End::Growing | End::Quiet => stream.is_drained = true,
+                }
+                stream.is_quiet = stream.input.end == End::Quiet;
                 return Ok(());
             }
             self.end += count;
-            chunk.input_bytes += count as u64;
             stream.is_in_line = self.buffer[self.end - 1] != b'\n';
             if self.end >= wanted
                 || self.end < MAX_READ_BYTES
@@ -222,8 +270,7 @@ impl Reader {
     fn skip_lines(&mut self, stream: &mut Stream) {
         let lines_used = self.lines_before + stream.splitter.lines;
         let wanted = self.options.skip.lines.saturating_sub(lines_used);
-        // The lines of a split array must be parsed, or the elements after them would not be known as elements.
-        if wanted == 0 || self.options.splits_arrays {
+        if wanted == 0 || !stream.splitter.can_skip_lines() {
             return;
         }
         let mut skipped_bytes = self.unused().len();
@@ -251,8 +298,16 @@ impl Reader {
             position: self.position,
             refusal: None,
         };
-        let unused = &self.buffer[self.start..self.end];
-        let split = stream.splitter.split(unused, stream.state, &mut encoder);
+        let mut unused = &self.buffer[self.start..self.end];
+        let mut state = stream.state;
+        if stream.is_quiet && self.options.multiline.is_some() {
+            unused = &unused[..memrchr(b'\n', unused).map_or(0, |newline| newline + 1)];
+            state = InputState::Ended;
+        }
+        let split = stream.splitter.split(unused, state, &mut encoder);
+        if let Some(refusal) = split.refusal {
+            return Err(refusal.context(&stream.input.name));
+        }
         self.start += split.used_bytes;
         self.position = encoder.position;
         stream.has_backlog = split.was_interrupted;

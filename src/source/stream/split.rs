@@ -2,37 +2,20 @@
 
 use memchr::{memchr, memchr_iter, memrchr};
 
+use super::csv::Table;
 use super::json::{self, ENDS_TOO_SOON, Parsed};
+use super::multiline::Joiner;
 use super::parser::{InputState, Parser};
+use super::piece::{Piece, Sink, Split};
 use crate::event::Format;
 
-const BOM: &[u8] = b"\xEF\xBB\xBF";
+pub const BOM: &[u8] = b"\xEF\xBB\xBF";
 
-/// An event, or input that was meant to be one.
-#[derive(Debug)]
-pub struct Piece<'a> {
-    pub payload: &'a [u8],
-    /// Why it is not valid JSON, if it is not.
-    pub problem: Option<&'a str>,
-    /// The line that it begins on, counting from 1.
-    pub first_line: u64,
-    pub last_line: u64,
-    /// Whether nothing else is on its last line after it.
-    pub ends_line: bool,
-}
-
-/// Takes the pieces that a [`Splitter`] finds.
-pub trait Sink {
-    fn push(&mut self, piece: Piece<'_>);
-    /// Whether the splitter should stop before the next piece.
-    fn is_full(&self) -> bool;
-}
-
-/// What one call of [`Splitter::split`] did.
-pub struct Split {
-    pub used_bytes: usize,
-    /// Whether it stopped because the sink was full, so that the rest may hold more pieces.
-    pub was_interrupted: bool,
+/// What finds the events, where the format alone does not say.
+pub enum Layout {
+    Plain,
+    Table(Table),
+    Multiline(Joiner),
 }
 
 /// What the next byte of JSON input is part of.
@@ -104,6 +87,7 @@ impl<'a> Unused<'a> {
 pub struct Splitter {
     format: Format,
     splits_arrays: bool,
+    pub layout: Layout,
     place: Place,
     /// How many newlines have been used.
     pub lines: u64,
@@ -119,6 +103,7 @@ impl Splitter {
         Self {
             format,
             splits_arrays,
+            layout: Layout::Plain,
             place: Place::TopLevel,
             lines: 0,
             position: 0,
@@ -128,19 +113,38 @@ impl Splitter {
         }
     }
 
+    /// Whether the next lines may be passed over unparsed. Those of a split array must be parsed, or the elements after
+    /// them would not be known as elements.
+    pub fn can_skip_lines(&self) -> bool {
+        match &self.layout {
+            Layout::Table(table) => table.can_skip_lines(),
+            _ => !self.splits_arrays,
+        }
+    }
+
+    /// Whether what has been used ends with a newline that is outside any array.
+    pub fn is_between_arrays(&self) -> bool {
+        self.place == Place::TopLevel && self.is_at_line_start
+    }
+
+    pub fn holds_multiline_event(&self) -> bool {
+        matches!(&self.layout, Layout::Multiline(joiner) if joiner.holds_event())
+    }
+
     /// Gives `sink` each piece that is complete in `bytes`, until it is full.
     ///
     /// What is not used must be shown again. Once the input has ended, only a full sink leaves anything unused.
     pub fn split(&mut self, bytes: &[u8], state: InputState, sink: &mut impl Sink) -> Split {
-        if self.format == Format::Raw {
-            return split_raw(bytes, state, sink);
+        match &mut self.layout {
+            Layout::Table(table) => return table.split(bytes, state, &mut self.lines, sink),
+            Layout::Multiline(joiner) => return joiner.split(bytes, state, &mut self.lines, sink),
+            Layout::Plain if self.format == Format::Raw => return split_raw(bytes, state, sink),
+            Layout::Plain => {}
         }
         let mut unused = self.survey(bytes, state);
-        let mut was_interrupted = false;
         while !unused.bytes.is_empty() || (unused.has_ended() && self.place != Place::TopLevel) {
             if sink.is_full() {
-                was_interrupted = true;
-                break;
+                return Split::interrupted(bytes.len() - unused.bytes.len());
             }
             let step = match (self.format, self.place) {
                 (Format::Lines, _) => self.text_line(unused, sink),
@@ -155,10 +159,7 @@ impl Splitter {
             self.position += used as u64;
             unused = unused.after(used);
         }
-        Split {
-            used_bytes: bytes.len() - unused.bytes.len(),
-            was_interrupted,
-        }
+        Split::done(bytes.len() - unused.bytes.len())
     }
 
     fn survey<'a>(&self, bytes: &'a [u8], state: InputState) -> Unused<'a> {
@@ -380,10 +381,7 @@ fn split_raw(bytes: &[u8], state: InputState, sink: &mut impl Sink) -> Split {
         });
         used_bytes = bytes.len();
     }
-    Split {
-        used_bytes,
-        was_interrupted: false,
-    }
+    Split::done(used_bytes)
 }
 
 /// Whether the broken value on the first line goes on after it. `None` if that depends on input yet to arrive.
@@ -418,6 +416,6 @@ fn count_blanks(bytes: &[u8]) -> usize {
     bytes.iter().take_while(is_blank).count()
 }
 
-fn count_newlines(bytes: &[u8]) -> u64 {
+pub fn count_newlines(bytes: &[u8]) -> u64 {
     memchr_iter(b'\n', bytes).count() as u64
 }

@@ -26,6 +26,13 @@ pub fn events(numbers: RangeInclusive<u64>) -> String {
     numbers.map(|n| format!("{{\"n\":{n}}}\n")).collect()
 }
 
+pub fn gzip(content: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut packed = Vec::new();
+    let mut encoder = flate2::read::GzEncoder::new(content.as_ref(), flate2::Compression::fast());
+    std::io::Read::read_to_end(&mut encoder, &mut packed).unwrap();
+    packed
+}
+
 pub fn upto(last: u64) -> Vec<u64> {
     (1..=last).collect()
 }
