@@ -12,9 +12,9 @@ use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Format, SOURCE_LABEL};
 use crate::queue::{Receipt, Reporter, Spool};
-use crate::source::IngestResult;
 use crate::source::stream::Chunk;
 use crate::source::tail::{self, Look, Loss, Observer, Origin, Pattern, Tail};
+use crate::source::{Ingest, IngestResult};
 use crate::sys::signals;
 
 const MIN_PAUSE: Duration = Duration::from_millis(200);
@@ -75,7 +75,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     }
     let mut report = Report {
         console,
-        tally: Tally::new(console, args.input.print_ids, &tail.ingest.settings),
+        tally: Tally::new(console, args.input.print_ids, &tail.destination.settings),
         has_stored: false,
     };
     let outcome = match args.follow {
@@ -83,8 +83,8 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         false => tail.look(&mut report).map(|look| report.end_with(&look)),
     };
     let summary = &report.tally.summary;
-    console.summary(summary, &summary.in_words(&tail.ingest.settings.queue));
-    tail.ingest.finish();
+    console.summary(summary, &summary.in_words(&tail.destination.settings.queue));
+    tail.destination.finish();
     outcome
 }
 
@@ -113,7 +113,7 @@ fn check_name(file: &str, may_be_missing: bool) -> Result<()> {
 }
 
 /// Looks again and again until a signal comes. Each kind of trouble is reported when it begins.
-fn follow(tail: &mut Tail, report: &mut Report<'_>) -> Result<()> {
+fn follow(tail: &mut Tail<Ingest>, report: &mut Report<'_>) -> Result<()> {
     signals::stop_flag()?;
     let mut reported = HashSet::new();
     while !signals::is_stopping() {

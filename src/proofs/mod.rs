@@ -12,6 +12,7 @@ mod interference;
 mod mending;
 pub mod model;
 mod sharing;
+mod tail;
 
 /// How many times more work than usual the seeded tests do. `SPOOL_TEST_EFFORT=100` is a long run.
 pub fn effort() -> u64 {

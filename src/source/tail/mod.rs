@@ -6,6 +6,7 @@
 
 mod content;
 mod departures;
+mod destination;
 mod feed;
 mod fingerprint;
 mod ledger;
@@ -19,11 +20,11 @@ use std::time::Duration;
 use self::content::Obstacle;
 pub use self::departures::Loss;
 use self::departures::{Departures, spent_patterns};
+pub use self::destination::Destination;
 use self::ledger::{Change, Ledger, PatternState};
 use self::listing::Listing;
 pub use self::listing::Pattern;
 use self::plan::{Plan, Planner};
-use super::Ingest;
 use super::stream::{Chunk, ReadOptions};
 use crate::error::{Error, Kind, Result};
 use crate::queue::{Bookmark, Frames, NewEvents, Queue, Reader, Receipt};
@@ -58,25 +59,25 @@ pub struct Look {
     pub unmatched: Vec<Pattern>,
 }
 
-pub struct Tail {
-    pub ingest: Ingest,
+pub struct Tail<D> {
+    pub destination: D,
     options: ReadOptions,
     patterns: Vec<Pattern>,
     origin: Origin,
     ledger: Ledger,
 }
 
-impl Tail {
+impl<D: Destination> Tail<D> {
     /// `options.skip.lines` are passed over in every file.
     pub fn new(
-        mut ingest: Ingest,
+        mut destination: D,
         patterns: Vec<Pattern>,
         origin: Origin,
         options: ReadOptions,
     ) -> Result<Self> {
         Ok(Self {
-            ledger: Ledger::new(ingest.bookmarks(Reader::Tail)?)?,
-            ingest,
+            ledger: Ledger::new(destination.positions()?)?,
+            destination,
             options,
             patterns,
             origin,
@@ -97,7 +98,7 @@ impl Tail {
                 Ok(Some(look)) => return Ok(look),
                 Ok(None) => restarts += 1,
                 Err(error) if error.kind == Kind::Busy => {
-                    let ledger = Ledger::new(self.ingest.bookmarks(Reader::Tail)?)?;
+                    let ledger = Ledger::new(self.destination.positions()?)?;
                     if ledger.agrees_with(&self.ledger) {
                         return Err(error);
                     }
@@ -243,8 +244,8 @@ impl Tail {
             obeys_mode: false,
         };
         let expected = self.ledger.current(&next);
-        self.ingest
-            .accept_with_bookmarks(nothing, Reader::Tail, &expected, |_| next.clone())?;
+        self.destination
+            .commit(nothing, &expected, |_| next.clone())?;
         next.into_iter().try_for_each(|it| self.ledger.apply(it))
     }
 }

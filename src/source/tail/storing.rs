@@ -8,10 +8,10 @@ use super::feed::{self, Readings, SharedReadings};
 use super::ledger::{Change, Progress};
 use super::listing::age;
 use super::plan::Task;
-use super::{Observer, Tail};
+use super::{Destination, Observer, Tail};
 use crate::error::{Error, Kind, Result};
 use crate::event::SOURCE_LABEL;
-use crate::queue::{NewEvents, Reader};
+use crate::queue::NewEvents;
 use crate::source::stream::{self, Chunk, End, InputPosition, MULTILINE_WAIT};
 use crate::sys::signals;
 
@@ -27,7 +27,7 @@ struct Job {
     readings: SharedReadings,
 }
 
-impl Tail {
+impl<D: Destination> Tail<D> {
     /// Passes over the first `skip_lines`. The outer error is the queue's, and ends the look.
     pub(super) fn store_file(
         &mut self,
@@ -160,12 +160,10 @@ impl Tail {
             obeys_mode: true,
         };
         let mut next = Vec::new();
-        let receipt =
-            self.ingest
-                .accept_with_bookmarks(events, Reader::Tail, &expected, |taken| {
-                    next = self.ledger.bookmarks_for(&change_after(job, taken));
-                    next.clone()
-                })?;
+        let receipt = self.destination.commit(events, &expected, |taken| {
+            next = self.ledger.bookmarks_for(&change_after(job, taken));
+            next.clone()
+        })?;
         for bookmark in next {
             self.ledger.apply(bookmark)?;
         }

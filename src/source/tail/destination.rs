@@ -1,0 +1,35 @@
+//! The two things that `tail` asks of a queue. The crash tests give it one on a simulated disk.
+
+use std::collections::BTreeMap;
+
+use crate::error::Result;
+use crate::queue::{Bookmark, NewEvents, Reader, Receipt};
+use crate::source::Ingest;
+
+pub trait Destination {
+    /// All of `tail`'s bookmarks.
+    fn positions(&mut self) -> Result<BTreeMap<Vec<u8>, Vec<u8>>>;
+
+    /// As [`crate::queue::Queue::accept_with_bookmarks`].
+    fn commit(
+        &mut self,
+        events: NewEvents<'_>,
+        expected: &[Bookmark],
+        next: impl FnOnce(usize) -> Vec<Bookmark>,
+    ) -> Result<Receipt>;
+}
+
+impl Destination for Ingest {
+    fn positions(&mut self) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+        self.bookmarks(Reader::Tail)
+    }
+
+    fn commit(
+        &mut self,
+        events: NewEvents<'_>,
+        expected: &[Bookmark],
+        next: impl FnOnce(usize) -> Vec<Bookmark>,
+    ) -> Result<Receipt> {
+        self.accept_with_bookmarks(events, Reader::Tail, expected, next)
+    }
+}
