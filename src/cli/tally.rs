@@ -1,5 +1,7 @@
 //! Counting and reporting what `enqueue` and `tail` have stored.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::console::{Console, Exit};
@@ -9,7 +11,7 @@ use crate::error::{Kind, Result};
 use crate::event::Mode;
 use crate::queue::{Receipt, Reporter};
 use crate::source::IngestResult;
-use crate::source::stream::Chunk;
+use crate::source::stream::{Chunk, Mismatch};
 
 #[derive(Default, Serialize)]
 pub struct Summary {
@@ -78,7 +80,7 @@ impl Summary {
 pub struct Tally<'a> {
     console: &'a Console,
     prints_ids: bool,
-    has_warned_of_encoding: bool,
+    warned_of: BTreeSet<Mismatch>,
     pub summary: Summary,
 }
 
@@ -87,7 +89,7 @@ impl<'a> Tally<'a> {
         Self {
             console,
             prints_ids,
-            has_warned_of_encoding: false,
+            warned_of: BTreeSet::new(),
             summary: Summary {
                 duplicates: settings.dedup_key.is_some().then_some(0),
                 ..Summary::default()
@@ -99,10 +101,10 @@ impl<'a> Tally<'a> {
     pub fn add(&mut self, chunk: &Chunk, result: &IngestResult, kept: usize) -> Result<()> {
         let IngestResult { receipt, diverted } = result;
         self.console.mute_log(receipt.mode != Mode::Open);
-        if let Some(warning) = &chunk.encoding_warning
-            && !std::mem::replace(&mut self.has_warned_of_encoding, true)
-        {
-            self.console.warn(warning);
+        for (mismatch, warning) in &chunk.mismatches {
+            if self.warned_of.insert(*mismatch) {
+                self.console.warn(warning);
+            }
         }
         for problem in chunk.problems.iter().take(receipt.dead) {
             self.console.warn(problem);

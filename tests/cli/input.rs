@@ -129,6 +129,8 @@ fn a_doubtful_table_is_refused_with_its_cause_and_nothing_is_stored() {
         (format!("Orders\n{table}End\n").into(), "--header-line"),
         (titled("Orders; March"), "--header-line"),
         (titled("Orders\nMade: 1 March, by ERP\n"), "--header-line"),
+        (b"1,Ann\n2,Bo\n".into(), "looks like a row"),
+        (b"2026-01-31T10:00:00Z;a\n".into(), "looks like a row"),
         (b"id,name,id\n1,2,3\n".into(), "\"id\" is repeated"),
         (b"id;Price, net\n1;2,50\n".into(), "--delimiter"),
         (b"id,\"name\n1,2\n".into(), "quote"),
@@ -226,6 +228,42 @@ fn text_in_an_unnamed_encoding_is_stored_as_it_is_with_one_warning() {
     rig.feed("enqueue", utf16le("{}\n"))
         .exits(65)
         .says("--encoding");
+}
+
+#[test]
+fn columns_may_be_named_by_numbers() {
+    for (flags, first) in [("", "city"), ("", "1st"), ("--header-line 1", "2024")] {
+        let (rig, ran) = enqueue_csv(flags, format!("{first},2025\n1,2\n"));
+        ran.exits(0);
+        assert_eq!(payloads(&rig), [json!({first: "1", "2025": "2"})]);
+    }
+}
+
+#[test]
+fn input_in_another_format_or_with_bare_carriage_returns_gets_a_warning_that_says_so() {
+    for (flags, input, code, advice) in [
+        ("", "id,name\n1,Ann\n", 65, Some("--format csv")),
+        ("", "{\"n\":oops}\nid\n", 65, None),
+        ("--format lines", "a\rb\rc\r", 0, Some("carriage returns")),
+        ("", "{}\r{\r{}\r", 65, Some("carriage returns")),
+        ("--format lines", "a\r\n1%\r2%\r\n", 0, None),
+    ] {
+        let ran = Rig::new()
+            .feed(&format!("enqueue {flags}"), input)
+            .exits(code);
+        for words in ["--format csv", "carriage returns"] {
+            let count = ran.err.matches(words).count();
+            assert_eq!(count, usize::from(advice == Some(words)), "{input:?}");
+        }
+    }
+}
+
+#[test]
+fn json_laid_out_with_bare_carriage_returns_is_stored_on_one_line() {
+    let rig = Rig::new();
+    rig.feed("enqueue", "{\r  \"n\": 1\r}\r{\"n\": 2}\r")
+        .exits(0);
+    assert_eq!(rig.run("dump --payload").out, "{\"n\":1}\n{\"n\": 2}\n");
 }
 
 #[test]

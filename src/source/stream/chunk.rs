@@ -1,5 +1,7 @@
 //! Encoding pieces of input as events, and noting how far into the input each one reaches.
 
+use std::collections::BTreeMap;
+
 use super::piece::{Piece, Sink};
 use super::reader::ReadOptions;
 use crate::error::{Error, Kind, Result};
@@ -16,6 +18,14 @@ pub struct InputPosition {
     pub events: u64,
 }
 
+/// A sign that input is not what the options say. Each is worth one warning in a run.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mismatch {
+    Encoding,
+    Format,
+    LineEndings,
+}
+
 /// The events for one commit.
 #[derive(Default)]
 pub struct Chunk {
@@ -28,8 +38,8 @@ pub struct Chunk {
     pub line_between_arrays: Option<u64>,
     /// The messages of the invalid ones.
     pub problems: Vec<String>,
-    /// A warning about the first line that seems to be in another encoding.
-    pub encoding_warning: Option<String>,
+    /// A warning about the first of each kind.
+    pub mismatches: BTreeMap<Mismatch, String>,
     pub input_bytes: u64,
     /// Set on the last chunk: how the input ended.
     pub ending: Option<Result<()>>,
@@ -60,7 +70,7 @@ impl Chunk {
         self.marks.clear();
         self.line_between_arrays = None;
         self.problems.clear();
-        self.encoding_warning = None;
+        self.mismatches.clear();
         self.input_bytes = 0;
         self.ending = None;
     }
@@ -112,7 +122,7 @@ impl Sink for Encoder<'_> {
                 Some(why) => self.push_dead_letter(&piece, why),
             }
             if piece.problem.is_some() || self.options.format == Format::Lines {
-                self.check_encoding(&piece);
+                self.look_for_mismatch(&piece);
             }
             self.chunk.marks.push(after);
         }
@@ -139,17 +149,42 @@ impl Encoder<'_> {
         InputPosition { lines, events }
     }
 
-    fn check_encoding(&mut self, piece: &Piece<'_>) {
-        if self.options.encoding.is_some() || self.chunk.encoding_warning.is_some() {
+    /// For a line of text, or a piece that is invalid.
+    fn look_for_mismatch(&mut self, piece: &Piece<'_>) {
+        let Some((mismatch, advice)) = self.mismatch_in(piece) else {
             return;
+        };
+        let warning = || format!("{} line {} {advice}", self.input_name, piece.first_line);
+        self.chunk
+            .mismatches
+            .entry(mismatch)
+            .or_insert_with(warning);
+    }
+
+    fn mismatch_in(&self, piece: &Piece<'_>) -> Option<(Mismatch, &'static str)> {
+        let payload = piece.payload;
+        if self.options.encoding.is_none()
+            && (memchr::memchr(0, payload).is_some() || str::from_utf8(payload).is_err())
+        {
+            let advice = "has NULs or is not UTF-8; if it is text, name its encoding, \
+                          as in --encoding windows-1252 or --encoding utf-16le";
+            return Some((Mismatch::Encoding, advice));
         }
-        if memchr::memchr(0, piece.payload).is_some() || str::from_utf8(piece.payload).is_err() {
-            self.chunk.encoding_warning = Some(format!(
-                "{} line {} has NULs or is not UTF-8; if it is text, name its encoding, \
-                 as in --encoding windows-1252 or --encoding utf-16le",
-                self.input_name, piece.first_line
-            ));
+        // A file with no newline is all on its first line, and one in another format is wrong from there on.
+        if piece.first_line > 1 || self.options.csv.is_some() {
+            return None;
         }
+        if piece.last_line == 1 && payload.trim_ascii().contains(&b'\r') {
+            let advice = "has carriage returns that end no line; \
+                          if they should, pass it through tr '\\r' '\\n'";
+            return Some((Mismatch::LineEndings, advice));
+        }
+        if piece.problem.is_some() && !matches!(payload.first(), Some(b'{' | b'[')) {
+            let advice =
+                "does not look like JSON; for other input, give --format lines or --format csv";
+            return Some((Mismatch::Format, advice));
+        }
+        None
     }
 
     fn push_dead_letter(&mut self, piece: &Piece<'_>, why: &str) {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use memchr::{memchr, memchr_iter};
+use memchr::{memchr, memchr_iter, memchr2};
 use serde::de::IgnoredAny;
 
 /// Deeper than this, common parsers refuse a value or run out of stack.
@@ -167,7 +167,7 @@ pub fn leaves_brackets_open(bytes: &[u8]) -> bool {
 /// A valid value as it is stored: untouched if it is on one line, else without the white space between its tokens.
 #[inline]
 pub fn on_one_line<'a>(value: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
-    if memchr(b'\n', value).is_none() {
+    if memchr2(b'\n', b'\r', value).is_none() {
         return value;
     }
     scratch.clear();

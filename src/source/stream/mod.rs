@@ -18,7 +18,7 @@ mod tests;
 pub use archive::unpack;
 #[cfg(feature = "serve")]
 pub use chunk::ChunkLimit;
-pub use chunk::{Chunk, InputPosition};
+pub use chunk::{Chunk, InputPosition, Mismatch};
 pub use ids::{GivenId, Values};
 pub use input::{End, Remainder, Source, text_in, text_of};
 pub use read_ahead::read_ahead;

@@ -117,6 +117,7 @@ impl Header {
         check_text(text).map_err(at_line)?;
         if scrutiny == Scrutiny::Full && options.header_line.is_none() {
             check_is_no_title(sample, &samples).map_err(at_line)?;
+            check_is_no_row(sample).map_err(at_line)?;
         }
         let ending = &table[text.len()..];
         let ending = &ending[..line_ending_bytes(ending)];
@@ -253,6 +254,19 @@ fn check_is_no_title(chosen: &Sample, samples: &[Sample]) -> Result<()> {
         if is_blank(name) && cells.any(|cell| !is_blank(cell)) {
             return title(format!("column {} has values and no name", index + 1));
         }
+    }
+    Ok(())
+}
+
+/// Other columns may well be named by years or dates, but the first names what the rows are.
+fn check_is_no_row(sample: &Sample) -> Result<()> {
+    let is_figure_byte = |byte: &u8| byte.is_ascii_digit() || b" +-.,/:TZ".contains(byte);
+    let first = sample.header.get(0).unwrap_or_default().trim_ascii();
+    if first.first().is_some_and(u8::is_ascii_digit) && first.iter().all(is_figure_byte) {
+        let message = "this looks like a row, not a header: it begins with a number or a date";
+        return Err(Error::failed(message).hint(
+            "put a line of column names above it, or say where they are with --header-line N",
+        ));
     }
     Ok(())
 }
