@@ -7,8 +7,12 @@ use crate::config::{
     BodyShape, InDoubt, Layer, Method, OnOutage, OnReject, Ordering, Period, Size,
 };
 
-const OUTPUT: &str = "Output";
-const ENDPOINT: &str = "Databases, Splunk and Kafka";
+const OUTPUT: &str = "Any output";
+const LOGIN: &str = "Logins and certificates";
+const HTTP: &str = "HTTP";
+const DATABASES: &str = "Databases";
+const SPLUNK: &str = "Splunk";
+const KAFKA: &str = "Kafka";
 const POLICY: &str = "When delivery fails";
 
 #[derive(clap::Args)]
@@ -19,49 +23,12 @@ pub struct SettingFlags {
     /// Send this jq expression's result in place of the payload, like '{text: .payload.message}'
     #[arg(long, value_name = "JQ", help_heading = OUTPUT)]
     transform: Option<String>,
-    /// The request's method [default: POST]
-    #[arg(long, value_name = "METHOD", ignore_case = true, help_heading = OUTPUT)]
-    method: Option<Method>,
-    /// Shape of an HTTP request [default: single]
-    #[arg(long, value_name = "SHAPE", help_heading = OUTPUT)]
-    body: Option<BodyShape>,
-    /// With --body array, make the body from the array, like '{data: .}'
-    #[arg(long, value_name = "JQ", help_heading = OUTPUT)]
-    wrap: Option<String>,
     /// Most events in a request [default: 1000, but 1 for single and exec:]
     #[arg(long, value_name = "N", help_heading = OUTPUT)]
     batch: Option<NonZeroU32>,
     /// Most payload bytes in a request of several events [default: 1MB]
     #[arg(long, value_name = "SIZE", help_heading = OUTPUT)]
     batch_bytes: Option<Size>,
-    /// Add an HTTP header; may be repeated
-    #[arg(short = 'H', long, value_name = "NAME: VALUE", help_heading = OUTPUT)]
-    header: Option<Vec<String>>,
-    /// Read the token or password from this file
-    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
-    token_file: Option<PathBuf>,
-    /// Read the token or password from this environment variable
-    #[arg(long, value_name = "VAR", help_heading = OUTPUT)]
-    token_env: Option<String>,
-    /// Use HTTP basic authentication, with the token as this user's password
-    #[arg(long, value_name = "NAME", help_heading = OUTPUT)]
-    user: Option<String>,
-    /// Trust the certificates in this PEM file, in place of the system's
-    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
-    ca_file: Option<PathBuf>,
-    /// Present the certificate in this PEM file
-    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
-    client_cert: Option<PathBuf>,
-    /// The certificate's private key, if it is not in the same file
-    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
-    client_key: Option<PathBuf>,
-    /// HTTP proxy, or none [default: from http_proxy, https_proxy and no_proxy]
-    #[arg(long, value_name = "URL", help_heading = OUTPUT)]
-    proxy: Option<String>,
-    /// Compress HTTP requests
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
-    #[arg(help_heading = OUTPUT)]
-    gzip: Option<bool>,
     /// How long one request may take [default: 30s]
     #[arg(long, value_name = "DURATION", help_heading = OUTPUT)]
     timeout: Option<Period>,
@@ -72,37 +39,78 @@ pub struct SettingFlags {
     #[arg(long, value_name = "N", help_heading = OUTPUT)]
     rate: Option<f64>,
 
+    /// Read the token or password from this file
+    #[arg(long, value_name = "FILE", help_heading = LOGIN)]
+    token_file: Option<PathBuf>,
+    /// Read the token or password from this environment variable
+    #[arg(long, value_name = "VAR", help_heading = LOGIN)]
+    token_env: Option<String>,
+    /// Use HTTP basic authentication, with the token as this user's password
+    #[arg(long, value_name = "NAME", help_heading = LOGIN)]
+    user: Option<String>,
+    /// Trust the certificates in this PEM file, in place of the system's
+    #[arg(long, value_name = "FILE", help_heading = LOGIN)]
+    ca_file: Option<PathBuf>,
+    /// Present the certificate in this PEM file
+    #[arg(long, value_name = "FILE", help_heading = LOGIN)]
+    client_cert: Option<PathBuf>,
+    /// The certificate's private key, if it is not in the same file
+    #[arg(long, value_name = "FILE", help_heading = LOGIN)]
+    client_key: Option<PathBuf>,
+
+    /// The request's method [default: POST]
+    #[arg(long, value_name = "METHOD", ignore_case = true, help_heading = HTTP)]
+    method: Option<Method>,
+    /// Shape of an HTTP request [default: single]
+    #[arg(long, value_name = "SHAPE", help_heading = HTTP)]
+    body: Option<BodyShape>,
+    /// With --body array, make the body from the array, like '{data: .}'
+    #[arg(long, value_name = "JQ", help_heading = HTTP)]
+    wrap: Option<String>,
+    /// Add an HTTP header; may be repeated
+    #[arg(short = 'H', long, value_name = "NAME: VALUE", help_heading = HTTP)]
+    header: Option<Vec<String>>,
+    /// HTTP proxy, or none [default: from http_proxy, https_proxy and no_proxy]
+    #[arg(long, value_name = "URL", help_heading = HTTP)]
+    proxy: Option<String>,
+    /// Compress HTTP requests
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
+    #[arg(help_heading = HTTP)]
+    gzip: Option<bool>,
+
     /// The table to insert into [default: events]
-    #[arg(long, value_name = "NAME", help_heading = ENDPOINT)]
+    #[arg(long, value_name = "NAME", help_heading = DATABASES)]
     db_table: Option<String>,
     /// Create that table if it is missing
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
-    #[arg(help_heading = ENDPOINT)]
+    #[arg(help_heading = DATABASES)]
     create_table: Option<bool>,
+
     /// Splunk's index [default: the token's]
-    #[arg(long, value_name = "NAME", help_heading = ENDPOINT)]
+    #[arg(long, value_name = "NAME", help_heading = SPLUNK)]
     splunk_index: Option<String>,
     /// Splunk's source field
-    #[arg(long, value_name = "NAME", help_heading = ENDPOINT)]
+    #[arg(long, value_name = "NAME", help_heading = SPLUNK)]
     splunk_source: Option<String>,
     /// Splunk's sourcetype field
-    #[arg(long, value_name = "NAME", help_heading = ENDPOINT)]
+    #[arg(long, value_name = "NAME", help_heading = SPLUNK)]
     splunk_sourcetype: Option<String>,
     /// Splunk's host field
-    #[arg(long, value_name = "NAME", help_heading = ENDPOINT)]
+    #[arg(long, value_name = "NAME", help_heading = SPLUNK)]
     splunk_host: Option<String>,
     /// The event's own time, in seconds or RFC 3339 [default: when it was stored]
-    #[arg(long, value_name = "JQ", help_heading = ENDPOINT)]
+    #[arg(long, value_name = "JQ", help_heading = SPLUNK)]
     splunk_time: Option<String>,
     /// Count an event as delivered only once Splunk says that it is indexed
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
-    #[arg(help_heading = ENDPOINT)]
+    #[arg(help_heading = SPLUNK)]
     splunk_ack: Option<bool>,
     /// How long to wait for that [default: 2m]
-    #[arg(long, value_name = "DURATION", help_heading = ENDPOINT)]
+    #[arg(long, value_name = "DURATION", help_heading = SPLUNK)]
     splunk_ack_timeout: Option<Period>,
+
     /// Use this label's value as the Kafka message's key
-    #[arg(long, value_name = "LABEL", help_heading = ENDPOINT)]
+    #[arg(long, value_name = "LABEL", help_heading = KAFKA)]
     kafka_key: Option<String>,
 
     /// Whether later events may pass a rejected one [default: continuous]
