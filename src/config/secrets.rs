@@ -42,6 +42,17 @@ impl Secrets {
         Some((decode(url.username()), decode(password)))
     }
 
+    /// Adds the values of a URL's query, both decoded and as they are written. A name that stands
+    /// alone is often a token.
+    pub fn add_query(&mut self, url: &Url) {
+        for (_, value) in url.query_pairs() {
+            self.add(&value);
+        }
+        for pair in url.query().unwrap_or_default().split('&') {
+            self.add(pair.split_once('=').map_or(pair, |(_, value)| value));
+        }
+    }
+
     pub fn hide(&self, text: &str) -> String {
         let mut text = text.to_owned();
         for secret in &self.0 {

@@ -79,6 +79,25 @@ struct Fields<'a> {
 }
 
 impl<'a> Record<'a> {
+    /// Every field that a record can have.
+    pub const FIELDS: &'static [&'static str] = &[
+        "id",
+        "queue",
+        "lane",
+        "enqueued_at",
+        "labels",
+        "tries",
+        "periodic",
+        "due_at",
+        "delivered_at",
+        "answer",
+        "error",
+        "history",
+        "format",
+        "origin",
+        "payload",
+    ];
+
     /// The record of an event that is on its way in or out.
     pub fn of(queue: &'a str, event: &'a Event) -> Self {
         Self {

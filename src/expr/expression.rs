@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::json;
 use super::path::{Found, PlainPath};
-use super::program::{self, Failure, Program};
+use super::program::{self, Failure, Program, Wanted};
 use super::projection::Projection;
 use crate::error::Result;
 use crate::event::{Record, clip};
@@ -47,22 +47,44 @@ impl Expression {
         })
     }
 
+    /// A field that it reads and that no record has, as when `.total` was meant for `.payload.total`.
+    /// An expression that is not simple may read one unnoticed.
+    pub fn unknown_field(&self) -> Option<&str> {
+        let is_unknown = |name: &&str| !Record::FIELDS.contains(name);
+        match &*self.0 {
+            Form::Path(path) => path.first_key().filter(is_unknown),
+            Form::Program(_, Projection::Whole) => None,
+            Form::Program(_, Projection::Keys(keys)) => {
+                keys.iter().map(|(name, _)| name.as_str()).find(is_unknown)
+            }
+        }
+    }
+
     /// Appends the first output as compact JSON. It is `Ok(false)` if there is none, or it is null.
     /// Nothing is appended unless it is `Ok(true)`.
     pub fn json(&self, record: Record<'_>, out: &mut Vec<u8>) -> Result<bool, String> {
+        self.write(record, Wanted::First, out)
+    }
+
+    /// The same, where to leave out a second output would lose data. That is an error.
+    pub fn only_json(&self, record: Record<'_>, out: &mut Vec<u8>) -> Result<bool, String> {
+        self.write(record, Wanted::Only, out)
+    }
+
+    fn write(&self, record: Record<'_>, wanted: Wanted, out: &mut Vec<u8>) -> Result<bool, String> {
         append_or_undo(out, |out| match &*self.0 {
             Form::Path(path) => write_found(&path.find(record)?, out),
             Form::Program(program, projection) => {
-                write_first(program, &projection.input_for(record), out)
+                write_output(program, &projection.input_for(record), wanted, out)
             }
         })
     }
 
-    /// The same, with any valid JSON as the input in place of a record.
-    pub fn json_from(&self, input: &[u8], out: &mut Vec<u8>) -> Result<bool, String> {
+    /// As `only_json`, with any valid JSON as the input in place of a record.
+    pub fn only_json_from(&self, input: &[u8], out: &mut Vec<u8>) -> Result<bool, String> {
         append_or_undo(out, |out| match &*self.0 {
             Form::Path(path) => write_found(&path.find_in(input)?, out),
-            Form::Program(program, _) => write_first(program, input, out),
+            Form::Program(program, _) => write_output(program, input, Wanted::Only, out),
         })
     }
 
@@ -130,8 +152,13 @@ fn write_found(found: &Found<'_>, out: &mut Vec<u8>) -> Result<bool, String> {
     Ok(true)
 }
 
-fn write_first(program: &Program, input: &[u8], out: &mut Vec<u8>) -> Result<bool, String> {
-    match program.first_output(input).map_err(describe)? {
+fn write_output(
+    program: &Program,
+    input: &[u8],
+    wanted: Wanted,
+    out: &mut Vec<u8>,
+) -> Result<bool, String> {
+    match program.find_output(input, wanted).map_err(describe)? {
         None | Some(jaq_json::Val::Null) => Ok(false),
         Some(value) => json::write_value(&value, out).map(|()| true),
     }
@@ -147,7 +174,7 @@ fn describe(failure: Failure) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::event::{Format, Lane, Meta};
+    use crate::event::{Delivery, Format, Lane, Meta};
 
     const KEYS: [&str; 5] = [r#""a""#, r#""b""#, r#""\"a""#, r#""\u0061""#, r#""é b""#];
     const SCALARS: [&str; 14] = [
@@ -252,18 +279,38 @@ mod tests {
     }
 
     #[test]
+    fn every_field_of_a_record_is_known() {
+        let mut meta = Meta::new(Format::Json, Default::default());
+        meta.periodic = true;
+        meta.due_at = Some(meta.enqueued_at);
+        meta.origin = Some("{}".to_owned());
+        meta.delivery = Some(Delivery {
+            at: meta.enqueued_at,
+            answer: None,
+        });
+        let record = Record {
+            queue: "q",
+            lane: Lane::Pending,
+            meta: &meta,
+            payload: b"1",
+        };
+        let keys = Expression::compile(r#"keys_unsorted | join(" ")"#).unwrap();
+        assert_eq!(keys.text(record).unwrap(), Some(Record::FIELDS.join(" ")));
+    }
+
+    #[test]
     fn a_result_is_valid_json_or_an_error() {
         let run = |code: &str| {
             let mut out = Vec::new();
             let input = br#"{"big":9007199254740993,"price":1.10}"#;
             let outcome = Expression::compile(code)
                 .unwrap()
-                .json_from(input, &mut out);
+                .only_json_from(input, &mut out);
             (outcome.ok(), String::from_utf8(out).unwrap())
         };
         for (code, json) in [
             ("[.big, .price]", "[9007199254740993,1.10]"),
-            ("0.5 + 0.5, error", "1"),
+            ("first(0.5 + 0.5, error)", "1"),
             (r#""+1.5" | tonumber"#, "1.5"),
         ] {
             assert_eq!(run(code), (Some(true), json.to_owned()), "{code}");
@@ -271,7 +318,14 @@ mod tests {
         for code in ["empty", "null", ".missing"] {
             assert_eq!(run(code), (Some(false), String::new()), "{code}");
         }
-        for code in ["[1, nan]", "{(1): 2}", "halt", "def f: 1 + f; f"] {
+        for code in [
+            "1, 2",
+            "1, error",
+            "[1, nan]",
+            "{(1): 2}",
+            "halt",
+            "def f: 1 + f; f",
+        ] {
             assert_eq!(run(code), (None, String::new()), "{code}");
         }
     }

@@ -77,6 +77,19 @@ pub fn with_stack_for<T: Send>(
     })
 }
 
+/// Which of a program's outputs is its result.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wanted {
+    First,
+    /// The first that is neither false nor null.
+    FirstTrue,
+    /// A second output is an error.
+    Only,
+}
+
+const SEVERAL_OUTPUTS: &str =
+    "it gave several values, and only one can be sent; collect them with [ ], or join them";
+
 impl Program {
     /// `forbidden` names native filters that the expression may not call.
     pub fn of(mut body: Term<'_>, forbidden: &[&str]) -> Result<Self> {
@@ -115,28 +128,20 @@ impl Program {
 
     /// As jq's `select` would: whether any output is neither false nor null.
     pub fn is_true_for(&self, json: &[u8]) -> Result<bool, Failure> {
-        Ok(self.find_output(json, Val::as_bool)?.is_some())
+        Ok(self.find_output(json, Wanted::FirstTrue)?.is_some())
     }
 
-    pub fn first_output(&self, json: &[u8]) -> Result<Option<Val>, Failure> {
-        self.find_output(json, |_| true)
-    }
-
-    fn find_output(
-        &self,
-        json: &[u8],
-        is_wanted: fn(&Val) -> bool,
-    ) -> Result<Option<Val>, Failure> {
-        match self.run(json, is_wanted) {
+    pub fn find_output(&self, json: &[u8], wanted: Wanted) -> Result<Option<Val>, Failure> {
+        match self.run(json, wanted) {
             // Memory is measured for the whole process, so another thread may have taken it.
             Err(Failure::Exceeded(Exceeded::Memory(_))) if !limits::is_main_thread() => {
-                self.run(json, is_wanted)
+                self.run(json, wanted)
             }
             outcome => outcome,
         }
     }
 
-    fn run(&self, json: &[u8], is_wanted: fn(&Val) -> bool) -> Result<Option<Val>, Failure> {
+    fn run(&self, json: &[u8], wanted: Wanted) -> Result<Option<Val>, Failure> {
         limits::check_record_text(json).map_err(Failure::Error)?;
         let input =
             jaq_json::read::parse_single(json).map_err(|why| Failure::Error(why.to_string()))?;
@@ -148,7 +153,17 @@ impl Program {
             .filter
             .id
             .run((Ctx::<Types>::new(&run, Vars::new([])), input));
-        let found = outputs.find(|output| output.as_ref().map_or(true, is_wanted));
+        let mut found = match wanted {
+            Wanted::FirstTrue => outputs.find(|output| output.as_ref().map_or(true, Val::as_bool)),
+            Wanted::First | Wanted::Only => outputs.next(),
+        };
+        if wanted == Wanted::Only && matches!(found, Some(Ok(_))) {
+            match outputs.next() {
+                Some(Ok(_)) => return Err(Failure::Error(SEVERAL_OUTPUTS.to_owned())),
+                Some(error) => found = Some(error),
+                None => {}
+            }
+        }
         if let Some(exceeded) = run.guard.exceeded() {
             return Err(Failure::Exceeded(exceeded));
         }

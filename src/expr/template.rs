@@ -32,6 +32,16 @@ struct Placeholder {
     after: String,
 }
 
+impl Placeholder {
+    fn lack_of_value(&self) -> String {
+        let mut why = format!("the event has no value for {}", self.code);
+        if let Some(field) = self.expression.unknown_field() {
+            why += &format!("; a field of the payload is written .payload.{field}");
+        }
+        why
+    }
+}
+
 #[derive(Clone)]
 pub struct Template {
     prefix: String,
@@ -106,7 +116,7 @@ impl Template {
             let code = &placeholder.code;
             let value = match placeholder.expression.borrowed_text(record) {
                 Ok(Some(value)) => value,
-                Ok(None) => return Err(format!("the event has no value for {code}")),
+                Ok(None) => return Err(placeholder.lack_of_value()),
                 Err(why) => return Err(format!("{code} failed: {why}")),
             };
             let has_only_dots = value.bytes().all(|byte| byte == b'.');

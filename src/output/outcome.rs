@@ -82,8 +82,7 @@ pub enum Outcomes {
     /// The batch in order, as runs of events that share an outcome, each with its length.
     Runs(Vec<(usize, Outcome)>),
     /// Runs of the batch after a stable sort by these numbers, one for each event. The events of a
-    /// request need not be neighbours where templates divide a batch. Only `shaping` gives this, and
-    /// only for a queue that keeps no order.
+    /// request need not be neighbours where templates divide a batch. Only `shaping` gives this.
     Sorted(Vec<usize>, Vec<(usize, Outcome)>),
 }
 

@@ -45,6 +45,19 @@ fn a_dry_run_shows_the_request_that_a_run_then_sends() {
 }
 
 #[test]
+fn a_query_is_hidden_however_it_is_spelled() {
+    let rig = Rig::holding(
+        1,
+        "to = 'http://127.0.0.1:1/?sig=hush%2Bone/two%3d&hush-alone&q=hush%20+it'",
+    );
+    let shown = rig.run("forward --dry-run").exits(0).row();
+    assert_eq!(
+        shown["head"][0],
+        "POST http://127.0.0.1:1/?sig=[hidden]&[hidden]&q=[hidden]"
+    );
+}
+
+#[test]
 fn a_dry_run_touches_no_file_command_or_database() {
     let rig = Rig::holding(2, "to = 'file:../made'");
     let before = rig.files("");

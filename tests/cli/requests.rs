@@ -194,15 +194,20 @@ fn a_name_that_is_taken_by_a_folder_holds_up_no_other_file() {
 
 #[test]
 fn events_that_agree_share_a_request_unless_that_breaks_their_order() {
-    let values = ["a", "a", "b", "a", "b"];
+    let values = ["a", "a", "b", "a", "a", "b"];
     for (ordering, expected) in [
-        ("continuous", vec![vec![1, 2, 4], vec![3, 5]]),
-        ("sequential", vec![vec![1, 2], vec![3], vec![4], vec![5]]),
+        ("", vec![vec![1, 2, 4, 5], vec![3, 6]]),
+        (
+            "order_key = '.payload.n % 2'",
+            vec![vec![1, 2, 4], vec![3, 6], vec![5]],
+        ),
+        (
+            "ordering = 'sequential'",
+            vec![vec![1, 2], vec![3], vec![4, 5], vec![6]],
+        ),
     ] {
         let endpoint = Endpoint::new(|_| 200);
-        let settings = format!(
-            "body = 'ndjson'\nordering = '{ordering}'\nheader = 'X-V: {{{{ .payload.v }}}}'"
-        );
+        let settings = format!("body = 'ndjson'\n{ordering}\nheader = 'X-V: {{{{ .payload.v }}}}'");
         let rig = rig_with_values(&(endpoint.to() + &settings), &values);
         rig.run("forward").exits(0);
         assert_eq!(batches(&endpoint), expected);
@@ -332,6 +337,29 @@ fn the_event_on_which_wrap_fails_is_found() {
     assert_eq!(endpoint.taken(), [1, 2, 4, 5, 6]);
 }
 
+/// Sending only the first value, and counting the events as delivered, would lose the others.
+#[test]
+fn no_value_of_a_transform_or_wrap_is_left_out() {
+    let endpoint = Endpoint::new(|_| 200);
+    let items = [json!([{"n": 1}, {"n": 2}]), json!([{"n": 3}])];
+    let rig = rig_with(&(endpoint.to() + "transform = '.payload[]'"), &items);
+    rig.run("forward")
+        .exits(65)
+        .says("transform: it gave several values");
+    assert_eq!((endpoint.taken(), rig.lanes()), (vec![3], [0, 0, 1, 0]));
+
+    let endpoint = Endpoint::new(|_| 200);
+    let rig = Rig::holding(4, &(endpoint.to() + "body = 'array'\nwrap = '.[]'"));
+    rig.run("forward").exits(0);
+    assert_eq!(endpoint.taken(), upto(4));
+}
+
+#[test]
+fn a_template_that_forgets_the_payload_is_told_so() {
+    let rig = Rig::holding(1, "to = 'file:{{ .n }}.jsonl'");
+    rig.run("forward").exits(65).says("is written .payload.n");
+}
+
 #[test]
 fn a_setting_that_cannot_work_is_refused_at_its_line() {
     let endpoint = Endpoint::new(|_| 200);
@@ -344,6 +372,10 @@ fn a_setting_that_cannot_work_is_refused_at_its_line() {
     for (setting, words) in [
         ("transform = '{a: '", "line 3: transform: expected"),
         ("transform = 'nosuch'", "there is no filter nosuch"),
+        (
+            "transform = '{a: .id, b: .total}'",
+            "is written .payload.total",
+        ),
         ("transform = '$ENV.HOME'", "may not read the environment"),
         ("transform = '{at: now}'", "may not use now"),
         ("wrap = '{data: .}'", "line 3: wrap: it needs body"),

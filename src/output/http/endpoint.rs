@@ -45,9 +45,7 @@ impl Endpoint {
         let server = Server::of(&url).ok_or_else(|| settings.bad("to", "it names no server"))?;
         let url_login = secrets.add_login(&url);
         url_template::strip_login(&mut url);
-        for (_, value) in url.query_pairs() {
-            secrets.add(&value);
-        }
+        secrets.add_query(&url);
 
         let mut headers = HeaderMap::new();
         if let Some(login) = authorization(url_login, token_scheme, settings, secrets)? {

@@ -200,7 +200,7 @@ fn content_type_of(event: &Event) -> &'static str {
 /// finds the event that caused it.
 fn wrap_array(wrap: &Expression, body: &mut Vec<u8>) -> Result<&'static str, Failure> {
     let mut wrapped = Vec::with_capacity(body.len());
-    match wrap.json_from(body, &mut wrapped) {
+    match wrap.only_json_from(body, &mut wrapped) {
         Ok(true) => {}
         Ok(false) => return Err(Failure::of_event("wrap", "it gave no value")),
         Err(why) => return Err(Failure::of_event("wrap", &why)),

@@ -99,7 +99,7 @@ impl Shaped {
     fn stops_at(&self, outcome: &Outcome) -> bool {
         match outcome {
             Outcome::Delivered => false,
-            Outcome::Failed(failure) if !self.planner.keeps_order => {
+            Outcome::Failed(failure) if !self.planner.keeps_order() => {
                 !matches!(failure.class, Class::Rejected | Class::Accepted)
             }
             _ => true,
@@ -132,7 +132,7 @@ impl Output for Shaped {
                 break;
             }
         }
-        results.into_outcomes(self.planner.keeps_order)
+        results.into_outcomes()
     }
 
     fn preview(&mut self, batch: &[&Event], _stored: &[&Event]) -> Vec<Preview> {
@@ -198,7 +198,7 @@ impl Results {
         }
     }
 
-    fn into_outcomes(mut self, keeps_order: bool) -> Outcomes {
+    fn into_outcomes(mut self) -> Outcomes {
         if let [failure] = &self.failures[..]
             && failure.class == Class::Unavailable
             && !self.numbers.contains(&DELIVERED)
@@ -206,7 +206,7 @@ impl Results {
             // The batch stays whole, in case it is a resend.
             return self.failures.remove(0).into();
         }
-        if keeps_order || self.numbers.is_sorted() {
+        if self.numbers.is_sorted() {
             return Outcomes::Runs(self.runs(&self.numbers));
         }
         let mut sorted = self.numbers.clone();

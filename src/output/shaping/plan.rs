@@ -3,6 +3,7 @@
 //! The plan depends only on the events. So a batch that is resent makes the same requests again,
 //! and so do the members of one request when they come back as a batch of their own.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::Grouping;
@@ -20,7 +21,15 @@ pub struct Planner {
     queue: String,
     transform: Option<Expression>,
     grouping: Grouping,
-    pub keeps_order: bool,
+    order: Order,
+}
+
+/// Which earlier events an event must follow.
+enum Order {
+    Free,
+    Sequential,
+    /// Those for which this has the same value.
+    Keyed(Expression),
 }
 
 /// Events are named by their places in the batch.
@@ -59,16 +68,24 @@ struct Open {
 
 impl Planner {
     pub fn new(settings: &Settings, grouping: Grouping) -> Result<Self> {
-        let compile = |code| settings.repeatable_expression("transform", code);
+        let order = match &settings.order_key {
+            Some(code) => Order::Keyed(settings.expression("order_key", code)?),
+            None if settings.is_sequential() => Order::Sequential,
+            None => Order::Free,
+        };
         Ok(Self {
             queue: settings.queue.to_string(),
-            transform: settings.transform.as_deref().map(compile).transpose()?,
+            transform: transform_of(settings)?,
             grouping,
-            keeps_order: settings.is_sequential(),
+            order,
         })
     }
 
-    /// Where order is kept, only neighbours share a request. Otherwise all that agree do.
+    pub fn keeps_order(&self) -> bool {
+        !matches!(self.order, Order::Free)
+    }
+
+    /// Events that agree share a request, unless one would then overtake an event that it must follow.
     pub fn plan<'a>(&self, batch: &'a [&'a Event]) -> Plan<'a> {
         let mut plan = Plan {
             parts: Vec::new(),
@@ -84,20 +101,28 @@ impl Planner {
         let mut last_texts = texts.clone();
         let mut last: Option<Open> = None;
         let mut others: HashMap<Vec<String>, Open> = HashMap::new();
+        let mut last_part_of_key: HashMap<Cow<'_, str>, usize> = HashMap::new();
         for (place, event) in batch.iter().enumerate() {
+            // The first part that this event may be in, and afterwards the one that it is in.
+            let earliest = match &self.order {
+                Order::Free => &mut 0,
+                Order::Sequential => &mut plan.parts.len().saturating_sub(1),
+                Order::Keyed(key) => last_part_of_key.entry(self.key_of(key, event)).or_default(),
+            };
             if let Err(failure) = self.shape(event, &mut texts, &mut plan.transformed) {
+                *earliest = plan.parts.len();
                 plan.parts.push(Part::Rejected(place, failure));
-                last = last.filter(|_| !self.keeps_order);
                 continue;
             }
             if texts != last_texts {
-                if let Some(open) = last.filter(|_| !self.keeps_order) {
+                if let Some(open) = last {
                     others.insert(last_texts.clone(), open);
                 }
                 last = others.get(&texts).copied();
                 std::mem::swap(&mut texts, &mut last_texts);
             }
-            let open = last.and_then(|open| self.extended(open, event));
+            let open = last.filter(|open| open.part >= *earliest);
+            let open = open.and_then(|open| self.extended(open, event));
             let open = open.unwrap_or(Open {
                 part: plan.parts.len(),
                 last_arrival: event.arrival,
@@ -107,16 +132,23 @@ impl Planner {
                 Some(Part::Request(members)) => members.push(place),
                 _ => plan.parts.push(Part::Request(vec![place])),
             }
+            *earliest = open.part;
             last = Some(open);
         }
         plan
     }
 
+    /// Events without a key share the empty one. One on which `key` fails never reaches an output.
+    fn key_of<'a>(&'a self, key: &Expression, event: &'a Event) -> Cow<'a, str> {
+        let text = key.borrowed_text(Record::of(&self.queue, event));
+        text.ok().flatten().unwrap_or_default()
+    }
+
     /// The request with `event` in it, if it has room.
     fn extended(&self, open: Open, event: &Event) -> Option<Open> {
         let stretches = open.stretches + usize::from(event.arrival != open.last_arrival + 1);
-        let is_limited = self.grouping.has_batch_key && !self.keeps_order;
-        if is_limited && stretches > MAX_STRETCHES {
+        let may_be_scattered = !matches!(self.order, Order::Sequential);
+        if self.grouping.has_batch_key && may_be_scattered && stretches > MAX_STRETCHES {
             return None;
         }
         Some(Open {
@@ -146,7 +178,7 @@ impl Planner {
 
     fn apply(&self, transform: &Expression, event: &Event) -> Result<Event, Failure> {
         let mut payload = Vec::new();
-        match transform.json(Record::of(&self.queue, event), &mut payload) {
+        match transform.only_json(Record::of(&self.queue, event), &mut payload) {
             Ok(true) => {}
             Ok(false) => return Err(Failure::of_event("transform", "it gave no value")),
             Err(why) => return Err(Failure::of_event("transform", &why)),
@@ -166,4 +198,20 @@ impl Planner {
             payload,
         })
     }
+}
+
+fn transform_of(settings: &Settings) -> Result<Option<Expression>> {
+    let Some(code) = &settings.transform else {
+        return Ok(None);
+    };
+    let transform = settings.repeatable_expression("transform", code)?;
+    // `{text: .message}` would deliver `{"text":null}` for every event, and so lose them all.
+    if let Some(field) = transform.unknown_field() {
+        return Err(settings
+            .bad("transform", format!("an event's record has no .{field}"))
+            .hint(format!(
+                "a field of the payload is written .payload.{field}"
+            )));
+    }
+    Ok(Some(transform))
 }
