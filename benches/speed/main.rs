@@ -20,6 +20,7 @@ use std::time::Duration;
 use race::{race, show, show_memory};
 use support::Rig;
 use support::endpoint::{Endpoint, closed_port};
+use support::opensearch::OpenSearch;
 use support::postgres::Cluster;
 use support::servers::{start_listening, start_nginx};
 
@@ -354,6 +355,35 @@ fn postgres(rig: &Rig) {
     show("Load a million into PostgreSQL", ours, "psql \\copy", copy);
 }
 
+/// Both use `create` with the same kind of id, and ask for the same short answer.
+fn opensearch(rig: &Rig) {
+    let cluster = OpenSearch::start("-Xms2g -Xmx2g");
+    let index = format!("{}/orders", cluster.url);
+    let fill = "rm -rf s; head -n 200000 events | spool enqueue";
+    let pairs = r#"jq -c '{create: {_id: .id}}, .payload'"#;
+    rig.sh(&format!(
+        "{fill}; rm -rf parts; mkdir parts; spool dump | {pairs} | split -l 2000 -a 3 -d - parts/"
+    ))
+    .exits(0);
+    let empty = format!("curl -sS -X DELETE {index}; curl -fsS -X PUT {index}");
+    let curl = format!(
+        "curl -fsS -H Expect: -H 'Content-Type: application/x-ndjson' -X POST -T 'parts/[000-199]' \
+         '{index}/_bulk?filter_path=errors,items.*.status,items.*.error' > /dev/null"
+    );
+    let forward = format!("spool forward --to {}", cluster.to("orders"));
+    // Java is slow until it has compiled what it runs.
+    rig.sh(&format!("{empty}; {curl}")).exits(0);
+    assert_eq!(cluster.count("orders"), 200_000);
+    let refill = format!("{fill}; {empty}");
+    let [ours, curl] = race(rig, [(&refill, &forward), (&empty, &curl)]);
+    show(
+        "Index 200,000 in OpenSearch, 1000 a request",
+        ours,
+        "curl",
+        curl,
+    );
+}
+
 fn logstash(rig: &Rig) {
     let field = |n: u64| {
         (
@@ -431,7 +461,7 @@ fn release_binary() -> PathBuf {
 
 type Group = (&'static str, fn(&Rig));
 
-const GROUPS: [Group; 12] = [
+const GROUPS: [Group; 13] = [
     ("bulk", bulk),
     ("tail", tail),
     ("single", single),
@@ -443,6 +473,7 @@ const GROUPS: [Group; 12] = [
     ("serve", serve),
     ("logstash", logstash),
     ("scale", scale),
+    ("opensearch", opensearch),
     ("postgres", postgres),
 ];
 
@@ -462,9 +493,10 @@ fn compare_with_peers(binary: &Path, groups: &[Group]) {
 fn main() {
     let words = std::env::args().skip(1);
     let chosen: Vec<String> = words.filter(|word| !word.starts_with('-')).collect();
-    // PostgreSQL needs root, so it runs only when it is named.
+    // The servers need root, so they run only when they are named.
+    let needs_root = |name: &str| ["opensearch", "postgres"].contains(&name);
     let is_wanted = |name: &str| {
-        chosen.iter().any(|word| word == name) || (chosen.is_empty() && name != "postgres")
+        chosen.iter().any(|word| word == name) || (chosen.is_empty() && !needs_root(name))
     };
     let original = std::env::var_os("SPOOL_BIN").map_or_else(release_binary, PathBuf::from);
     // The scripts find it on the PATH, so it must be called `spool`.

@@ -11,13 +11,14 @@ const OUTPUT: &str = "Any output";
 const LOGIN: &str = "Logins and certificates";
 const HTTP: &str = "HTTP";
 const DATABASES: &str = "Databases";
+const SEARCH: &str = "OpenSearch and Elasticsearch";
 const SPLUNK: &str = "Splunk";
 const KAFKA: &str = "Kafka";
 const POLICY: &str = "When delivery fails";
 
 #[derive(clap::Args)]
 pub struct SettingFlags {
-    /// Where to send: http(s)://…, splunk+https://…, postgres://…, sqlite:PATH, kafka://…, file:PATH, exec:COMMAND or -
+    /// Where to send: http(s)://…, opensearch+https://…, splunk+https://…, postgres://…, sqlite:PATH, kafka://…, file:PATH, exec:COMMAND or -
     #[arg(long, value_name = "OUTPUT", help_heading = OUTPUT)]
     to: Option<String>,
     /// Send this jq expression's result in place of the payload, like '{text: .payload.message}'
@@ -85,6 +86,10 @@ pub struct SettingFlags {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", hide_possible_values = true)]
     #[arg(help_heading = DATABASES)]
     create_table: Option<bool>,
+
+    /// Index each document under this id, replacing an earlier one [default: create it under the event's id]
+    #[arg(long, value_name = "JQ", help_heading = SEARCH)]
+    document_id: Option<String>,
 
     /// Splunk's index [default: the token's]
     #[arg(long, value_name = "NAME", help_heading = SPLUNK)]
@@ -163,6 +168,7 @@ impl SettingFlags {
             rate: self.rate,
             db_table: self.db_table.clone(),
             create_table: self.create_table,
+            document_id: self.document_id.clone(),
             splunk_index: self.splunk_index.clone(),
             splunk_source: self.splunk_source.clone(),
             splunk_sourcetype: self.splunk_sourcetype.clone(),

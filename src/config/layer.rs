@@ -63,6 +63,7 @@ layer! {
     db_table: String,
     create_table: bool,
     columns: BTreeMap<String, String>,
+    document_id: String,
     splunk_index: String,
     splunk_source: String,
     splunk_sourcetype: String,

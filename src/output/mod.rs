@@ -102,7 +102,7 @@ impl Warnings {
 pub type NewOutput = Box<dyn Fn() -> Box<dyn Output> + Send + Sync>;
 
 const DEFAULT_BATCH: usize = 1000;
-const KINDS: &str = "http://…, https://…, splunk+https://…, postgres://…, sqlite:PATH, kafka://…, file:PATH, exec:COMMAND or -";
+const KINDS: &str = "http://…, https://…, opensearch+https://…, elasticsearch+https://…, splunk+https://…, postgres://…, sqlite:PATH, kafka://…, file:PATH, exec:COMMAND or -";
 
 impl Route {
     /// `trace` is given a line for each request.
@@ -144,6 +144,7 @@ impl Route {
                 batch = most_events;
                 new_output
             }
+            _ if is_search_cluster(&to) => http::open_opensearch(&to, settings, &mut secrets)?,
             ("splunk+http" | "splunk+https", _) => {
                 http::open_splunk(&to["splunk+".len()..], settings, &mut secrets, &warnings)?
             }
@@ -185,13 +186,21 @@ impl Route {
     }
 }
 
+fn is_search_cluster(to: &str) -> bool {
+    let scheme = to.split(':').next().unwrap_or_default();
+    matches!(
+        scheme.split_once('+'),
+        Some(("opensearch" | "elasticsearch", "http" | "https"))
+    )
+}
+
 fn fails_by_item(to: &str) -> bool {
-    to.starts_with("kafka:")
+    to.starts_with("kafka:") || is_search_cluster(to)
 }
 
 fn descriptors_for(to: &str) -> usize {
     match to.split(':').next() {
-        Some("http" | "https" | "splunk+http" | "splunk+https") => 1,
+        Some(scheme) if scheme.contains("http") => 1,
         // A command's pipes, or a client library's own sockets and files.
         _ => 6,
     }

@@ -28,6 +28,7 @@ mod logstash;
 mod mail;
 mod mending;
 mod modes;
+mod opensearch;
 mod operator;
 mod policy;
 #[cfg(feature = "postgres")]

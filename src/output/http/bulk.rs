@@ -75,7 +75,7 @@ fn refused(answer: &Answer, events: usize, rules: &RuleNeeds) -> Outcomes {
     let mut failure = answer.failure(class, rules);
     failure.causes[0] += &format!(
         " with \"errors\":true: {count} items were refused, and any others are stored; \
-         resending only those would take an opensearch+ output, which this spool does not have"
+         resending only those takes an opensearch+ or elasticsearch+ output"
     );
     if let Some(error) = failed.iter().find_map(|item| item.error.as_ref()) {
         failure.causes.truncate(1);

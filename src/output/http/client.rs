@@ -87,6 +87,13 @@ impl Client {
         self.conclude(ended)
     }
 
+    /// Connects, and sends nothing.
+    pub fn reach(&mut self) -> Result<(), Failure> {
+        let deadline = deadline_after(self.endpoint.timeout);
+        let connector = &self.endpoint.connector;
+        connector.connect(&mut self.resolver, deadline).map(drop)
+    }
+
     fn take_idle(&mut self) -> Option<Stream> {
         let (mut stream, since) = self.idle.take()?;
         if since.elapsed() < MAX_IDLE && stream.is_quiet() {

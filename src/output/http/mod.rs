@@ -1,7 +1,7 @@
 //! The outputs that speak HTTP, and the client that they share.
 //!
-//! `plain` and `splunk` turn events into requests. `client` sends one to an `endpoint`, over a `stream`
-//! that `connect` opens. `exchange` writes it and reads the `answer`.
+//! `plain`, `opensearch` and `splunk` turn events into requests. `client` sends one to an `endpoint`, over a
+//! `stream` that `connect` opens. `exchange` writes it and reads the `answer`.
 //!
 //! ureq-proto does the framing. The socket is handled here, because delivery has to know whether a request
 //! was wholly sent, and has to read an answer that comes before that.
@@ -14,6 +14,7 @@ mod endpoint;
 mod exchange;
 mod headers;
 mod html;
+mod opensearch;
 mod plain;
 mod proxy;
 mod resolve;
@@ -22,5 +23,6 @@ mod splunk_envelope;
 mod stream;
 mod url_template;
 
+pub use opensearch::open as open_opensearch;
 pub use plain::open;
 pub use splunk::open as open_splunk;

@@ -56,6 +56,10 @@ fn refuse_idle_settings(settings: &Settings) -> Result<()> {
     for (key, is_idle) in [
         ("method", settings.method.is_some() && !is_http),
         ("wrap", settings.wrap.is_some() && !is_http),
+        (
+            "document_id",
+            settings.document_id.is_some() && !super::is_search_cluster(to),
+        ),
         ("body", wants_lines && !writes_lines),
         (
             "splunk_time",

@@ -2,7 +2,6 @@
 
 pub mod endpoint;
 pub mod gateways;
-#[allow(dead_code)]
 pub mod opensearch;
 #[cfg(feature = "postgres")]
 pub mod postgres;
