@@ -18,7 +18,7 @@ const POLICY: &str = "When delivery fails";
 
 #[derive(clap::Args)]
 pub struct SettingFlags {
-    /// Where to send: http(s)://…, opensearch+https://…, splunk+https://…, postgres://…, sqlite:PATH, kafka://…, file:PATH, exec:COMMAND or -
+    /// Where to send: http(s)://…, opensearch+https://…, splunk+https://…, postgres://…, mysql://…, sqlite:PATH, odbc:…, kafka://…, file:PATH, exec:COMMAND or -
     #[arg(long, value_name = "OUTPUT", help_heading = OUTPUT)]
     to: Option<String>,
     /// Send this jq expression's result in place of the payload, like '{text: .payload.message}'

@@ -63,6 +63,8 @@ layer! {
     db_table: String,
     create_table: bool,
     columns: BTreeMap<String, String>,
+    #[serde(deserialize_with = "one_or_many")]
+    upsert: Vec<String>,
     document_id: String,
     splunk_index: String,
     splunk_source: String,

@@ -102,7 +102,7 @@ impl Warnings {
 pub type NewOutput = Box<dyn Fn() -> Box<dyn Output> + Send + Sync>;
 
 const DEFAULT_BATCH: usize = 1000;
-const KINDS: &str = "http://…, https://…, opensearch+https://…, elasticsearch+https://…, splunk+https://…, postgres://…, sqlite:PATH, kafka://…, file:PATH, exec:COMMAND or -";
+const KINDS: &str = "http://…, https://…, opensearch+https://…, elasticsearch+https://…, splunk+https://…, postgres://…, mysql://…, sqlite:PATH, odbc:…, kafka://…, file:PATH, exec:COMMAND or -";
 
 impl Route {
     /// `trace` is given a line for each request.
@@ -134,7 +134,7 @@ impl Route {
         let mut name = name_of(written);
         let new_output = match to.split_once(':').unwrap_or((&to, "")) {
             ("-", "") => file::open_stdout(stdout, settings)?,
-            ("file" | "exec" | "sqlite", "") => {
+            ("file" | "exec" | "odbc" | "sqlite", "") => {
                 return Err(settings.bad("to", "nothing follows the colon"));
             }
             ("file", path) => file::open(path, settings)?,
@@ -148,12 +148,11 @@ impl Route {
             ("splunk+http" | "splunk+https", _) => {
                 http::open_splunk(&to["splunk+".len()..], settings, &mut secrets, &warnings)?
             }
-            ("postgres" | "postgresql", _) => {
-                let (new_output, own_name) = sql::open_postgres(&to, settings, &mut secrets)?;
+            _ if let Some(feature) = sql::feature_for(&to) => {
+                let (new_output, own_name) = sql::open(feature, &to, settings, &mut secrets)?;
                 name = own_name;
                 new_output
             }
-            ("sqlite", path) => sql::open_sqlite(path, settings, &mut secrets)?,
             #[cfg(feature = "kafka")]
             ("kafka", address) => kafka::open(address, settings, &mut secrets)?,
             #[cfg(not(feature = "kafka"))]

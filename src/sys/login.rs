@@ -1,4 +1,6 @@
-//! What PostgreSQL's clients take from the system when they are not told.
+//! What the clients of databases take from the system when they are not told.
+
+#![cfg_attr(not(feature = "postgres"), allow(dead_code))]
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;

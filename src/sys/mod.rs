@@ -5,9 +5,11 @@ pub mod files;
 pub mod host;
 pub mod limits;
 mod lock;
-#[cfg(feature = "postgres")]
+#[cfg(any(feature = "mysql", feature = "postgres"))]
 pub mod login;
 pub mod net;
+#[cfg(feature = "odbc")]
+pub mod odbc;
 pub mod pipes;
 pub mod process;
 pub mod signals;

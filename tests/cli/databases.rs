@@ -17,6 +17,12 @@ fn an_output_is_opened_or_its_missing_feature_is_named() {
             cfg!(feature = "postgres"),
             "postgres://127.0.0.1:PORT/shop",
         ),
+        (
+            "mysql",
+            cfg!(feature = "mysql"),
+            "mysql://me@127.0.0.1:PORT/shop",
+        ),
+        ("odbc", cfg!(feature = "odbc"), "odbc:DSN=shop"),
         ("sqlite", cfg!(feature = "sqlite"), "sqlite:db"),
     ] {
         let to = to.replace("PORT", &port.to_string());

@@ -71,6 +71,8 @@ fn needs_missing_feature(config: &str) -> bool {
     let features = [
         ("kafka:", cfg!(feature = "kafka")),
         ("alert_email", cfg!(feature = "mail")),
+        ("mysql:", cfg!(feature = "mysql")),
+        ("odbc:", cfg!(feature = "odbc")),
         ("postgres:", cfg!(feature = "postgres")),
         ("sqlite:", cfg!(feature = "sqlite")),
     ];

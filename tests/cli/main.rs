@@ -14,6 +14,8 @@ mod docs;
 mod dry_runs;
 mod durability;
 mod enqueue;
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
+mod every_database;
 mod extremes;
 mod filters;
 mod fixtures;
@@ -28,6 +30,10 @@ mod logstash;
 mod mail;
 mod mending;
 mod modes;
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(all(feature = "odbc", feature = "mysql", feature = "postgres"))]
+mod odbc;
 mod opensearch;
 mod operator;
 mod policy;

@@ -2,6 +2,7 @@
 
 use rusqlite::Connection;
 
+use crate::every_database::Database;
 use crate::support::Rig;
 
 fn database(rig: &Rig, schema: &str) -> Connection {
@@ -16,6 +17,100 @@ fn one(connection: &Connection, query: &str) -> String {
             row.get(0)
         })
         .unwrap()
+}
+
+/// Runs statements, and gives their rows as psql would.
+fn query(connection: &Connection, script: &str) -> String {
+    let mut lines = Vec::new();
+    for sql in script.split(';').filter(|sql| !sql.trim().is_empty()) {
+        let mut statement = connection.prepare(sql).unwrap();
+        let width = statement.column_count();
+        let mut rows = statement.query(()).unwrap();
+        while let Some(row) = rows.next().unwrap() {
+            let text = |index: usize| {
+                let number = row.get(index).map(|number: i64| number.to_string());
+                number.or_else(|_| row.get(index)).unwrap()
+            };
+            lines.push((0..width).map(text).collect::<Vec<_>>().join("|"));
+        }
+    }
+    lines.join("\n")
+}
+
+#[test]
+fn columns_resends_upserts_and_the_manuals_example_work() {
+    let rig = Rig::new();
+    let connection = database(&rig, "");
+    let database = Database {
+        to: format!("sqlite:{}", rig.path("db").display()),
+        query: &|sql| query(&connection, sql),
+        time_type: "TEXT",
+    };
+    database.check_all("t");
+    database.check_manual("SQLite", "");
+}
+
+#[test]
+fn a_mapping_or_an_upsert_that_cannot_work_is_refused_at_its_line() {
+    let keyed = "columns = { n = '.payload.n' }\nupsert = 'n'";
+    for (settings, words) in [
+        (
+            "columns = { n = '.n' }",
+            "line 3: columns: n does not point",
+        ),
+        ("columns = { n = '.total | floor' }", "does not point"),
+        ("columns = { n = 'payload/n' }", "line 3: columns"),
+        ("columns = { n = '' }", "does not point"),
+        ("upsert = ['n']", "line 3: upsert: n is not one of"),
+        ("upsert = []", "it names no column"),
+        (&format!("{keyed}\nconcurrency = 2"), "with concurrency"),
+        (&format!("{keyed}\nmax_tries = 3"), "with max_tries"),
+    ] {
+        let rig = Rig::holding(0, &format!("to = 'sqlite:../db'\n{settings}"));
+        rig.run("forward").exits(2).says(words);
+    }
+    let rig = Rig::holding(0, &format!("to = 'sqlite:../db'\n{keyed}"));
+    rig.run("forward --max-tries 3 --ordering sequential")
+        .exits(0);
+    rig.run("forward --to file:out").exits(0);
+    Rig::holding(0, "to = 'file:out'\nupsert = 'n'")
+        .run("forward")
+        .exits(2)
+        .says("upsert: it has no effect on a file output");
+}
+
+#[test]
+fn a_dry_run_shows_the_rows_that_are_then_stored() {
+    let rig = Rig::holding(
+        0,
+        "to = 'sqlite:../db'\nupsert = 'n'\ntransform = '.payload.order'\n\
+         columns = { n = '/payload/n', who = '.payload.who', whole = '/payload' }",
+    );
+    let input = r#"{"order":{"n":1,"who":"o'x"}} {"order":{"who":"b"}} {"order":{"n":3}}"#;
+    rig.feed("enqueue", input).exits(0);
+    let shown = rig.run("forward --dry-run").exits(0).rows();
+    assert_eq!(shown[0]["code"], "event:upsert");
+    assert_eq!(shown[1]["head"][0], r#"upsert into "events" by "n""#);
+    assert_eq!(
+        shown[1]["body"],
+        r#"{"n":1,"who":"o'x","whole":{"n":1,"who":"o'x"}}
+{"n":3,"who":null,"whole":{"n":3}}
+"#
+    );
+    let connection = database(&rig, "CREATE TABLE events (n UNIQUE, who, whole)");
+    rig.run("forward").exits(65);
+    assert_eq!(
+        query(&connection, "SELECT n, ifnull(who, '-'), whole FROM events"),
+        "1|o'x|{\"n\":1,\"who\":\"o'x\"}\n3|-|{\"n\":3}"
+    );
+}
+
+#[test]
+fn a_constant_that_does_not_fit_kills_nothing() {
+    let rig = Rig::holding(3, "to = 'sqlite:../db'\ncolumns = { n = '\"web\"' }");
+    database(&rig, "CREATE TABLE events (n INT) STRICT");
+    rig.run("forward").exits(75);
+    assert_eq!(rig.lanes(), [3, 0, 0, 0]);
 }
 
 #[test]

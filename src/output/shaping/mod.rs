@@ -62,6 +62,10 @@ fn refuse_idle_settings(settings: &Settings) -> Result<()> {
         ),
         ("body", wants_lines && !writes_lines),
         (
+            "upsert",
+            settings.upsert.is_some() && super::sql::feature_for(to).is_none(),
+        ),
+        (
             "splunk_time",
             settings.splunk_time.is_some() && !kind.starts_with("splunk+"),
         ),

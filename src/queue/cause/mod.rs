@@ -69,6 +69,16 @@ impl Serialize for CauseName {
     }
 }
 
+/// The SQL outputs write `the column NAME cannot hold VALUE: WHY`. The value may be any JSON, and cut
+/// short anywhere, so it is found by its place.
+fn without_misfit(message: &str) -> Option<String> {
+    let (name, rest) = message
+        .strip_prefix("the column ")?
+        .split_once(" cannot hold ")?;
+    let (_value, why) = rest.rsplit_once(": ")?;
+    Some(format!("the column {name} cannot hold *: {why}"))
+}
+
 /// A message on one line, with `*` for each id, number, time and quoted value.
 pub fn pattern_of(message: &str) -> String {
     let text = without_status(message);
@@ -76,7 +86,7 @@ pub fn pattern_of(message: &str) -> String {
         return message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].to_owned();
     }
     let start = &text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)];
-    let mut pattern = Masker::pattern_of(start);
+    let mut pattern = Masker::pattern_of(without_misfit(start).as_deref().unwrap_or(start));
     let is_clipped = start.len() < text.len() || text.ends_with('…');
     if is_clipped && pattern.len() > CLIPPED_PATTERN_BYTES {
         pattern.truncate(pattern.floor_char_boundary(CLIPPED_PATTERN_BYTES));

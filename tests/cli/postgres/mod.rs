@@ -2,10 +2,12 @@
 
 mod blame;
 mod connecting;
+mod copy;
 mod pooler;
 mod tables;
 mod values;
 
+use crate::every_database::Database;
 use crate::support::postgres::Cluster;
 use crate::support::{Rig, events, wait_for};
 
@@ -16,6 +18,34 @@ fn rig_for(url: &str, table: &str, count: u64) -> Rig {
         count,
         &format!("to = '{url}'\ndb_table = '{table}'\ncolumns = {columns}"),
     )
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and root"]
+fn columns_resends_upserts_and_the_manuals_example_work() {
+    let cluster = Cluster::new();
+    let mut database = Database {
+        to: cluster.url(),
+        query: &|sql| cluster.query(sql),
+        time_type: "timestamptz",
+    };
+    database.check_all("t");
+
+    // These keys differ as text, so only the server sees that they repeat.
+    cluster.query("CREATE TABLE alike (n numeric PRIMARY KEY, last int)");
+    let columns = "{ n = '/payload/0', last = '/payload/1' }";
+    let rig = database.rig("alike", &format!("upsert = 'n'\ncolumns = {columns}"));
+    rig.feed("enqueue", "[1,1] [1.0,2] [1.00,3]").exits(0);
+    rig.run("forward").exits(0);
+    assert_eq!(cluster.query("SELECT * FROM alike"), "1|3");
+
+    cluster.query("CREATE TABLE unkeyed (n int, last int)");
+    rig.feed("enqueue", "[1,1] [2,2]").exits(0);
+    rig.run("forward --db-table unkeyed").exits(75);
+    assert_eq!(rig.status()["last_error"]["code"], "sql:42P10");
+
+    database.to = database.to.replace(":hush%2Fpw", "");
+    database.check_manual("PostgreSQL", "hush/pw");
 }
 
 #[test]

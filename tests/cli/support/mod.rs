@@ -2,9 +2,13 @@
 
 pub mod endpoint;
 pub mod gateways;
+#[cfg(feature = "mysql")]
+pub mod mariadb;
 pub mod opensearch;
 #[cfg(feature = "postgres")]
 pub mod postgres;
+#[cfg(feature = "mysql")]
+pub mod relay;
 pub mod servers;
 
 use std::ops::RangeInclusive;

@@ -10,6 +10,7 @@ use crate::output::sql::shared::blame::{Source, class_of_constraint, class_of_va
 use crate::output::sql::shared::table::Table;
 use crate::output::{Class, Failure};
 
+const CARDINALITY: &str = "21000";
 const NOT_NULL: &str = "23502";
 const UNIQUE: &str = "23505";
 
@@ -45,6 +46,11 @@ pub fn may_refuse_on_conflict(said: &DbError) -> bool {
 
 pub fn is_duplicate(said: &DbError) -> bool {
     said.code().code() == UNIQUE
+}
+
+/// Whether one statement would have replaced a row twice.
+pub fn is_repeated_key(said: &DbError) -> bool {
+    said.code().code() == CARDINALITY
 }
 
 /// Whether it is about a constraint of the table itself, and not of one that a trigger wrote to.
@@ -96,13 +102,23 @@ pub fn class_of_violation(
     }
 }
 
-/// For any other error of an INSERT whose values were parameters.
-pub fn class_of(said: &DbError, table: &Table, description: &Description) -> Class {
-    let (_, class) = code_and_class(said);
-    let is_about_data = matches!(class, "22" | "23" | "54");
-    if is_about_data && let Some(parameter @ 1..) = said.where_().and_then(failed_parameter) {
-        return class_of_value(table.columns[(parameter - 1) % table.columns.len()].source());
+/// For a parameter that the server could not convert. Its own message names only the type, which
+/// would make one cause of the faults of several columns.
+pub fn unconverted(said: &DbError, table: &Table) -> Option<Failure> {
+    let (code, class) = code_and_class(said);
+    if !matches!(class, "22" | "23" | "54") {
+        return None;
     }
+    let index = failed_parameter(said.where_()?)?.checked_sub(1)?;
+    let column = &table.columns[index % table.columns.len()];
+    let what = format!("column {}: {}", column.name, said.message());
+    let failure = Failure::new(class_of_value(column.source), format!("sql:{code}"), what);
+    Some(failure.because(said.detail().map(str::to_owned)))
+}
+
+/// For any other error of an INSERT.
+pub fn class_of(said: &DbError, description: &Description) -> Class {
+    let (_, class) = code_and_class(said);
     match said.routine() {
         // A trigger that raises a data error on purpose has judged the row.
         Some("exec_stmt_raise") if matches!(class, "22" | "23") => return Class::Rejected,

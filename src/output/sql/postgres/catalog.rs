@@ -25,16 +25,18 @@ const LAYOUT: &str = "
     SELECT coalesce(string_agg(concat_ws(' ', attrelid, attname, atttypid, atttypmod), ',' ORDER BY attnum), '')
     FROM pg_attribute WHERE attrelid = $1::regclass AND attnum > 0";
 
-/// The trigger type 7 is BEFORE INSERT FOR EACH ROW.
+/// The trigger type 7 is BEFORE INSERT FOR EACH ROW, and 6 is BEFORE INSERT FOR EACH STATEMENT.
 const RELATION: &str = "
     SELECT relkind IN ('r', 'p') AND NOT relhasrules, relkind = 'v', row_security_active(oid),
-        EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgtype & 7 = 7)
+        EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgtype & 7 = 7),
+        EXISTS (SELECT FROM pg_trigger WHERE tgrelid = pg_class.oid AND tgtype & 7 = 6)
     FROM pg_class WHERE oid = $1::regclass";
 
 const COLUMNS: &str = "
     SELECT attname::text, atttypid, atttypmod, attgenerated <> '', atthasdef,
         attidentity <> '' OR coalesce(pg_get_expr(adbin, adrelid) LIKE 'nextval(%', false),
-        has_column_privilege(attrelid, attnum, 'SELECT')
+        has_column_privilege(attrelid, attnum, 'SELECT'),
+        has_column_privilege(attrelid, attnum, 'INSERT') AND attgenerated = '' AND attidentity <> 'a'
     FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
     WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped";
 
@@ -71,6 +73,8 @@ pub struct Description {
     pub layout: String,
     /// Whether a row goes into this very table, and not through a view, a rule or a foreign server.
     pub is_direct: bool,
+    /// Whether COPY would do just what INSERT does, and nothing would stop it before the first row.
+    pub may_copy: bool,
     /// For each column of the mapping.
     pub types: Vec<ColumnType>,
     /// For each column of the mapping, if all their types can be named.
@@ -86,6 +90,7 @@ pub struct ColumnInfo {
     pub is_id: bool,
     pub is_from_sequence: bool,
     pub is_readable: bool,
+    is_writable: bool,
     type_oid: Oid,
     type_modifier: i32,
 }
@@ -135,6 +140,7 @@ impl Description {
         } else {
             Source::Default
         };
+        let has_statement_trigger: bool = relation.try_get(4)?;
         let columns = read_columns(client, table, unfilled).await?;
 
         let mapped: Vec<(Oid, i32)> = table
@@ -153,8 +159,8 @@ impl Description {
             // The keys are on the table behind it. The server says so if there is no such key.
             keys.extend(
                 table
-                    .id_column()
-                    .map(|id| vec![stored_name(&id.name).to_owned()]),
+                    .id_index()
+                    .map(|id| vec![stored_name(&table.columns[id].name).to_owned()]),
             );
         } else if is_direct && !has_row_security {
             // Under row-level security, ON CONFLICT would hold each row to the SELECT policies too.
@@ -167,9 +173,14 @@ impl Description {
         let id_key = keys
             .into_iter()
             .find(|key| key.iter().any(is_id) && key.iter().all(is_readable));
+        let are_writable = table.columns.iter().all(|column| {
+            let info = columns.get(stored_name(&column.name));
+            info.is_some_and(|info| info.is_writable)
+        });
         Ok(Self {
             layout,
             is_direct,
+            may_copy: is_direct && !has_row_security && !has_statement_trigger && are_writable,
             types: mapped
                 .iter()
                 .map(|(oid, modifier)| types.column_type(*oid, *modifier))
@@ -243,7 +254,7 @@ async fn read_columns(
             .iter()
             .find(|column| stored_name(&column.name) == name);
         let source = match mapped {
-            Some(column) => column.source(),
+            Some(column) => column.source,
             None if is_generated => Source::Derived,
             None if has_default || has_sequence => Source::Default,
             None => unfilled,
@@ -253,6 +264,7 @@ async fn read_columns(
             is_id: mapped.is_some_and(|column| column.is_id()),
             is_from_sequence: has_sequence && mapped.is_none(),
             is_readable: row.try_get(6)?,
+            is_writable: row.try_get(7)?,
             type_oid: row.try_get(1)?,
             type_modifier: row.try_get(2)?,
         };

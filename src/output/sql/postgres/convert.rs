@@ -9,19 +9,18 @@ use std::collections::BTreeMap;
 use serde_json::value::RawValue;
 
 use super::times;
-use super::types::{ColumnType, Length, Precision};
+use super::types::ColumnType;
 use crate::output::sql::shared::blame::Misfit;
-use crate::output::sql::shared::decimal::{Decimal, is_written_whole};
+use crate::output::sql::shared::decimal::Decimal;
+use crate::output::sql::shared::fit::{
+    Float, TOO_LONG, check_float, check_length, check_precision,
+};
 use crate::output::sql::shared::value::Value;
 
-const TOO_LONG: &str = "22001";
-const OUT_OF_RANGE: &str = "22003";
 const BAD_INTERVAL: &str = "22007";
 const WRONG_LENGTH: &str = "22026";
 const BAD_TEXT: &str = "22P02";
 const MAX_DIMENSIONS: usize = 6;
-/// The digits that survive arithmetic on doubles.
-const DOUBLE_DIGITS: i64 = 15;
 
 /// `None` is NULL.
 pub type Literal<'a> = Option<Cow<'a, [u8]>>;
@@ -94,33 +93,14 @@ fn scalar(text: &str, column_type: &ColumnType) -> Result<Option<String>, Misfit
         ColumnType::Numeric(Some(precision)) => {
             check_precision(text, &number, *precision).map(|()| None)
         }
-        ColumnType::Real | ColumnType::Double => {
-            check_float(text, &number, column_type).map(|()| None)
-        }
+        ColumnType::Real => check_float(text, &number, Float::Single).map(|()| None),
+        ColumnType::Double => check_float(text, &number, Float::Double).map(|()| None),
         ColumnType::PartialInterval => Err(Misfit::new(
             BAD_INTERVAL,
             "the number has no unit; write it like \"5 days\"",
         )),
         _ => Ok(None),
     }
-}
-
-fn check_length(text: &str, length: Length) -> Result<(), Misfit> {
-    let (size, limit, unit) = match length {
-        Length::Chars(limit) => (text.chars().count(), limit, "characters"),
-        Length::PaddedChars(limit) => (
-            text.trim_end_matches(' ').chars().count(),
-            limit,
-            "characters",
-        ),
-        Length::Bytes(limit) => (text.len(), limit, "bytes"),
-    };
-    if size <= limit {
-        return Ok(());
-    }
-    let why =
-        format!("the value is too long, with {size} {unit} where {limit} fit; widen the column");
-    Err(Misfit::new(TOO_LONG, why))
 }
 
 fn check_bits(text: &str, fewest: usize, most: usize) -> Result<(), Misfit> {
@@ -138,56 +118,6 @@ fn check_bits(text: &str, fewest: usize, most: usize) -> Result<(), Misfit> {
     };
     let why = format!("the value has {bits} bits and the column {most}; change its length");
     Err(Misfit::new(code, why))
-}
-
-fn check_precision(text: &str, number: &Decimal, precision: Precision) -> Result<(), Misfit> {
-    if number.to_integer(0) == Some(0) {
-        return Ok(());
-    }
-    let Precision { digits, scale } = precision;
-    if number.whole_digits() > digits - scale {
-        let why = format!(
-            "it keeps {} digits before the point; widen the column",
-            digits - scale
-        );
-        return Err(Misfit::new(OUT_OF_RANGE, why));
-    }
-    if number.scale() <= scale || is_float_noise(text, number, scale) {
-        return Ok(());
-    }
-    let why = format!(
-        "it keeps {scale} digits after the point; round the value, or give the column a larger scale"
-    );
-    Err(Misfit::new(OUT_OF_RANGE, why))
-}
-
-/// Whether only the error of binary arithmetic would be rounded off, as from 0.30000000000000004.
-fn is_float_noise(text: &str, number: &Decimal, scale: i64) -> bool {
-    let Ok(double) = text.trim().parse::<f64>() else {
-        return false;
-    };
-    let rounded = Decimal::parse(&format!("{double:.*e}", DOUBLE_DIGITS as usize - 1));
-    number.is_shown_by(double)
-        && number.whole_digits() + scale < DOUBLE_DIGITS
-        && rounded.is_some_and(|rounded| rounded.scale() <= scale)
-}
-
-/// A fraction is expected to be approximate in a float. A count or an identifier is not.
-fn check_float(text: &str, number: &Decimal, column_type: &ColumnType) -> Result<(), Misfit> {
-    let Some(integer) = number.to_integer(0).filter(|_| is_written_whole(text)) else {
-        return Ok(());
-    };
-    let is_kept = match column_type {
-        ColumnType::Real => integer as f32 as i128 == integer || number.is_shown_by(integer as f32),
-        _ => integer as f64 as i128 == integer || number.is_shown_by(integer as f64),
-    };
-    if is_kept {
-        return Ok(());
-    }
-    Err(Misfit::new(
-        OUT_OF_RANGE,
-        "it would be rounded; make the column bigint or numeric",
-    ))
 }
 
 /// The text for a JSON array or object, if the type has a form of its own for it.

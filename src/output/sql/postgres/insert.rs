@@ -1,5 +1,7 @@
 //! The INSERT statements. All are unnamed, so that nothing outlives a transaction.
 
+use std::collections::HashSet;
+
 use bytes::BytesMut;
 use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, Error};
@@ -14,7 +16,7 @@ const MAX_PARAMETERS: usize = i16::MAX as usize;
 
 /// A value as text, which the server converts to its column's type.
 #[derive(Debug)]
-pub struct Cell<'a>(Literal<'a>);
+pub struct Cell<'a>(pub Literal<'a>);
 
 impl ToSql for Cell<'_> {
     fn to_sql(
@@ -54,6 +56,28 @@ pub fn cells_of<'a>(
         cells.push(Cell(literal));
     }
     Ok(cells)
+}
+
+/// Cuts the rows wherever an upsert's key comes again, since one statement may change a row only once.
+pub fn runs_of_distinct_keys<'a>(cells: &'a [Cell<'a>], table: &Table) -> Vec<&'a [Cell<'a>]> {
+    let Some(upsert) = &table.upsert else {
+        return vec![cells];
+    };
+    let width = table.columns.len();
+    let mut runs = Vec::new();
+    let mut start = 0;
+    let mut seen = HashSet::new();
+    for (number, row) in cells.chunks(width).enumerate() {
+        let key: Vec<&Literal<'_>> = upsert.key.iter().map(|index| &row[*index].0).collect();
+        if seen.contains(&key) {
+            runs.push(&cells[start..number * width]);
+            start = number * width;
+            seen.clear();
+        }
+        seen.insert(key);
+    }
+    runs.push(&cells[start..]);
+    runs
 }
 
 /// Sends each column as one array. The statement is short, so it costs little to parse each time.

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
 
+use crate::output::sql::shared::url::split_login;
+
 /// Each keyword, and the variable that gives it a default.
 const KEYWORDS: [(&str, &str); 39] = [
     ("application_name", "PGAPPNAME"),
@@ -100,7 +102,7 @@ impl Options {
     /// Reads `postgres://[USER[:PASSWORD]@][HOST][:PORT][,…][/DATABASE][?KEYWORD=VALUE&…]`.
     pub fn from_url(url: &str) -> Parsed<Self> {
         let (_, rest) = url.split_once("://").ok_or("it is not a PostgreSQL URL")?;
-        let (login, rest) = split_login(rest);
+        let (login, rest) = split_login(rest, is_option);
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (addresses, database) = rest.split_once('/').unwrap_or((rest, ""));
@@ -235,35 +237,8 @@ pub fn label(keyword: &str) -> String {
     }
 }
 
-/// The URL without its login and its options, which is where a password goes.
-pub fn without_secrets(url: &str) -> String {
-    let Some((scheme, rest)) = url.split_once("://") else {
-        return url.to_owned();
-    };
-    let (_, rest) = split_login(rest);
-    let place = rest.split(['?', '#']).next().unwrap_or_default();
-    format!("{scheme}://{place}")
-}
-
-/// Splits at the `@` after the login. Passwords are often pasted in with `/`, `?` or `@` unescaped.
-fn split_login(url: &str) -> (&str, &str) {
-    let Some(first) = url.find('@') else {
-        return ("", url);
-    };
-    let before = &url[..first];
-    let user = before.split(':').next().unwrap_or_default();
-    let starts_option = |rest: &str| {
-        rest.split_once('=')
-            .is_some_and(|(name, _)| known_keyword(name).is_some())
-    };
-    if user.contains(['/', '?']) || before.split('?').skip(1).any(starts_option) {
-        return ("", url);
-    }
-    let end = url[first..]
-        .find(['/', '?'])
-        .map_or(url.len(), |length| first + length);
-    let last = url[..end].rfind('@').unwrap_or(first);
-    (&url[..last], &url[last + 1..])
+pub fn is_option(name: &str) -> bool {
+    known_keyword(name).is_some()
 }
 
 /// Turns `a:1,[::1]:2` into the lists `a,::1` and `1,2`.

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio_postgres::Config;
@@ -47,7 +48,7 @@ pub struct PostgresSettings {
     pub passfile_warning: Option<String>,
     /// The statements that start a transaction.
     pub begin: String,
-    pub table: Table,
+    pub table: Arc<Table>,
     pub timeout: Duration,
 }
 
@@ -141,7 +142,7 @@ impl PostgresSettings {
             servers,
             passfile_warning,
             begin: begin_statements(timeout),
-            table: Table::new(settings)?,
+            table: Arc::new(Table::new(settings)?),
             timeout,
         })
     }

@@ -3,22 +3,13 @@
 //! It takes any run of digits for a date, so that 1709600101 is 1 January 170960. It drops a zone
 //! that the column has no room for, and it takes "now" for the time of the insert.
 
-use std::ops::Range;
-
 use jiff::Timestamp;
 
 use super::types::TimeType;
 use crate::output::sql::shared::blame::Misfit;
 use crate::output::sql::shared::decimal::{Decimal, is_digits};
+use crate::output::sql::shared::fit::{BAD_TIME, compact_date, epoch_time, unknown_number};
 
-const BAD_FORMAT: &str = "22007";
-const OUT_OF_RANGE: &str = "22008";
-const NANOSECONDS: i128 = 1_000_000_000;
-/// From September 2001 to the end of 2099. Within it the number of digits tells the unit, and
-/// digits such as 202403051200 are not taken for an epoch time.
-const EPOCH_SECONDS: Range<i128> = 1_000_000_000..4_102_444_800;
-/// Dates written as YYYYMMDD.
-const COMPACT_DATES: Range<i128> = 19_000_000..21_000_000;
 const RELATIVE_WORDS: [&str; 4] = ["now", "today", "tomorrow", "yesterday"];
 /// The words that may follow a time of day without moving it away from UTC.
 const NEUTRAL_WORDS: [&str; 9] = ["", "am", "pm", "ad", "bc", "z", "ut", "utc", "gmt"];
@@ -42,7 +33,7 @@ pub fn convert(text: &str, time_type: TimeType) -> Result<Option<String>, Misfit
     };
     if words(text).any(is_relative) {
         let why = "it would mean the time of delivery; write the time out, or map the column to /enqueued_at";
-        return Err(Misfit::new(BAD_FORMAT, why));
+        return Err(Misfit::new(BAD_TIME, why));
     }
     match time_type {
         TimeType::Timestamp | TimeType::Time if has_zone(text) => in_utc(text).map(Some),
@@ -80,43 +71,17 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphabetic())
 }
 
-fn unknown_number() -> Misfit {
-    let why = "a number must be an epoch time from 2001 to 2099, in seconds, milliseconds, microseconds \
-               or nanoseconds; write any other time like 1999-12-31T23:00:00Z";
-    Misfit::new(OUT_OF_RANGE, why)
-}
-
 fn from_number(number: &Decimal, time_type: TimeType) -> Result<String, Misfit> {
     if matches!(time_type, TimeType::Time | TimeType::Timetz) {
         return Err(Misfit::new(
-            BAD_FORMAT,
+            BAD_TIME,
             "a number is no time of day; write it like 14:30:00",
         ));
     }
-    if let Some(date) = number
-        .to_integer(0)
-        .filter(|date| COMPACT_DATES.contains(date))
-    {
-        return Ok(date.to_string());
+    match compact_date(number) {
+        Some(date) => Ok(date),
+        None => Ok(epoch_time(number)?.to_string()),
     }
-    let digits_to_nanoseconds = match number.whole_digits() {
-        10 => 9,
-        13 => 6,
-        16 => 3,
-        19 => 0,
-        _ => return Err(unknown_number()),
-    };
-    // Digits beyond the nanosecond are dropped. The server keeps only microseconds.
-    let extra_digits = (number.scale() - digits_to_nanoseconds).max(0);
-    let scaled = number
-        .to_integer(digits_to_nanoseconds + extra_digits)
-        .ok_or_else(unknown_number)?;
-    let nanoseconds = scaled / 10_i128.pow(extra_digits as u32);
-    if !EPOCH_SECONDS.contains(&(nanoseconds / NANOSECONDS)) {
-        return Err(unknown_number());
-    }
-    let instant = Timestamp::from_nanosecond(nanoseconds).map_err(|_| unknown_number())?;
-    Ok(instant.to_string())
 }
 
 /// Whether a zone other than UTC follows the time of day.
@@ -153,7 +118,7 @@ fn in_utc(text: &str) -> Result<String, Misfit> {
         Ok(instant) => Ok(instant.to_string()),
         Err(_) => {
             let why = "its zone would be dropped; give the column a type with a time zone, or send the time in UTC";
-            Err(Misfit::new(BAD_FORMAT, why))
+            Err(Misfit::new(BAD_TIME, why))
         }
     }
 }

@@ -3,6 +3,8 @@
 use tokio_postgres::types::{Oid, Type};
 use tokio_postgres::{Client, Error};
 
+use crate::output::sql::shared::fit::{Length, Precision};
+
 /// A type modifier counts the four bytes of a value's header too.
 const HEADER_BYTES: i32 = 4;
 const ALL_INTERVAL_FIELDS: i32 = 0x7fff;
@@ -48,20 +50,6 @@ pub enum ColumnType {
     Range(Box<ColumnType>),
     Composite(Vec<(String, ColumnType)>),
     Other,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Length {
-    Chars(usize),
-    /// `char(n)`, to which spaces at the end mean nothing.
-    PaddedChars(usize),
-    Bytes(usize),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Precision {
-    pub digits: i64,
-    pub scale: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -9,22 +9,19 @@ use tokio_postgres::{Client, Error};
 use super::blame;
 use super::catalog::{self, Description};
 use super::connect::{Connection, connect};
+use super::copy;
 use super::insert::{self, Cell};
 use super::settings::PostgresSettings;
 use crate::error;
-use crate::output::sql::shared::table::{Table, on_conflict};
+use crate::output::sql::shared::output::Written;
+use crate::output::sql::shared::table::Table;
 use crate::output::sql::shared::value::Value;
 use crate::output::{Class, Failure};
 
 const DEFAULT_TABLE: &str =
     "id uuid PRIMARY KEY, enqueued_at timestamptz NOT NULL, payload jsonb NOT NULL";
-
-pub enum Written {
-    Stored,
-    /// Nothing was stored, because some of the rows may be there already. Each must go alone.
-    MayHoldResends,
-    Failed(Failure),
-}
+/// COPY takes two more round trips than INSERT, which a few rows do not make up for.
+const MIN_COPIED_ROWS: usize = 50;
 
 pub struct Writer {
     settings: Arc<PostgresSettings>,
@@ -41,9 +38,10 @@ struct Session {
     is_committing: bool,
 }
 
-/// How the rows are sent.
+/// How the rows are sent, quickest first.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Form {
+    Copy,
     Columns,
     Values,
 }
@@ -74,6 +72,25 @@ impl Writer {
             tokio::task::yield_now().await;
         }
         written
+    }
+
+    pub async fn reach(&mut self, deadline: Instant) -> Result<(), Failure> {
+        let session = self.begin(deadline).await?;
+        let table = &self.settings.table;
+        if table.may_create {
+            return Ok(());
+        }
+        // This is parsed and its rights are checked, but it is not run.
+        let defaults = vec!["DEFAULT"; table.columns.len()].join(",");
+        let explain = format!(
+            "EXPLAIN {} VALUES ({defaults}){}",
+            table.insert_into(),
+            table.on_conflict(None)
+        );
+        match timeout_at(deadline, session.client().batch_execute(&explain)).await {
+            Ok(explained) => explained.map_err(|why| session.interrupted(&why)),
+            Err(_) => Err(session.timed_out()),
+        }
     }
 
     /// A session in which a transaction has begun.
@@ -159,10 +176,10 @@ impl Session {
         settings: &PostgresSettings,
     ) -> Result<Written, Error> {
         let table = &settings.table;
-        let mut form = if values.len() > table.columns.len() {
-            Form::Columns
-        } else {
-            Form::Values
+        let mut form = match values.len() / table.columns.len() {
+            1 => Form::Values,
+            MIN_COPIED_ROWS.. if table.upsert.is_none() => Form::Copy,
+            _ => Form::Columns,
         };
         loop {
             let was_kept = self.description.is_some();
@@ -172,6 +189,9 @@ impl Session {
             };
             if self.avoids_on_conflict {
                 description.id_key = None;
+            }
+            if form == Form::Copy && !description.may_copy {
+                form = Form::Columns;
             }
             let setback = self
                 .insert_and_commit(values, table, &description, form)
@@ -189,7 +209,12 @@ impl Session {
                 None => Some(Written::Stored),
                 Some(Setback::Misfit(failure)) if !is_outdated => Some(Written::Failed(failure)),
                 Some(Setback::Refused(said)) if !is_outdated => {
-                    if description.id_key.is_some() && blame::may_refuse_on_conflict(&said) {
+                    let can_avoid = description.id_key.is_some() && table.upsert.is_none();
+                    if form == Form::Copy {
+                        // COPY cannot pass over a row that is there already.
+                        form = Form::Columns;
+                        None
+                    } else if can_avoid && blame::may_refuse_on_conflict(&said) {
                         self.avoids_on_conflict = true;
                         None
                     } else if form == Form::Columns && said.table().is_none() {
@@ -240,13 +265,20 @@ impl Session {
             Ok(cells) => cells,
             Err(failure) => return Ok(Some(Setback::Misfit(failure))),
         };
-        // The second request follows the first without waiting for its answer. By then the INSERT
+        let client = self.client();
+        // The second request follows the first without waiting for its answer. By then the first
         // has locked the table, so the layout is the one that the rows met.
-        let (inserted, layout) = tokio::join!(
-            biased;
-            self.insert(&cells, table, description, form),
-            catalog::layout(self.client(), table),
-        );
+        let (inserted, layout) = if form == Form::Copy {
+            let statement = match copy::prepare(client, table).await {
+                Ok(statement) => statement,
+                Err(why) => return self.setback(why).map(Some),
+            };
+            let sink = copy::start(client, statement).await?;
+            tokio::join!(biased; copy::send(sink, &cells, table), catalog::layout(client, table))
+        } else {
+            let insert = self.insert(&cells, table, description, form);
+            tokio::join!(biased; insert, catalog::layout(client, table))
+        };
         if let Err(why) = inserted {
             return self.setback(why).map(Some);
         }
@@ -268,13 +300,17 @@ impl Session {
         description: &Description,
         form: Form,
     ) -> Result<(), Error> {
-        let conflict = on_conflict(description.id_key.as_deref());
-        match (form, &description.cast_names) {
-            (Form::Columns, Some(names)) => {
-                insert::by_columns(self.client(), table, cells, names, &conflict).await
+        let client = self.client();
+        let conflict = table.on_conflict(description.id_key.as_deref());
+        for run in insert::runs_of_distinct_keys(cells, table) {
+            match (form, &description.cast_names) {
+                (Form::Columns, Some(names)) => {
+                    insert::by_columns(client, table, run, names, &conflict).await?;
+                }
+                _ => insert::by_values(client, table, run, &conflict).await?,
             }
-            _ => insert::by_values(self.client(), table, cells, &conflict).await,
         }
+        Ok(())
     }
 
     /// Passes on an error that cannot be about the rows.
@@ -297,18 +333,25 @@ impl Session {
         description: &Description,
     ) -> Result<Written, Error> {
         let is_lone = values.len() == table.columns.len();
+        // Keys that are spelt differently can be equal to the server.
+        if blame::is_repeated_key(said) && !is_lone {
+            return Ok(Written::SendOneByOne);
+        }
+        if let Some(failure) = blame::unconverted(said, table) {
+            return Ok(Written::Failed(failure));
+        }
         let mut columns = Vec::new();
         let class = if blame::is_own_constraint(said, description) {
             columns = description.constraint_columns(self.client(), said).await?;
             blame::class_of_violation(said, &columns, description)
         } else {
-            blame::class_of(said, table, description)
+            blame::class_of(said, description)
         };
         if blame::is_duplicate_id(said, &columns) {
             return Ok(if is_lone {
                 Written::Stored
             } else {
-                Written::MayHoldResends
+                Written::SendOneByOne
             });
         }
         // With no ON CONFLICT, a row that is there already may break some other key first.
@@ -317,7 +360,7 @@ impl Session {
             && can_read_id(table, description)
         {
             if !is_lone {
-                return Ok(Written::MayHoldResends);
+                return Ok(Written::SendOneByOne);
             }
             if self.is_stored(values, table, description).await? {
                 return Ok(Written::Stored);
@@ -332,7 +375,7 @@ impl Session {
         table: &Table,
         description: &Description,
     ) -> Result<bool, Error> {
-        let id = table.columns.iter().position(|column| column.is_id());
+        let id = table.id_index();
         let (Some(id), Ok(cells)) = (id, insert::cells_of(row, table, &description.types)) else {
             return Ok(false);
         };
@@ -352,7 +395,7 @@ impl Session {
 
 fn can_read_id(table: &Table, description: &Description) -> bool {
     let info = table
-        .id_column()
-        .and_then(|id| description.column(&id.name));
+        .id_index()
+        .and_then(|id| description.column(&table.columns[id].name));
     info.is_some_and(|info| info.is_readable)
 }

@@ -1,6 +1,6 @@
 //! Whose fault it is that a row was refused, judged by where the offending columns get their values.
 
-use super::table::Column;
+use super::column::Column;
 use super::value::Value;
 use crate::output::{Class, Failure};
 
@@ -15,7 +15,8 @@ pub enum Source {
     ArrivalTime,
     /// The column's default, which may be NULL.
     Default,
-    /// A generated column, or one that a trigger may fill. It may or may not come from the event.
+    /// A generated column, one that a trigger may fill, or an expression that names no part of the
+    /// event. It may or may not come from the event.
     Derived,
 }
 
@@ -62,7 +63,7 @@ impl Misfit {
     }
 
     pub fn into_failure(self, column: &Column, value: &Value<'_>) -> Failure {
-        let class = class_of_value(column.source());
+        let class = class_of_value(column.source);
         let what = format!("the column {} cannot hold {}", column.name, value.excerpt());
         Failure::new(class, format!("sql:{}", self.code), what).because([self.why])
     }

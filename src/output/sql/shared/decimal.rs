@@ -70,6 +70,18 @@ impl Decimal {
         })
     }
 
+    /// With no exponent, as in `-0.05`.
+    #[cfg(any(feature = "mysql", feature = "odbc"))]
+    pub fn written_out(&self) -> String {
+        let sign = if self.is_negative { "-" } else { "" };
+        let scale = self.scale().max(0) as usize;
+        let digits = self.digits.clone() + &"0".repeat(self.exponent.max(0) as usize);
+        let padded = format!("{digits:0>width$}", width = scale + 1);
+        let (whole, fraction) = padded.split_at(padded.len() - scale);
+        let point = if scale > 0 { "." } else { "" };
+        format!("{sign}{whole}{point}{fraction}")
+    }
+
     /// Whether `float` is shown as this number.
     pub fn is_shown_by(&self, float: impl std::fmt::LowerExp) -> bool {
         Self::parse(&format!("{float:e}")).as_ref() == Some(self)

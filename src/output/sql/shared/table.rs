@@ -1,39 +1,31 @@
-//! The table that the settings name, and which part of a record goes in which column.
+//! The table that the settings name, and the rows that events become.
 
 use super::blame::Source;
-use super::value::{Value, value_at};
+use super::column::{Column, Scratch};
+use super::value::Value;
 use crate::config::Settings;
 use crate::error::Result;
-use crate::event::{Body, Event, Lane, Record};
-use crate::output::{Class, Failure};
+use crate::event::{Event, Record};
+use crate::output::Failure;
 
 const DEFAULT_COLUMNS: [&str; 3] = ["id", "enqueued_at", "payload"];
-const RECORD_FIELDS: [&str; 11] = [
-    "id",
-    "queue",
-    "enqueued_at",
-    "labels",
-    "tries",
-    "periodic",
-    "error",
-    "history",
-    "format",
-    "origin",
-    "payload",
-];
-
-pub struct Column {
-    pub name: String,
-    /// The steps of its JSON Pointer. There is at least one.
-    path: Vec<String>,
-}
 
 pub struct Table {
     /// The table's name, after its schema's if that is given.
     pub name_parts: Vec<String>,
     pub may_create: bool,
     pub columns: Vec<Column>,
+    pub upsert: Option<Upsert>,
     queue: String,
+}
+
+/// How an event replaces a row. The numbers are places in `Table::columns`.
+pub struct Upsert {
+    pub key: Vec<usize>,
+    /// The columns that get the new event's values. There is at least one.
+    pub replaced: Vec<usize>,
+    /// A column that holds `enqueued_at`. A row with a later time there is left alone.
+    pub version: Option<usize>,
 }
 
 /// A name as an SQL identifier.
@@ -46,71 +38,71 @@ fn quoted_list<'a>(names: impl Iterator<Item = &'a String>, separator: &str) -> 
     names.join(separator)
 }
 
-/// The clause that passes over a row whose `key` is in the table already.
-pub fn on_conflict(key: Option<&[String]>) -> String {
-    match key {
-        Some(key) => format!(" ON CONFLICT ({}) DO NOTHING", quoted_list(key.iter(), ",")),
-        None => String::new(),
-    }
-}
-
 fn is_name(name: &str) -> bool {
     !name.is_empty() && !name.contains('\0')
 }
 
-impl Column {
-    fn new(name: &str, pointer: &str) -> Option<Self> {
-        let steps = pointer.strip_prefix('/')?.split('/');
-        let path: Vec<String> = steps
-            .map(|step| step.replace("~1", "/").replace("~0", "~"))
-            .collect();
-        if !is_name(name) || !RECORD_FIELDS.contains(&path[0].as_str()) {
-            return None;
-        }
-        Some(Self {
-            name: name.to_owned(),
-            path,
-        })
-    }
-
-    pub fn is_id(&self) -> bool {
-        self.path == ["id"]
-    }
-
-    pub fn source(&self) -> Source {
-        match self.path[0].as_str() {
-            "id" | "queue" => Source::Uniform,
-            "enqueued_at" => Source::ArrivalTime,
-            _ => Source::Event,
-        }
-    }
-}
-
 fn columns_of(settings: &Settings) -> Result<Vec<Column>> {
-    let Some(pointers) = &settings.columns else {
-        let column = |name: &str| Column {
-            name: name.to_owned(),
-            path: vec![name.to_owned()],
-        };
+    let Some(mappings) = &settings.columns else {
+        let column = |name: &str| Column::at(name, vec![name.to_owned()]);
         return Ok(DEFAULT_COLUMNS.map(column).into());
     };
-    if pointers.is_empty() {
+    if mappings.is_empty() || !mappings.keys().all(|name| is_name(name)) {
         return Err(settings.bad("columns", "it names no column"));
     }
     if settings.create_table == Some(true) {
         let problem = "the types of `columns` are not known, so create that table yourself";
         return Err(settings.bad("create_table", problem));
     }
-    let mut columns = Vec::new();
-    for (name, pointer) in pointers {
-        let Some(column) = Column::new(name, pointer) else {
-            let problem = format!("{name} does not point to a part of the record");
-            let hint = "write it like /id, /labels/source or /payload/order/total";
-            return Err(settings.bad("columns", problem).hint(hint));
+    let columns = mappings
+        .iter()
+        .map(|(name, mapping)| Column::new(name, mapping, settings));
+    columns.collect()
+}
+
+fn upsert_of(settings: &Settings, columns: &[Column]) -> Result<Option<Upsert>> {
+    let Some(names) = &settings.upsert else {
+        return Ok(None);
+    };
+    let mut key = Vec::new();
+    for name in names {
+        let Some(index) = columns.iter().position(|column| column.name == *name) else {
+            return Err(settings.bad("upsert", format!("{name} is not one of `columns`")));
         };
-        columns.push(column);
+        key.push(index);
     }
-    Ok(columns)
+    if key.is_empty() {
+        return Err(settings.bad("upsert", "it names no column"));
+    }
+    if let Some(setting) = setting_that_reorders(settings) {
+        let problem = format!("with {setting}, an older event could arrive after a newer one");
+        let hint = "set order_key to the same key, or ordering = \"sequential\"";
+        return Err(settings.bad("upsert", problem).hint(hint));
+    }
+    let mut replaced: Vec<usize> = (0..columns.len()).collect();
+    replaced.retain(|index| !key.contains(index));
+    let is_version = |index: &usize| columns[*index].source == Source::ArrivalTime;
+    let version = replaced.iter().copied().find(is_version);
+    if replaced.is_empty() {
+        replaced.push(key[0]);
+    }
+    Ok(Some(Upsert {
+        key,
+        replaced,
+        version,
+    }))
+}
+
+fn setting_that_reorders(settings: &Settings) -> Option<&'static str> {
+    if settings.keeps_order() {
+        None
+    } else if settings.concurrency() > 1 {
+        Some("concurrency")
+    } else if settings.max_tries() != 1 {
+        Some("max_tries")
+    } else {
+        None
+    }
 }
 
 impl Table {
@@ -119,10 +111,12 @@ impl Table {
         if !name.split('.').all(is_name) {
             return Err(settings.bad("db_table", "write it as TABLE or SCHEMA.TABLE"));
         }
+        let columns = columns_of(settings)?;
         Ok(Self {
             name_parts: name.split('.').map(str::to_owned).collect(),
             may_create: settings.create_table == Some(true),
-            columns: columns_of(settings)?,
+            upsert: upsert_of(settings, &columns)?,
+            columns,
             queue: settings.queue.to_string(),
         })
     }
@@ -131,69 +125,83 @@ impl Table {
         quoted_list(self.name_parts.iter(), ".")
     }
 
-    #[cfg(feature = "postgres")]
-    pub fn id_column(&self) -> Option<&Column> {
-        self.columns.iter().find(|column| column.is_id())
+    pub fn quoted_column(&self, index: usize) -> String {
+        quoted(&self.columns[index].name)
+    }
+
+    pub fn quoted_columns(&self) -> String {
+        quoted_list(self.columns.iter().map(|column| &column.name), ",")
+    }
+
+    /// The place of the column that holds the event's id.
+    pub fn id_index(&self) -> Option<usize> {
+        self.columns.iter().position(Column::is_id)
     }
 
     /// The start of an INSERT, up to where the rows come from.
     pub fn insert_into(&self) -> String {
-        let names = quoted_list(self.columns.iter().map(|column| &column.name), ",");
-        format!("INSERT INTO {} ({names})", self.quoted_name())
+        let (name, columns) = (self.quoted_name(), self.quoted_columns());
+        format!("INSERT INTO {name} ({columns})")
+    }
+
+    /// The end of an INSERT in PostgreSQL and SQLite. It makes the upsert, or else passes over a
+    /// row whose `id_key` is in the table already.
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
+    pub fn on_conflict(&self, id_key: Option<&[String]>) -> String {
+        let upsert = match (&self.upsert, id_key) {
+            (Some(upsert), _) => upsert,
+            (None, Some(key)) => {
+                return format!(" ON CONFLICT ({}) DO NOTHING", quoted_list(key.iter(), ","));
+            }
+            (None, None) => return String::new(),
+        };
+        let key = upsert.key.iter().map(|index| &self.columns[*index].name);
+        let mut assignments = Vec::new();
+        for index in &upsert.replaced {
+            let name = self.quoted_column(*index);
+            assignments.push(format!("{name} = excluded.{name}"));
+        }
+        let mut clause = format!(
+            " ON CONFLICT ({}) DO UPDATE SET {}",
+            quoted_list(key, ","),
+            assignments.join(", ")
+        );
+        if let Some(version) = upsert.version {
+            let name = self.quoted_column(version);
+            let old = format!("{}.{name}", self.quoted_name());
+            clause += &format!(" WHERE {old} IS NULL OR {old} <= excluded.{name}");
+        }
+        clause
     }
 
     /// The values of every row, one row after another.
-    pub fn values<'a>(&self, batch: &[&'a Event]) -> std::result::Result<Vec<Value<'a>>, Failure> {
+    pub fn values<'a>(
+        &'a self,
+        batch: &[&'a Event],
+    ) -> std::result::Result<Vec<Value<'a>>, Failure> {
         let mut values = Vec::with_capacity(batch.len() * self.columns.len());
-        let mut record = Vec::new();
+        let mut scratch = Scratch::default();
         for event in batch {
-            record.clear();
+            scratch.record.clear();
+            let record = Record::of(&self.queue, event);
+            let row_start = values.len();
             for column in &self.columns {
-                let value = self.value_of(event, column, &mut record).map_err(|why| {
-                    let what = format!("the value for the column {} cannot be read", column.name);
-                    Failure::new(Class::Rejected, "payload:unreadable", what)
-                        .because([why.to_string()])
-                })?;
-                values.push(value);
+                values.push(column.value_of(record, &mut scratch)?);
             }
+            self.check_key(&values[row_start..])?;
         }
         Ok(values)
     }
 
-    /// `record` is empty, or holds this event's record. It is written only if a column needs it.
-    fn value_of<'a>(
-        &self,
-        event: &'a Event,
-        column: &Column,
-        record: &mut Vec<u8>,
-    ) -> serde_json::Result<Value<'a>> {
-        let meta = &event.meta;
-        match (column.path[0].as_str(), &column.path[1..]) {
-            ("id", []) => Ok(Value::Text(meta.id.to_string().into())),
-            ("enqueued_at", []) => Ok(Value::Text(meta.enqueued_at.to_string().into())),
-            ("payload", steps) => match (event.body(), steps) {
-                (Body::Json(json), []) => Ok(Value::Json(json_text(json)?.into())),
-                (Body::Json(json), _) => value_at(json_text(json)?, steps),
-                (Body::Text(text), []) => Ok(Value::Text(text.into())),
-                (Body::Binary(bytes), []) => Ok(Value::Bytes(bytes.into())),
-                _ => Ok(Value::Null),
-            },
-            _ => {
-                if record.is_empty() {
-                    let whole = Record {
-                        queue: &self.queue,
-                        lane: Lane::Pending,
-                        meta,
-                        payload: &event.payload,
-                    };
-                    whole.write_json(record);
-                }
-                value_at(json_text(record)?, &column.path).map(Value::into_owned)
+    /// NULL equals nothing, so a row with it in its key would be added again at every resend.
+    fn check_key(&self, row: &[Value<'_>]) -> std::result::Result<(), Failure> {
+        for index in self.upsert.iter().flat_map(|upsert| &upsert.key) {
+            let value = &row[*index];
+            if *value == Value::Null || value.as_scalar() == Some(Value::Null) {
+                let why = format!("the event has no value for {}", self.columns[*index].name);
+                return Err(Failure::of_event("upsert", &why));
             }
         }
+        Ok(())
     }
-}
-
-fn json_text(json: &[u8]) -> serde_json::Result<&str> {
-    str::from_utf8(json).map_err(serde::de::Error::custom)
 }

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 
 use serde_json::value::RawValue;
 
+use crate::event::Body;
+
 /// How much of a value a message quotes.
 const QUOTED_CHARS: usize = 40;
 
@@ -27,6 +29,7 @@ impl<'a> Value<'a> {
         Ok(match json.bytes().next() {
             None | Some(b'n') => Self::Null,
             Some(b't' | b'f') => Self::Bool(json == "true"),
+            Some(b'"') if !json.contains('\\') => Self::Text(json[1..json.len() - 1].into()),
             Some(b'"') => Self::Text(serde_json::from_str::<String>(json)?.into()),
             Some(b'{' | b'[') => Self::Json(json.into()),
             Some(_) => Self::Number(json.into()),
@@ -52,6 +55,19 @@ impl<'a> Value<'a> {
             }
             _ => None,
         }
+    }
+
+    /// Appends it as a record would show it.
+    pub fn write_json(&self, out: &mut Vec<u8>) {
+        let body = match self {
+            Self::Null => Body::Json(b"null"),
+            Self::Bool(true) => Body::Json(b"true"),
+            Self::Bool(false) => Body::Json(b"false"),
+            Self::Number(json) | Self::Json(json) => Body::Json(json.as_bytes()),
+            Self::Text(text) => Body::Text(text),
+            Self::Bytes(bytes) => Body::Binary(bytes),
+        };
+        body.write_json(out);
     }
 
     /// The start of the value, for a message.

@@ -4,7 +4,7 @@ mod blame;
 mod convert;
 mod schema;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,12 +13,12 @@ use rusqlite::{Connection, OpenFlags, Statement, params_from_iter};
 use self::blame::outage;
 use self::convert::Cell;
 use self::schema::Schema;
-use super::shared::table::{Table, on_conflict, quoted};
+use super::shared::output::{Database, Written, new_output};
+use super::shared::table::{Table, quoted};
 use super::shared::value::Value;
-use crate::config::{Secrets, Settings};
+use crate::config::Settings;
 use crate::error::Result;
-use crate::event::Event;
-use crate::output::{Failure, NewOutput, Outcomes, Output};
+use crate::output::{Failure, NewOutput};
 
 const DEFAULT_TABLE: &str =
     "id TEXT PRIMARY KEY NOT NULL, enqueued_at TEXT NOT NULL, payload TEXT NOT NULL";
@@ -29,47 +29,69 @@ type Sent<T> = std::result::Result<T, Failure>;
 
 struct SqliteSettings {
     path: PathBuf,
-    table: Table,
-    timeout: Duration,
+    table: Arc<Table>,
 }
 
 struct Sqlite(Arc<SqliteSettings>);
 
-pub fn open(path: &str, settings: &Settings, _: &mut Secrets) -> Result<NewOutput> {
+pub fn open(path: &str, settings: &Settings) -> Result<(NewOutput, String)> {
     // SQLite would take `:memory:` or `file:…` for something other than a file, and the events
     // would go with it.
     let path = settings.path("to", path.as_ref());
     let path = std::path::absolute(path).map_err(|why| settings.bad("to", why))?;
+    let table = Arc::new(Table::new(settings)?);
+    let timeout = settings.timeout().min(MAX_TIMEOUT);
     let resolved = Arc::new(SqliteSettings {
         path,
-        table: Table::new(settings)?,
-        timeout: settings.timeout().min(MAX_TIMEOUT),
+        table: table.clone(),
     });
-    Ok(Box::new(move || Box::new(Sqlite(resolved.clone()))))
+    let new_output = new_output(table, timeout, move || Sqlite(resolved.clone()));
+    Ok((new_output, settings.to.clone().unwrap_or_default()))
 }
 
-impl Output for Sqlite {
-    fn send(&mut self, batch: &[&Event]) -> Outcomes {
-        insert(&self.0, batch).into()
+impl Database for Sqlite {
+    fn write(&mut self, values: &[Value<'_>], deadline: Instant) -> Written {
+        match insert(&self.0, values, deadline) {
+            Ok(()) => Written::Stored,
+            Err(failure) => Written::Failed(failure),
+        }
+    }
+
+    fn reach(&mut self, deadline: Instant) -> Sent<()> {
+        let SqliteSettings { path, table } = &*self.0;
+        if table.may_create && !path.exists() && path.parent().is_some_and(Path::is_dir) {
+            return Ok(());
+        }
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE;
+        let connection = Connection::open_with_flags(path, flags).map_err(outage)?;
+        execute_by(&connection, "PRAGMA schema_version", deadline).map_err(outage)?;
+        if !table.may_create {
+            let sql = insert_statement(table, None);
+            connection.prepare(&sql).map_err(outage)?;
+        }
+        Ok(())
     }
 }
 
-fn insert(settings: &SqliteSettings, batch: &[&Event]) -> Sent<()> {
+fn insert_statement(table: &Table, id_key: Option<&[String]>) -> String {
+    let parameters = vec!["?"; table.columns.len()].join(",");
+    let conflict = table.on_conflict(id_key);
+    format!("{} VALUES ({parameters}){conflict}", table.insert_into())
+}
+
+fn insert(settings: &SqliteSettings, values: &[Value<'_>], deadline: Instant) -> Sent<()> {
     let table = &settings.table;
-    let deadline = Instant::now() + settings.timeout;
-    let values = table.values(batch)?;
     // Closing the connection rolls back whatever was not committed.
     let connection = begin(settings, deadline).map_err(outage)?;
     let schema = Schema::read(&connection, table).map_err(outage)?;
-    let parameters = vec!["?"; table.columns.len()].join(",");
-    let conflict = on_conflict(schema.id_key.as_deref());
-    let sql = format!("{} VALUES ({parameters}){conflict}", table.insert_into());
+    let sql = insert_statement(table, schema.id_key.as_deref());
     let mut statement = connection.prepare(&sql).map_err(outage)?;
     for row in values.chunks(table.columns.len()) {
         let cells = cells_of(row, table, &schema)?;
-        let inserted = match schema.id_key {
-            Some(_) => statement.execute(params_from_iter(&cells)).map(drop),
-            None => insert_unless_stored(&connection, &mut statement, table, &cells),
+        let inserted = if schema.id_key.is_some() && table.upsert.is_none() {
+            statement.execute(params_from_iter(&cells)).map(drop)
+        } else {
+            insert_unless_stored(&connection, &mut statement, table, &cells)
         };
         inserted.map_err(|why| blame::row_failure(&why, &schema))?;
     }
@@ -114,7 +136,7 @@ fn cells_of<'a>(row: &'a [Value<'_>], table: &Table, schema: &Schema) -> Sent<Ve
     Ok(cells)
 }
 
-/// For a view, or a table whose key `ON CONFLICT` cannot name. A duplicate is passed over if the
+/// For a statement whose `ON CONFLICT` does not name the id. A duplicate is passed over if the
 /// event's id can be found.
 fn insert_unless_stored(
     connection: &Connection,
@@ -122,7 +144,7 @@ fn insert_unless_stored(
     table: &Table,
     cells: &[Cell<'_>],
 ) -> rusqlite::Result<()> {
-    let Some(id) = table.columns.iter().position(|column| column.is_id()) else {
+    let Some(id) = table.id_index() else {
         return statement.execute(params_from_iter(cells)).map(drop);
     };
     // A trigger that says OR FAIL keeps what it did before it failed.

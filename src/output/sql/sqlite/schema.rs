@@ -110,7 +110,7 @@ fn sources_of(columns: &[ColumnInfo], table: &Table) -> BTreeMap<String, Source>
         sources.insert(info.name.to_ascii_lowercase(), source);
     }
     for mapped in &table.columns {
-        sources.insert(mapped.name.to_ascii_lowercase(), mapped.source());
+        sources.insert(mapped.name.to_ascii_lowercase(), mapped.source);
     }
     sources
 }

@@ -1,0 +1,168 @@
+//! Which part of a record goes in one column.
+
+use super::blame::Source;
+use super::value::{Value, value_at};
+use crate::config::Settings;
+use crate::error::{Error, Result};
+use crate::event::{Body, Record};
+use crate::expr::Expression;
+use crate::output::{Class, Failure};
+
+const RECORD_FIELDS: [&str; 11] = [
+    "id",
+    "queue",
+    "enqueued_at",
+    "labels",
+    "tries",
+    "periodic",
+    "error",
+    "history",
+    "format",
+    "origin",
+    "payload",
+];
+
+pub struct Column {
+    pub name: String,
+    pub source: Source,
+    part: Part,
+}
+
+enum Part {
+    /// The steps of a JSON Pointer. There is at least one.
+    Pointer(Vec<String>),
+    Jq(Expression),
+}
+
+/// Memory that the columns of one event share.
+#[derive(Default)]
+pub struct Scratch {
+    /// Empty, or the event's record. It is written only if a column needs it.
+    pub record: Vec<u8>,
+    result: Vec<u8>,
+}
+
+impl Column {
+    /// `mapping` is a JSON Pointer or jq.
+    pub fn new(name: &str, mapping: &str, settings: &Settings) -> Result<Self> {
+        let mapping = mapping.trim_start();
+        let Some(steps) = mapping.strip_prefix('/') else {
+            return Self::of_jq(name, mapping.trim_end(), settings);
+        };
+        let unescape = |step: &str| step.replace("~1", "/").replace("~0", "~");
+        let path: Vec<String> = steps.split('/').map(unescape).collect();
+        if !RECORD_FIELDS.contains(&path[0].as_str()) {
+            return Err(not_in_record(name, settings));
+        }
+        Ok(Self::at(name, path))
+    }
+
+    pub fn at(name: &str, path: Vec<String>) -> Self {
+        let source = match path[0].as_str() {
+            "id" | "queue" => Source::Uniform,
+            "enqueued_at" => Source::ArrivalTime,
+            _ => Source::Event,
+        };
+        Self {
+            name: name.to_owned(),
+            source,
+            part: Part::Pointer(path),
+        }
+    }
+
+    fn of_jq(name: &str, code: &str, settings: &Settings) -> Result<Self> {
+        // `.id` must mean what `/id` does, since a resend is known by that column.
+        if let Some(field) = code
+            .strip_prefix('.')
+            .filter(|it| RECORD_FIELDS.contains(it))
+        {
+            return Ok(Self::at(name, vec![field.to_owned()]));
+        }
+        if code.is_empty() {
+            return Err(not_in_record(name, settings));
+        }
+        let expression = settings.repeatable_expression("columns", code)?;
+        // `.total` for `.payload.total` would store NULL for every event.
+        if expression.unknown_field().is_some() {
+            return Err(not_in_record(name, settings));
+        }
+        // A constant that does not fit its column is no event's fault.
+        let source = if code.contains("payload") || code.contains("labels") {
+            Source::Event
+        } else {
+            Source::Derived
+        };
+        Ok(Self {
+            name: name.to_owned(),
+            source,
+            part: Part::Jq(expression),
+        })
+    }
+
+    pub fn is_id(&self) -> bool {
+        matches!(&self.part, Part::Pointer(path) if *path == ["id"])
+    }
+
+    pub fn value_of<'a>(
+        &self,
+        record: Record<'a>,
+        scratch: &mut Scratch,
+    ) -> std::result::Result<Value<'a>, Failure> {
+        match &self.part {
+            Part::Pointer(path) => follow(path, record, &mut scratch.record).map_err(|why| {
+                let what = format!("the value for the column {} cannot be read", self.name);
+                Failure::new(Class::Rejected, "payload:unreadable", what).because([why.to_string()])
+            }),
+            Part::Jq(expression) => evaluate(expression, record, &mut scratch.result)
+                .map_err(|why| Failure::of_event("columns", &format!("{}: {why}", self.name))),
+        }
+    }
+}
+
+fn not_in_record(name: &str, settings: &Settings) -> Error {
+    let problem = format!("{name} does not point to a part of the record");
+    let hint = "write it like /id, /labels/source, /payload/order/total or .payload.order.total";
+    settings.bad("columns", problem).hint(hint)
+}
+
+fn follow<'a>(
+    path: &[String],
+    record: Record<'a>,
+    written: &mut Vec<u8>,
+) -> serde_json::Result<Value<'a>> {
+    let meta = record.meta;
+    match (path[0].as_str(), &path[1..]) {
+        ("id", []) => Ok(Value::Text(meta.id.to_string().into())),
+        ("enqueued_at", []) => Ok(Value::Text(meta.enqueued_at.to_string().into())),
+        ("payload", steps) => match (Body::of(meta.format, record.payload), steps) {
+            (Body::Json(json), []) => Ok(Value::Json(json_text(json)?.into())),
+            (Body::Json(json), _) => value_at(json_text(json)?, steps),
+            (Body::Text(text), []) => Ok(Value::Text(text.into())),
+            (Body::Binary(bytes), []) => Ok(Value::Bytes(bytes.into())),
+            _ => Ok(Value::Null),
+        },
+        _ => {
+            if written.is_empty() {
+                record.write_json(written);
+            }
+            value_at(json_text(written)?, path).map(Value::into_owned)
+        }
+    }
+}
+
+fn evaluate(
+    expression: &Expression,
+    record: Record<'_>,
+    result: &mut Vec<u8>,
+) -> std::result::Result<Value<'static>, String> {
+    result.clear();
+    if !expression.json(record, result)? {
+        return Ok(Value::Null);
+    }
+    let value = json_text(result).and_then(Value::from_json);
+    value.map(Value::into_owned).map_err(|why| why.to_string())
+}
+
+fn json_text(json: &[u8]) -> serde_json::Result<&str> {
+    str::from_utf8(json).map_err(serde::de::Error::custom)
+}

@@ -1,0 +1,107 @@
+//! Whose fault an error is.
+
+use super::rig_for;
+use crate::support::mariadb::MariaDb;
+
+#[test]
+#[ignore = "needs MariaDB and root"]
+fn what_every_row_would_meet_kills_nothing() {
+    let server = MariaDb::shared();
+    server.query(
+        "CREATE TABLE unfilled (id char(36), n int, more int NOT NULL);
+         CREATE TABLE renamed (id char(36), m int);
+         CREATE TABLE narrow (id char(20), n int);
+         CREATE TABLE numbered (id bigint, n int);
+         CREATE TABLE prefixed (id char(36), n int, UNIQUE (id(2)));
+         CREATE TABLE defaulted (id char(36), n int, k int DEFAULT 1 UNIQUE);
+         CREATE TABLE checked (id char(36), n int, k int DEFAULT 1, CONSTRAINT big CHECK (k > 1));
+         CREATE TABLE spent (id char(36), n int, k tinyint auto_increment PRIMARY KEY) AUTO_INCREMENT = 200;
+         CREATE TABLE unsafe (id char(36), n int) ENGINE = MyISAM;
+         CREATE TABLE unknown (id char(36), n int);
+         INSERT INTO prefixed VALUES ('01', 0); INSERT INTO defaulted (n) VALUES (0);
+         CREATE TRIGGER unknown BEFORE INSERT ON unknown FOR EACH ROW
+             SET NEW.n = IF(NEW.n = 1, (SELECT 1 UNION SELECT 2), NEW.n)",
+    );
+    let rig = rig_for(&server.url(), "absent", 5);
+    for (table, codes) in [
+        ("absent", "sql:1146"),
+        ("unfilled", "sql:1364"),
+        ("renamed", "sql:1054"),
+        ("narrow", "sql:1406"),
+        ("numbered", "sql:1366"),
+        ("prefixed", "sql:1062"),
+        ("defaulted", "sql:1062"),
+        ("checked", "sql:4025 sql:3819"),
+        ("spent", "sql:167 sql:1467"),
+        ("unsafe", "sql:1178"),
+        ("unknown", "sql:1242"),
+    ] {
+        let said = rig
+            .run(&format!("forward --db-table {table}"))
+            .exits(75)
+            .err;
+        let error = rig.status()["last_error"].clone();
+        assert!(
+            codes.contains(error["code"].as_str().unwrap()),
+            "{table}: {error}"
+        );
+        assert_eq!(rig.lanes(), [5, 0, 0, 0], "{table}: {said}");
+    }
+}
+
+#[test]
+#[ignore = "needs MariaDB and root"]
+fn a_row_that_breaks_a_rule_dies_alone() {
+    let server = MariaDb::shared();
+    server.query(
+        "CREATE TABLE parents (n int PRIMARY KEY); INSERT INTO parents VALUES (1), (2), (3), (4), (5), (6), (8), (9);
+         CREATE TABLE ruled (id char(36) PRIMARY KEY, n int NOT NULL UNIQUE CHECK (n <> 2),
+             CONSTRAINT `not three` CHECK (n <> 3), FOREIGN KEY (n) REFERENCES parents (n));
+         INSERT INTO ruled VALUES ('earlier', 4);
+         DELIMITER //
+         CREATE TRIGGER ruled BEFORE INSERT ON ruled FOR EACH ROW
+             IF NEW.n = 5 THEN SIGNAL SQLSTATE '23000' SET MESSAGE_TEXT = 'no fives'; END IF",
+    );
+    // A sequential queue has no witnesses, so each of these must be known at once for the event's fault.
+    let rig = rig_for(&server.url(), "ruled", 8);
+    rig.feed("enqueue", "{}").exits(0);
+    rig.run("forward --ordering sequential --on-reject discard");
+    assert_eq!(rig.lanes(), [0; 4]);
+    assert_eq!(server.query("SELECT n FROM ruled ORDER BY n"), "1\n4\n6\n8");
+}
+
+#[test]
+#[ignore = "needs MariaDB and root"]
+fn a_triggers_own_error_kills_only_if_other_rows_pass() {
+    let server = MariaDb::shared();
+    server.query(
+        "CREATE TABLE watched (id char(36) PRIMARY KEY, n int);
+         DELIMITER //
+         CREATE TRIGGER watched BEFORE INSERT ON watched FOR EACH ROW
+             IF NEW.n < 4 THEN SIGNAL SQLSTATE '45000'; END IF",
+    );
+    let rig = rig_for(&server.url(), "watched", 3);
+    rig.run("forward").exits(75);
+    assert_eq!(rig.lanes(), [3, 0, 0, 0]);
+    let rig = rig_for(&server.url(), "watched", 0);
+    rig.feed("enqueue", crate::support::events(3..=40)).exits(0);
+    rig.run("forward").exits(65);
+    assert_eq!(rig.numbers("dlq inspect"), [3]);
+}
+
+#[test]
+#[ignore = "needs MariaDB and root"]
+fn a_resend_adds_nothing_for_a_user_who_may_only_insert_or_with_a_binary_id() {
+    let server = MariaDb::shared();
+    server.query(
+        "CREATE TABLE blind (id char(36) PRIMARY KEY, n int);
+         CREATE TABLE packed (id binary(16) PRIMARY KEY, n int)",
+    );
+    server.add_user("blind", "INSERT (id, n) ON shop.blind");
+    for (user, table) in [("blind", "blind"), ("app", "packed")] {
+        let rig = rig_for(&server.url().replace("app", user), table, 9);
+        rig.sh("cp -a s copy; spool forward --limit 5").exits(0);
+        rig.run("--dir copy forward").exits(0);
+        assert_eq!(server.query(&format!("SELECT sum(n) FROM {table}")), "45");
+    }
+}
