@@ -20,6 +20,7 @@ use std::time::Duration;
 use race::{race, show, show_memory};
 use support::Rig;
 use support::endpoint::{Endpoint, closed_port};
+use support::mariadb::MariaDb;
 use support::opensearch::OpenSearch;
 use support::postgres::Cluster;
 use support::servers::{start_listening, start_nginx};
@@ -337,22 +338,57 @@ fn scale(rig: &Rig) {
     );
 }
 
+/// Writes the waiting events to `rows`, as a database's loader reads them.
+const TABULATE: &str = r#"spool dump | sed -E 's/^\{"id":"([^"]*)".*"enqueued_at":"([^"]*)Z".*"payload":(.*)\}$/\1\t\2\t\3/' > rows"#;
+
 fn postgres(rig: &Rig) {
     let cluster = Cluster::new();
     let psql = format!("psql -q {} -c", cluster.url());
-    let forward = format!("spool forward --create-table --to {}", cluster.url());
-    let tabulate = r#"spool dump | sed -E 's/^\{"id":"([^"]*)".*"enqueued_at":"([^"]*)".*"payload":(.*)\}$/\1\t\2\t\3/' > rows"#;
-    rig.sh(&format!("{FILL}; {tabulate}; {forward} --limit 1"))
-        .exits(0);
-    let empty = format!("{psql} 'TRUNCATE events' -c CHECKPOINT");
-    let [ours, copy] = race(
+    let forward = format!("spool forward --to {}", cluster.url());
+    rig.sh(&format!(
+        "{FILL}; {TABULATE}; {forward} --create-table --limit 1"
+    ))
+    .exits(0);
+    cluster.query("CREATE TABLE wider (LIKE events INCLUDING ALL, customer int)");
+    let columns = "id = '/id', enqueued_at = '/enqueued_at', payload = '/payload', customer = '.payload.customer.id'";
+    rig.write(
+        "wider.toml",
+        format!("[defaults]\ndb_table = 'wider'\ncolumns = {{ {columns} }}"),
+    );
+    let empty = format!("{psql} 'TRUNCATE events, wider' -c CHECKPOINT");
+    let refill = format!("{FILL}; {empty}");
+    let [ours, wider, copy] = race(
         rig,
         [
-            (&format!("{FILL}; {empty}"), &forward),
+            (&refill, &forward),
+            (&refill, &format!("{forward} --config wider.toml")),
             (&empty, &format!("{psql} '\\copy events from rows'")),
         ],
     );
     show("Load a million into PostgreSQL", ours, "psql \\copy", copy);
+    show(
+        "The same, with a plain-path column",
+        wider,
+        "without it",
+        ours,
+    );
+}
+
+fn mariadb(rig: &Rig) {
+    let server = MariaDb::shared();
+    let client = format!("{} --local-infile shop -e", server.client());
+    let forward = format!("spool forward --to {}?sslmode=disable", server.url());
+    rig.sh(&format!(
+        "{FILL}; {TABULATE}; {forward} --create-table --limit 1"
+    ))
+    .exits(0);
+    let empty = format!("{client} 'TRUNCATE events'");
+    let load = format!(r#"{client} 'LOAD DATA LOCAL INFILE "rows" INTO TABLE events'"#);
+    let [ours, load] = race(
+        rig,
+        [(&format!("{FILL}; {empty}"), &forward), (&empty, &load)],
+    );
+    show("Load a million into MariaDB", ours, "LOAD DATA", load);
 }
 
 /// Both use `create` with the same kind of id, and ask for the same short answer.
@@ -461,7 +497,7 @@ fn release_binary() -> PathBuf {
 
 type Group = (&'static str, fn(&Rig));
 
-const GROUPS: [Group; 13] = [
+const GROUPS: [Group; 14] = [
     ("bulk", bulk),
     ("tail", tail),
     ("single", single),
@@ -475,6 +511,7 @@ const GROUPS: [Group; 13] = [
     ("scale", scale),
     ("opensearch", opensearch),
     ("postgres", postgres),
+    ("mariadb", mariadb),
 ];
 
 fn compare_with_peers(binary: &Path, groups: &[Group]) {
@@ -494,7 +531,7 @@ fn main() {
     let words = std::env::args().skip(1);
     let chosen: Vec<String> = words.filter(|word| !word.starts_with('-')).collect();
     // The servers need root, so they run only when they are named.
-    let needs_root = |name: &str| ["opensearch", "postgres"].contains(&name);
+    let needs_root = |name: &str| ["mariadb", "opensearch", "postgres"].contains(&name);
     let is_wanted = |name: &str| {
         chosen.iter().any(|word| word == name) || (chosen.is_empty() && !needs_root(name))
     };
