@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use crate::config::{
-    BodyShape, InDoubt, Layer, Method, OnOutage, OnReject, Ordering, Period, Size,
+    BodyShape, InDoubt, Layer, Method, OnOutage, OnReject, Ordering, Period, Signing, Size,
 };
 
 const OUTPUT: &str = "Any output";
@@ -46,12 +46,27 @@ pub struct SettingFlags {
     /// Read the token or password from this environment variable
     #[arg(long, value_name = "VAR", help_heading = LOGIN)]
     token_env: Option<String>,
+    /// Run this command for the token, and again after a 401
+    #[arg(long, value_name = "COMMAND", help_heading = LOGIN)]
+    token_command: Option<String>,
+    /// Get tokens here by OAuth 2 client credentials, with --token-file or --token-env as the secret
+    #[arg(long, value_name = "URL", help_heading = LOGIN)]
+    oauth2_token_url: Option<String>,
+    /// The OAuth 2 client's id
+    #[arg(long, value_name = "ID", help_heading = LOGIN)]
+    oauth2_client_id: Option<String>,
+    /// The scopes to ask for, with spaces between them
+    #[arg(long, value_name = "SCOPE", help_heading = LOGIN)]
+    oauth2_scope: Option<String>,
     /// Use HTTP basic authentication, with the token as this user's password
     #[arg(long, value_name = "NAME", help_heading = LOGIN)]
     user: Option<String>,
     /// Trust the certificates in this PEM file, in place of the system's
     #[arg(long, value_name = "FILE", help_heading = LOGIN)]
     ca_file: Option<PathBuf>,
+    /// Trust only the server certificate in this PEM file, whatever its names, issuer or dates
+    #[arg(long, value_name = "FILE", help_heading = LOGIN)]
+    pin_cert: Option<PathBuf>,
     /// Present the certificate in this PEM file
     #[arg(long, value_name = "FILE", help_heading = LOGIN)]
     client_cert: Option<PathBuf>,
@@ -71,6 +86,15 @@ pub struct SettingFlags {
     /// Add an HTTP header; may be repeated
     #[arg(short = 'H', long, value_name = "NAME: VALUE", help_heading = HTTP)]
     header: Option<Vec<String>>,
+    /// Sign each request, as a webhook
+    #[arg(long, value_name = "SCHEME", help_heading = HTTP)]
+    sign: Option<Signing>,
+    /// Read the signing key from this file
+    #[arg(long, value_name = "FILE", help_heading = HTTP)]
+    sign_key_file: Option<PathBuf>,
+    /// The header for an hmac-sha256 signature [default: X-Hub-Signature-256]
+    #[arg(long, value_name = "NAME", help_heading = HTTP)]
+    sign_header: Option<String>,
     /// HTTP proxy, or none [default: from http_proxy, https_proxy and no_proxy]
     #[arg(long, value_name = "URL", help_heading = HTTP)]
     proxy: Option<String>,
@@ -157,6 +181,14 @@ impl SettingFlags {
             header: self.header.clone(),
             token_file: self.token_file.clone(),
             token_env: self.token_env.clone(),
+            token_command: self.token_command.clone(),
+            oauth2_token_url: self.oauth2_token_url.clone(),
+            oauth2_client_id: self.oauth2_client_id.clone(),
+            oauth2_scope: self.oauth2_scope.clone(),
+            sign_key_file: self.sign_key_file.clone(),
+            sign_header: self.sign_header.clone(),
+            pin_cert: self.pin_cert.clone(),
+            sign: self.sign,
             user: self.user.clone(),
             ca_file: self.ca_file.clone(),
             client_cert: self.client_cert.clone(),

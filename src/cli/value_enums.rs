@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
-use crate::config::{BodyShape, InDoubt, Method, OnOutage, OnReject, Ordering};
+use crate::config::{BodyShape, InDoubt, Method, OnOutage, OnReject, Ordering, Signing};
 use crate::event::{Lane, Mode, Reason};
 use crate::source::tail::Origin;
 
@@ -36,6 +36,11 @@ value_enum!(Method {
     Put = "PUT",
     Patch = "PATCH",
     Delete = "DELETE",
+});
+
+value_enum!(Signing {
+    StandardWebhooks = "standard-webhooks",
+    HmacSha256 = "hmac-sha256",
 });
 
 value_enum!(Ordering {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::values::{
     BodyShape, InDoubt, Method, OnOutage, OnReject, Ordering, Period, QueueName, Rule, Scalar,
-    Size, one_or_many,
+    Signing, Size, one_or_many,
 };
 
 /// Declares the layer, so that merging two of them cannot leave a setting out.
@@ -50,7 +50,15 @@ layer! {
     header: Vec<String>,
     token_file: PathBuf,
     token_env: String,
+    token_command: String,
+    oauth2_token_url: String,
+    oauth2_client_id: String,
+    oauth2_scope: String,
     user: String,
+    sign: Signing,
+    sign_key_file: PathBuf,
+    sign_header: String,
+    pin_cert: PathBuf,
     ca_file: PathBuf,
     client_cert: PathBuf,
     client_key: PathBuf,

@@ -16,7 +16,7 @@ pub use secrets::{HIDDEN, Secrets};
 pub use settings::Settings;
 pub use values::{
     BodyShape, Code, InDoubt, Method, OnOutage, OnReject, Ordering, Pattern, Period, QueueName,
-    Rule, Size, Then,
+    Rule, Signing, Size, Then,
 };
 
 use crate::error::{Error, Kind, Result};

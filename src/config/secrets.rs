@@ -1,32 +1,53 @@
 //! Keeping tokens and passwords out of everything that is stored or shown.
 
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+
 use percent_encoding::percent_decode_str;
 use url::Url;
 
 pub const HIDDEN: &str = "[hidden]";
 /// A shorter secret also occurs in ordinary words. Hiding it there would show what it is.
 const MIN_SECRET_BYTES: usize = 4;
+/// Enough for every request in flight to have a token of its own.
+const MAX_FETCHED_TOKENS: usize = 512;
 
 /// The secrets that one output or mailer was given. An endpoint may repeat them in an answer.
 #[derive(Clone, Default)]
-pub struct Secrets(Vec<String>);
+pub struct Secrets {
+    given: Vec<String>,
+    /// The spellings of the latest tokens, oldest first. All clones share these.
+    fetched: Arc<Mutex<VecDeque<Vec<String>>>>,
+}
 
 impl Secrets {
-    /// Adds a secret as it is, and as JSON and a URL would spell it.
     pub fn add(&mut self, secret: &str) {
-        if secret.len() < MIN_SECRET_BYTES {
-            return;
-        }
-        let quoted = serde_json::Value::from(secret).to_string();
-        let in_json = &quoted[1..quoted.len() - 1];
-        let in_url: String = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
-        for spelling in [secret, in_json, &in_url] {
-            if !self.0.iter().any(|known| known == spelling) {
-                self.0.push(spelling.to_owned());
+        for spelling in spellings(secret) {
+            if !self.given.contains(&spelling) {
+                self.given.push(spelling);
             }
         }
-        // Longest first, so that a secret that contains another is hidden whole.
-        self.0.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    }
+
+    /// Adds a token that was fetched after the output was opened.
+    pub fn add_fetched(&self, token: &str) {
+        let mut fetched = self.fetched.lock().unwrap_or_else(PoisonError::into_inner);
+        if fetched.len() == MAX_FETCHED_TOKENS {
+            fetched.pop_front();
+        }
+        fetched.push_back(spellings(token));
+    }
+
+    /// What a command is given as `${VAR}` is as secret as it would be in a URL.
+    pub fn add_variables_of(&mut self, script: &str) {
+        for after in script.split("${").skip(1) {
+            if let Some((name, _)) = after.split_once('}')
+                && let Ok(value) = std::env::var(name)
+            {
+                self.add(&value);
+            }
+        }
     }
 
     /// Adds a URL's credentials, and returns them decoded as user and password.
@@ -54,12 +75,35 @@ impl Secrets {
     }
 
     pub fn hide(&self, text: &str) -> String {
+        let fetched = self.fetched.lock().unwrap_or_else(PoisonError::into_inner);
+        let all = self.given.iter().chain(fetched.iter().flatten());
+        let mut quoted: Vec<&String> = all.filter(|secret| text.contains(*secret)).collect();
+        // Longest first, so that a secret that contains another is hidden whole.
+        quoted.sort_by_key(|secret| Reverse(secret.len()));
         let mut text = text.to_owned();
-        for secret in &self.0 {
+        for secret in quoted {
             text = text.replace(secret, HIDDEN);
         }
         text
     }
+}
+
+/// A secret as it is, and as JSON and a URL would spell it.
+fn spellings(secret: &str) -> Vec<String> {
+    if secret.len() < MIN_SECRET_BYTES {
+        return Vec::new();
+    }
+    let quoted = serde_json::Value::from(secret).to_string();
+    let in_json = &quoted[1..quoted.len() - 1];
+    let mut spellings = vec![
+        secret.to_owned(),
+        in_json.to_owned(),
+        // PHP escapes slashes, which base64 tokens have.
+        in_json.replace('/', "\\/"),
+        url::form_urlencoded::byte_serialize(secret.as_bytes()).collect(),
+    ];
+    spellings.dedup();
+    spellings
 }
 
 fn decode(text: &str) -> String {

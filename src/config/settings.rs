@@ -203,6 +203,8 @@ impl Settings {
     pub fn files_read(&self) -> Vec<PathBuf> {
         let named = [
             ("token_file", &self.token_file),
+            ("sign_key_file", &self.sign_key_file),
+            ("pin_cert", &self.pin_cert),
             ("ca_file", &self.ca_file),
             ("client_cert", &self.client_cert),
             ("client_key", &self.client_key),

@@ -27,14 +27,7 @@ pub fn open(
     stdout: &Stdout,
     secrets: &mut Secrets,
 ) -> Result<NewOutput> {
-    // What the command is given as `${VAR}` is as secret as it would be in a URL.
-    for after in script.split("${").skip(1) {
-        if let Some((name, _)) = after.split_once('}')
-            && let Ok(value) = std::env::var(name)
-        {
-            secrets.add(&value);
-        }
-    }
+    secrets.add_variables_of(script);
     let settings = Arc::new(ExecSettings {
         script: script.to_owned(),
         queue: settings.queue.to_string(),

@@ -130,6 +130,18 @@ pub fn run(mut command: Command, input: &[u8], timeout: Duration) -> io::Result<
     })
 }
 
+/// Like [`run`] with no input, and also returns what the command printed. One that prints more than
+/// a pipe holds runs out of time.
+pub fn capture(mut command: Command, timeout: Duration) -> io::Result<(Finished, Vec<u8>)> {
+    let (mut reader, writer) = io::pipe()?;
+    command.stdout(writer);
+    let finished = run(command, b"", timeout)?;
+    // The pipe's end is not waited for, since a process left in the background may keep it open.
+    let mut printed = vec![0; rustix::io::ioctl_fionread(&reader)? as usize];
+    reader.read_exact(&mut printed)?;
+    Ok((finished, printed))
+}
+
 fn unreaped() -> MutexGuard<'static, Vec<Child>> {
     UNREAPED.lock().unwrap_or_else(PoisonError::into_inner)
 }

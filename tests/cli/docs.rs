@@ -53,6 +53,7 @@ fn every_configuration_is_accepted() {
         let rig = Rig::new();
         rig.write("s/given.toml", &config);
         rig.write("s/token", "token");
+        rig.write("s/webhook.key", "whsec_a2V5");
         let mut command = "status";
         // With no events, nothing is connected to.
         if config.contains("\nto = ") && !needs_missing_feature(&config) {

@@ -183,7 +183,12 @@ fn a_server_that_shows_a_trusted_version_1_certificate_must_hold_its_key() {
         .exits(0);
     let certificate = CertificateDer::from_pem_file(rig.path("own.pem")).unwrap();
     for version in rustls::ALL_VERSIONS {
-        for (key_file, exit) in [("other.key", 75), ("own.key", 0)] {
+        for (key_file, flags, exit) in [
+            ("other.key", "", 75),
+            ("other.key", "--pin-cert own.pem", 75),
+            ("own.key", "", 0),
+            ("own.key", "--pin-cert own.pem", 0),
+        ] {
             let key = PrivateKeyDer::from_pem_file(rig.path(key_file)).unwrap();
             let key = rustls::crypto::aws_lc_rs::sign::any_supported_type(&key).unwrap();
             let shown = SingleCertAndKey::from(CertifiedKey::new(vec![certificate.clone()], key));
@@ -199,7 +204,9 @@ fn a_server_that_shows_a_trusted_version_1_certificate_must_hold_its_key() {
                     stream.write_all(b"HTTP/1.1 204 OK\r\n\r\n").unwrap();
                 }
             });
-            let ran = rig.run(&format!("forward --limit 1 --to https://localhost:{port}/"));
+            let ran = rig.run(&format!(
+                "forward --limit 1 --to https://localhost:{port}/ {flags}"
+            ));
             let ran = ran.exits(exit);
             assert_eq!(ran.err.contains("signature"), exit == 75, "{}", ran.err);
             server.join().unwrap();

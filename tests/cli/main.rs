@@ -25,6 +25,7 @@ mod input;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod layout;
+mod logins;
 mod logstash;
 #[cfg(feature = "mail")]
 mod mail;

@@ -114,7 +114,9 @@ fn is_about_request(action: Action, class: Class) -> bool {
 
 fn fits(rule: &Rule, failure: &Failure, message: &str, evidence: Evidence) -> bool {
     let names_code = rule.codes.iter().any(|code| code.0 == failure.code);
-    if !names_code && (!rule.codes.is_empty() || failure.class == Class::Accepted) {
+    // A rule with only a message is written for the endpoint's refusals, and could match these by chance.
+    let must_be_named = failure.class == Class::Accepted || failure.code.starts_with("token:");
+    if !names_code && (!rule.codes.is_empty() || must_be_named) {
         return false;
     }
     if let Some(pattern) = &rule.message {

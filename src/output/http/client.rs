@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use rustls::AlertDescription;
-use ureq_proto::http::{self, HeaderName, HeaderValue, Uri, header};
+use ureq_proto::http::{self, HeaderName, HeaderValue, StatusCode, Uri, header};
 
 use super::answer::Answer;
 use super::endpoint::{Endpoint, USER_AGENT};
 use super::exchange::{Exchange, Request, Sent, TargetForm, exchange};
 use super::resolve::Resolver;
 use super::stream::Stream;
+use super::token::Login;
 use crate::output::{Class, Failure, tls};
 
 /// Shorter than servers keep an idle connection, because a request that crosses their close is in doubt.
@@ -69,6 +70,29 @@ impl Client {
         } else {
             body
         };
+        let endpoint = self.endpoint.clone();
+        let Some(tokens) = &endpoint.tokens else {
+            return self.post_once(uri, headers, body);
+        };
+        let mut post_as = |login: &Login| {
+            let mut headers = headers.to_vec();
+            headers.push((header::AUTHORIZATION, login.header.clone()));
+            self.post_once(uri, &headers, body)
+        };
+        let login = tokens.login(None)?;
+        let answer = post_as(&login)?;
+        if answer.status != StatusCode::UNAUTHORIZED {
+            return Ok(answer);
+        }
+        post_as(&*tokens.login(Some(&login))?)
+    }
+
+    fn post_once(
+        &mut self,
+        uri: &Uri,
+        headers: &[(HeaderName, HeaderValue)],
+        body: &[u8],
+    ) -> Result<Answer, Failure> {
         let deadline = deadline_after(self.endpoint.timeout);
         if let Some(stream) = self.take_idle() {
             let request = self.request(uri, headers, body)?;
@@ -87,8 +111,11 @@ impl Client {
         self.conclude(ended)
     }
 
-    /// Connects, and sends nothing.
+    /// Gets a token if one is needed, and connects. It sends the server nothing.
     pub fn reach(&mut self) -> Result<(), Failure> {
+        if let Some(tokens) = &self.endpoint.tokens {
+            tokens.login(None)?;
+        }
         let deadline = deadline_after(self.endpoint.timeout);
         let connector = &self.endpoint.connector;
         connector.connect(&mut self.resolver, deadline).map(drop)

@@ -18,9 +18,10 @@ use super::resolve::Resolver;
 use super::stream::Stream;
 use crate::config::{Secrets, Settings};
 use crate::error::Result;
-use crate::output::tls::{self, Credentials, Scrutiny};
+use crate::output::tls::{self, Chain, Credentials};
 use crate::output::{Class, Failure};
 
+#[derive(PartialEq, Eq)]
 pub struct Server {
     pub host: Host,
     port: u16,
@@ -62,17 +63,56 @@ pub struct Connector {
     server: Server,
     proxy: Option<Proxy>,
     credentials: Credentials,
-    /// Made at the first handshake. Sharing it lets later connections resume the TLS session.
+    /// The certificates of `pin_cert`.
+    pins: Chain,
+    /// Whether the server must show one of those. A proxy or a token endpoint only may.
+    is_pinned: bool,
+    /// Made at the first handshake. Sharing one lets later connections resume the TLS session.
     tls_config: OnceLock<Arc<ClientConfig>>,
+    pinned_config: OnceLock<Arc<ClientConfig>>,
 }
 
 impl Connector {
+    /// For the output's own server.
     pub fn new(server: Server, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
+        if settings.pin_cert.is_some()
+            && !server.has_tls
+            && !settings.is_for_replaced_output("pin_cert")
+        {
+            return Err(settings.bad("pin_cert", "it has no effect without https"));
+        }
+        Self::open(server, true, settings, secrets)
+    }
+
+    /// For a server that the output needs besides its own, which is `main`.
+    pub fn beside(
+        server: Server,
+        main: &Server,
+        settings: &Settings,
+        secrets: &mut Secrets,
+    ) -> Result<Self> {
+        let is_main = server == *main;
+        Self::open(server, is_main, settings, secrets)
+    }
+
+    fn open(
+        server: Server,
+        is_main: bool,
+        settings: &Settings,
+        secrets: &mut Secrets,
+    ) -> Result<Self> {
+        let pins = match &settings.pin_cert {
+            Some(path) => tls::certificates(settings, "pin_cert", path)?,
+            None => Chain::new(),
+        };
         Ok(Self {
             proxy: Proxy::choose(&server, settings, secrets)?,
             server,
             credentials: Credentials::read(settings)?,
+            is_pinned: is_main && !pins.is_empty(),
+            pins,
             tls_config: OnceLock::new(),
+            pinned_config: OnceLock::new(),
         })
     }
 
@@ -114,9 +154,13 @@ impl Connector {
         if !server.has_tls {
             return Ok(stream);
         }
-        let config = self
-            .tls_config
-            .get_or_init(|| Arc::new(self.credentials.client_config(Scrutiny::IssuerAndName)));
+        let config = if self.is_pinned && *server == self.server {
+            let make = || Arc::new(self.credentials.pinned_config(&self.pins));
+            self.pinned_config.get_or_init(make)
+        } else {
+            let make = || Arc::new(self.credentials.config_with_pins(&self.pins));
+            self.tls_config.get_or_init(make)
+        };
         let handshake = || {
             let session = ClientConnection::new(config.clone(), server.tls_name()?)
                 .map_err(io::Error::other)?;

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use ureq_proto::http::{HeaderMap, HeaderValue, Method, Uri, header};
+use ureq_proto::http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
 use url::Url;
 
 use super::answer::RuleNeeds;
 use super::connect::{Connector, Server};
 use super::headers::{self, Header, HeaderTemplates};
+use super::token::Tokens;
 use super::url_template;
-use crate::config::{Secrets, Settings};
+use crate::config::{HIDDEN, Secrets, Settings};
 use crate::error::Result;
 use crate::event::Event;
 use crate::output::{Failure, Grouping, Request, SettingTemplate};
@@ -28,6 +29,8 @@ pub struct Endpoint {
     /// The login and the user's own headers. They replace any others of the same names.
     pub headers: HeaderMap,
     pub header_templates: HeaderTemplates,
+    /// Where the login comes from, if it is not in `headers`.
+    pub tokens: Option<Tokens>,
     pub gzip: bool,
     pub timeout: Duration,
     pub rules: RuleNeeds,
@@ -37,7 +40,7 @@ impl Endpoint {
     /// A token is sent under `token_scheme`, unless `user` makes it a password.
     pub fn new(
         to: &str,
-        token_scheme: &str,
+        token_scheme: &'static str,
         settings: &Settings,
         secrets: &mut Secrets,
     ) -> Result<Self> {
@@ -47,23 +50,52 @@ impl Endpoint {
         url_template::strip_login(&mut url);
         secrets.add_query(&url);
 
+        let tokens = Tokens::of(&server, token_scheme, settings, secrets)?;
         let mut headers = HeaderMap::new();
-        if let Some(login) = authorization(url_login, token_scheme, settings, secrets)? {
+        if tokens.is_none()
+            && let Some(login) = authorization(url_login, token_scheme, settings, secrets)?
+        {
             headers.insert(header::AUTHORIZATION, login);
         }
         let header_templates = headers::add_users(&mut headers, settings, secrets)?;
-
-        Ok(Self {
-            url,
+        let mut endpoint = Self {
             url_template,
-            method: Method::POST,
-            connector: Connector::new(server, settings, secrets)?,
             headers,
             header_templates,
             gzip: settings.gzip == Some(true),
+            ..Self::bare(url, Connector::new(server, settings, secrets)?, settings)
+        };
+        if let Some(tokens) = &tokens
+            && endpoint.sets_header(&header::AUTHORIZATION)
+        {
+            let problem = "header sets Authorization, which would replace its token";
+            return Err(settings.bad(tokens.setting(), problem));
+        }
+        endpoint.tokens = tokens;
+        Ok(endpoint)
+    }
+
+    /// With no login, and none of the user's headers.
+    pub fn bare(url: Url, connector: Connector, settings: &Settings) -> Self {
+        Self {
+            url,
+            url_template: None,
+            method: Method::POST,
+            connector,
+            headers: HeaderMap::new(),
+            header_templates: HeaderTemplates::default(),
+            tokens: None,
+            gzip: false,
             timeout: settings.timeout(),
             rules: RuleNeeds::of(settings),
-        })
+        }
+    }
+
+    /// Whether the login or a header of the user's has this name.
+    pub fn sets_header(&self, name: &HeaderName) -> bool {
+        self.headers.contains_key(name)
+            || self.header_templates.has(name)
+            || (self.tokens.is_some() && name == header::AUTHORIZATION)
     }
 
     /// Events share a request if they agree on its URL and headers.
@@ -79,6 +111,9 @@ impl Endpoint {
             head.push("content-encoding: gzip".to_owned());
         }
         head.extend(headers::describe(own, &self.headers));
+        if self.tokens.is_some() {
+            head.push(format!("authorization: {HIDDEN}"));
+        }
         Request {
             head,
             body: body.to_vec(),
@@ -123,7 +158,11 @@ fn authorization(
 }
 
 pub fn basic_login(user: &str, password: &str, secrets: &mut Secrets) -> HeaderValue {
-    let encoded = STANDARD.encode(format!("{user}:{password}"));
+    let encoded = encode_login(user, password);
     secrets.add(&encoded);
     HeaderValue::try_from(format!("Basic {encoded}")).expect("base64 is printable")
+}
+
+pub fn encode_login(user: &str, password: &str) -> String {
+    STANDARD.encode(format!("{user}:{password}"))
 }

@@ -133,7 +133,11 @@ pub fn describe(own: &[Header], fixed: &HeaderMap) -> Vec<String> {
     };
     let mut lines = Vec::new();
     for (name, value) in own.iter().filter(|(name, _)| !fixed.contains_key(name)) {
-        lines.push(line(name, value, LOGIN_HEADERS.contains(name)));
+        lines.push(line(
+            name,
+            value,
+            value.is_sensitive() || LOGIN_HEADERS.contains(name),
+        ));
     }
     for (name, value) in fixed {
         lines.push(line(name, value, !PLAIN_HEADERS.contains(name)));

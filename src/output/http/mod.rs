@@ -18,9 +18,11 @@ mod opensearch;
 mod plain;
 mod proxy;
 mod resolve;
+mod sign;
 mod splunk;
 mod splunk_envelope;
 mod stream;
+mod token;
 mod url_template;
 
 pub use opensearch::open as open_opensearch;

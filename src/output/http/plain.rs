@@ -9,6 +9,7 @@ use super::bulk;
 use super::client::Client;
 use super::endpoint::{Endpoint, uri_of};
 use super::headers::Header;
+use super::sign::Signer;
 use super::url_template::event_uri;
 use crate::config::{BodyShape, Method, Secrets, Settings};
 use crate::error::Result;
@@ -21,7 +22,7 @@ use crate::output::{
 const JSON: &str = "application/json";
 const NDJSON: &str = "application/x-ndjson";
 const TEXT: &str = "text/plain; charset=utf-8";
-const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// Also returns how many events a request may hold, given `batch`.
 pub fn open(
@@ -45,6 +46,7 @@ pub fn open(
     let http = HttpSettings {
         uri: uri_of(&endpoint.url, settings)?,
         is_bulk: bulk::is_bulk_url(&endpoint.url),
+        signer: Signer::of(&endpoint, settings, secrets)?,
         endpoint: Arc::new(endpoint),
         shape: settings.body.unwrap_or_default(),
         wrap: wrap_of(settings)?,
@@ -82,6 +84,7 @@ struct HttpSettings {
     uri: Uri,
     shape: BodyShape,
     wrap: Option<Expression>,
+    signer: Option<Signer>,
     is_bulk: bool,
 }
 
@@ -111,12 +114,15 @@ impl HttpSettings {
             (BodyShape::Single, [event]) => (content_type_of(event), &event.payload),
             _ => (self.write_batch(batch, buffer)?, &*buffer),
         };
-        let key = format!("\"{}\"", idempotency_key(batch, self.shape));
-        let key = HeaderValue::try_from(key).expect("a key is printable");
+        let key = idempotency_key(batch, self.shape);
+        let quoted_key = HeaderValue::try_from(format!("\"{key}\"")).expect("a key is printable");
         let mut headers = vec![
             (header::CONTENT_TYPE, HeaderValue::from_static(content_type)),
-            (IDEMPOTENCY_KEY, key),
+            (IDEMPOTENCY_KEY, quoted_key),
         ];
+        if let Some(signer) = &self.signer {
+            headers.extend(signer.headers(&key, body));
+        }
         self.endpoint.header_templates.add(first, &mut headers)?;
         let uri = match self.endpoint.url_for(first)? {
             Some(url) => Cow::Owned(event_uri(&url)?),
@@ -185,6 +191,10 @@ impl Output for Http {
 
     fn answer(&self) -> Option<&str> {
         self.answer.as_deref()
+    }
+
+    fn reach(&mut self) -> Result<(), Failure> {
+        self.client.reach()
     }
 }
 

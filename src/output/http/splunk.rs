@@ -26,6 +26,7 @@ const CHANNEL: HeaderName = HeaderName::from_static("x-splunk-request-channel");
 const DEFAULT_ACK_TIMEOUT: Duration = Duration::from_secs(120);
 const FIRST_POLL: Duration = Duration::from_millis(50);
 const LONGEST_POLL: Duration = Duration::from_secs(5);
+const NO_DATA: u64 = 5;
 const MAX_COOKIES: usize = 16;
 
 /// `to` is the URL without its `splunk+`.
@@ -74,12 +75,10 @@ impl SplunkSettings {
         warnings: &Warnings,
     ) -> Result<Self> {
         let endpoint = Endpoint::new(to, "Splunk", settings, secrets)?;
-        if !endpoint.headers.contains_key(header::AUTHORIZATION)
-            && !endpoint.header_templates.has(&header::AUTHORIZATION)
-        {
+        if !endpoint.sets_header(&header::AUTHORIZATION) {
             return Err(settings
                 .bad("to", "Splunk needs a token")
-                .hint("set token_file or token_env"));
+                .hint("set token_file, token_env or token_command"));
         }
         let ack_timeout = match (settings.splunk_ack, settings.splunk_ack_timeout) {
             (Some(true), Some(period)) => Some(period.0),
@@ -156,7 +155,7 @@ fn class_of(code: u64, answer: &Answer, envelope: &Envelope) -> Class {
     match (code, answer.class()) {
         (7, _) if envelope.has_index_template() => Class::Rejected,
         (6 | 12 | 13 | 15, _) => Class::Rejected,
-        (5 | 8, _) => Class::Unexplained,
+        (NO_DATA | 8, _) => Class::Unexplained,
         (1..=28, _) => Class::Unavailable,
         // An unknown code may not be about the event.
         (_, Class::Rejected) => Class::Unexplained,
@@ -357,5 +356,23 @@ impl Output for Splunk {
 
     fn answer(&self) -> Option<&str> {
         self.answer.as_deref()
+    }
+
+    /// Splunk says "No data" to an empty request only once the token has passed.
+    fn reach(&mut self) -> Result<(), Failure> {
+        let settings = self.settings.clone();
+        let endpoint = &settings.endpoint;
+        if !endpoint.grouping().templates.is_empty() {
+            return self.client.reach();
+        }
+        let headers = [(CHANNEL, self.channel.clone())];
+        let answer = self.client.post(&settings.event_uri, &headers, b"")?;
+        let mut failure = answer.failure(Class::Unavailable, &endpoint.rules);
+        match number(&json_of(&answer)["code"]) {
+            Some(0 | NO_DATA) => return Ok(()),
+            Some(code) => failure.code = format!("splunk:{code}"),
+            None => failure.causes[0] += ", which is not a Splunk collector's answer",
+        }
+        Err(failure)
     }
 }

@@ -53,7 +53,13 @@ fn refuse_idle_settings(settings: &Settings) -> Result<()> {
     let is_http = matches!(kind, "http" | "https");
     let writes_lines = is_http || matches!(kind, "file" | "exec" | "-");
     let wants_lines = settings.body == Some(BodyShape::Lines);
-    for (key, is_idle) in [
+    let speaks_http = is_http || kind.contains("+http");
+    let of_group = settings.keys().into_iter().map(|key| match key {
+        "pin_cert" | "token_command" => (key, !speaks_http),
+        _ if key.starts_with("oauth2_") => (key, !speaks_http),
+        _ => (key, key.starts_with("sign") && !is_http),
+    });
+    for (key, is_idle) in of_group.chain([
         ("method", settings.method.is_some() && !is_http),
         ("wrap", settings.wrap.is_some() && !is_http),
         (
@@ -69,13 +75,13 @@ fn refuse_idle_settings(settings: &Settings) -> Result<()> {
             "splunk_time",
             settings.splunk_time.is_some() && !kind.starts_with("splunk+"),
         ),
-    ] {
+    ]) {
         if is_idle && !settings.is_for_replaced_output(key) {
             return Err(settings.bad(key, format!("it has no effect on a {kind} output")));
         }
     }
     // A command may have templates of its own, as in `docker inspect -f '{{ .Id }}'`.
-    let may_have_braces = writes_lines || kind.contains("+http");
+    let may_have_braces = writes_lines || speaks_http;
     if !may_have_braces && Template::parse(to).is_ok_and(|it| !it.is_literal()) {
         return Err(settings.bad("to", format!("a {kind} output cannot have a template")));
     }

@@ -7,12 +7,13 @@ use std::{fmt, io};
 use rustls::pki_types::UnixTime;
 use rustls::{AlertDescription, CertificateError};
 
-/// Why a version 1 or CA:TRUE certificate was refused, where rustls has no error that says it.
+/// Why a certificate was refused, where rustls has no error that says it.
 #[derive(Debug)]
 pub enum Fault {
     IndirectIssuer,
     RestrictedIssuer,
     IssuerOutOfDate,
+    NotPinned,
 }
 
 impl fmt::Display for Fault {
@@ -21,6 +22,7 @@ impl fmt::Display for Fault {
             Self::IndirectIssuer => {
                 "is of version 1 or says CA:TRUE, and so its direct issuer must itself be trusted"
             }
+            Self::NotPinned => "is not the one in pin_cert",
             Self::RestrictedIssuer => "comes from an issuer that may not issue such certificates",
             Self::IssuerOutOfDate => "comes from an issuer whose own certificate is out of date",
         })

@@ -63,10 +63,29 @@ impl Credentials {
     }
 
     pub fn client_config(&self, scrutiny: Scrutiny) -> ClientConfig {
-        let verifier = Verifier {
-            trust: self.trust.clone(),
-            scrutiny,
-        };
+        self.config_with(Verifier {
+            pins: Chain::new(),
+            others: Some((self.trust.clone(), scrutiny)),
+        })
+    }
+
+    /// Trusts a server that shows one of `pins` and holds its key, and no other.
+    pub fn pinned_config(&self, pins: &Chain) -> ClientConfig {
+        self.config_with(Verifier {
+            pins: pins.clone(),
+            others: None,
+        })
+    }
+
+    /// Trusts `pins`, and any other certificate that passes every check.
+    pub fn config_with_pins(&self, pins: &Chain) -> ClientConfig {
+        self.config_with(Verifier {
+            pins: pins.clone(),
+            others: Some((self.trust.clone(), Scrutiny::IssuerAndName)),
+        })
+    }
+
+    fn config_with(&self, verifier: Verifier) -> ClientConfig {
         let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
             .with_safe_default_protocol_versions()
             .expect("the default provider has the default versions")
@@ -116,8 +135,10 @@ pub fn identity(chain: Chain, key_pem: &[u8]) -> std::result::Result<Arc<Certifi
 
 #[derive(Debug)]
 struct Verifier {
-    trust: Trust,
-    scrutiny: Scrutiny,
+    /// Certificates that are trusted as they are.
+    pins: Chain,
+    /// How any other is checked. `None` refuses it.
+    others: Option<(Trust, Scrutiny)>,
 }
 
 impl ServerCertVerifier for Verifier {
@@ -129,7 +150,11 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Verdict<ServerCertVerified> {
-        self.trust.verify(own, issuers, name, self.scrutiny, now)?;
+        match &self.others {
+            _ if self.pins.contains(own) => {}
+            Some((trust, scrutiny)) => trust.verify(own, issuers, name, *scrutiny, now)?,
+            None => return Err(trust::fault(explain::Fault::NotPinned)),
+        }
         Ok(ServerCertVerified::assertion())
     }
 

@@ -186,6 +186,6 @@ impl Roots {
     }
 }
 
-fn fault(fault: Fault) -> rustls::Error {
+pub fn fault(fault: Fault) -> rustls::Error {
     CertificateError::Other(OtherError(Arc::new(fault))).into()
 }

@@ -2,6 +2,7 @@
 
 pub mod endpoint;
 pub mod gateways;
+mod manual;
 #[cfg(feature = "mysql")]
 pub mod mariadb;
 pub mod opensearch;

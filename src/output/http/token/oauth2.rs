@@ -1,0 +1,160 @@
+//! The client credentials grant of OAuth 2 (RFC 6749, section 4.4).
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use serde_json::Value;
+use ureq_proto::http::{HeaderValue, Uri, header};
+use url::{Url, form_urlencoded};
+
+use super::{Issued, is_token, outage};
+use crate::config::{Secrets, Settings};
+use crate::error::Result;
+use crate::output::http::answer::Answer;
+use crate::output::http::client::Client;
+use crate::output::http::connect::{Connector, Server};
+use crate::output::http::endpoint::{Endpoint, basic_login};
+use crate::output::{Class, Failure, name_of};
+
+const URL_KEY: &str = "oauth2_token_url";
+const FORM: &str = "application/x-www-form-urlencoded";
+
+pub struct ClientCredentials {
+    endpoint: Arc<Endpoint>,
+    uri: Uri,
+    /// What messages call the token endpoint.
+    name: String,
+    id: String,
+    secret: String,
+    scope: Option<String>,
+    basic_login: HeaderValue,
+    /// Whether the endpoint has been found to want the id and the secret in the form.
+    wants_form_login: AtomicBool,
+}
+
+impl ClientCredentials {
+    pub fn of(api: &Server, settings: &Settings, secrets: &mut Secrets) -> Result<Option<Self>> {
+        let Some(written) = &settings.oauth2_token_url else {
+            return match settings.keys().iter().find(|it| it.starts_with("oauth2_")) {
+                Some(key) => Err(settings.bad(key, "it needs oauth2_token_url")),
+                None => Ok(None),
+            };
+        };
+        let address = settings.expand(URL_KEY, written, secrets)?;
+        let not_a_url = || settings.bad(URL_KEY, "write it like https://HOST/oauth2/token");
+        let mut url = Url::parse(&address).map_err(|_| not_a_url())?;
+        let server = Server::of(&url).ok_or_else(not_a_url)?;
+        if address.contains("{{") || secrets.add_login(&url).is_some() {
+            return Err(settings.bad(URL_KEY, "it cannot have a template or a login"));
+        }
+        secrets.add_query(&url);
+        url.set_fragment(None);
+        let Some(id) = &settings.oauth2_client_id else {
+            return Err(settings.bad(URL_KEY, "it needs oauth2_client_id"));
+        };
+        let id = settings.expand("oauth2_client_id", id, secrets)?;
+        let Some(secret) = settings.token(secrets)? else {
+            let problem = "it needs token_file or token_env for the client's secret";
+            return Err(settings.bad(URL_KEY, problem));
+        };
+        if settings.user.is_some() {
+            return Err(settings.bad(URL_KEY, "it does not go with user"));
+        }
+        let encode = |text: &str| String::from_iter(form_urlencoded::byte_serialize(text.as_ref()));
+        let connector = Connector::beside(server, api, settings, secrets)?;
+        Ok(Some(Self {
+            uri: url.as_str().parse().map_err(|_| not_a_url())?,
+            endpoint: Arc::new(Endpoint::bare(url, connector, settings)),
+            name: name_of(written),
+            basic_login: basic_login(&encode(&id), &encode(&secret), secrets),
+            id,
+            secret,
+            scope: settings.oauth2_scope.clone(),
+            wants_form_login: AtomicBool::new(false),
+        }))
+    }
+
+    /// The RFC has every endpoint take a basic login, but many take one only in the form.
+    pub fn fetch(&self) -> Result<Issued, Failure> {
+        let mut client = Client::new(self.endpoint.clone());
+        let in_form = self.wants_form_login.load(Ordering::Relaxed);
+        let first = self.ask(&mut client, in_form)?;
+        if in_form || !matches!(first.status.as_u16(), 400 | 401 | 403) {
+            return self.read(&first);
+        }
+        let second = self.ask(&mut client, true)?;
+        match (self.read(&second), self.read(&first)) {
+            (Err(mut failure), Err(earlier)) if failure != earlier => {
+                // Either may be the one that names the real fault.
+                let earlier = earlier.causes[1..].join(": ");
+                let last = failure.causes.last_mut().expect("there is a cause");
+                *last += &format!("; with a basic login: {earlier}");
+                Err(failure)
+            }
+            (result, _) => {
+                self.wants_form_login
+                    .store(result.is_ok(), Ordering::Relaxed);
+                result
+            }
+        }
+    }
+
+    fn ask(&self, client: &mut Client, is_login_in_form: bool) -> Result<Answer, Failure> {
+        let mut headers = vec![
+            (header::CONTENT_TYPE, HeaderValue::from_static(FORM)),
+            (header::ACCEPT, HeaderValue::from_static("application/json")),
+        ];
+        let mut form = form_urlencoded::Serializer::new(String::new());
+        form.append_pair("grant_type", "client_credentials");
+        if let Some(scope) = &self.scope {
+            form.append_pair("scope", scope);
+        }
+        if is_login_in_form {
+            form.append_pair("client_id", &self.id);
+            form.append_pair("client_secret", &self.secret);
+        } else {
+            headers.push((header::AUTHORIZATION, self.basic_login.clone()));
+        }
+        let answer = client.post(&self.uri, &headers, form.finish().as_bytes());
+        answer.map_err(|failure| self.failure(failure))
+    }
+
+    fn read(&self, answer: &Answer) -> Result<Issued, Failure> {
+        if !answer.status.is_success() {
+            return Err(self.failure(answer.failure(Class::Unavailable, &self.endpoint.rules)));
+        }
+        // The body of a success is never quoted, since there may be a token in it.
+        let unusable = |why: &str| self.failure(outage("oauth2", why));
+        let said: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
+        let Some(token) = said["access_token"].as_str().filter(|it| is_token(it)) else {
+            let error = said["error"].as_str().map(str::to_owned);
+            return Err(unusable("the answer is not JSON with an access_token").because(error));
+        };
+        let kind = said["token_type"].as_str().unwrap_or("bearer");
+        // Apigee says BearerToken.
+        if !kind.to_ascii_lowercase().starts_with("bearer") {
+            return Err(unusable("the token is not a bearer token"));
+        }
+        Ok(Issued {
+            token: token.to_owned(),
+            lifetime: lifetime(&said["expires_in"]),
+        })
+    }
+
+    fn failure(&self, cause: Failure) -> Failure {
+        let what = format!("cannot get a token from {}", self.name);
+        Failure {
+            retry_after: cause.retry_after,
+            ..outage("oauth2", what).because(cause.causes)
+        }
+    }
+}
+
+/// Some endpoints put the seconds in quotes, and some give 0 for a token that does not expire.
+fn lifetime(expires_in: &Value) -> Option<Duration> {
+    let quoted = || expires_in.as_str()?.parse().ok();
+    let seconds = expires_in.as_f64().or_else(quoted)?;
+    let lifetime = Duration::try_from_secs_f64(seconds).ok()?;
+    (!lifetime.is_zero()).then_some(lifetime)
+}
