@@ -21,4 +21,6 @@ mod template;
 
 pub use expression::Expression;
 pub use jq::Jq;
+#[allow(unused_imports, reason = "a build may have no database")]
+pub use path::Pointer;
 pub use template::{Escape, Template};

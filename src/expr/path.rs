@@ -89,6 +89,32 @@ impl PlainPath {
     }
 }
 
+/// The steps of a JSON Pointer. Unlike a jq path it cannot fail: what it does not find is null.
+#[allow(dead_code, reason = "a build may have no database")]
+pub struct Pointer(Vec<(Key, Option<usize>)>);
+
+#[allow(dead_code, reason = "a build may have no database")]
+impl Pointer {
+    pub fn new(steps: &[String]) -> Self {
+        let both = |step: &String| (Key::new(step), step.parse().ok());
+        Self(steps.iter().map(both).collect())
+    }
+
+    /// `json` must be valid.
+    pub fn find_in<'a>(&self, json: &'a [u8]) -> &'a [u8] {
+        let mut rest = json.trim_ascii_start();
+        for (key, index) in &self.0 {
+            let inner = match (rest.first(), index) {
+                (Some(b'{'), _) => key.find_in(rest),
+                (Some(b'['), Some(index)) => element(rest, *index),
+                _ => None,
+            };
+            rest = inner.unwrap_or(b"null");
+        }
+        leading_value(rest)
+    }
+}
+
 fn find_json<'a>(json: &'a [u8], steps: &[Step]) -> Result<Found<'a>, String> {
     Ok(Found::Json(follow(json, steps)?.into()))
 }
@@ -158,8 +184,8 @@ impl Key {
 
     fn is_spelled(&self, key: &[u8]) -> bool {
         let plain = self.quoted.needle();
-        // Any other spelling has an escape, which makes it longer.
-        if key.len() <= plain.len() || !key.contains(&b'\\') {
+        // An escape makes a spelling longer.
+        if key.len() < plain.len() || !key.contains(&b'\\') {
             return key == plain;
         }
         unquote(&String::from_utf8_lossy(key)).is_ok_and(|name| name == self.name)

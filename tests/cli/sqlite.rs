@@ -106,6 +106,26 @@ fn a_dry_run_shows_the_rows_that_are_then_stored() {
 }
 
 #[test]
+fn a_pointer_finds_any_key_and_is_null_where_it_finds_nothing() {
+    let rig = Rig::holding(
+        0,
+        r#"to = 'sqlite:../db'
+           columns = { a = '/payload/a~1b', b = '/payload/x\b', c = '/payload/q"', d = '/payload/list/1', e = '/labels/source' }"#,
+    );
+    let connection = database(&rig, "CREATE TABLE events (a, b, c, d, e)");
+    let input = r#"{"a\/b":1, "x\\b":2, "x\b":9, "q\"":3, "list":[0, 4]}
+                   {"a/b":1, "in":{"a/b":9}, "a/b":5, "x\b":9, "list":{"1":6}}
+                   {"list":"01"} [] 7"#;
+    rig.feed("enqueue --source web", input).exits(0);
+    rig.run("forward").exits(0);
+    let rows = "SELECT concat_ws(' ', a, b, c, d, e) FROM events";
+    assert_eq!(
+        query(&connection, rows),
+        "1 2 3 4 web\n5 6 web\nweb\nweb\nweb"
+    );
+}
+
+#[test]
 fn a_constant_that_does_not_fit_kills_nothing() {
     let rig = Rig::holding(3, "to = 'sqlite:../db'\ncolumns = { n = '\"web\"' }");
     database(&rig, "CREATE TABLE events (n INT) STRICT");

@@ -1,11 +1,11 @@
 //! Which part of a record goes in one column.
 
 use super::blame::Source;
-use super::value::{Value, value_at};
+use super::value::Value;
 use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::event::{Body, Record};
-use crate::expr::Expression;
+use crate::expr::{Expression, Pointer};
 use crate::output::{Class, Failure};
 
 const RECORD_FIELDS: [&str; 11] = [
@@ -29,8 +29,11 @@ pub struct Column {
 }
 
 enum Part {
-    /// The steps of a JSON Pointer. There is at least one.
-    Pointer(Vec<String>),
+    Id,
+    EnqueuedAt,
+    Payload,
+    InPayload(Pointer),
+    InRecord(Pointer),
     Jq(Expression),
 }
 
@@ -57,16 +60,24 @@ impl Column {
         Ok(Self::at(name, path))
     }
 
+    /// `path` has the steps of a JSON Pointer, and at least one.
     pub fn at(name: &str, path: Vec<String>) -> Self {
         let source = match path[0].as_str() {
             "id" | "queue" => Source::Uniform,
             "enqueued_at" => Source::ArrivalTime,
             _ => Source::Event,
         };
+        let part = match (path[0].as_str(), &path[1..]) {
+            ("id", []) => Part::Id,
+            ("enqueued_at", []) => Part::EnqueuedAt,
+            ("payload", []) => Part::Payload,
+            ("payload", steps) => Part::InPayload(Pointer::new(steps)),
+            _ => Part::InRecord(Pointer::new(&path)),
+        };
         Self {
             name: name.to_owned(),
             source,
-            part: Part::Pointer(path),
+            part,
         }
     }
 
@@ -100,7 +111,7 @@ impl Column {
     }
 
     pub fn is_id(&self) -> bool {
-        matches!(&self.part, Part::Pointer(path) if *path == ["id"])
+        matches!(self.part, Part::Id)
     }
 
     pub fn value_of<'a>(
@@ -108,14 +119,35 @@ impl Column {
         record: Record<'a>,
         scratch: &mut Scratch,
     ) -> std::result::Result<Value<'a>, Failure> {
-        match &self.part {
-            Part::Pointer(path) => follow(path, record, &mut scratch.record).map_err(|why| {
-                let what = format!("the value for the column {} cannot be read", self.name);
-                Failure::new(Class::Rejected, "payload:unreadable", what).because([why.to_string()])
-            }),
-            Part::Jq(expression) => evaluate(expression, record, &mut scratch.result)
-                .map_err(|why| Failure::of_event("columns", &format!("{}: {why}", self.name))),
-        }
+        let meta = record.meta;
+        let body = || Body::of(meta.format, record.payload);
+        let read = match &self.part {
+            Part::Id => Ok(Value::Text(meta.id.to_string().into())),
+            Part::EnqueuedAt => Ok(Value::Text(meta.enqueued_at.to_string().into())),
+            Part::Payload => match body() {
+                Body::Json(json) => json_text(json).map(|json| Value::Json(json.into())),
+                Body::Text(text) => Ok(Value::Text(text.into())),
+                Body::Binary(bytes) => Ok(Value::Bytes(bytes.into())),
+            },
+            Part::InPayload(pointer) => match body() {
+                Body::Json(json) => parse(pointer.find_in(json)),
+                _ => Ok(Value::Null),
+            },
+            Part::InRecord(pointer) => {
+                if scratch.record.is_empty() {
+                    record.write_json(&mut scratch.record);
+                }
+                parse(pointer.find_in(&scratch.record)).map(Value::into_owned)
+            }
+            Part::Jq(expression) => {
+                return evaluate(expression, record, &mut scratch.result)
+                    .map_err(|why| Failure::of_event("columns", &format!("{}: {why}", self.name)));
+            }
+        };
+        read.map_err(|why| {
+            let what = format!("the value for the column {} cannot be read", self.name);
+            Failure::new(Class::Rejected, "payload:unreadable", what).because([why.to_string()])
+        })
     }
 }
 
@@ -125,29 +157,8 @@ fn not_in_record(name: &str, settings: &Settings) -> Error {
     settings.bad("columns", problem).hint(hint)
 }
 
-fn follow<'a>(
-    path: &[String],
-    record: Record<'a>,
-    written: &mut Vec<u8>,
-) -> serde_json::Result<Value<'a>> {
-    let meta = record.meta;
-    match (path[0].as_str(), &path[1..]) {
-        ("id", []) => Ok(Value::Text(meta.id.to_string().into())),
-        ("enqueued_at", []) => Ok(Value::Text(meta.enqueued_at.to_string().into())),
-        ("payload", steps) => match (Body::of(meta.format, record.payload), steps) {
-            (Body::Json(json), []) => Ok(Value::Json(json_text(json)?.into())),
-            (Body::Json(json), _) => value_at(json_text(json)?, steps),
-            (Body::Text(text), []) => Ok(Value::Text(text.into())),
-            (Body::Binary(bytes), []) => Ok(Value::Bytes(bytes.into())),
-            _ => Ok(Value::Null),
-        },
-        _ => {
-            if written.is_empty() {
-                record.write_json(written);
-            }
-            value_at(json_text(written)?, path).map(Value::into_owned)
-        }
-    }
+fn parse(json: &[u8]) -> serde_json::Result<Value<'_>> {
+    Value::from_json(json_text(json)?)
 }
 
 fn evaluate(
@@ -159,7 +170,7 @@ fn evaluate(
     if !expression.json(record, result)? {
         return Ok(Value::Null);
     }
-    let value = json_text(result).and_then(Value::from_json);
+    let value = parse(result);
     value.map(Value::into_owned).map_err(|why| why.to_string())
 }
 

@@ -1,9 +1,6 @@
 //! The part of a record that goes in one column.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
-
-use serde_json::value::RawValue;
 
 use crate::event::Body;
 
@@ -84,22 +81,4 @@ impl<'a> Value<'a> {
             Self::Bytes(_) => "bytes that are not UTF-8".to_owned(),
         }
     }
-}
-
-/// Follows the steps of a JSON Pointer. What is missing is null.
-pub fn value_at<'a>(json: &'a str, steps: &[String]) -> serde_json::Result<Value<'a>> {
-    let mut json = json.trim_start();
-    for step in steps {
-        let inner = match json.bytes().next() {
-            Some(b'{') => serde_json::from_str::<HashMap<String, &RawValue>>(json)?.remove(step),
-            Some(b'[') => {
-                let items: Vec<&RawValue> = serde_json::from_str(json)?;
-                let index = step.parse::<usize>().ok();
-                index.and_then(|index| items.get(index).copied())
-            }
-            _ => None,
-        };
-        json = inner.map_or("null", RawValue::get);
-    }
-    Value::from_json(json)
 }
