@@ -91,6 +91,21 @@ fn a_triggers_own_error_kills_only_if_other_rows_pass() {
 
 #[test]
 #[ignore = "needs MariaDB and root"]
+fn a_row_that_an_expression_cannot_take_holds_nothing_up() {
+    let server = MariaDb::shared();
+    server.query(
+        "CREATE TABLE computed (id char(36) PRIMARY KEY, n int,
+             day date AS (DATE '2024-01-01' + INTERVAL IF(n = 2, 99999, 0) YEAR) STORED,
+             share int AS (100 DIV (n - 4)) STORED)",
+    );
+    let rig = rig_for(&server.url(), "computed", 60);
+    rig.run("forward").exits(65);
+    assert_eq!(rig.numbers("dlq inspect"), [2, 4]);
+    assert_eq!(server.query("SELECT count(*) FROM computed"), "58");
+}
+
+#[test]
+#[ignore = "needs MariaDB and root"]
 fn a_resend_adds_nothing_for_a_user_who_may_only_insert_or_with_a_binary_id() {
     let server = MariaDb::shared();
     server.query(

@@ -30,11 +30,23 @@ const STACK_TRACE: u16 = 4094;
 /// A value that its column does not take: null, out of range, cut, not a time, of another type or
 /// character set, too long, or not JSON.
 const BAD_VALUE: [u16; 8] = [1048, 1264, 1265, 1292, 1366, 1367, 1406, 3140];
-/// One row may draw these, or every row: too large a row, mixed collations, a division by zero, a
-/// view's CHECK OPTION, no geometry, a row that others refer to, no partition, an overflow, and
-/// JSON that a function cannot read or that is nested too deeply.
-const AMBIGUOUS: [u16; 11] = [
-    1118, 1267, 1365, 1369, 1416, 1451, 1526, 1690, 3141, 3157, 4038,
+/// One row may draw these, or every row.
+#[rustfmt::skip]
+const AMBIGUOUS: &[u16] = &[
+    // Too large a row; no partition; a view's CHECK OPTION.
+    1118, 1526, 1591, 1369,
+    // A key or a foreign key that is not named, or is another table's.
+    1216, 1217, 1451, 1761, 1762, 1859,
+    // An expression's division by zero, overflow, or conversion.
+    1365, 1411, 1441, 1690, 1916, 1917, 1918,
+    // Text that a character set or a collation cannot take.
+    1267, 1300, 1977, 3854,
+    // Geometry.
+    1416, 3037, 3643,
+    // JSON that a function cannot read, or that is nested too deeply.
+    3141, 3146, 3156, 3157, 4037, 4038,
+    // A value that does not fit an index on an expression.
+    3751, 3752, 3903, 3904, 3905, 3906, 3907,
 ];
 
 /// The number that the server would give for what `convert` refuses.
@@ -188,7 +200,9 @@ fn constraint_sources(message: &str, catalog: &Catalog) -> Vec<Source> {
     let own_part = found.and_then(|line| line.split(" references ").next());
     let mut sources = Vec::new();
     for (column, source) in &catalog.sources {
-        if own_part.is_some_and(|text| text.contains(&quoted(column))) {
+        // Inside a CHECK, MySQL keeps backquotes whatever the `sql_mode`.
+        let spellings = [quoted(column), format!("`{}`", column.replace('`', "``"))];
+        if own_part.is_some_and(|text| spellings.iter().any(|name| text.contains(name))) {
             sources.push(*source);
         }
     }
