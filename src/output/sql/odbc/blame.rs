@@ -4,19 +4,13 @@
 //! fault of a default or of the mapping. Such an error is unexplained, and sending other rows
 //! settles it. An error that is not known here is an outage.
 
+use super::dialect::Dialect;
 use crate::output::sql::portable::{Cause, Refusal};
 use crate::output::{Class, Failure};
 use crate::sys::odbc::Diagnostic;
 
-/// The native errors for a duplicate, where the SQLSTATE is only 23000: Oracle's, MySQL's, and SQL Server's two.
-const DUPLICATE: [i32; 4] = [1, 1062, 2601, 2627];
 /// MySQL's native error for a value that was cut. Its SQLSTATE is that of a mere warning.
 const MYSQL_TRUNCATED: i32 = 1265;
-
-/// Native errors about a row, whose SQLSTATE says nothing: MySQL's for a bad value and for a CHECK,
-/// SQL Server's for text that is too long and for THROW or RAISERROR, and Oracle's for a value
-/// that is too large and for a CHECK.
-const ABOUT_A_ROW: [i32; 8] = [1366, 3819, 2628, 8152, 50000, 1438, 12899, 2290];
 
 fn failure(class: Class, said: Diagnostic) -> Failure {
     Failure::new(class, format!("sql:{}", said.state), said.message)
@@ -27,26 +21,53 @@ pub fn outage(said: Diagnostic) -> Failure {
 }
 
 /// Whether a warning says that a value was changed, or was refused after all.
-pub fn is_about_a_value(said: &Diagnostic) -> bool {
-    matches!(said.state.as_str(), "01004" | "01S07") || said.native == MYSQL_TRUNCATED
+pub fn is_about_a_value(said: &Diagnostic, dialect: Dialect) -> bool {
+    matches!(said.state.as_str(), "01004" | "01S07")
+        || (dialect == Dialect::Mysql && said.native == MYSQL_TRUNCATED)
 }
 
-fn is_about_a_row(said: &Diagnostic) -> bool {
+/// Drivers give many errors only the SQLSTATE HY000 or 42000, and then the database's own number tells.
+fn is_number_about_a_row(native: i32, dialect: Dialect) -> bool {
+    match dialect {
+        // A trigger that rolled back; text that is too long; a conversion; JSON; THROW or RAISERROR.
+        Dialect::SqlServer => matches!(native, 3609 | 2628 | 8152 | 8114 | 8115 | 13609 | 50000..),
+        // NULL; too large; not a number; a CHECK; a foreign key; no partition; RAISE_APPLICATION_ERROR.
+        Dialect::Oracle => matches!(
+            native,
+            1400 | 1407 | 1438 | 12899 | 1722 | 2290 | 2291 | 14400 | 20000..=20999
+        ),
+        // A trigger's SIGNAL, which may have any SQLSTATE.
+        Dialect::Db2 => native == -438,
+        // A bad value; no partition; SIGNAL; a CHECK.
+        Dialect::Mysql => matches!(native, 1366 | 1526 | 1644 | 3819),
+        Dialect::Postgres | Dialect::Unknown => false,
+    }
+}
+
+fn is_about_a_row(said: &Diagnostic, dialect: Dialect) -> bool {
     // Bad data, a constraint, a view's CHECK OPTION, and what triggers raise.
     let classes = ["22", "23", "44", "45", "P0"];
-    let is_vague = matches!(said.state.as_str(), "HY000" | "42000");
     classes.iter().any(|class| said.state.starts_with(class))
-        || (is_vague && ABOUT_A_ROW.contains(&said.native))
-        || is_about_a_value(said)
+        || is_number_about_a_row(said.native, dialect)
+        || is_about_a_value(said, dialect)
 }
 
-pub fn refusal(said: Diagnostic) -> Refusal {
-    let cause = match said.state.as_str() {
-        "23505" => Cause::Duplicate,
-        "23000" if DUPLICATE.contains(&said.native) => Cause::Duplicate,
-        _ => Cause::Other,
+fn is_duplicate(said: &Diagnostic, dialect: Dialect) -> bool {
+    match dialect {
+        Dialect::SqlServer => matches!(said.native, 2601 | 2627),
+        Dialect::Oracle => said.native == 1,
+        Dialect::Mysql => said.native == 1062,
+        Dialect::Db2 | Dialect::Postgres | Dialect::Unknown => said.state == "23505",
+    }
+}
+
+pub fn refusal(said: Diagnostic, dialect: Dialect) -> Refusal {
+    let cause = if is_duplicate(&said, dialect) {
+        Cause::Duplicate
+    } else {
+        Cause::Other
     };
-    let class = if is_about_a_row(&said) {
+    let class = if cause == Cause::Duplicate || is_about_a_row(&said, dialect) {
         Class::Unexplained
     } else {
         Class::Unavailable

@@ -150,9 +150,10 @@ impl Client for Odbc {
             }
         }
         let answer = self.connection.execute(&sql, &parameters);
-        let answer = answer.map_err(blame::refusal)?;
-        match answer.warnings.into_iter().find(blame::is_about_a_value) {
-            Some(said) => Err(blame::refusal(said)),
+        let answer = answer.map_err(|said| blame::refusal(said, self.dialect))?;
+        let mut warnings = answer.warnings.into_iter();
+        match warnings.find(|said| blame::is_about_a_value(said, self.dialect)) {
+            Some(said) => Err(blame::refusal(said, self.dialect)),
             None => Ok(answer.has_row),
         }
     }
