@@ -2,7 +2,6 @@
 
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{
     DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown,
 };
@@ -11,10 +10,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use rustix::fs::{AtFlags, FallocateFlags, FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::disk::{Access, Disk, DiskFile, FolderId, LockMode};
+use super::os;
 use crate::error::{Error, Result};
 
 /// Opens the spool directory. `None` if there is none.
@@ -259,7 +259,7 @@ impl Disk for OsDir {
             .ok()
             .filter(|file| is_large(file) && has_room());
         match rustix::fs::unlinkat(&self.dir, name, AtFlags::empty()) {
-            Err(Errno::ISDIR) => rustix::fs::unlinkat(&self.dir, name, AtFlags::REMOVEDIR)?,
+            Err(os::UNLINK_OF_FOLDER) => rustix::fs::unlinkat(&self.dir, name, AtFlags::REMOVEDIR)?,
             other => other?,
         }
         if let Some(file) = last_handle {
@@ -334,15 +334,7 @@ impl DiskFile for OsFile {
             self.file.write_all_at(piece, at)?;
             if piece.len() == PIECE_BYTES {
                 // Sets the disk to work while the next piece is copied. It promises nothing, and a failure shows at the sync.
-                // SAFETY: the call takes only numbers, and the descriptor is open.
-                unsafe {
-                    libc::sync_file_range(
-                        self.file.as_raw_fd(),
-                        at as _,
-                        PIECE_BYTES as _,
-                        libc::SYNC_FILE_RANGE_WRITE,
-                    )
-                };
+                os::begin_writeback(&self.file, at, PIECE_BYTES as u64);
             }
         }
         Ok(())
@@ -357,25 +349,15 @@ impl DiskFile for OsFile {
     }
 
     fn allocate(&self, offset: u64, len: u64) -> io::Result<()> {
-        // Not fs2's `allocate`: it reports a stale errno, and a full disk must be known for what it is.
-        Ok(rustix::fs::fallocate(
-            &self.file,
-            FallocateFlags::empty(),
-            offset,
-            len,
-        )?)
+        os::allocate(&self.file, offset, len)
     }
 
     fn punch(&self, offset: u64, len: u64) -> io::Result<()> {
-        Ok(rustix::fs::fallocate(
-            &self.file,
-            FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
-            offset,
-            len,
-        )?)
+        os::punch(&self.file, offset, len)
     }
 
     fn sync(&self) -> io::Result<()> {
+        // On macOS, where `fsync` leaves data in the drive's cache, this and `sync_all` are F_FULLFSYNC.
         self.file.sync_data()
     }
 

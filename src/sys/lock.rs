@@ -9,7 +9,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::disk::LockMode;
-use super::signals;
+use super::{check, os, signals};
 
 const TICK: Duration = Duration::from_millis(50);
 /// A command that was told to stop still waits this long, because it may have answers to record.
@@ -28,7 +28,7 @@ pub fn lock(file: &File, mode: LockMode, wait: Duration) -> io::Result<bool> {
         Err(_) => {}
     }
     let began = Instant::now();
-    let _interrupter = Interrupter::start(TICK.min(wait))?;
+    let _ticker = interrupt_every(TICK.min(wait))?;
     loop {
         let waited = match mode {
             LockMode::Shared => fs2::FileExt::lock_shared(file),
@@ -46,62 +46,24 @@ pub fn lock(file: &File, mode: LockMode, wait: Duration) -> io::Result<bool> {
     }
 }
 
-/// Until it is dropped, makes this thread's blocking calls fail with `EINTR` once each period.
-struct Interrupter(libc::timer_t);
-
 extern "C" fn do_nothing(_signal: libc::c_int) {}
 
-impl Interrupter {
-    fn start(period: Duration) -> io::Result<Self> {
-        let signal = libc::SIGRTMIN();
-        // A period of zero would switch the timer off.
-        let period = period.max(Duration::from_millis(1));
-        // SAFETY: all zeros is a valid value of each of these C structures, every pointer is to a
-        // local that outlives its call, and the handler does nothing.
-        unsafe {
-            // Without SA_RESTART, so that the interrupted call returns.
-            let mut action: libc::sigaction = std::mem::zeroed();
-            action.sa_sigaction = do_nothing as extern "C" fn(libc::c_int) as usize;
-            check(libc::sigaction(signal, &action, std::ptr::null_mut()))?;
+/// Until it is dropped, makes this thread's blocking calls fail with `EINTR` once each period.
+fn interrupt_every(period: Duration) -> io::Result<os::Ticker> {
+    let signal = os::spare_signal();
+    // SAFETY: all zeros is a valid value of each of these C structures, every pointer is to a
+    // local that outlives its call, and the handler does nothing.
+    unsafe {
+        // Without SA_RESTART, so that the interrupted call returns.
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = do_nothing as extern "C" fn(libc::c_int) as usize;
+        check(libc::sigaction(signal, &action, std::ptr::null_mut()))?;
 
-            // The parent process may have left the signal blocked.
-            let mut set: libc::sigset_t = std::mem::zeroed();
-            libc::sigaddset(&mut set, signal);
-            libc::pthread_sigmask(libc::SIG_UNBLOCK, &set, std::ptr::null_mut());
-
-            let mut event: libc::sigevent = std::mem::zeroed();
-            event.sigev_notify = libc::SIGEV_THREAD_ID;
-            event.sigev_signo = signal;
-            event.sigev_notify_thread_id = libc::gettid();
-            let mut timer: libc::timer_t = std::mem::zeroed();
-            check(libc::timer_create(
-                libc::CLOCK_MONOTONIC,
-                &mut event,
-                &mut timer,
-            ))?;
-            let interrupter = Self(timer);
-
-            let mut times: libc::itimerspec = std::mem::zeroed();
-            times.it_value.tv_sec = period.as_secs() as _;
-            times.it_value.tv_nsec = period.subsec_nanos() as _;
-            times.it_interval = times.it_value;
-            check(libc::timer_settime(timer, 0, &times, std::ptr::null_mut()))?;
-            Ok(interrupter)
-        }
+        // The parent process may have left the signal blocked.
+        let mut set: libc::sigset_t = std::mem::zeroed();
+        libc::sigaddset(&mut set, signal);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &set, std::ptr::null_mut());
     }
-}
-
-impl Drop for Interrupter {
-    fn drop(&mut self) {
-        // SAFETY: `start` created this timer, and nothing else deletes it.
-        unsafe { libc::timer_delete(self.0) };
-    }
-}
-
-fn check(status: libc::c_int) -> io::Result<()> {
-    if status == 0 {
-        Ok(())
-    } else {
-        Err(io::Error::last_os_error())
-    }
+    // A period of zero would switch a timer off.
+    os::Ticker::start(signal, period.max(Duration::from_millis(1)))
 }

@@ -1,12 +1,19 @@
 //! Every call that is not portable.
+//!
+//! What all Unix systems share is in the files here. The rest is in a folder for each system, which
+//! gives the same names and is reached as `os`.
 
 pub mod disk;
 pub mod files;
 pub mod host;
 pub mod limits;
+#[cfg(target_os = "linux")]
+mod linux;
 mod lock;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 pub mod login;
+#[cfg(target_os = "macos")]
+mod macos;
 pub mod net;
 #[cfg(feature = "odbc")]
 pub mod odbc;
@@ -20,3 +27,16 @@ pub mod terminal;
 pub mod usage;
 pub mod user_files;
 pub mod watch;
+
+#[cfg(target_os = "linux")]
+use linux as os;
+#[cfg(target_os = "macos")]
+use macos as os;
+
+/// The result of a C call that returns -1 and sets `errno` when it fails.
+fn check(status: libc::c_int) -> std::io::Result<()> {
+    match status {
+        -1 => Err(std::io::Error::last_os_error()),
+        _ => Ok(()),
+    }
+}

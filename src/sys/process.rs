@@ -9,7 +9,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::MemfdFlags;
 use rustix::process::{Pid, Signal};
 
 const MAX_STDERR_BYTES: usize = 16 << 10;
@@ -28,7 +27,8 @@ static IS_STDOUT_CLOSED: AtomicBool = AtomicBool::new(false);
 /// Before `main`, Rust's runtime opens /dev/null in place of a closed stdout. The C library calls
 /// the functions in this section earlier still.
 #[used]
-#[unsafe(link_section = ".init_array")]
+#[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array"))]
+#[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
 static BEFORE_MAIN: extern "C" fn() = note_closed_stdout;
 
 extern "C" fn note_closed_stdout() {
@@ -97,7 +97,7 @@ pub fn run(mut command: Command, input: &[u8], timeout: Duration) -> io::Result<
     unreaped().retain_mut(|child| matches!(child.try_wait(), Ok(None)));
     // Not a pipe: if this process were killed while filling one, the command would read half an
     // event and take it for a whole one.
-    let mut stdin = File::from(rustix::fs::memfd_create("spool", MemfdFlags::CLOEXEC)?);
+    let mut stdin = super::os::nameless_file()?;
     stdin.write_all(input)?;
     stdin.rewind()?;
     command.stdin(stdin).stderr(Stdio::piped());

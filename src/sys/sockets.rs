@@ -10,6 +10,5 @@ const MAX_MILLISECONDS: u128 = 1 << 30;
 /// Has the kernel close a TCP connection whose peer takes none of what is sent for this long.
 pub fn set_send_deadline(socket: impl AsFd, timeout: Duration) -> io::Result<()> {
     let milliseconds = timeout.as_millis().min(MAX_MILLISECONDS) as u32;
-    rustix::net::sockopt::set_tcp_user_timeout(socket, milliseconds)?;
-    Ok(())
+    super::os::set_tcp_user_timeout(socket, milliseconds)
 }

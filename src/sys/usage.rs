@@ -15,12 +15,9 @@ pub fn thread_time() -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// The memory that the process holds now. `None` where `/proc` is not mounted.
+/// The memory that the process holds now. `None` if the system does not say.
 pub fn resident_bytes() -> Option<usize> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let (_, rest) = status.split_once("VmRSS:")?;
-    let kibibytes = rest.split_whitespace().next()?.parse::<usize>().ok()?;
-    Some(kibibytes << 10)
+    super::os::resident_bytes()
 }
 
 /// How large the main thread's stack may grow. `None` if there is no limit.

@@ -105,7 +105,7 @@ pub fn sync_name(file: &File, path: &Path) -> io::Result<()> {
     match folder {
         Ok(folder) => folder.sync_all(),
         // A folder that may be written but not read cannot be opened. This syncs it with the rest.
-        Err(_) => Ok(rustix::fs::syncfs(file)?),
+        Err(_) => super::os::sync_filesystem(file),
     }
 }
 
@@ -118,7 +118,7 @@ pub struct AppendLock<'a>(&'a File);
 impl<'a> AppendLock<'a> {
     /// `None` if another holds it. A filesystem with no locks is written without one.
     pub fn try_take(file: &'a File) -> Option<Self> {
-        let refusal = set_record_lock(file, libc::F_WRLCK).err();
+        let refusal = set_record_lock(file, libc::F_WRLCK as _).err();
         match refusal.and_then(|cause| cause.raw_os_error()) {
             Some(libc::EAGAIN | libc::EACCES | libc::EINTR) => None,
             _ => Some(Self(file)),
@@ -128,19 +128,16 @@ impl<'a> AppendLock<'a> {
 
 impl Drop for AppendLock<'_> {
     fn drop(&mut self) {
-        let _ = set_record_lock(self.0, libc::F_UNLCK);
+        let _ = set_record_lock(self.0, libc::F_UNLCK as _);
     }
 }
 
-fn set_record_lock(file: &File, kind: libc::c_int) -> io::Result<()> {
+fn set_record_lock(file: &File, kind: libc::c_short) -> io::Result<()> {
     // SAFETY: the struct holds only integers. Zeroes in it mean the whole file.
     let mut lock: libc::flock = unsafe { std::mem::zeroed() };
-    lock.l_type = kind as libc::c_short;
+    lock.l_type = kind;
     // SAFETY: the descriptor is open, and the call only reads `lock`.
-    if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &raw const lock) } == -1 {
-        return Err(io::Error::last_os_error());
-    }
-    Ok(())
+    super::check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &raw const lock) })
 }
 
 /// Waits until a write would not block, either because there is room or because it would fail.

@@ -228,7 +228,7 @@ impl Supervisor<'_> {
                     following.has_warned_of_polling = true;
                     self.spool.reporter.warn(&format!(
                         "cannot watch {}: {cause}; what cannot be watched is polled, which is slower \
-                         (the limits are the sysctls under fs.inotify)",
+                         (on Linux, the limits are the sysctls under fs.inotify)",
                         folder.display()
                     ));
                 }

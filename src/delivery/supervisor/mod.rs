@@ -27,7 +27,7 @@ use super::forwarder::{Forwarder, Next, Run, Setup, Visit};
 use super::{Owner, RunOptions};
 use crate::config::{QueueName, Settings};
 use crate::error::{Error, Result};
-use crate::queue::Spool;
+use crate::queue::{STATE_FILE, Spool};
 use crate::sys::watch::Watcher;
 use crate::sys::{limits, signals};
 
@@ -110,7 +110,7 @@ impl<'a> Supervisor<'a> {
             clock,
             capacity,
             pool: SenderPool::new(capacity.sender_descriptors),
-            watcher: Watcher::new().map_err(cannot_wait)?,
+            watcher: Watcher::new(STATE_FILE).map_err(cannot_wait)?,
             agenda: Agenda::new(capacity.workers),
             slots: Vec::new(),
             numbers: BTreeMap::new(),
