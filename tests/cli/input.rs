@@ -259,6 +259,25 @@ fn input_in_another_format_or_with_bare_carriage_returns_gets_a_warning_that_say
 }
 
 #[test]
+fn what_other_languages_allow_is_named() {
+    for (input, cause) in [
+        ("{\"a\": NaN}", "no NaN or Infinity"),
+        ("{\"a\": [-Infinity]}", "no NaN or Infinity"),
+        ("// orders\n{}", "no comments"),
+        ("{\n  \"a\": 1 # one\n}", "no comments"),
+        ("{'a': 1}", "double quotes"),
+        ("{\"a\": None}", "true, false and null"),
+        ("```json\n{}", "Markdown fence"),
+        ("{\n  \"a\": 1,\n}", "no comma before"),
+        ("{\"a\": [1, ]}", "no comma before"),
+        ("{\"a\": }", "expected value\n"),
+        ("{\"a\": \"\\#\"}", "invalid escape\n"),
+    ] {
+        Rig::new().feed("enqueue", input).exits(65).says(cause);
+    }
+}
+
+#[test]
 fn json_laid_out_with_bare_carriage_returns_is_stored_on_one_line() {
     let rig = Rig::new();
     rig.feed("enqueue", "{\r  \"n\": 1\r}\r{\"n\": 2}\r")

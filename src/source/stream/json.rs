@@ -119,9 +119,35 @@ fn syntax_flaw(bytes: &[u8], error: &serde_json::Error) -> Flaw {
     let earlier_line_ends = memchr_iter(b'\n', bytes).take(error.line().saturating_sub(1));
     let start = earlier_line_ends.last().map_or(0, |newline| newline + 1);
     let end = memchr(b'\n', &bytes[start..]).map_or(bytes.len(), |len| start + len);
+    let at = (start + error.column().saturating_sub(1)).min(end);
+    if !why.contains("escape")
+        && let Some(cause) = familiar_mistake(&bytes[..at], &bytes[at..end])
+    {
+        why = format!("{why} ({cause})");
+    }
     Flaw::Syntax {
         why,
         line: start..end,
+    }
+}
+
+/// Names what other languages allow and JSON does not, if that is where the parser stopped.
+fn familiar_mistake(before: &[u8], rest: &[u8]) -> Option<&'static str> {
+    let begins_with = |words: &[&str]| words.iter().any(|word| rest.starts_with(word.as_bytes()));
+    if begins_with(&["NaN", "Infinity"]) {
+        Some("JSON has no NaN or Infinity")
+    } else if begins_with(&["//", "/*", "#"]) {
+        Some("JSON has no comments")
+    } else if begins_with(&["'"]) {
+        Some("JSON's strings take double quotes")
+    } else if begins_with(&["True", "False", "None"]) {
+        Some("JSON has true, false and null")
+    } else if begins_with(&["```"]) {
+        Some("a Markdown fence is not JSON")
+    } else if begins_with(&["}", "]"]) && before.trim_ascii_end().ends_with(b",") {
+        Some("JSON allows no comma before a closing bracket")
+    } else {
+        None
     }
 }
 
