@@ -6,6 +6,8 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::support::endpoint::closed_port;
+use crate::support::gateways::start_haproxy;
+use crate::support::opensearch::OpenSearch;
 use crate::support::servers::start_listening;
 use crate::support::{PROJECT, Rig, Running, upto, wait_for};
 
@@ -120,4 +122,62 @@ fn each_request_is_stored_once_through_rotations_and_kills() {
         assert!(stored_numbers(&rig) == upto(2000), "{new}");
         assert!(rig.file_count("logs") > 5);
     }
+}
+
+#[test]
+#[ignore = "needs root, nginx, logrotate, HAProxy and OpenSearch"]
+fn the_recipe_indexes_each_request_once_across_an_outage() {
+    let rig = Rig::new();
+    let nginx = Nginx::start(&rig);
+    let cluster = OpenSearch::shared();
+    // The cluster is shared with other tests, so it is the way to it that goes down.
+    let (_held, port) = closed_port();
+    let address = cluster.url.trim_start_matches("http://");
+    let relay = format!("listen search\n mode tcp\n bind 127.0.0.1:{port}\n server one {address}");
+    let host = format!("http://127.0.0.1:{port}");
+    let settings = recipe(&rig, "toml").replace("https://search.example.com:9200", &host);
+    rig.configure(&settings);
+    let rotate = || nginx.rotate(&recipe(&rig, "logrotate"));
+    let crontab = recipe(&rig, "cron");
+    let one_minute = |codes: [i32; 2]| {
+        assert_eq!(crontab.lines().count(), codes.len());
+        let mut mail = String::new();
+        for (line, code) in crontab.lines().zip(codes) {
+            let ran = rig.sh(line.strip_prefix("* * * * * ").unwrap()).exits(code);
+            mail += &(ran.out + &ran.err);
+        }
+        mail
+    };
+
+    let way = start_haproxy(&rig, port, &relay);
+    nginx.visit(1..=100);
+    assert_eq!(one_minute([0, 0]), "");
+    assert_eq!(cluster.count("nginx-*"), 100);
+
+    drop(way);
+    nginx.visit(101..=200);
+    rotate();
+    nginx.visit(201..=300);
+    rotate();
+    nginx.visit(301..=400);
+    assert!(rig.path("logs/access.json.2.gz").exists());
+    assert!(one_minute([0, 75]).contains("refused"));
+    // The recipe keeps fourteen files, so these rotations delete some that the cluster has not seen.
+    for n in 401..=415 {
+        nginx.visit(n..=n);
+        rotate();
+        assert_eq!(one_minute([0, 75]), "");
+    }
+    assert_eq!(rig.file_count("logs"), 15);
+    assert_eq!(cluster.count("nginx-*"), 100);
+
+    let _way = start_haproxy(&rig, port, &relay);
+    nginx.visit(416..=500);
+    one_minute([0, 0]);
+    assert_eq!(one_minute([0, 0]), "");
+    let hits = cluster.hits("nginx-*");
+    let mut numbers: Vec<_> = hits.iter().map(|hit| number_in(&hit["_source"])).collect();
+    numbers.sort();
+    assert_eq!(numbers, upto(500));
+    assert_eq!(rig.lanes(), [0; 4]);
 }
