@@ -37,6 +37,7 @@ mod mysql;
 mod odbc;
 mod opensearch;
 mod operator;
+mod package;
 mod policy;
 #[cfg(feature = "postgres")]
 mod postgres;
