@@ -7,6 +7,9 @@ mod dedup;
 pub mod delivery;
 mod format;
 mod fuzz;
+#[cfg(fuzzing)]
+#[path = "../../tests/fuzz/mod.rs"]
+mod fuzz_targets;
 mod import;
 mod interference;
 mod mending;

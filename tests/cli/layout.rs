@@ -108,7 +108,8 @@ fn read_tokens(stream: TokenStream, outer: &Place, prefix: &[String], found: &mu
                 }
             }
             TokenTree::Punct(mark) if mark.as_char() == ';' => {
-                if word(index, 2) == "mod" {
+                // The fuzz targets are kept in tests/.
+                if word(index, 2) == "mod" && word(index, 1) != "fuzz_targets" {
                     read_module(inner, found);
                 }
                 place.is_test = outer.is_test;
