@@ -8,7 +8,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use super::console::Style;
 use super::{
     alert, backup, defer, dlq, dump, enqueue, find, forward, help, hold, init, logstash, manual,
-    mode, pause, serve, status, tail, verify,
+    mode, pause, retry, serve, status, tail, verify,
 };
 use crate::config::{Period, QueueName};
 
@@ -95,6 +95,7 @@ pub enum Command {
     Dump(dump::Args),
     Find(find::Args),
     Hold(hold::Args),
+    Retry(retry::Args),
     Mode(mode::Args),
     #[command(subcommand)]
     Defer(defer::Command),

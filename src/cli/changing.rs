@@ -44,6 +44,8 @@ impl Wording {
             Change::Hold => ("hold", "held"),
             Change::Purge(_) => ("purge", "purged"),
             Change::Replay { .. } | Change::Release => ("replay", "replayed"),
+            Change::MakeDue => ("retry", "retried"),
+            Change::Move(_) => ("move", "moved"),
             Change::Edit { .. } => return Self::EDIT,
         };
         let noun = noun_for(change.sources());
@@ -187,7 +189,7 @@ pub fn run_watched(
     let (spool, names) = if args.selection.ids.is_empty() {
         context.queues_to_change(args.all_queues)?
     } else {
-        context.queues_to_read()?
+        context.queues_for_ids(args.all_queues)?
     };
     let asks = !args.yes && !args.dry_run && console.stdin.is_terminal();
     let mut changed = Changed::default();
@@ -196,6 +198,13 @@ pub fn run_watched(
         .each_pass(console, wording.noun, |selection| {
             if asks {
                 confirm(change, console, &spool, &names, selection)?;
+            }
+            if let Change::Replay {
+                spread: Some(spread),
+                ..
+            } = change
+            {
+                spread.plan(count(change, &spool, &names, selection)?);
             }
             let total_bytes = spool.bytes_in(&names, change.sources())?;
             watcher.set_progress(console.byte_progress(wording.verb, total_bytes));
@@ -206,6 +215,22 @@ pub fn run_watched(
         });
     wording.report(console, &changed, args.dry_run, outcome)?;
     Ok(changed.events)
+}
+
+/// How many events the change would take. The selection is left as it was.
+fn count(
+    change: &Change<'_>,
+    spool: &Spool,
+    names: &[QueueName],
+    selection: &mut Selection,
+) -> Result<u64> {
+    let picked_before = selection.picked;
+    let mut found = Changed::default();
+    for queue in spool.queues(names) {
+        queue?.change(change, selection, true, &mut (), &mut found)?;
+    }
+    selection.rewind_to(picked_before);
+    Ok(found.events)
 }
 
 /// Counts the selected events, asks whether to go on, and narrows the selection to what was counted.

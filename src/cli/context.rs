@@ -84,6 +84,18 @@ impl Context {
         Ok((spool, names))
     }
 
+    /// The queues in which to change events by their ids. That is all of them, unless `copy_to` can
+    /// put one id in several.
+    pub fn queues_for_ids(&self, all_queues: bool) -> Result<(Spool, Vec<QueueName>)> {
+        let (spool, names) = self.queues_to_read()?;
+        if spool.config.has_copies() && names.len() > 1 && !all_queues {
+            let message = "copy_to gives an event the same id in several queues";
+            let hint = "choose one with -q NAME, or all with --all-queues";
+            return Err(Error::usage(message).hint(hint));
+        }
+        Ok((spool, names))
+    }
+
     /// A command that acts on this spool and queue when it is pasted into the same shell.
     pub fn command_for(&self, queue: &str, rest: &str) -> String {
         self.command(&format!("-q {queue} {rest}"))

@@ -6,9 +6,10 @@ use super::Context;
 use super::changing::{self, ChangeArgs};
 use super::listing::{self, ListArgs};
 use super::{edit, import, summary};
-use crate::error::Result;
+use crate::config::{Period, QueueName};
+use crate::error::{Error, Result};
 use crate::event::Lane;
-use crate::queue::Change;
+use crate::queue::{Change, Spread};
 
 /// Look at, fix, replay or delete dead letters
 #[derive(clap::Subcommand)]
@@ -64,6 +65,24 @@ Examples:
         /// Also replay input that was not valid JSON and has not been edited, as text
         #[arg(long)]
         force: bool,
+        /// Make them due evenly over this time, so that live events keep flowing
+        #[arg(long, value_name = "DURATION")]
+        spread: Option<Period>,
+        #[command(flatten)]
+        change: ChangeArgs,
+    },
+    /// Move dead letters to another queue, to set them aside or to send them elsewhere
+    ///
+    /// They stay dead, with their ids, errors and history. Each is moved exactly once, through any
+    /// crash. The old queue counts them as purged.
+    #[command(after_help = "\
+Examples:
+  spool dlq move -q orders --code http:422 --to-queue parked
+  spool dlq move -q parked --all --to-queue orders")]
+    Move {
+        /// The queue that takes them. It is made if it is not there
+        #[arg(long, value_name = "NAME")]
+        to_queue: QueueName,
         #[command(flatten)]
         change: ChangeArgs,
     },
@@ -109,14 +128,28 @@ pub fn run(command: &Command, context: &Context) -> Result<()> {
         Command::Import(args) => import::run(args, context),
         Command::Edit(args) => edit::run(args, context),
         Command::Purge(args) => args.run(Lane::Dead, context),
+        Command::Move { to_queue, change } => move_to(to_queue, change, context),
         Command::Replay {
             force,
+            spread,
             change: args,
         } => {
+            let spread = spread.map(|period| Spread::new(period.0));
             let change = Change::Replay {
                 takes_invalid: *force,
+                spread: spread.as_ref(),
             };
             changing::run(&change, None, args, context)
         }
     }
+}
+
+fn move_to(name: &QueueName, args: &ChangeArgs, context: &Context) -> Result<()> {
+    let (spool, names) = context.queues_to_read()?;
+    if names == [name.clone()] {
+        let message = format!("the letters are in {name} already");
+        return Err(Error::usage(message).hint("-q names the queue that they come from"));
+    }
+    spool.check_name(name)?;
+    changing::run(&Change::Move(name), None, args, context)
 }

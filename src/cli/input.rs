@@ -6,9 +6,9 @@ use regex_automata::meta::Regex;
 
 use super::Context;
 use super::selection::parse_label;
-use crate::config::Layer;
+use crate::config::{Layer, Period};
 use crate::error::{self, Error, Result};
-use crate::event::{Format, Labels, MAX_LABEL_BYTES, SOURCE_LABEL};
+use crate::event::{Format, Labels, MAX_LABEL_BYTES, SOURCE_LABEL, Schedule, Time};
 use crate::source::Ingest;
 use crate::source::stream::ReadOptions;
 use crate::source::stream::csv::{self, CsvOptions};
@@ -58,6 +58,12 @@ pub struct InputArgs {
     /// The next one replaces it: if it is rejected, discard it
     #[arg(long)]
     periodic: bool,
+    /// Do not send them until this long after they are stored
+    #[arg(long, value_name = "DURATION", conflicts_with = "at")]
+    delay: Option<Period>,
+    /// Do not send them before this: '2026-03-01 14:30' on this clock, or 2026-03-01T14:30:00+02:00
+    #[arg(long, value_name = "TIME", value_parser = Time::parse_instant)]
+    at: Option<Time>,
     /// Print each event's id, once it is on the disk
     #[arg(long)]
     pub print_ids: bool,
@@ -88,6 +94,7 @@ impl InputArgs {
             delimiter: self.delimiter,
             header_line: self.header_line,
         };
+        let delay = self.delay.map(|period| Schedule::After(period.0));
         Ok(ReadOptions {
             format: match self.format {
                 InputFormat::Json | InputFormat::Csv => Format::Json,
@@ -100,6 +107,7 @@ impl InputArgs {
             encoding: self.encoding,
             labels: self.labels()?,
             periodic: self.periodic,
+            schedule: delay.or(self.at.map(Schedule::At)),
             ..ReadOptions::default()
         })
     }

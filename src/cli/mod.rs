@@ -24,6 +24,7 @@ mod logstash;
 mod manual;
 mod mode;
 mod pause;
+mod retry;
 mod selection;
 mod serve;
 mod setting_flags;
@@ -91,6 +92,7 @@ fn run_command(command: &Command, context: &Context) -> Result<()> {
         Command::Dump(args) => dump::run(args, context),
         Command::Find(args) => find::run(args, context),
         Command::Hold(args) => hold::run(args, context),
+        Command::Retry(args) => retry::run(args, context),
         Command::Mode(args) => mode::run(args, context),
         Command::Defer(command) => defer::run(command, context),
         Command::Pause(args) => pause::pause(args, context),

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use crate::config::{
-    BodyShape, InDoubt, Layer, Method, OnOutage, OnReject, Ordering, Period, Signing, Size,
+    BodyShape, Delays, InDoubt, Layer, Method, OnOutage, OnReject, Ordering, Period, Signing, Size,
 };
 
 const OUTPUT: &str = "Any output";
@@ -145,12 +145,15 @@ pub struct SettingFlags {
     /// Whether later events may pass a rejected one [default: continuous]
     #[arg(long, value_name = "ORDER", help_heading = POLICY)]
     ordering: Option<Ordering>,
+    /// Keep order only among events for which this jq expression has the same value
+    #[arg(long, value_name = "JQ", help_heading = POLICY)]
+    order_key: Option<String>,
     /// Tries for a rejected event; 0 is unlimited [default: 1]
     #[arg(long, value_name = "N", help_heading = POLICY)]
     max_tries: Option<u32>,
-    /// Wait between those tries [default: 1m]
+    /// Wait between those tries, or growing waits like 1m,5m,1h [default: 1m]
     #[arg(long, value_name = "DURATION", help_heading = POLICY)]
-    retry_delay: Option<Period>,
+    retry_delay: Option<Delays>,
     /// Pause after this many rejections with no delivery between
     #[arg(long, value_name = "N", help_heading = POLICY)]
     pause_after_rejects: Option<u32>,
@@ -210,8 +213,9 @@ impl SettingFlags {
             splunk_ack_timeout: self.splunk_ack_timeout,
             kafka_key: self.kafka_key.clone(),
             ordering: self.ordering,
+            order_key: self.order_key.clone(),
             max_tries: self.max_tries,
-            retry_delay: self.retry_delay,
+            retry_delay: self.retry_delay.clone(),
             pause_after_rejects: self.pause_after_rejects,
             on_reject: self.on_reject,
             in_doubt: self.in_doubt,

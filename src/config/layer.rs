@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
+use super::routing::Target;
 use super::values::{
-    BodyShape, InDoubt, Method, OnOutage, OnReject, Ordering, Period, QueueName, Rule, Scalar,
-    Signing, Size, one_or_many,
+    BodyShape, Delays, InDoubt, Method, OnOutage, OnReject, Ordering, Period, QueueName, Rule,
+    Scalar, Signing, Size, WhenFull, one_or_many,
 };
 
 /// Declares the layer, so that merging two of them cannot leave a setting out.
@@ -40,6 +41,7 @@ macro_rules! layer {
 
 layer! {
     to: String,
+    copy_to: Vec<Target>,
     transform: String,
     method: Method,
     body: BodyShape,
@@ -87,7 +89,7 @@ layer! {
     ordering: Ordering,
     order_key: String,
     max_tries: u32,
-    retry_delay: Period,
+    retry_delay: Delays,
     pause_after_rejects: u32,
     on_reject: OnReject,
     in_doubt: InDoubt,
@@ -111,6 +113,8 @@ layer! {
     segment_size: Size,
     dlq_segment_size: Size,
     max_size: Size,
+    when_full: WhenFull,
+    keep_delivered: Period,
     max_event_size: Size,
     compress: bool,
 }

@@ -2,6 +2,7 @@
 
 mod layer;
 mod parse;
+mod routing;
 mod secrets;
 mod settings;
 mod values;
@@ -15,8 +16,8 @@ pub use layer::Layer;
 pub use secrets::{HIDDEN, Secrets};
 pub use settings::Settings;
 pub use values::{
-    BodyShape, Code, InDoubt, Method, OnOutage, OnReject, Ordering, Pattern, Period, QueueName,
-    Rule, Signing, Size, Then,
+    BodyShape, Code, Delays, InDoubt, Method, OnOutage, OnReject, Ordering, Pattern, Period,
+    QueueName, Rule, Signing, Size, Then, WhenFull,
 };
 
 use crate::error::{Error, Kind, Result};
@@ -104,6 +105,7 @@ impl Config {
     }
 
     fn check(&self) -> Result<()> {
+        self.check_routing()?;
         let mut names: Vec<QueueName> = self.named_queues().cloned().collect();
         if self.tables.queues.is_empty() {
             names.push(QueueName::default());
@@ -150,6 +152,13 @@ impl Config {
             lines.remove("dedup_key");
         }
         if let Some(own) = self.tables.queues.get(name) {
+            if own.copy_to.is_some() {
+                // These defaults are for the queues that it copies to.
+                layer.to = None;
+                layer.ordering = None;
+                layer.order_key = None;
+                lines.remove("to");
+            }
             layer = own.over(&layer);
         }
         if let Some(own) = self.tables.queue_lines.get(name.as_str()) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::layer::Layer;
 use super::parse::Lines;
 use super::secrets::Secrets;
-use super::values::{Ordering, QueueName, Size, Then};
+use super::values::{Ordering, QueueName, Rule, Size, Then, WhenFull};
 use crate::error::{Error, Result};
 
 /// The most requests that the state has room to record as in flight.
@@ -47,6 +47,9 @@ const HARMLESS: &[&str] = &[
     "max_size",
     "max_event_size",
     "compress",
+    "when_full",
+    "keep_delivered",
+    "copy_to",
 ];
 
 #[derive(Clone, Default)]
@@ -85,6 +88,13 @@ impl Settings {
                 merged.lines.remove(key);
             }
         }
+        if flags.to.is_some() {
+            merged.layer.copy_to = None;
+        }
+        if merged.copy_to.is_some() {
+            merged.layer.ordering = None;
+            merged.layer.order_key = None;
+        }
         merged.check()?;
         Ok(merged)
     }
@@ -109,6 +119,20 @@ impl Settings {
         if self.concurrency() > 1 && self.is_sequential() {
             return Err(self.bad("concurrency", "a sequential queue sends one at a time"));
         }
+        if self.order_key.is_some() && self.is_sequential() {
+            return Err(self
+                .bad(
+                    "order_key",
+                    "a sequential queue keeps all its events in one order",
+                )
+                .hint("set ordering = \"continuous\" to keep order only within each key"));
+        }
+        if self.when_full == Some(WhenFull::DropOldest) && self.max_size.is_none() {
+            return Err(self.bad("when_full", "it needs max_size as well"));
+        }
+        if self.keep_delivered.is_some_and(|period| period.0.is_zero()) {
+            return Err(self.bad("keep_delivered", "it must be above zero"));
+        }
         if self.rate.is_some_and(|rate| !RATES.contains(&rate)) {
             return Err(self.bad("rate", "it must be a number from 0.000001 to below 1e12"));
         }
@@ -132,6 +156,15 @@ impl Settings {
             return Err(self.bad("alert_resolved", "it needs alert_command or alert_email"));
         }
         for rule in self.rules.iter().flatten() {
+            let has_own_tries = rule.max_tries.is_some() || rule.retry_delay.is_some();
+            if has_own_tries && rule.then != Then::Retry {
+                let problem = "only a rule with then = \"retry\" has max_tries and retry_delay";
+                return Err(self.bad("rules", problem));
+            }
+            if rule.then == Then::Retry && rule.max_tries.unwrap_or(self.max_tries()) == 1 {
+                let problem = "a rule with then = \"retry\" needs a max_tries other than 1";
+                return Err(self.bad("rules", problem));
+            }
             // Such a rule would count every rejected event as delivered.
             if rule.then == Then::Delivered && rule.codes.is_empty() && rule.message.is_none() {
                 let problem = "a rule with then = \"delivered\" needs codes or a message";
@@ -307,7 +340,6 @@ impl Settings {
     }
 
     /// Whether some events must not overtake others.
-    #[allow(dead_code)]
     pub fn keeps_order(&self) -> bool {
         self.is_sequential() || self.order_key.is_some()
     }
@@ -316,14 +348,21 @@ impl Settings {
         self.max_tries.unwrap_or(1)
     }
 
-    pub fn retry_delay(&self) -> Duration {
-        self.retry_delay
-            .map_or(Duration::from_secs(60), |period| period.0)
+    pub fn may_retry_for_ever(&self) -> bool {
+        let mut rules = self.rules.iter().flatten();
+        self.max_tries() == 0 || rules.any(|rule| rule.max_tries == Some(0))
     }
 
     pub fn dedup_window(&self) -> Duration {
         self.dedup_window
             .map_or(Duration::from_hours(7 * 24), |period| period.0)
+    }
+
+    /// The wait after a try that had this many before it. `rule` may have delays of its own.
+    pub fn retry_delay(&self, rule: Option<&Rule>, earlier_tries: u32) -> Duration {
+        let own = rule.and_then(|rule| rule.retry_delay.as_ref());
+        let delays = own.or(self.retry_delay.as_ref());
+        delays.map_or(Duration::from_secs(60), |it| it.after(earlier_tries))
     }
 
     pub fn segment_size(&self) -> u64 {

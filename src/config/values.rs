@@ -55,6 +55,39 @@ impl FromStr for Period {
     }
 }
 
+/// The waits between tries. There is at least one, and the last repeats.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delays(Vec<Period>);
+
+impl Delays {
+    /// The wait after a try that had this many before it.
+    pub fn after(&self, earlier_tries: u32) -> Duration {
+        self.0[(earlier_tries as usize).min(self.0.len() - 1)].0
+    }
+}
+
+impl FromStr for Delays {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let periods = text.split(',').map(|part| part.trim().parse());
+        Ok(Self(periods.collect::<Result<_, _>>()?))
+    }
+}
+
+impl<'de> Deserialize<'de> for Delays {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let delays = match toml::Value::deserialize(deserializer)? {
+            toml::Value::Array(items) if items.is_empty() => {
+                return Err(de::Error::custom("give at least one duration"));
+            }
+            list @ toml::Value::Array(_) => list.try_into().map(Self),
+            one => parse(one),
+        };
+        delays.map_err(|why| de::Error::custom(why.message()))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Size(pub u64);
 
@@ -235,12 +268,20 @@ pub enum OnOutage {
     Pause,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WhenFull {
+    Refuse,
+    DropOldest,
+}
+
 /// What a rule makes of an answer. Where several rules apply, the greatest wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Then {
     Delivered,
     Reject,
+    Retry,
     Soft,
     Store,
 }
@@ -254,6 +295,9 @@ pub struct Rule {
     pub codes: Vec<Code>,
     pub message: Option<Pattern>,
     pub then: Then,
+    /// These two go only with `Then::Retry`, in place of the queue's.
+    pub max_tries: Option<u32>,
+    pub retry_delay: Option<Delays>,
 }
 
 #[cfg(test)]

@@ -118,6 +118,7 @@ mod tests {
         memory_bytes: 8000,
         spans: 1,
         isolates_raw: false,
+        separates_keys: false,
     };
 
     #[test]

@@ -8,9 +8,13 @@ use super::{Owner, Summary};
 use crate::alert::Alerter;
 use crate::config::Secrets;
 use crate::error::Result;
+use crate::event::clip;
 use crate::output::{Outcome, Outcomes, Route};
 use crate::queue::Queue;
 use crate::queue::outbox::{BatchLimits, Outbox, Settlement};
+
+/// How much of an answer is kept beside each delivered event.
+const KEPT_ANSWER_BYTES: usize = 256;
 
 /// What a pass needs besides the disk: clocks, chance and the network. The simulation has its own.
 pub trait Host {
@@ -43,7 +47,12 @@ impl Driver<'_, '_> {
     pub fn run(&mut self) -> Result<()> {
         for flight in self.outbox.state().flights.clone() {
             let events = self.outbox.read_flight(&flight)?;
+            let keys = events.iter().filter_map(|event| event.key);
+            let held: Vec<_> = keys.filter(|key| self.outbox.is_held(*key)).collect();
             self.tell(Input::FlightRead(flight, events));
+            for key in held {
+                self.tell(Input::KeyHeld(key));
+            }
         }
         loop {
             if let Some(interrupt) = self.host.interrupt() {
@@ -72,6 +81,7 @@ impl Driver<'_, '_> {
                 self.tell(Input::WitnessRead(found));
             }
             Command::PassOver(span) => self.outbox.pass_over(span),
+            Command::HoldKeys { keys, events } => self.outbox.hold_keys(&keys, &events),
             Command::AddSenders(wanted) => {
                 let count = self.host.add_senders(self.route, wanted)?;
                 self.tell(Input::Senders(count));
@@ -96,7 +106,14 @@ impl Driver<'_, '_> {
             return Ok(());
         };
         let events = self.outbox.read_batch(limits)?;
-        self.tell(Input::BatchRead(events));
+        let keyless = self.outbox.take_keyless();
+        // An empty batch would say that there are no more events.
+        if !events.is_empty() || keyless.is_none() {
+            self.tell(Input::BatchRead(events));
+        }
+        if let Some((event, why)) = keyless {
+            self.tell(Input::Keyless(event, why));
+        }
         self.share.set(self.scheduler.memory_bytes());
         Ok(())
     }
@@ -139,7 +156,10 @@ impl Driver<'_, '_> {
 
     /// Takes every answer that has come, so that one commit can record them all.
     fn wait(&mut self, mut longest: Duration) {
-        while let Some((batch, mut outcomes)) = self.host.wait(longest) {
+        while let Some((mut batch, mut outcomes)) = self.host.wait(longest) {
+            if let Some(answer) = &mut batch.answer {
+                *answer = clip(&self.route.secrets.hide(answer), KEPT_ANSWER_BYTES);
+            }
             hide_secrets(&mut outcomes, &self.route.secrets);
             self.tell(Input::Answer(batch, outcomes));
             longest = Duration::ZERO;

@@ -20,7 +20,7 @@ use crate::config::{QueueName, Settings};
 use crate::error::{Error, Result};
 use crate::output::Route;
 use crate::queue::outbox::Disposition;
-use crate::queue::{Condition, Health, Queue, State};
+use crate::queue::{Condition, Copier, Health, Queue, State};
 
 /// The parts that the simulation puts together in its own way.
 #[cfg(test)]
@@ -46,11 +46,31 @@ pub struct RunOptions {
 pub trait Owner: Sync {
     /// Checks a queue's settings, and makes its output ready.
     fn open_route(&self, settings: &Settings) -> Result<Route>;
+    /// Checks the settings of a queue that has `copy_to`.
+    fn open_copier(&self, settings: &Settings) -> Result<Copier> {
+        Copier::new(settings)
+    }
     /// So many more events have left their lanes.
     fn advanced(&self, _events: u64) {}
     fn halted(&self, _queue: &Queue, _halt: Halt<'_>) {}
     /// The run is over for this queue.
     fn finished(&self, _report: Report<'_>) {}
+}
+
+/// Where a queue's events go, checked and ready.
+enum Destination {
+    Output(Route),
+    Queues(Copier),
+}
+
+impl Destination {
+    fn open(settings: &Settings, owner: &dyn Owner) -> Result<Self> {
+        if settings.copy_to.is_some() {
+            return owner.open_copier(settings).map(Self::Queues);
+        }
+        settings.order_expression()?;
+        owner.open_route(settings).map(Self::Output)
+    }
 }
 
 /// What has begun to hold a queue up.

@@ -32,6 +32,10 @@ pub enum Safeguard {
     RetryFailedQueues,
     /// A queue that cannot be sent says so in its status.
     RecordOwnFaults,
+    /// Two requests in flight never share a key.
+    OneRequestForEachKey,
+    /// Nothing passes a retry or a blocking letter with the same key.
+    HoldKeys,
 }
 
 #[cfg(not(test))]
@@ -48,7 +52,7 @@ thread_local! {
 
 #[cfg(test)]
 impl Safeguard {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 16] = [
         Self::RecordFlights,
         Self::HoldInterrupted,
         Self::KeepMembers,
@@ -63,6 +67,8 @@ impl Safeguard {
         Self::PassOverWitnesses,
         Self::RetryFailedQueues,
         Self::RecordOwnFaults,
+        Self::OneRequestForEachKey,
+        Self::HoldKeys,
     ];
 
     pub fn is_on(self) -> bool {

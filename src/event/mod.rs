@@ -17,7 +17,7 @@ use serde::Serialize;
 pub use duration::parse_duration;
 pub use id::Id;
 pub use record::{Body, Record};
-pub use time::Time;
+pub use time::{Schedule, Time};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -251,6 +251,13 @@ impl Meta {
             scheduled_for: None,
             delivery: None,
         }
+    }
+
+    /// Makes it an event that arrives now.
+    pub fn arrive(&mut self, schedule: Option<Schedule>) {
+        self.enqueued_at = Time::now();
+        self.scheduled_for = schedule.and_then(|it| it.due(self.enqueued_at));
+        self.due_at = self.scheduled_for;
     }
 
     /// Whether its wait is one that somebody asked for, rather than one that a failure caused.

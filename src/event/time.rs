@@ -43,6 +43,19 @@ impl Time {
         SIMULATED_NOW.set(now);
     }
 
+    /// RFC 3339, or a date or a date and time on this machine's clock.
+    pub fn parse_instant(text: &str) -> Result<Self, String> {
+        let local = || {
+            text.parse::<civil::DateTime>()?
+                .to_zoned_datetime(TimeZone::system())
+                .map(|zoned| zoned.timestamp())
+        };
+        let stamp = text.parse::<Timestamp>().or_else(|_| local());
+        stamp.map(Self::from).map_err(|_| {
+            "write it like 2026-03-01, '2026-03-01 14:30' or 2026-03-01T14:30:00+02:00".to_owned()
+        })
+    }
+
     pub fn plus(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(millis(duration))).min(LATEST)
     }
@@ -54,6 +67,24 @@ impl Time {
     /// Zero if `earlier` is not earlier.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// When new events are first due.
+#[derive(Clone, Copy, Debug)]
+pub enum Schedule {
+    After(Duration),
+    At(Time),
+}
+
+impl Schedule {
+    /// For an event that arrives at `now`. `None` if it is due at once.
+    pub fn due(self, now: Time) -> Option<Time> {
+        let due = match self {
+            Self::After(delay) => now.plus(delay),
+            Self::At(time) => time,
+        };
+        (due > now).then_some(due)
     }
 }
 
@@ -73,24 +104,15 @@ impl fmt::Display for Time {
 impl FromStr for Time {
     type Err = String;
 
-    /// RFC 3339, or a date or a date and time on this machine's clock, or a duration meaning that long ago.
+    /// An instant, or a duration meaning that long ago.
     fn from_str(text: &str) -> Result<Self, String> {
-        let local = || {
-            text.parse::<civil::DateTime>()?
-                .to_zoned_datetime(TimeZone::system())
-                .map(|zoned| zoned.timestamp())
-        };
         let ago = || {
             super::parse_duration(text.trim_end_matches(" ago")).map(|span| Self::now().minus(span))
         };
-        text.parse::<Timestamp>()
-            .or_else(|_| local())
-            .map(Self::from)
-            .or_else(|_| ago())
-            .map_err(|_| {
-                "write it like 2026-03-01, '2026-03-01 14:30', 2026-03-01T14:30:00+02:00 or 2h"
-                    .to_owned()
-            })
+        Self::parse_instant(text).or_else(|_| ago()).map_err(|_| {
+            "write it like 2026-03-01, '2026-03-01 14:30', 2026-03-01T14:30:00+02:00 or 2h"
+                .to_owned()
+        })
     }
 }
 

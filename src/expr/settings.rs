@@ -9,6 +9,11 @@ impl Settings {
         Expression::compile(code).map_err(|error| self.locate(key, error))
     }
 
+    pub fn order_expression(&self) -> Result<Option<Expression>> {
+        let compile = |code: &str| self.repeatable_expression("order_key", code);
+        self.order_key.as_deref().map(compile).transpose()
+    }
+
     /// An expression that shapes a request. See [`Expression::compile_repeatable`].
     pub fn repeatable_expression(&self, key: &str, code: &str) -> Result<Expression> {
         Expression::compile_repeatable(code).map_err(|error| self.locate(key, error))

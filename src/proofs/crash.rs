@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::effort;
 use super::model::{Op, Verdict, View, busy_spool, files_with, open, require, spool_after};
-use crate::event::{Lane, Mode};
+use crate::event::{Lane, Mode, Time};
 use crate::store::sim::{Cut, Fault, SKIPPED_SYNC, SYNCS_SEEN, Sim, Trouble};
 
 thread_local! {
@@ -169,6 +169,7 @@ fn try_faults_in_recovery(first: &Op, second: &Op, start: &Sim) -> Verdict {
     Ok(())
 }
 
+const FAR_OFF: Time = Time(1 << 45);
 const PENDING: &str = "queues/default/pending/0000000000000003.seg";
 const STATE: &str = "queues/default/state";
 
@@ -304,6 +305,10 @@ scenarios! {
     enqueue_with_rotation: |t| try_every_fault(&Op::Enqueue((40..50).collect()), &busy_spool(), t),
     enqueue_where_the_lane_was_removed: |t| {
         try_every_fault(&Op::Enqueue(vec![1]), &spool_after(&[Op::Recover]).tampered("queues/default/pending", None), t)
+    },
+    schedule: |t| try_every_fault(&Op::Schedule(vec![40, 41], FAR_OFF), &small_spool(), t),
+    retry_now: |t| {
+        try_every_fault(&Op::MakeDue(vec![1, 3]), &spool_after(&[Op::Schedule(vec![1, 2, 3], FAR_OFF)]), t)
     },
     set_a_source_mode: |t| try_every_fault(&Op::DeferSource, &small_spool(), t),
     purge: |t| try_every_fault(&Op::Purge(vec![4, 7, 16]), &busy_spool(), t),

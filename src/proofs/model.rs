@@ -8,7 +8,7 @@ use super::delivery::inline::InlineForwarder;
 use crate::config::Config;
 use crate::delivery::RunOptions;
 use crate::error::Result;
-use crate::event::{Event, Format, Id, Lane, Meta, Mode};
+use crate::event::{Event, Format, Id, Lane, Meta, Mode, Schedule, Time};
 use crate::output::{Class, Failure, Outcome, Outcomes, Output};
 use crate::queue::{Change, Changed, IdSet, NewEvents, Opener, Queue, Reporter, Selection};
 use crate::store::sim::Sim;
@@ -75,6 +75,9 @@ pub fn open(sim: &Sim) -> Result<Queue> {
 #[derive(Clone, Debug)]
 pub enum Op {
     Enqueue(Vec<u32>),
+    /// Enqueues events that are not due before this time.
+    Schedule(Vec<u32>, Time),
+    MakeDue(Vec<u32>),
     SetMode(Mode),
     DeferSource,
     /// The endpoint rejects these. With `retries`, they go to the retry lane for an hour rather than die.
@@ -128,6 +131,38 @@ pub fn run_forwarder(
     Ok(())
 }
 
+fn enqueue(queue: &Queue, numbers: &[u32], schedule: Option<Schedule>) -> Result<()> {
+    let mut frames = Frames::default();
+    for n in numbers {
+        let mut meta = Meta::new(Format::Json, Default::default());
+        meta.arrive(schedule);
+        meta.id = id(*n);
+        frames.push(0, &meta, &payload(*n, false));
+    }
+    let events = NewEvents {
+        frames: &mut frames,
+        source: None,
+        is_indivisible: true,
+        obeys_mode: true,
+    };
+    queue.accept(&mut [events]).map(drop)
+}
+
+/// Makes a change to these events.
+pub fn change(queue: &Queue, change: &Change<'_>, numbers: &[u32]) -> Result<()> {
+    let mut selection = Selection {
+        ids: Some(IdSet::new(numbers.iter().map(|n| id(*n)).collect())),
+        ..Selection::default()
+    };
+    queue.change(
+        change,
+        &mut selection,
+        false,
+        &mut (),
+        &mut Changed::default(),
+    )
+}
+
 impl Op {
     pub const DRAIN: Self = Self::Forward {
         rejects: Vec::new(),
@@ -153,41 +188,11 @@ impl Op {
     }
 
     pub fn run_on(&self, queue: Queue, received: &Arc<Mutex<Vec<u32>>>) -> Result<()> {
-        let change = |change: Change<'_>, numbers: &[u32]| {
-            let mut selection = Selection {
-                ids: Some(IdSet::new(numbers.iter().map(|n| id(*n)).collect())),
-                ..Selection::default()
-            };
-            queue.change(
-                &change,
-                &mut selection,
-                false,
-                &mut (),
-                &mut Changed::default(),
-            )
-        };
+        let change = |what: Change<'_>, numbers: &[u32]| change(&queue, &what, numbers);
         match self {
-            Self::Enqueue(numbers) => {
-                let mut frames = Frames::default();
-                for n in numbers {
-                    frames.push(
-                        0,
-                        &Meta {
-                            id: id(*n),
-                            ..Meta::new(Format::Json, Default::default())
-                        },
-                        &payload(*n, false),
-                    );
-                }
-                queue
-                    .accept(&mut [NewEvents {
-                        frames: &mut frames,
-                        source: None,
-                        is_indivisible: true,
-                        obeys_mode: true,
-                    }])
-                    .map(drop)
-            }
+            Self::Enqueue(numbers) => enqueue(&queue, numbers, None),
+            Self::Schedule(numbers, time) => enqueue(&queue, numbers, Some(Schedule::At(*time))),
+            Self::MakeDue(numbers) => change(Change::MakeDue, numbers),
             Self::SetMode(mode) => queue.set_mode(*mode).map(drop),
             Self::DeferSource => queue.set_source_mode("erp", Some(Mode::Defer)).map(drop),
             Self::Forward { rejects, limit, .. } => forward(
@@ -202,6 +207,7 @@ impl Op {
             Self::Replay(numbers) => change(
                 Change::Replay {
                     takes_invalid: true,
+                    spread: None,
                 },
                 numbers,
             ),
@@ -226,6 +232,13 @@ impl Op {
         }
     }
 
+    fn new_events(&self) -> &[u32] {
+        match self {
+            Self::Enqueue(numbers) | Self::Schedule(numbers, _) => numbers,
+            _ => &[],
+        }
+    }
+
     /// What should become of an event that was at `place`, or did not exist. `None` is out of the spool.
     fn moves(&self, n: u32, place: Option<Place>, mode: Mode) -> Option<Place> {
         let Some(place) = place else {
@@ -234,10 +247,11 @@ impl Op {
             } else {
                 Lane::Pending
             };
-            return matches!(self, Self::Enqueue(new) if new.contains(&n)).then_some(Place {
-                lane,
+            let is_due = matches!(self, Self::Enqueue(_));
+            return self.new_events().contains(&n).then_some(Place {
+                lane: if is_due { lane } else { Lane::Retry },
                 is_edited: false,
-                is_due: true,
+                is_due,
             });
         };
         let to = |lane| {
@@ -270,6 +284,7 @@ impl Op {
                 to(Lane::Dead)
             }
             (Self::Replay(chosen), Lane::Dead) if chosen.contains(&n) => to(Lane::Retry),
+            (Self::MakeDue(chosen), Lane::Retry) if chosen.contains(&n) => to(Lane::Retry),
             (Self::Purge(chosen), Lane::Dead) if chosen.contains(&n) => None,
             (Self::Edit(chosen), Lane::Dead) if chosen.contains(&n) => Some(Place {
                 is_edited: true,
@@ -383,17 +398,12 @@ impl View {
     /// Whether this is what `op` may leave of `before`: all of its effect if it succeeded, and else any part.
     pub fn follows(&self, before: &Self, op: &Op, succeeded: bool, received: &[u32]) -> Verdict {
         self.is_sound()?;
-        let new = if let Op::Enqueue(new) = op {
-            new.clone()
-        } else {
-            Vec::new()
-        };
         let is_complete = succeeded && !matches!(op, Op::Forward { limit: Some(_), .. });
         for n in before
             .places
             .keys()
             .chain(self.places.keys())
-            .chain(&new)
+            .chain(op.new_events())
             .copied()
             .collect::<BTreeSet<u32>>()
         {

@@ -102,7 +102,8 @@ impl Spool {
         backups: &mut BTreeMap<QueueName, Backup>,
         progress: &mut dyn FnMut(u64),
     ) -> Result<bool> {
-        let names = self.chosen_or_all(chosen)?;
+        let listed = self.chosen_or_all(chosen)?;
+        let names = self.config.sources_first(&listed);
         let mut purged_before = BTreeMap::new();
         for queue in self.queues(&names) {
             let queue = queue?;
@@ -118,7 +119,7 @@ impl Spool {
             let before = purged_before.get(name).copied().unwrap_or(0);
             is_whole &= place == 0 || backup.state.totals.purged == before;
         }
-        Ok(is_whole && self.chosen_or_all(chosen)? == names)
+        Ok(is_whole && self.chosen_or_all(chosen)? == listed)
     }
 
     /// Copies the spool's own `spool.toml`, if it has one, and none of the files that it names.

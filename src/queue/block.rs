@@ -18,9 +18,11 @@ impl Queue {
         Some((meta.id, fault.at))
     }
 
-    /// Names the oldest letter that blocks the queue in its state, if the state names none.
+    /// Names the oldest letter that blocks the queue in its state, if the state names none, and counts the blocked keys.
     pub fn find_blocker(&self) -> Result<State> {
-        self.find_blocker_from(&mut Pos::default())
+        let state = self.find_blocker_from(&mut Pos::default())?;
+        self.recount_blocked_keys(&state)?;
+        Ok(state)
     }
 
     /// The same, where letters that died before `cutoff` have expired and no longer block.

@@ -20,7 +20,8 @@ pub const MAX_RECENT_BYTES: usize = 2048;
 pub enum Reader {
     Logstash = 0,
     Tail = 1,
-    HandOver = 2,
+    Copy = 2,
+    Move = 3,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,10 +88,14 @@ impl Queue {
                 return Err(Error::new(Kind::Busy, message).hint("try again when it has ended"));
             }
         }
-        let mut receipts = self.accept_in(txn, &mut [events], &[keys], |txn, receipts| {
+        let receipts = self.accept_in(txn, &mut [events], &[keys], |txn, receipts| {
             self.set_bookmarks(txn, reader, next(receipts[0].taken))
-        })?;
-        Ok(receipts.remove(0))
+        });
+        if matches!(&receipts, Err(error) if error.kind == Kind::DiskFull) {
+            // The source keeps its events, so its next try is soon enough.
+            self.spool.forget_delivered();
+        }
+        Ok(receipts?.remove(0))
     }
 
     pub(super) fn set_bookmarks(

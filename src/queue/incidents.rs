@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use bincode::{Decode, Encode};
 
+use super::outbox::BlockedKeys;
 use super::{OwedResolutions, Queue};
 use crate::error::Result;
 use crate::event::{AlertKind, Lane, Reason, Time};
@@ -69,6 +70,7 @@ pub enum Condition {
     Paused,
     OtherForwarder,
     RetriesWaiting,
+    KeysBlocked,
 }
 
 impl Condition {
@@ -114,7 +116,10 @@ pub(super) fn close_finished(state: &mut State) {
         lanes.any(|lane| state.lane(lane).tally.count(is_of_kind) > 0)
     };
     let kinds = Reason::ALL.into_iter().filter_map(Reason::alert);
-    let finished: Vec<AlertKind> = kinds.filter(|kind| !has_letters(*kind)).collect();
+    let mut finished: Vec<AlertKind> = kinds.filter(|kind| !has_letters(*kind)).collect();
+    if state.count(Lane::Pending) == 0 {
+        finished.push(AlertKind::Dropped);
+    }
     Incidents::update(state, |incidents| {
         for kind in finished {
             incidents.resolve(kind);
@@ -128,6 +133,7 @@ pub(super) fn close_finished(state: &mut State) {
         (Condition::Blocked, state.blocked_by.is_some()),
         (Condition::Paused, state.paused),
         (Condition::RetriesWaiting, state.count(Lane::Retry) > 0),
+        (Condition::KeysBlocked, BlockedKeys::of(state).count > 0),
     ] {
         if !lasts {
             state.set_announced(condition, false);

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::dedup::Keys;
+use super::outbox::timetable::append_retries;
 use super::{Acknowledgement, Entry, Queue, RequestKey};
 use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
@@ -37,6 +38,8 @@ pub struct Receipt {
     /// What the first request was told, if these events are a repeat of it.
     #[cfg_attr(not(feature = "serve"), allow(dead_code))]
     pub repeats: Option<Acknowledgement>,
+    /// How many of the queue's oldest events were dropped to make room.
+    pub dropped: u64,
     /// Why the rest were not taken.
     pub refusal: Option<Error>,
 }
@@ -49,6 +52,7 @@ impl Receipt {
             dead: 0,
             duplicates: Vec::new(),
             repeats: None,
+            dropped: 0,
             refusal: None,
         }
     }
@@ -103,7 +107,15 @@ impl Queue {
             keys.push(self.keys_of(batch, requests.get(n).copied().flatten())?);
             self.store.prepare(batch.frames);
         }
-        self.accept_in(self.store.begin()?, batches, &keys, |_, _| Ok(()))
+        match self.accept_in(self.store.begin()?, batches, &keys, |_, _| Ok(())) {
+            Err(error) if error.kind == Kind::DiskFull && self.spool.forget_delivered() => {
+                for batch in batches.iter_mut() {
+                    batch.frames.forget_arrivals();
+                }
+                self.accept_in(self.store.begin()?, batches, &keys, |_, _| Ok(()))
+            }
+            outcome => outcome,
+        }
     }
 
     /// The same, in the caller's transaction. `record` notes in that same commit how much was taken.
@@ -114,11 +126,16 @@ impl Queue {
         keys: &[Keys],
         record: impl FnOnce(&mut Txn<'_>, &[Receipt]) -> Result<()>,
     ) -> Result<Vec<Receipt>> {
-        let receipts = self.admit_all(&mut txn, batches, keys)?;
+        let mut receipts = self.admit_all(&mut txn, batches, keys)?;
         let bytes: usize = batches.iter().map(|batch| batch.frames.byte_len()).sum();
         record(&mut txn, &receipts)?;
+        let dropped = self.make_room(&mut txn)?;
         txn.commit()?;
         self.log_accepted(batches, &receipts);
+        self.log(dropped.entries.into_iter());
+        if let Some(last) = receipts.last_mut() {
+            last.dropped = dropped.events;
+        }
         if bytes > LARGE_COMMIT_BYTES {
             super::give_way();
         }
@@ -160,24 +177,14 @@ impl Queue {
         if count > 0 {
             txn.restore_reserve()?;
         }
-        if let Some(max_size) = self.settings.max_size {
-            let room = max_size.0.saturating_sub(txn.state.bytes());
-            let fitting = count_fitting(batch.frames, room);
-            if fitting < count {
-                receipt.refusal = Some(self.full_error(max_size.0));
-                receipt.taken = if batch.is_indivisible { 0 } else { fitting };
-            }
+        let fitting = self.count_fitting(&txn.state, lane, batch.frames);
+        if fitting < count {
+            receipt.refusal = Some(self.full_error());
+            receipt.taken = if batch.is_indivisible { 0 } else { fitting };
         }
         receipt.dead = append(txn, lane, batch.frames, receipt.taken)?;
         txn.state.totals.accepted += receipt.taken as u64;
         Ok(receipt)
-    }
-
-    fn full_error(&self, max_bytes: u64) -> Error {
-        let max_size = bytesize::ByteSize(max_bytes);
-        let message = format!("the queue {} is at its max_size of {max_size}", self.name());
-        Error::new(Kind::QueueFull, message)
-            .hint("forward or purge what it holds, or raise max_size")
     }
 }
 
@@ -188,23 +195,21 @@ fn log_entry(meta: &Meta) -> Entry {
     }
 }
 
-/// How many of the frames, from the first on, fit in `room` bytes.
-fn count_fitting(frames: &Frames, room: u64) -> usize {
-    (1..=frames.len())
-        .take_while(|count| frames.start_of(*count) as u64 <= room)
-        .count()
-}
-
-/// Appends the first `count` frames to `lane`, or to the dead lane those that are dead. Returns how many were dead.
+/// Appends the first `count` frames to `lane`, but the dead and the scheduled to their own. Returns how many were dead.
 fn append(txn: &mut Txn<'_>, lane: Lane, frames: &mut Frames, count: usize) -> Result<usize> {
     let mut dead = 0;
     let mut start = 0;
     while start < count {
-        let died_of = frames.died_of(start);
+        let kind = |n: usize| (frames.died_of(n), frames.is_scheduled(n));
+        let (died_of, is_scheduled) = kind(start);
         let end = (start..count)
-            .find(|n| frames.died_of(*n) != died_of)
+            .find(|n| kind(*n) != (died_of, is_scheduled))
             .unwrap_or(count);
         match died_of {
+            None if is_scheduled && lane == Lane::Pending => {
+                let metas: Vec<Meta> = (start..end).map(|n| frames.meta(n)).collect();
+                append_retries(txn, frames, start..end, metas)?;
+            }
             None => {
                 txn.append(lane, frames, start..end)?;
             }

@@ -52,6 +52,7 @@ impl Queue {
             txn.state.resolve(AlertKind::Damage);
             txn.discard_uncommitted()
         })?;
+        self.settle_move()?;
         self.find_blocker()?;
         Ok(lost)
     }

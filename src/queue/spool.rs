@@ -161,9 +161,16 @@ impl Spool {
     pub fn ensure_queue(&self, name: &QueueName) -> Result<Queue> {
         match self.queue(name)? {
             Some(queue) => Ok(queue),
-            None if self.config.allows(name) => self.force_queue(name),
-            None => Err(no_such_queue(name, self.queue_names()?.iter())),
+            None => self.check_name(name).and_then(|()| self.force_queue(name)),
         }
+    }
+
+    /// Fails if there is no such queue, and the settings do not allow it to be created.
+    pub fn check_name(&self, name: &QueueName) -> Result<()> {
+        if self.config.allows(name) || self.queue(name)?.is_some() {
+            return Ok(());
+        }
+        Err(no_such_queue(name, self.queue_names()?.iter()))
     }
 
     /// Opens or creates a queue, whether or not the settings name it.
@@ -203,7 +210,10 @@ impl Spool {
             lock_timeout: self.lock_timeout,
             compress: settings.compress == Some(true),
             on_damage: Arc::new(move |message| reporter.damage(message)),
-            before_commit: super::incidents::close_finished,
+            before_commit: |state| {
+                super::incidents::close_finished(state);
+                super::outbox::timetable::drop_if_unused(state);
+            },
         }
     }
 }

@@ -4,6 +4,8 @@ use std::io;
 
 use serde::Serialize;
 
+use super::outbox::timetable::Timetable;
+use super::outbox::{BlockedKey, BlockedKeys, is_due};
 use super::pace::Pace;
 use super::{Age, Incidents, Queue, Spool};
 use crate::config::QueueName;
@@ -16,6 +18,9 @@ use crate::store::{Note, State, Totals};
 pub const MISCONFIGURED_CODE: &str = "spool:misconfigured";
 /// The code in `last_error` of a forwarder that failed for any other reason of its own.
 pub const FAILED_CODE: &str = "spool:failed";
+
+/// How many scheduled events are passed over in the search for the oldest one that is to be sent.
+const MAX_PASSED_OVER: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -80,6 +85,10 @@ pub struct Status {
     /// How long until the backlog is gone, if it is shrinking.
     pub eta_seconds: Option<u64>,
     pub blocked_by: Option<Id>,
+    /// How many values of `order_key` a dead letter holds up, and the first few.
+    pub blocked_keys: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub first_blocked_keys: Vec<BlockedKey>,
     /// The end of the endpoint's `Retry-After`, while it lasts.
     pub not_before: Option<Time>,
     pub last_error: Option<Note>,
@@ -113,14 +122,29 @@ impl Status {
 struct Front {
     /// The first readable event of each.
     events: Vec<Meta>,
+    /// Since when an event has waited that lies behind scheduled ones.
+    waiting_since: Option<Time>,
     is_damaged: bool,
 }
 
 impl Front {
     fn read(&mut self, queue: &Queue, lane: Lane, state: &State) -> Result<()> {
         let mut scanner = queue.store.scan(lane, state)?;
+        let now = Time::now();
+        let mut passed_over = 0;
         while let Some(item) = scanner.next()? {
             match item.and_then(|frame| frame.meta()) {
+                Ok(meta) if meta.is_scheduled() && !is_due(&meta, now) => {
+                    passed_over += 1;
+                    if let Some(waits) = Timetable::of(state).whole(state) {
+                        self.waiting_since = Some(waits.earliest_waiting_since);
+                        self.waiting_since.take_if(|since| *since > now);
+                        return Ok(());
+                    }
+                    if passed_over == MAX_PASSED_OVER {
+                        return Ok(());
+                    }
+                }
                 Ok(meta) => {
                     self.events.push(meta);
                     return Ok(());
@@ -128,14 +152,19 @@ impl Front {
                 Err(_) => self.is_damaged = true,
             }
         }
-        if queue.store.miscount(lane, state, 0)?.is_some() {
+        if queue
+            .store
+            .miscount(lane, state, passed_over as u64)?
+            .is_some()
+        {
             self.is_damaged = true;
         }
         Ok(())
     }
 
     fn oldest_arrival(&self) -> Option<Time> {
-        let arrivals = self.events.iter().map(|meta| meta.enqueued_at);
+        let since = |meta: &Meta| meta.scheduled_for.unwrap_or_default().max(meta.enqueued_at);
+        let arrivals = self.events.iter().map(since).chain(self.waiting_since);
         arrivals.max_by_key(|time| Age::of(*time).distance())
     }
 
@@ -185,13 +214,14 @@ impl Spool {
             front.read(&queue, Lane::Retry, &state)?;
             front.read(&queue, Lane::Pending, &state)?;
         }
-        let has_output = self.config.settings(name).to.is_some();
+        let has_output = self.config.settings(name).has_destination();
         let is_kept_log = !has_output && self.is_transaction_log(name)?;
         let mut oldest_age = None;
         if !is_kept_log {
             oldest_age = front.oldest_age(&state);
         }
         let incidents = Incidents::of(&state);
+        let blocked = BlockedKeys::of(&state);
         let is_open = |kind: &AlertKind| incidents.get(*kind).is_some();
         let health = Health::of(&state);
         let pace = Pace::of(&state, Time::now()).filter(|_| health == Health::Ready);
@@ -208,6 +238,8 @@ impl Spool {
             rate: pace.map(|pace| pace.rate),
             eta_seconds: pace.and_then(|pace| pace.eta_seconds),
             blocked_by: state.blocked_by.map(|(id, _)| id),
+            blocked_keys: blocked.count,
+            first_blocked_keys: blocked.named,
             not_before: super::outbox::retry_after(&state, Time::now()),
             has_output,
             incidents: AlertKind::ALL.into_iter().filter(is_open).collect(),

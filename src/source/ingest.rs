@@ -83,7 +83,9 @@ impl Ingest {
             results.push(self.divert_refused(batch.frames, receipt));
         }
         if let Some(queue) = &mut self.queue
-            && results.iter().any(|result| result.receipt.dead > 0)
+            && results
+                .iter()
+                .any(|it| it.receipt.dead > 0 || it.receipt.dropped > 0)
         {
             queue.alert(&self.settings);
         }

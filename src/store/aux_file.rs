@@ -20,16 +20,23 @@ pub enum AuxFile {
     Bookmarks,
     /// The bookmarks of format version 1. It is read until there is a `Bookmarks`.
     Imports,
+    Order,
 }
 
 impl AuxFile {
-    pub const ALL: [Self; 3] = [Self::SourceModes, Self::Bookmarks, Self::Imports];
+    pub const ALL: [Self; 4] = [
+        Self::SourceModes,
+        Self::Bookmarks,
+        Self::Imports,
+        Self::Order,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::SourceModes => "modes",
             Self::Bookmarks => "bookmarks",
             Self::Imports => "imports",
+            Self::Order => "order",
         }
     }
 }

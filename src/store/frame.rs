@@ -256,6 +256,24 @@ impl Frames {
         selected
     }
 
+    /// Adds frame `n` of `other`, which has not been appended to any lane.
+    pub fn push_from(&mut self, other: &Self, n: usize) {
+        let frame = &other.bytes[other.start_of(n)..other.index[n].end];
+        self.bytes.extend_from_slice(frame);
+        self.index.push(Indexed {
+            end: self.bytes.len(),
+            ..other.index[n]
+        });
+    }
+
+    /// Makes them new events again, after a transaction that gave them arrival numbers has failed.
+    pub fn forget_arrivals(&mut self) {
+        for n in 0..self.len() {
+            let at = self.start_of(n) + NUMBER_AT;
+            put(&mut self.bytes, at, [0; 8]);
+        }
+    }
+
     pub fn push_event(&mut self, event: &Event) {
         self.push(event.arrival, &event.meta, &event.payload);
     }
@@ -291,7 +309,6 @@ impl Frames {
         self.index[n].died_of
     }
 
-    #[allow(dead_code)]
     pub fn is_scheduled(&self, n: usize) -> bool {
         self.index[n].is_scheduled
     }
@@ -308,7 +325,6 @@ impl Frames {
     }
 
     /// Event `n` as it was pushed, before it had an arrival number.
-    #[allow(dead_code)]
     pub fn event(&self, n: usize) -> Event {
         let parts = self.parts(n);
         let payload = if parts.is_compressed {

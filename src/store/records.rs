@@ -7,7 +7,6 @@ use super::state::State;
 
 /// Whose a record is. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(dead_code)]
 pub enum Owner {
     Alerts = 0,
     Announced = 1,
@@ -17,6 +16,8 @@ pub enum Owner {
     Dedup = 5,
     Rate = 6,
     Resolved = 7,
+    Offer = 8,
+    Move = 9,
 }
 
 impl State {

@@ -1,8 +1,9 @@
-//! Finding an event near a position, without reading the lane up to it.
+//! Looking at or near a position, without reading the lane up to it.
 
 use super::disk::Access;
+use super::frame::Header;
 use super::segment::{self, DATA_START};
-use super::state::{Pos, State};
+use super::state::{Pos, Span, State};
 use super::{Store, Stored};
 use crate::error::Result;
 use crate::event::Lane;
@@ -10,6 +11,35 @@ use crate::event::Lane;
 const FIRST_STEP_BYTES: u64 = 2 << 10;
 
 impl Store {
+    /// Keeps those of `events` that are still in their lane. After an error it keeps them all.
+    pub fn retain_live<T>(
+        &self,
+        state: &State,
+        events: &mut Vec<T>,
+        span_of: impl Fn(&T) -> Span,
+    ) -> Result<()> {
+        let spans: Vec<Span> = events.iter().map(span_of).collect();
+        let mut live = Vec::with_capacity(spans.len());
+        for group in spans.chunk_by(|a, b| a.in_segment_of(*b)) {
+            let lane = group[0].lane;
+            let start = state.lane(lane).start;
+            let segment = self.segment(lane, group[0].segment, Access::Read)?;
+            for span in group {
+                let is_listed = state.removals.iter().any(|gone| gone.span.contains(*span));
+                let header = match &segment {
+                    Some(segment) if span.start() >= start && !is_listed => {
+                        segment.header_at(span.from)?
+                    }
+                    _ => None,
+                };
+                live.push(matches!(header, Some(Header::Event { .. })));
+            }
+        }
+        let mut live = live.into_iter();
+        events.retain(|_| live.next() == Some(true));
+        Ok(())
+    }
+
     /// The last event of the lane that begins before `before`.
     pub fn event_before(&self, lane: Lane, state: &State, before: Pos) -> Result<Option<Stored>> {
         let Some(folder) = self.lane_folder(lane)? else {

@@ -318,6 +318,13 @@ impl State {
         self.lane(lane).tally.events
     }
 
+    /// Whether this event is in a request whose answer a forwarder is, or was, waiting for.
+    pub fn is_sending(&self, event: Span) -> bool {
+        let sending = self.flights.iter().filter(|flight| flight.sending);
+        let mut spans = sending.flat_map(|flight| &flight.spans);
+        spans.any(|span| span.contains(event))
+    }
+
     /// The size of the live events in the counted lanes, as stored.
     pub fn bytes(&self) -> u64 {
         let lanes = Lane::ALL.into_iter();

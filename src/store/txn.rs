@@ -121,23 +121,7 @@ impl<'a> Txn<'a> {
 
     /// Keeps those of `events` that nobody has removed since they were read.
     pub fn retain_live<T>(&self, events: &mut Vec<T>, span_of: impl Fn(&T) -> Span) -> Result<()> {
-        let spans: Vec<Span> = events.iter().map(span_of).collect();
-        let mut live = Vec::with_capacity(spans.len());
-        for group in spans.chunk_by(|a, b| a.in_segment_of(*b)) {
-            let lane = group[0].lane;
-            let start = self.before.state.lane(lane).start;
-            let segment = self.store.segment(lane, group[0].segment, Access::Read)?;
-            for span in group {
-                let header = match &segment {
-                    Some(segment) if span.start() >= start => segment.header_at(span.from)?,
-                    _ => None,
-                };
-                live.push(matches!(header, Some(Header::Event { .. })));
-            }
-        }
-        let mut live = live.into_iter();
-        events.retain(|_| live.next() == Some(true));
-        Ok(())
+        self.store.retain_live(&self.before.state, events, span_of)
     }
 
     /// Gives back the space of the delivered events before the lane's start, without waiting for the segment to empty.
@@ -146,6 +130,9 @@ impl<'a> Txn<'a> {
             segment: number,
             offset: to,
         } = self.state.lane(lane).start;
+        if to <= DATA_START {
+            return Ok(());
+        }
         let Some(segment) = self
             .store
             .segment(lane, number, Access::Read)?

@@ -70,7 +70,7 @@ fn run_without_program(args: &Args, watcher: EditWatcher<'_>, context: &Context)
             return Err(Error::usage("say how to edit").hint(hint));
         }
     };
-    let (spool, names) = context.queues_to_read()?;
+    let (spool, names) = context.queues_for_ids(args.change.all_queues)?;
     let mut edit = Edit {
         args: &args.change,
         console,

@@ -66,6 +66,9 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     if names.is_empty() {
         names.push(QueueName::default());
     }
+    if chosen.flags.to.is_none() {
+        spool.config.add_targets(&mut names);
+    }
     let mut first = Vec::new();
     for name in &names {
         first.extend(chosen.settings(&spool, name)?);
@@ -102,7 +105,7 @@ impl Queues for Chosen<'_> {
 
     fn settings(&self, spool: &Spool, name: &QueueName) -> Result<Option<Settings>> {
         let configured = spool.config.settings(name);
-        let has_own_output = configured.to.as_ref().is_some_and(|to| to != "-");
+        let has_own_output = configured.has_destination() && configured.to.as_deref() != Some("-");
         let is_allowed = self.args.force || self.args.dry_run;
         if self.flags.to.as_deref() == Some("-") && has_own_output && !is_allowed {
             let message =
@@ -112,7 +115,7 @@ impl Queues for Chosen<'_> {
             return Err(Error::usage(message).hint(hint));
         }
         let settings = configured.with_flags(&self.flags)?;
-        if settings.to.is_none() {
+        if !settings.has_destination() {
             return Ok(None);
         }
         Ok(Some(settings))

@@ -13,8 +13,8 @@ use crate::delivery::{Halt, Owner, Report, RunOptions, Summary};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Lane, Time};
 use crate::output::{Route, Trace};
-use crate::queue::outbox::retry_after;
-use crate::queue::{Condition, Health, Queue, Reporter, Spool, State};
+use crate::queue::outbox::{BlockedKeys, retry_after};
+use crate::queue::{Condition, Copier, Health, Queue, Reporter, Spool, State};
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -91,6 +91,13 @@ impl<'a> Reports<'a> {
                 ))
                 .hint(format!("see it with {inspect}, then replay or purge it"))
             }
+            Condition::KeysBlocked => {
+                let keys = counted(BlockedKeys::of(state).count, "key");
+                Error::failed(format!(
+                    "{keys} blocked by dead letters, with {kept} waiting"
+                ))
+                .hint(format!("{} says which, and what to do", command("status")))
+            }
             Condition::Outage => {
                 let output = fault.and_then(|fault| fault.output.as_deref());
                 let output = output.unwrap_or("the output");
@@ -131,6 +138,12 @@ impl Owner for Reports<'_> {
         settings.require_trust_to_forward()?;
         alert::check_settings(settings)?;
         Route::open_traced(settings, &self.context.console.stdout, self.trace.clone())
+    }
+
+    fn open_copier(&self, settings: &Settings) -> Result<Copier> {
+        settings.require_trust_to_forward()?;
+        alert::check_settings(settings)?;
+        Copier::new(settings)
     }
 
     fn advanced(&self, events: u64) {
@@ -177,7 +190,7 @@ fn waiting(state: &State) -> u64 {
 
 fn exit_for(halt: Condition) -> Exit {
     match halt {
-        Condition::Paused | Condition::Blocked => Exit::NeedsPerson,
+        Condition::Paused | Condition::Blocked | Condition::KeysBlocked => Exit::NeedsPerson,
         Condition::Outage | Condition::OtherForwarder | Condition::RetriesWaiting => Exit::TryLater,
     }
 }

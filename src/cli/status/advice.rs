@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::Args;
 use crate::cli::table::{ago, counted, number, short_message, span};
-use crate::event::{Fault, Mode, Reason, clip};
+use crate::event::{Fault, Mode, Reason, clip, escape};
+use crate::queue::outbox::BlockedKey;
 use crate::queue::{Age, FAILED_CODE, Health, MISCONFIGURED_CODE, Spool, Status};
 
 pub struct Advice {
@@ -28,6 +29,7 @@ pub fn for_queue(status: &Status, spool: &Spool, args: &Args) -> Vec<Advice> {
         untrusted_settings(status, spool),
         paused(status),
         blocked(status),
+        blocked_keys(status),
         not_sending(status, args),
         draining(status),
         dead_letters(status),
@@ -94,6 +96,25 @@ fn blocked(status: &Status) -> Option<Advice> {
         cause(status)
     );
     let verbs = ["inspect", "edit", "replay", "purge"];
+    let commands = verbs.map(|verb| format!("dlq {verb} {id}")).into();
+    Some(Advice { words, commands })
+}
+
+fn blocked_keys(status: &Status) -> Option<Advice> {
+    let first = status.first_blocked_keys.first()?;
+    let quoted = |it: &BlockedKey| format!("\"{}\" by {}", escape(&it.key), it.id.short());
+    let mut named: Vec<String> = status.first_blocked_keys.iter().map(quoted).collect();
+    if status.blocked_keys > named.len() as u64 {
+        named.push("and more".to_owned());
+    }
+    let words = format!(
+        "has {} blocked by dead letters: {}. Other keys go on. To free a key, mend and replay its \
+         letter, or purge it:",
+        counted(status.blocked_keys, "key"),
+        named.join(", ")
+    );
+    let verbs = ["inspect", "edit", "replay", "purge"];
+    let id = first.id.short();
     let commands = verbs.map(|verb| format!("dlq {verb} {id}")).into();
     Some(Advice { words, commands })
 }

@@ -10,6 +10,7 @@ pub fn check(status: &Status, spool: &Spool, args: &Args, context: &Context) {
     let console = &context.console;
     console.raise(match status.state {
         Health::Paused | Health::Blocked | Health::Misconfigured => Exit::NeedsPerson,
+        _ if status.blocked_keys > 0 => Exit::NeedsPerson,
         Health::Storing => Exit::TryLater,
         Health::Ready if status.dead > 0 => Exit::WithLosses,
         Health::Ready => Exit::Done,

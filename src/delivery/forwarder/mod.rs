@@ -1,5 +1,6 @@
 //! One queue, from the start of a run to its end: its settings, its role, and its passes.
 
+mod copying;
 mod passes;
 mod settling;
 
@@ -11,12 +12,11 @@ use super::budget::Budget;
 use super::driver::Host;
 use super::safeguard::Safeguard;
 use super::scheduler::RunState;
-use super::{Owner, Report, RunOptions, Summary};
+use super::{Destination, Owner, Report, RunOptions, Summary};
 use crate::alert::Alerter;
 use crate::config::{QueueName, Settings};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Fault, Reason};
-use crate::output::Route;
 use crate::queue::outbox::{FolderId, Lock, Pos, QueueCache};
 use crate::queue::{Condition, FAILED_CODE, Health, MISCONFIGURED_CODE, Queue, Spool};
 
@@ -64,7 +64,7 @@ pub struct Forwarder {
     name: QueueName,
     setup: Setup,
     /// The newest settings whose output could be opened, and that output.
-    working: Option<(Arc<Settings>, Arc<Route>)>,
+    working: Option<(Arc<Settings>, Arc<Destination>)>,
     must_reopen_route: bool,
     alerter: Option<Alerter>,
 
@@ -176,13 +176,13 @@ impl Forwarder {
         if run.options.follow && !self.settling.is_settled(&queue)? {
             return Ok(Next::After(LOOK_PERIOD));
         }
-        let (settings, route) = match opened {
+        let (settings, destination) = match opened {
             Ok(working) => working,
             Err(error) => {
                 // A mistyped command says nothing about a queue that has a good output of its own, or
                 // that another forwarder is sending.
-                let has_own_output =
-                    queue.settings.to.is_some() && run.owner.open_route(&queue.settings).is_ok();
+                let has_own_output = queue.settings.has_destination()
+                    && Destination::open(&queue.settings, run.owner).is_ok();
                 queue.settings = settings;
                 if !has_own_output && self.take_role(&queue).unwrap_or(false) {
                     self.record_fault(&queue, MISCONFIGURED_CODE, &error);
@@ -192,7 +192,7 @@ impl Forwarder {
             }
         };
         queue.settings = settings;
-        let outcome = self.send(&queue, &route, run, host);
+        let outcome = self.send(&queue, &destination, run, host);
         // Neither of these lets anything be recorded. `status --check` notices both by itself.
         if let Err(error) = &outcome
             && !matches!(error.kind, Kind::Busy | Kind::LaterFormat)
@@ -205,12 +205,15 @@ impl Forwarder {
     fn send(
         &mut self,
         queue: &Queue,
-        route: &Route,
+        destination: &Destination,
         run: &Run<'_>,
         host: &mut dyn Host,
     ) -> Result<Next> {
         if self.take_role(queue)? {
-            return self.make_passes(queue, route, run, host);
+            return match destination {
+                Destination::Output(route) => self.make_passes(queue, route, run, host),
+                Destination::Queues(copier) => self.copy(queue, copier, run, host),
+            };
         }
         let state = queue.snapshot()?;
         self.set_halt(Some(Condition::OtherForwarder), queue, &state, run)?;
@@ -226,19 +229,19 @@ impl Forwarder {
         newest: &Arc<Settings>,
         run: &Run<'_>,
         host: &mut dyn Host,
-    ) -> Result<(Arc<Settings>, Arc<Route>)> {
+    ) -> Result<(Arc<Settings>, Arc<Destination>)> {
         if let Some(working) = &self.working
             && !self.must_reopen_route
         {
             return Ok(working.clone());
         }
         self.must_reopen_route = false;
-        match (run.owner.open_route(newest), self.working.clone()) {
-            (Ok(route), _) => {
+        match (Destination::open(newest, run.owner), self.working.clone()) {
+            (Ok(destination), _) => {
                 host.drop_senders();
                 Ok(self
                     .working
-                    .insert((newest.clone(), Arc::new(route)))
+                    .insert((newest.clone(), Arc::new(destination)))
                     .clone())
             }
             (Err(error), Some(working)) => {

@@ -10,7 +10,7 @@ use crate::delivery::scheduler::{Scheduler, Stop};
 use crate::error::Result;
 use crate::event::{Lane, Time};
 use crate::output::Route;
-use crate::queue::outbox::{Outbox, retry_after};
+use crate::queue::outbox::{BlockedKeys, Outbox, retry_after};
 use crate::queue::{Condition, Queue, State};
 
 /// The shortest wait of a follower, so that retries with no delay do not flood the endpoint.
@@ -20,6 +20,8 @@ struct PassEnd {
     stop: Option<Stop>,
     /// When the first retry is due, or the endpoint's `Retry-After` ends.
     next_due: Option<Time>,
+    /// When the first scheduled event is due.
+    next_scheduled: Option<Time>,
     /// Whether the pass sent nothing because of that `Retry-After`.
     was_kept_waiting: bool,
     state: State,
@@ -35,9 +37,18 @@ impl PassEnd {
         }
         match self.stop {
             Some(Stop::Outage) => Some(Condition::Outage),
-            Some(Stop::HeldUp) | None if self.next_due.is_some() => Some(Condition::RetriesWaiting),
+            _ if BlockedKeys::of(&self.state).count > 0 => Some(Condition::KeysBlocked),
+            _ if self.has_retries_waiting() => Some(Condition::RetriesWaiting),
             _ => None,
         }
+    }
+
+    fn is_held_up(&self) -> bool {
+        self.state.paused || self.state.blocked_by.is_some()
+    }
+
+    fn has_retries_waiting(&self) -> bool {
+        matches!(self.stop, Some(Stop::HeldUp) | None) && self.next_due.is_some()
     }
 }
 
@@ -61,6 +72,7 @@ impl Forwarder {
             }
             end = self.pass(queue, route, run, host)?;
         }
+        end.state = queue.record_keys(&mut self.cache, end.state, !run.options.follow)?;
         end.state = queue.clear_own_fault(end.state)?;
         if end.stop == Some(Stop::Yielded) {
             return Ok(Next::After(self.run_state.pause(host.now())));
@@ -92,15 +104,15 @@ impl Forwarder {
     ) -> bool {
         // Retries that came due during a run are tried in it, unless they would never run out.
         let has_due_retries = !run.options.follow
-            && end.halt() == Some(Condition::RetriesWaiting)
-            && queue.settings.max_tries() > 0
+            && end.has_retries_waiting()
+            && !end.is_held_up()
+            && !queue.settings.may_retry_for_ever()
             && end.next_due.is_some_and(|due| due <= host.now().wall);
         has_due_retries || end.stop == Some(Stop::Replayed)
     }
 
     fn next_visit(&mut self, end: &PassEnd, queue: &Queue, host: &mut dyn Host) -> Next {
-        let halt = end.halt();
-        let is_held_up = matches!(halt, Some(Condition::Paused | Condition::Blocked));
+        let is_held_up = end.is_held_up();
         let is_troubled = matches!(end.stop, Some(Stop::Outage | Stop::Doubt));
         if is_troubled && !is_held_up && !end.was_kept_waiting {
             // The trouble may be a password or a certificate that has been renewed since.
@@ -108,22 +120,36 @@ impl Forwarder {
             return Next::BackOff;
         }
         let mut waits = Vec::new();
-        if !is_held_up && let Some(due) = end.next_due {
+        let next_due = end.next_due.into_iter().chain(end.next_scheduled).min();
+        if !is_held_up && let Some(due) = next_due {
             let wait = due.since(host.now().wall);
             if wait < MIN_WAIT {
                 return Next::After(MIN_WAIT);
             }
             waits.push(wait);
         }
+        waits.extend(self.next_chore(queue, &end.state));
+        Next::OnChange(waits.into_iter().min())
+    }
+
+    /// How long until something may expire, or an alert is due.
+    pub(super) fn next_chore(&self, queue: &Queue, state: &State) -> Option<Duration> {
+        let mut waits = Vec::new();
+        let is_held_up = state.paused || state.blocked_by.is_some();
         if let Some(after) = queue.settings.expire_after
-            && (has_work(&end.state) || is_held_up)
+            && (has_work(state) || is_held_up)
         {
-            waits.push((after.0 / 4).clamp(MIN_WAIT, FOLLOW_RUN));
+            waits.push(FOLLOW_RUN.min(after.0 / 4));
+        }
+        if let Some(kept) = queue.settings.keep_delivered
+            && state.count(Lane::Delivered) > 0
+        {
+            waits.push(FOLLOW_RUN.min(kept.0 / 4));
         }
         if let Some(alerter) = &self.alerter {
-            waits.extend(alerter.next_due(&end.state));
+            waits.extend(alerter.next_due(state));
         }
-        Next::OnChange(waits.into_iter().min().map(|wait| wait.max(MIN_WAIT)))
+        Some(waits.into_iter().min()?.max(MIN_WAIT))
     }
 
     /// Notes what is holding the queue up, and tells the owner if that has changed.
@@ -171,13 +197,11 @@ impl Forwarder {
         let mut end = PassEnd {
             stop: None,
             next_due: kept_until,
+            next_scheduled: None,
             was_kept_waiting: kept_until.is_some(),
             state,
         };
-        if end
-            .halt()
-            .is_some_and(|halt| halt != Condition::RetriesWaiting)
-        {
+        if end.is_held_up() {
             end.stop = Some(Stop::HeldUp);
         } else if end.was_kept_waiting {
             end.stop = Some(Stop::Outage);
@@ -218,15 +242,17 @@ impl Forwarder {
             return Err(error);
         }
         end.stop = ending.stop;
-        end.state = outbox.state().clone();
+        let next_due = outbox.next_due();
+        end.state = outbox.close(end.stop.is_none())?;
         if !end.was_kept_waiting && end.state.count(Lane::Retry) > 0 {
-            let due_times = [outbox.next_due(), ending.postponed_until];
+            let due_times = [next_due.retry.map(|wait| wait.ends), ending.postponed_until];
             end.next_due = due_times.into_iter().flatten().min();
+            end.next_scheduled = next_due.scheduled;
         }
         Ok(end)
     }
 
-    fn prepare(&mut self, queue: &Queue) -> Result<State> {
+    pub(super) fn prepare(&mut self, queue: &Queue) -> Result<State> {
         let mut expired = 0;
         let state = queue.prepare_to_send(&mut self.cache, &mut expired);
         self.summary.dead += expired;

@@ -1,11 +1,15 @@
 //! Carrying out the policy's decision on each answer, in memory. The next commit makes it durable.
 
+use std::collections::HashSet;
+use std::time::Duration;
+
 use super::batch::{Batch, Purpose};
+use super::order::Order;
 use super::policy::{self, Action, Attempt, Evidence};
 use super::{Now, Scheduler, Stop};
 use crate::config::InDoubt;
 use crate::delivery::safeguard::Safeguard;
-use crate::event::{Fault, Lane, MAX_MESSAGE_BYTES, Meta, Reason, Time, clip};
+use crate::event::{Delivery, Fault, Lane, MAX_MESSAGE_BYTES, Meta, Reason, Time, clip};
 use crate::output::{Class, Failure, Outcome, Outcomes};
 use crate::queue::Note;
 use crate::queue::outbox::{Disposition, Flight, Notice, Outgoing, Revision, Settlement};
@@ -38,7 +42,8 @@ impl Scheduler<'_> {
         self.memory_short_until = now.steady;
         let outcomes = outcomes.sort(&mut batch.events);
         let mut again = Vec::new();
-        let mut is_behind_failure = false;
+        // In a sequential queue, every event has the key `None`.
+        let mut undelivered = HashSet::new();
         for (count, outcome) in outcomes.into_runs(batch.events.len()) {
             let count = count.min(batch.events.len());
             if count == 0 {
@@ -46,9 +51,14 @@ impl Scheduler<'_> {
             }
             let rest = batch.split_off(count);
             let run = std::mem::replace(&mut batch, rest);
-            let is_delivered = outcome == Outcome::Delivered;
+            let keys = || run.events.iter().map(|event| event.key);
+            let is_behind_failure =
+                !undelivered.is_empty() && keys().any(|key| undelivered.contains(&key));
+            if outcome != Outcome::Delivered && !self.order.allows_overtaking() {
+                undelivered.extend(keys());
+            }
             match outcome {
-                Outcome::Delivered => self.deliver(run),
+                Outcome::Delivered => self.deliver(run, now),
                 Outcome::Failed(failure) if !is_behind_failure => {
                     let run = run.after(failure.class);
                     again.extend(self.act(run, &failure, Evidence::None, now));
@@ -57,7 +67,6 @@ impl Scheduler<'_> {
                 Outcome::Failed(failure) => again.push(run.after(failure.class)),
                 Outcome::NotAttempted => again.push(run),
             }
-            is_behind_failure |= !is_delivered && !self.order.allows_overtaking();
         }
         if !batch.events.is_empty() {
             again.push(batch);
@@ -65,7 +74,21 @@ impl Scheduler<'_> {
         self.send_again(again);
     }
 
-    fn deliver(&mut self, batch: Batch) {
+    pub(super) fn reject_keyless(&mut self, event: Outgoing, why: &str, now: Now) {
+        let failure = Failure::of_event("order_key", why);
+        let action = policy::for_rejected(self.settings, None, &event.event.meta);
+        self.settle_failure(event, action, &failure, now);
+    }
+
+    fn deliver(&mut self, mut batch: Batch, now: Now) {
+        if self.settings.keep_delivered.is_some() {
+            for event in &mut batch.events {
+                event.stored.event.meta.delivery = Some(Delivery {
+                    at: now.wall,
+                    answer: batch.answer.clone(),
+                });
+            }
+        }
         self.last_delivered = self.last_delivered.max(Some(batch.request));
         self.is_outage_known = false;
         self.record_pass(&batch);
@@ -87,7 +110,7 @@ impl Scheduler<'_> {
     ) -> Vec<Batch> {
         let action = self.decide_action(&batch, failure, evidence);
         if action == Action::Deliver {
-            self.deliver(batch);
+            self.deliver(batch, now);
             return Vec::new();
         }
         if action == Action::Investigate {
@@ -219,14 +242,14 @@ impl Scheduler<'_> {
             Box::new(Revision { meta, causes })
         };
         let disposition = match action {
-            Action::Retry => {
+            Action::Retry(wait) => {
                 // Only once, or a queue that retries for ever would have cron send mail for ever.
                 if meta.tries == 1 {
                     self.warn(format!(
                         "{id} was rejected, and will be tried again: {said}"
                     ));
                 }
-                meta.due_at = Some(self.postpone(now));
+                meta.due_at = Some(self.postpone(wait, now));
                 meta.fail(fault);
                 Disposition::Postponed(revised(meta))
             }
@@ -268,11 +291,11 @@ impl Scheduler<'_> {
     }
 
     /// Returns when an event that is rejected now is due again.
-    fn postpone(&mut self, now: Now) -> Time {
-        if !self.order.allows_overtaking() && Safeguard::WaitBehindRetry.is_on() {
+    fn postpone(&mut self, wait: Duration, now: Now) -> Time {
+        if self.order == Order::Sequential && Safeguard::WaitBehindRetry.is_on() {
             self.stop(Stop::HeldUp);
         }
-        let due = now.wall.plus(self.settings.retry_delay());
+        let due = now.wall.plus(wait);
         let first = self.ending.postponed_until.get_or_insert(due);
         *first = due.min(*first);
         due
@@ -285,6 +308,11 @@ impl Scheduler<'_> {
             self.is_cycling_retries = false;
         } else if matches!(disposition, Disposition::Postponed(_)) {
             self.is_cycling_retries = true;
+        }
+        if let Some(key) = event.key
+            && disposition.holds_others_up()
+        {
+            self.newly_held.insert(key);
         }
         let settlement = Settlement { event, disposition };
         self.pending.settlements.push_back(settlement);

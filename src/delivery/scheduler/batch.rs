@@ -4,7 +4,7 @@ use super::chance::Tally;
 use crate::delivery::safeguard::Safeguard;
 use crate::event::Id;
 use crate::output::Class;
-use crate::queue::outbox::{Flight, Outgoing, Span, spans_of};
+use crate::queue::outbox::{Flight, Key, Outgoing, Span, spans_of};
 
 /// Requests are numbered in the order in which they are sent.
 pub type RequestNumber = u64;
@@ -32,6 +32,8 @@ pub struct FirstFailure {
 #[derive(Debug, Default)]
 pub struct Batch {
     pub events: Vec<Outgoing>,
+    /// The start of what the endpoint said when it took them.
+    pub answer: Option<String>,
     pub(super) purpose: Purpose,
     /// How many times running it has gone unanswered.
     pub(super) doubts: u8,
@@ -62,10 +64,16 @@ impl Batch {
         self.events.first().map(|event| event.event.meta.id)
     }
 
+    /// Empty unless the queue has an `order_key`.
+    pub(super) fn keys(&self) -> impl Iterator<Item = Key> {
+        self.events.iter().map_while(|event| event.key)
+    }
+
     /// Keeps the first `count` events, and returns the rest as a batch with the same past.
     pub(super) fn split_off(&mut self, count: usize) -> Self {
         Self {
             events: self.events.split_off(count),
+            answer: self.answer.clone(),
             purpose: Purpose::InTurn,
             failures: 0,
             ..*self

@@ -39,6 +39,7 @@ pub fn batch_limits(settings: &Settings, route: &Route, allowed: usize) -> Batch
         memory_bytes: payload_bytes.saturating_mul(2).max(MIN_BATCH_MEMORY),
         spans: MIN_BATCH_SPANS.max(MAX_FLIGHT_SPANS / settings.concurrency()),
         isolates_raw: route.isolates_raw,
+        separates_keys: route.fails_by_item,
     }
 }
 
@@ -85,6 +86,10 @@ impl Scheduler<'_> {
         self.senders = count.min(self.settings.concurrency());
     }
 
+    pub(super) fn ready_events(&self) -> usize {
+        self.ready.iter().map(|batch| batch.events.len()).sum()
+    }
+
     /// The limits of the next batch, if another must be read in order to have `batches` ready.
     pub(super) fn read_to_have(&self, batches: usize, now: Now) -> Option<BatchLimits> {
         let may_read = self.ending.stop.is_none()
@@ -94,8 +99,7 @@ impl Scheduler<'_> {
         if !may_read || self.ready.len() >= batches {
             return None;
         }
-        let ready: usize = self.ready.iter().map(|batch| batch.events.len()).sum();
-        let allowed = self.allowance().saturating_sub(ready);
+        let allowed = self.allowance().saturating_sub(self.ready_events());
         if allowed == 0 {
             return None;
         }
@@ -134,8 +138,12 @@ impl Scheduler<'_> {
         let flights = self.in_flight.values().map(|sent| &sent.flight);
         let mut spans: usize = flights.map(|flight| flight.spans.len()).sum();
         let mut next_launch = self.run.next_launch;
+        let mut search = self.begin_key_search();
         let mut count = 0;
         while count < free.min(self.ready.len()) && allowed > 0 && next_launch <= now.steady {
+            if !self.bring_forward(&mut search, count) {
+                break;
+            }
             let batch = &mut self.ready[count];
             // A batch that may have arrived keeps its members, unless the output no longer takes batches.
             let mut most = if batch.is_pinned && self.route.batch > 1 {
@@ -184,6 +192,7 @@ impl Scheduler<'_> {
             self.run.next_launch = self.launch_after(self.run.next_launch, batch.events.len(), now);
             let sent = InFlight {
                 flight: batch.flight_sent(),
+                keys: batch.keys().collect(),
                 events: batch.events.len(),
                 memory_bytes: batch.memory_bytes(),
             };

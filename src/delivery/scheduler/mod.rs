@@ -37,7 +37,8 @@ use crate::event::{Lane, Time};
 use crate::output::{Outcomes, Route};
 use crate::queue::State;
 use crate::queue::outbox::{
-    BatchLimits, Flight, Notice, Outgoing, PendingCommit, Place, Settlement, Span, is_in_outage,
+    BatchLimits, Flight, Key, Notice, Outgoing, PendingCommit, Place, Settlement, Span,
+    is_in_outage,
 };
 
 /// One moment, by both clocks.
@@ -55,6 +56,10 @@ pub enum Input {
     FlightRead(Flight, Vec<Outgoing>),
     /// The next batch, which is empty if there are no more events.
     BatchRead(Vec<Outgoing>),
+    /// This event's key cannot be worked out, for this reason.
+    Keyless(Outgoing, String),
+    /// A key of the flights that were read is held up.
+    KeyHeld(Key),
     /// The byte budget has no room for the next batch.
     NoMemory,
     WitnessRead(Option<Outgoing>),
@@ -96,6 +101,11 @@ pub enum Command {
     },
     /// Leave this event out of the batches to come.
     PassOver(Span),
+    /// Leave these keys out of the batches to come. `events` had been read, and are not sent.
+    HoldKeys {
+        keys: Vec<Key>,
+        events: Vec<(Key, Span)>,
+    },
     /// Make ready to have this many requests in flight at once.
     AddSenders(usize),
     /// Record [`Scheduler::pending_commit`], and if all of it fits, [`Scheduler::flights`].
@@ -176,6 +186,7 @@ impl RunState {
 
 struct InFlight {
     flight: Flight,
+    keys: Vec<Key>,
     events: usize,
     memory_bytes: usize,
 }
@@ -196,6 +207,8 @@ pub struct Scheduler<'a> {
     /// Nothing is read before this, by the steady clock.
     memory_short_until: Duration,
     has_unrecorded_expiry: bool,
+    /// Keys that are held up, and may still have events in `ready`.
+    newly_held: HashSet<Key>,
 
     /// How many of `ready` are sent once the commit in progress has recorded them.
     launching: usize,
@@ -254,6 +267,7 @@ impl<'a> Scheduler<'a> {
             waiting: state.count(Lane::Pending) + state.count(Lane::Retry),
             memory_short_until: Duration::ZERO,
             has_unrecorded_expiry: false,
+            newly_held: HashSet::new(),
             launching: 0,
             in_flight: BTreeMap::new(),
             next_request: 0,
@@ -286,6 +300,8 @@ impl<'a> Scheduler<'a> {
         match input {
             Input::FlightRead(flight, events) => self.take_up_flight(&flight, events, now),
             Input::BatchRead(events) => self.take_batch(events, now),
+            Input::Keyless(event, why) => self.reject_keyless(event, &why, now),
+            Input::KeyHeld(key) => drop(self.newly_held.insert(key)),
             Input::NoMemory => self.wait_for_memory(now),
             Input::WitnessRead(found) => self.take_witness(found, now),
             Input::Senders(count) => self.take_senders(count, now),
@@ -318,11 +334,18 @@ impl<'a> Scheduler<'a> {
         if let Some(command) = self.advance_probe(now) {
             return command;
         }
+        self.drop_held_keys();
         let free = self.free_senders(now);
         if let Some(limits) = self.read_to_have(free, now) {
             return Command::ReadBatch(limits);
         }
         self.launching = self.line_up(free, now);
+        if self.launching < free
+            && self.may_read_past_busy_keys()
+            && let Some(limits) = self.read_to_have(usize::MAX, now)
+        {
+            return Command::ReadBatch(limits);
+        }
         let senders = self.in_flight.len() + self.launching;
         if senders > self.senders {
             return Command::AddSenders(senders);

@@ -1,5 +1,7 @@
 //! What to do about a failure. This is a pure function of the failure, the settings and the event.
 
+use std::time::Duration;
+
 use crate::config::{InDoubt, OnOutage, OnReject, Rule, Settings, Then};
 use crate::event::{Meta, Reason};
 use crate::output::{Class, Failure};
@@ -47,8 +49,8 @@ pub enum Action {
     Pause,
     /// The same request goes again in the next run.
     Resend,
-    /// The event spends a try and waits in the retry lane.
-    Retry,
+    /// The event spends a try and waits this long in the retry lane.
+    Retry(Duration),
     Die(Reason),
     Discard,
 }
@@ -87,8 +89,10 @@ pub fn decide<'a>(
                 .iter()
                 .all(|(name, value)| meta.labels.get(name) == Some(value))
         };
-        let then = rules.iter().filter(applies).map(|rule| rule.then).max();
-        actions.push(for_event(settings, failure.class, then, attempt, meta));
+        // Of several that say the same, the first wins.
+        let applying = rules.iter().filter(applies).rev();
+        let rule = applying.max_by_key(|rule| rule.then).copied();
+        actions.push(for_event(settings, failure, rule, attempt, meta));
     }
     actions.dedup();
     let action = match actions[..] {
@@ -108,7 +112,7 @@ fn is_about_request(action: Action, class: Class) -> bool {
         Action::Die(reason) => reason == Reason::InDoubt,
         // An error such as "duplicate" may be true of one event, and have kept the others out.
         Action::Deliver => class == Class::Accepted,
-        Action::Split | Action::Retry | Action::Discard => false,
+        Action::Split | Action::Retry(_) | Action::Discard => false,
     }
 }
 
@@ -135,8 +139,8 @@ fn fits(rule: &Rule, failure: &Failure, message: &str, evidence: Evidence) -> bo
 
 fn for_event(
     settings: &Settings,
-    class: Class,
-    then: Option<Then>,
+    failure: &Failure,
+    rule: Option<&Rule>,
     attempt: Attempt,
     meta: &Meta,
 ) -> Action {
@@ -145,25 +149,33 @@ fn for_event(
     } else {
         Action::Store
     };
-    match then {
+    match rule.map(|rule| rule.then) {
         Some(Then::Delivered) => return Action::Deliver,
-        Some(Then::Reject) => return for_rejected(settings, meta),
+        Some(Then::Reject) => return for_rejected(settings, None, meta),
+        Some(Then::Retry) => {
+            return match for_rejected(settings, rule, meta) {
+                Action::Retry(wait) => {
+                    Action::Retry(wait.max(failure.retry_after.unwrap_or_default()))
+                }
+                out_of_tries => out_of_tries,
+            };
+        }
         Some(Then::Soft) => return Action::Die(Reason::Soft),
         Some(Then::Store) => return outage,
         None => {}
     }
     let holds_doubt = settings.in_doubt == Some(InDoubt::Hold);
     let is_new_doubt = attempt.doubts < DOUBTS_UNTIL_UNEXPLAINED && !attempt.is_probing;
-    match (class, attempt.evidence) {
+    match (failure.class, attempt.evidence) {
         (Class::Accepted, _) => Action::Deliver,
         (Class::Unavailable, _) => outage,
-        (Class::Rejected, _) => for_rejected(settings, meta),
+        (Class::Rejected, _) => for_rejected(settings, None, meta),
         (Class::InDoubt, _) if holds_doubt => Action::Die(Reason::InDoubt),
         // Once the backend is known to be down, the request is taken not to have reached it.
         (Class::BadGateway, _) if holds_doubt && !attempt.was_sent_in_outage => {
             Action::Die(Reason::InDoubt)
         }
-        (_, Evidence::Guilty) => for_rejected(settings, meta),
+        (_, Evidence::Guilty) => for_rejected(settings, None, meta),
         (_, Evidence::Outage) => outage,
         (Class::InDoubt, _) if is_new_doubt => Action::Resend,
         (Class::BadGateway, _) if is_new_doubt && !attempt.have_others_passed => outage,
@@ -171,10 +183,14 @@ fn for_event(
     }
 }
 
-fn for_rejected(settings: &Settings, meta: &Meta) -> Action {
-    match settings.max_tries() {
+/// `rule` may have tries and delays of its own.
+pub fn for_rejected(settings: &Settings, rule: Option<&Rule>, meta: &Meta) -> Action {
+    let max_tries = rule.and_then(|rule| rule.max_tries);
+    match max_tries.unwrap_or(settings.max_tries()) {
         _ if meta.periodic => Action::Discard,
-        max if max == 0 || meta.tries.saturating_add(1) < max => Action::Retry,
+        max if max == 0 || meta.tries.saturating_add(1) < max => {
+            Action::Retry(settings.retry_delay(rule, meta.tries))
+        }
         _ if settings.on_reject == Some(OnReject::Discard) => Action::Discard,
         _ => Action::Die(Reason::Rejected),
     }
@@ -215,11 +231,15 @@ mod tests {
     fn every_failure_has_its_action() {
         use Evidence::{Guilty, None as Unproven, Outage};
         let dead = Die(Reason::Rejected);
+        let retry = |seconds| Retry(Duration::from_secs(seconds));
+        let growing = "max_tries = 0; retry_delay = ['1s', '5s']";
         let rule = |body: &str| format!("rules = [{body}]");
         let store = rule("{ codes = ['x:1'], then = 'store' }");
         let soft = rule("{ message = 'out of (stock|paper)', then = 'soft' }");
         let reject = rule("{ codes = ['x:1'], then = 'reject' }");
         let delivered = rule("{ codes = ['x:1'], then = 'delivered' }");
+        let own_tries =
+            rule("{ codes = ['x:1'], then = 'retry', max_tries = 2, retry_delay = '2s' }");
         let other_code = rule("{ codes = ['x:2'], then = 'soft' }");
         let both = rule("{ codes = ['x:1'], message = 'never said', then = 'soft' }");
         let scoped = rule("{ labels = { i = 'A', o = 'one' }, codes = ['x:1'], then = 'store' }");
@@ -235,7 +255,13 @@ mod tests {
             ("on_outage = 'pause'", Unavailable, 0, Unproven, "|", Pause),
             ("", Rejected, 0, Unproven, "", dead),
             ("", Rejected, 0, Unproven, "|", Split),
-            ("max_tries = 3", Rejected, 0, Unproven, "tries=1", Retry),
+            ("max_tries = 3", Rejected, 0, Unproven, "tries=1", retry(60)),
+            (growing, Rejected, 0, Unproven, "", retry(1)),
+            (growing, Rejected, 0, Unproven, "tries=1", retry(5)),
+            (growing, Rejected, 0, Unproven, "tries=7", retry(5)),
+            (&own_tries, Unavailable, 0, Unproven, "", retry(2)),
+            (&own_tries, Rejected, 0, Unproven, "tries=1", dead),
+            (&own_tries, Rejected, 0, Unproven, "|", Split),
             ("max_tries = 3", Rejected, 0, Unproven, "tries=2", dead),
             (
                 "max_tries = 0",
@@ -243,7 +269,7 @@ mod tests {
                 0,
                 Unproven,
                 "tries=4294967295",
-                Retry,
+                retry(60),
             ),
             ("max_tries = 3", Rejected, 0, Unproven, "periodic", Discard),
             ("on_reject = 'discard'", Rejected, 0, Unproven, "", Discard),
@@ -253,7 +279,7 @@ mod tests {
                 0,
                 Unproven,
                 "",
-                Retry,
+                retry(60),
             ),
             ("on_reject = 'discard'", Rejected, 0, Unproven, "|", Split),
             ("", Unexplained, 0, Unproven, "", Investigate),

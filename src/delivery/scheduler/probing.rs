@@ -2,6 +2,7 @@
 
 use super::batch::{Batch, FirstFailure, Purpose};
 use super::blame::{Case, Probe, Step, Verdict};
+use super::order::Order;
 use super::policy::{DOUBTS_UNTIL_UNEXPLAINED, Evidence};
 use super::{Command, Now, Scheduler};
 use crate::delivery::safeguard::Safeguard;
@@ -288,6 +289,13 @@ impl Scheduler<'_> {
     /// always go one by one, or it is in a pinned batch already, that needs nothing done.
     pub(super) fn put_witness_back(&mut self, mut witness: Batch) {
         let span = witness.events[0].span;
+        // Taken out of the suspect, it would go after the later events of its key.
+        let is_in_suspect = |batch: &Batch| {
+            batch.purpose == Purpose::Suspect && batch.events.iter().any(|it| it.span == span)
+        };
+        if self.order == Order::Keyed && self.ready.iter().any(is_in_suspect) {
+            return;
+        }
         if witness.is_pinned && self.route.batch > 1 && !self.is_pinned(span) {
             self.claim(&witness);
             witness.purpose = Purpose::InTurn;

@@ -23,7 +23,7 @@ enum Phase {
     Visiting,
     /// Waiting for a change or its timer.
     Idle,
-    /// Waiting for its timer alone.
+    /// Waiting for its timer alone, or for the queues that go before it.
     Resting,
     Done,
 }
@@ -44,6 +44,9 @@ struct Entry {
     backoff: Duration,
     /// Whether its last visit ended in an outage or an error.
     is_troubled: bool,
+    /// How many queues must be done before its first visit, and which wait for this one.
+    waits_for: usize,
+    goes_before: Vec<QueueNumber>,
 }
 
 pub struct Agenda {
@@ -92,9 +95,21 @@ impl Agenda {
             timer: None,
             backoff: FIRST_BACKOFF,
             is_troubled,
+            waits_for: 0,
+            goes_before: Vec::new(),
         });
         self.make_ready(number);
         number
+    }
+
+    /// Has `later`, which has had no visit yet, wait until the run is over for `earlier`.
+    pub fn put_after(&mut self, later: QueueNumber, earlier: QueueNumber) {
+        self.entries[earlier].goes_before.push(later);
+        let entry = &mut self.entries[later];
+        entry.waits_for += 1;
+        entry.phase = Phase::Resting;
+        self.healthy_line.retain(|number| *number != later);
+        self.troubled_line.retain(|number| *number != later);
     }
 
     /// The queue has had a commit.
@@ -113,8 +128,8 @@ impl Agenda {
         entry.backoff = FIRST_BACKOFF;
         match entry.phase {
             Phase::Visiting => entry.missed = Missed::Wake,
-            Phase::Idle | Phase::Resting => self.make_ready(number),
-            Phase::Ready | Phase::Done => {}
+            Phase::Idle | Phase::Resting if entry.waits_for == 0 => self.make_ready(number),
+            Phase::Idle | Phase::Resting | Phase::Ready | Phase::Done => {}
         }
     }
 
@@ -204,6 +219,14 @@ impl Agenda {
             Missed::Nothing => {}
             Missed::Change => self.changed(number),
             Missed::Wake => self.wake(number),
+        }
+        if phase == Phase::Done {
+            for later in std::mem::take(&mut self.entries[number].goes_before) {
+                self.entries[later].waits_for -= 1;
+                if self.entries[later].waits_for == 0 {
+                    self.make_ready(later);
+                }
+            }
         }
     }
 

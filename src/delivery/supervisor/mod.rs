@@ -24,7 +24,7 @@ use self::senders::SenderPool;
 use self::workers::{Job, Workers};
 use super::budget::Budget;
 use super::forwarder::{Forwarder, Next, Run, Setup, Visit};
-use super::{Owner, RunOptions};
+use super::{Destination, Owner, RunOptions};
 use crate::config::{QueueName, Settings};
 use crate::error::{Error, Result};
 use crate::queue::{STATE_FILE, Spool};
@@ -121,6 +121,9 @@ impl<'a> Supervisor<'a> {
             let is_troubled = first.len() > capacity.workers && was_storing(spool, &settings.queue);
             supervisor.add_queue(&settings.queue, Arc::new(settings.clone()), is_troubled);
         }
+        if !options.follow {
+            supervisor.put_sources_first(first);
+        }
         let run = Run {
             options,
             owner,
@@ -140,6 +143,17 @@ impl<'a> Supervisor<'a> {
         supervisor.slots.clear();
         supervisor.pool.join();
         outcome
+    }
+
+    /// A run visits each queue once, so a target has to wait until its sources have copied to it.
+    fn put_sources_first(&mut self, queues: &[Settings]) {
+        for source in queues {
+            for target in source.targets() {
+                if let Some(&target) = self.numbers.get(&target.queue) {
+                    self.agenda.put_after(target, self.numbers[&source.queue]);
+                }
+            }
+        }
     }
 
     fn supervise(&mut self, mut workers: Workers<'_, '_>) -> Result<()> {
@@ -286,7 +300,7 @@ fn can_follow(spool: &Spool, queues: &[Settings], owner: &dyn Owner) -> bool {
         if queue.is_some_and(|queue| queue.seems_to_have_forwarder()) {
             taken += 1;
         } else if !can_send_some {
-            can_send_some = owner.open_route(settings).is_ok();
+            can_send_some = Destination::open(settings, owner).is_ok();
         }
     }
     can_send_some && taken < capacity.residents.max(2)

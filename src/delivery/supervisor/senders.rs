@@ -154,11 +154,12 @@ fn send_until_dropped(
     answers: &Sender<(Batch, Outcomes)>,
 ) {
     loop {
-        let Ok(batch) = jobs.lock().unwrap_or_else(PoisonError::into_inner).recv() else {
+        let Ok(mut batch) = jobs.lock().unwrap_or_else(PoisonError::into_inner).recv() else {
             return;
         };
         let events: Vec<&Event> = batch.events.iter().map(|event| &*event.event).collect();
         let outcomes = output.send(&events);
+        batch.answer = output.answer().map(str::to_owned);
         if answers.send((batch, outcomes)).is_err() {
             return;
         }

@@ -1,10 +1,10 @@
 //! An account of one queue that is kept apart from the spool, and the promises checked against it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use super::endpoint::{Nature, Reply};
-use super::scenario::QueuePlan;
+use super::scenario::{Ordering, QueuePlan};
 use crate::event::{Lane, Reason, Time};
 use crate::output::{Class, Outcome};
 use crate::proofs::model::{Verdict, number, require};
@@ -15,21 +15,26 @@ use crate::store::{Span, State};
 #[derive(Clone, Copy, Debug)]
 pub struct Seen {
     pub span: Span,
+    pub arrival: u64,
+    pub is_scheduled: bool,
     pub due_at: Option<Time>,
     pub died_of: Option<Reason>,
 }
 
-/// A queue as a reader finds it. Events are numbered in the order of their arrival.
+/// A queue as a reader finds it.
 pub struct Contents {
     pub state: State,
     pub events: BTreeMap<u32, Seen>,
+    /// Those in the delivered lane.
+    kept: Vec<u32>,
 }
 
 impl Contents {
     pub fn of(queue: &Queue) -> Result<Self, String> {
         let state = queue.snapshot().unwrap();
         let mut events = BTreeMap::new();
-        for lane in Lane::ALL {
+        let mut kept = Vec::new();
+        for lane in Lane::ALL.into_iter().chain([Lane::Delivered]) {
             let mut scanner = queue.store.scan(lane, &state).unwrap();
             let mut count = 0;
             while let Some(item) = scanner.next().unwrap() {
@@ -37,19 +42,29 @@ impl Contents {
                 let meta = frame.meta().unwrap();
                 let seen = Seen {
                     span: frame.span,
+                    arrival: frame.arrival,
+                    is_scheduled: meta.is_scheduled(),
                     due_at: meta.due_at,
                     died_of: meta.died_of,
                 };
                 let n = number(meta.id);
+                count += 1;
+                if lane == Lane::Delivered {
+                    kept.push(n);
+                    continue;
+                }
                 require!(
                     events.insert(n, seen).is_none(),
                     "event {n} is in two places"
                 );
-                count += 1;
             }
             require!(count == state.count(lane), "the {lane} lane is miscounted");
         }
-        Ok(Self { state, events })
+        Ok(Self {
+            state,
+            events,
+            kept,
+        })
     }
 
     pub fn in_lanes<'a>(&'a self, lanes: &'a [Lane]) -> impl Iterator<Item = (u32, Seen)> + 'a {
@@ -58,9 +73,17 @@ impl Contents {
     }
 
     /// In the order of delivery.
-    pub fn waiting(&self) -> impl Iterator<Item = (u32, Seen)> + '_ {
-        let retries = self.in_lanes(&[Lane::Retry]);
-        retries.chain(self.in_lanes(&[Lane::Pending]))
+    pub fn waiting(&self) -> impl Iterator<Item = (u32, Seen)> {
+        let mut waiting: Vec<_> = self.in_lanes(&[Lane::Retry, Lane::Pending]).collect();
+        waiting.sort_by_key(|(_, seen)| (seen.span.lane != Lane::Retry, seen.arrival));
+        waiting.into_iter()
+    }
+
+    /// The keys that a dead letter blocks.
+    fn blocked_keys(&self, ordering: Ordering) -> HashSet<u8> {
+        let letters = self.in_lanes(&[Lane::Dead]);
+        let blockers = letters.filter(|(_, seen)| seen.died_of.is_some_and(Reason::blocks));
+        blockers.filter_map(|(n, _)| ordering.key_of(n)).collect()
     }
 
     fn is_in_flight(&self, seen: Seen, must_be_sending: bool) -> bool {
@@ -80,6 +103,8 @@ pub struct Account {
     /// Whether it is in a request that may have arrived, which goes before replayed events.
     pub may_go_first: bool,
     pub is_purged: bool,
+    /// The time that it is scheduled for, until the clock has shown that time.
+    pub not_before: Option<Time>,
     /// The request that it was last in, if that went unanswered.
     pub unanswered_with: Option<Vec<u32>>,
     doubts: u32,
@@ -107,9 +132,10 @@ impl Ledger {
         }
     }
 
-    pub fn accept(&mut self, n: u32, nature: Nature) {
+    pub fn accept(&mut self, n: u32, nature: Nature, not_before: Option<Time>) {
         let account = Account {
             nature,
+            not_before,
             is_taken: false,
             may_repeat: false,
             may_go_first: false,
@@ -124,11 +150,17 @@ impl Ledger {
         self.events.get_mut(&n).unwrap()
     }
 
+    pub fn clock_shows(&mut self, wall: Time) {
+        for account in self.events.values_mut() {
+            account.not_before.take_if(|time| *time <= wall);
+        }
+    }
+
     /// A wait is over at its time, or at once if more of it seems to be left than was asked for.
     fn is_due(&self, seen: Seen, wall: Time) -> bool {
         let longest = self.plan.retry_delay + Duration::from_secs(1);
         seen.due_at
-            .is_none_or(|due| due <= wall || due.since(wall) > longest)
+            .is_none_or(|due| due <= wall || (!seen.is_scheduled && due.since(wall) > longest))
     }
 
     pub fn check_request(&mut self, request: &[u32], contents: &Contents) -> Verdict {
@@ -153,6 +185,7 @@ impl Ledger {
                 !account.is_taken || account.may_repeat,
                 "event {n} was sent twice"
             );
+            require!(account.not_before.is_none(), "event {n} was sent early");
             if let Some(before) = &account.unanswered_with
                 && !self.may_have_probed
             {
@@ -171,10 +204,28 @@ impl Ledger {
             recorded.count() <= self.plan.batch * self.plan.concurrency,
             "events that were not sent are recorded as in flight"
         );
-        if self.plan.is_sequential && !self.events[&request[0]].may_go_first {
-            let in_order = contents.waiting().map(|(n, _)| n);
-            let first: Vec<u32> = in_order.take(request.len()).collect();
-            require!(first == request, "{request:?} overtook {first:?}");
+        self.check_order(request, contents)
+    }
+
+    /// Within each key, the request has the first of the events that wait. A scheduled event has no place in that order.
+    fn check_order(&self, request: &[u32], contents: &Contents) -> Verdict {
+        let ordering = self.plan.ordering;
+        if self.events[&request[0]].may_go_first {
+            return Ok(());
+        }
+        let blocked = contents.blocked_keys(ordering);
+        let keys: HashSet<u8> = request.iter().filter_map(|n| ordering.key_of(*n)).collect();
+        for key in keys {
+            require!(
+                !(ordering.is_keyed() && blocked.contains(&key)),
+                "{request:?} passed the letter that blocks key {key}"
+            );
+            let has_place =
+                |n: &u32| ordering.key_of(*n) == Some(key) && !contents.events[n].is_scheduled;
+            let sent: Vec<u32> = request.iter().copied().filter(has_place).collect();
+            let in_order = contents.waiting().map(|(n, _)| n).filter(has_place);
+            let first: Vec<u32> = in_order.take(sent.len()).collect();
+            require!(first == sent, "{request:?} overtook {first:?}");
         }
         Ok(())
     }
@@ -213,15 +264,22 @@ impl Ledger {
         }
     }
 
-    /// What must hold whenever no forwarder is at work.
-    pub fn check_contents(&mut self, contents: &Contents) -> Verdict {
+    /// What must hold whenever no forwarder is at work. The events of `upstream` may not have been copied yet.
+    pub fn check_contents(&mut self, contents: &Contents, upstream: &[u32]) -> Verdict {
+        for n in &contents.kept {
+            require!(self.events[n].is_taken, "event {n} is kept as delivered");
+        }
+        let mut not_copied = 0;
         for (n, account) in &mut self.events {
             let Some(seen) = contents.events.get(n) else {
-                require!(account.is_taken || account.is_purged, "event {n} is lost");
+                if !(account.is_taken || account.is_purged) {
+                    require!(upstream.contains(n), "event {n} is lost");
+                    not_copied += 1;
+                }
                 continue;
             };
             account.may_go_first |= contents.is_in_flight(*seen, false);
-            let is_condemned = seen.due_at.is_some()
+            let is_condemned = (seen.due_at.is_some() && !seen.is_scheduled)
                 || (seen.span.lane == Lane::Dead && seen.died_of == Some(Reason::Rejected));
             require!(
                 !is_condemned || account.nature != Nature::Good,
@@ -235,11 +293,45 @@ impl Ledger {
         let totals = &contents.state.totals;
         let held = contents.events.len() as u64;
         require!(
-            totals.accepted == self.events.len() as u64
+            totals.accepted + not_copied == self.events.len() as u64
                 && totals.accepted == held + totals.delivered + totals.purged,
             "the books do not balance: {totals:?} with {held} held"
         );
         Ok(())
+    }
+
+    /// The waiting events that no other event or letter holds up.
+    fn first_of_each_key(&self, contents: &Contents) -> Vec<(u32, Seen)> {
+        let ordering = self.plan.ordering;
+        let mut held = contents.blocked_keys(ordering);
+        let retries = contents.in_lanes(&[Lane::Retry]);
+        let postponed = retries.filter(|(_, seen)| seen.due_at.is_some() && !seen.is_scheduled);
+        let postponed: Vec<(u32, Seen)> = postponed.collect();
+        let is_free = |(n, seen): &(u32, Seen)| match ordering.key_of(*n) {
+            None => true,
+            // A replay can put an event before a retry of its key, and it then waits as long as that does.
+            Some(key)
+                if postponed
+                    .iter()
+                    .any(|(m, _)| m != n && ordering.key_of(*m) == Some(key)) =>
+            {
+                false
+            }
+            Some(key) if seen.is_scheduled => !held.contains(&key),
+            Some(key) => held.insert(key),
+        };
+        contents.waiting().filter(is_free).collect()
+    }
+
+    /// Whether all that could be sent is poison, which nothing can then tell from an outage.
+    pub fn has_only_poison(&self, contents: &Contents) -> bool {
+        let mut keys = HashSet::new();
+        let is_first = |(n, _): &(u32, Seen)| {
+            let key = self.plan.ordering.key_of(*n);
+            key.is_none_or(|key| keys.insert(key))
+        };
+        let mut first = contents.waiting().filter(is_first);
+        first.all(|(n, _)| self.events[&n].nature == Nature::Poison)
     }
 
     /// Under `--follow`: a queue that has work is being sent, or its status says why not.
@@ -249,13 +341,8 @@ impl Ledger {
         wall: Time,
         steady: Duration,
     ) -> Verdict {
-        let considered = if self.plan.is_sequential {
-            1
-        } else {
-            usize::MAX
-        };
-        let mut waiting = contents.waiting().take(considered);
-        let has_work = waiting.any(|(_, seen)| self.is_due(seen, wall));
+        let mut free = self.first_of_each_key(contents).into_iter();
+        let has_work = free.any(|(_, seen)| self.is_due(seen, wall));
         if !has_work || Health::of(&contents.state) != Health::Ready {
             self.idle_since = None;
             return Ok(());
@@ -272,9 +359,10 @@ impl Ledger {
     pub fn check_drained(&self, contents: &Contents) -> Verdict {
         let describe = |(n, seen): (u32, Seen)| (n, seen.span.lane, self.events[&n].nature);
         let left: Vec<_> = contents.waiting().map(describe).collect();
-        // With no other event left, nothing can tell poison from an outage.
-        let is_all_poison = left.iter().all(|(_, _, nature)| *nature == Nature::Poison);
-        require!(is_all_poison, "these are still waiting: {left:?}");
+        require!(
+            self.has_only_poison(contents),
+            "these are still waiting: {left:?}"
+        );
         Ok(())
     }
 }

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::endpoint::Nature;
+use super::endpoint::{Manner, Nature};
 use super::inline::route;
+use super::ledger::Seen;
 use super::scenario::Scenario;
 use super::world::World;
 use crate::config::Settings;
@@ -36,7 +37,11 @@ impl Owner for Outputs<'_> {
         if queue == Some(0) && self.is_token_missing.load(Ordering::Relaxed) {
             return Err(Error::usage("the token file is missing"));
         }
-        Ok(route(self.scenario.queues[queue.unwrap()].batch))
+        let plan = &self.scenario.queues[queue.unwrap()];
+        Ok(Route {
+            fails_by_item: plan.manner == Manner::PerItem && plan.ordering.is_keyed(),
+            ..route(plan.batch)
+        })
     }
 }
 
@@ -48,9 +53,8 @@ struct Process {
 
 fn setup(world: &World, queue: usize) -> Setup {
     let spool = world.disk.unobserved(|| world.spool());
-    let name = world.ledgers[queue].plan.name.parse().unwrap();
     Setup {
-        settings: Some(Arc::new(spool.config.settings(&name))),
+        settings: Some(Arc::new(spool.config.settings(&world.name(queue)))),
         spool,
     }
 }
@@ -59,10 +63,16 @@ impl Process {
     fn start(world: &World, options: RunOptions) -> Self {
         let mut agenda = Agenda::new(1);
         let mut forwarders = Vec::new();
-        for ledger in &world.ledgers {
+        for _ in (0..world.ledgers.len()).chain(world.source) {
             let queue = agenda.add();
-            let name = ledger.plan.name.parse().unwrap();
-            forwarders.push(Forwarder::new(name, setup(world, queue), options));
+            forwarders.push(Forwarder::new(
+                world.name(queue),
+                setup(world, queue),
+                options,
+            ));
+        }
+        if let Some(source) = world.source.filter(|_| !options.follow) {
+            (0..source).for_each(|target| agenda.put_after(target, source));
         }
         Self { agenda, forwarders }
     }
@@ -89,7 +99,7 @@ impl Process {
         let visit = self.forwarders[queue].visit(run, world);
         world.forget_requests();
         world.advance(Duration::from_millis(1));
-        if matches!(visit.next, Next::After(Duration::ZERO)) {
+        if visit.next == Next::Again {
             world.note("yield");
         }
         let jitter = world.rng.f64();
@@ -98,10 +108,13 @@ impl Process {
             // A forwarder's own commits wake it too.
             if before.as_ref() != Some(&contents.state) {
                 world.changed.push(queue);
+                if world.source == Some(queue) {
+                    world.changed.extend(0..queue);
+                    world.note("copy");
+                }
             }
-            let verdict = world.ledgers[queue].check_contents(&contents);
-            world.check(queue, verdict);
         }
+        world.check_contents(queue);
         true
     }
 }
@@ -162,6 +175,10 @@ pub fn simulate(seed: u64) -> std::result::Result<BTreeMap<&'static str, u64>, S
         }
         world.stir();
     }
+    let upstream = world.upstream();
+    if !upstream.is_empty() {
+        world.check(0, Err(format!("{upstream:?} were never copied")));
+    }
     for queue in 0..world.ledgers.len() {
         if let Some(contents) = world.contents(queue) {
             let verdict = world.ledgers[queue].check_drained(&contents);
@@ -184,17 +201,29 @@ fn check_not_stuck(world: &mut World) {
 
 /// Does what a person would once the trouble is over. Returns whether nothing is left waiting.
 fn is_drained(world: &mut World) -> bool {
-    let mut is_drained = true;
+    let mut is_drained = world.upstream().is_empty();
     for queue in 0..world.ledgers.len() {
         let Some(contents) = world.contents(queue) else {
             continue;
         };
         let is_poison = |n: &u32| world.ledgers[queue].events[n].nature == Nature::Poison;
         let waiting: Vec<u32> = contents.waiting().map(|(n, _)| n).collect();
-        let has_only_poison = !waiting.is_empty() && waiting.iter().all(is_poison);
+        let has_only_poison =
+            !waiting.is_empty() && world.ledgers[queue].has_only_poison(&contents);
         let mut dead = contents.in_lanes(&[Lane::Dead]);
         if dead.any(|(n, seen)| is_poison(&n) && seen.died_of == Some(Reason::Rejected)) {
             world.note("conviction");
+        }
+        // The clock has been set back since these were scheduled.
+        let horizon = world.wall().plus(TROUBLED_TIME / 2);
+        let is_far_off = |(_, seen): &(u32, Seen)| seen.is_scheduled && seen.due_at > Some(horizon);
+        let far_off: Vec<u32> = contents
+            .waiting()
+            .filter(is_far_off)
+            .map(|(n, _)| n)
+            .collect();
+        if !far_off.is_empty() {
+            world.make_due(queue, far_off);
         }
         if contents.state.paused {
             world.set_paused(queue, false);

@@ -8,21 +8,26 @@ use fastrand::Rng;
 
 use super::endpoint::{Endpoint, Manner, Nature};
 use super::ledger::{Contents, Ledger};
-use super::scenario::Scenario;
-use crate::config::Config;
+use super::scenario::{Ordering, SOURCE, Scenario, fits};
+use crate::config::{Config, QueueName};
 use crate::delivery::testing::{Batch, Host, Interrupt, Now};
 use crate::error::Result;
 use crate::event::{Lane, Time};
 use crate::output::{Class, Outcomes, Route};
 use crate::proofs::model::{Heard, Op, Verdict, number};
+use crate::queue::outbox::BlockedKeys;
 use crate::queue::{Opener, Queue, Spool};
 use crate::store::sim::{Cut, Fault, Sim, Trouble};
 
 /// Each of these must happen under some seed, or the simulation proves less than it seems to.
-pub const HAPPENINGS: [&str; 17] = [
+pub const HAPPENINGS: [&str; 21] = [
     "request",
     "request alongside another",
     "enqueue",
+    "copy",
+    "scheduled event",
+    "retry now",
+    "blocked key",
     "hold",
     "replay",
     "purge",
@@ -57,6 +62,8 @@ pub struct World {
     wall_offset: i64,
     pub ledgers: Vec<Ledger>,
     pub endpoints: Vec<Endpoint>,
+    /// The number of the queue that has `copy_to`. It comes after the others, and has no ledger.
+    pub source: Option<usize>,
     /// The queue that is being visited, and its requests.
     pub visiting: usize,
     in_flight: Vec<Request>,
@@ -77,7 +84,7 @@ impl World {
         let endpoints = scenario.queues.iter().map(|plan| Endpoint {
             manner: plan.manner,
             outage: None,
-            keeps_order: plan.is_sequential,
+            keeps_order: plan.ordering == Ordering::Sequential,
             may_take_behind_gateway: !plan.holds_doubt,
             requests: 0,
         });
@@ -90,6 +97,7 @@ impl World {
             wall_offset: 50 * YEAR_MILLIS,
             ledgers: scenario.queues.iter().cloned().map(Ledger::new).collect(),
             endpoints: endpoints.collect(),
+            source: scenario.copies.then_some(scenario.queues.len()),
             visiting: 0,
             in_flight: Vec::new(),
             visit_began: Duration::ZERO,
@@ -115,7 +123,7 @@ impl World {
 
     pub fn check(&mut self, queue: usize, verdict: Verdict) {
         if let (Ok(()), Err(broken)) = (&self.verdict, verdict) {
-            let plan = &self.ledgers[queue].plan;
+            let plan = self.ledgers.get(queue).map(|ledger| &ledger.plan);
             self.verdict = Err(format!("{broken}, at {:?} in {plan:?}", self.steady));
         }
     }
@@ -126,7 +134,11 @@ impl World {
 
     pub fn advance(&mut self, time: Duration) {
         self.steady += time;
-        Time::simulate(Some(self.wall()));
+        let wall = self.wall();
+        Time::simulate(Some(wall));
+        for ledger in &mut self.ledgers {
+            ledger.clock_shows(wall);
+        }
     }
 
     pub fn spool(&self) -> Spool {
@@ -143,9 +155,37 @@ impl World {
         opener.on(disk.root())
     }
 
+    pub fn name(&self, queue: usize) -> QueueName {
+        let ledger = self.ledgers.get(queue);
+        ledger.map_or(SOURCE, |it| &it.plan.name).parse().unwrap()
+    }
+
     pub fn queue(&self, queue: usize) -> Queue {
-        let name = self.ledgers[queue].plan.name.parse().unwrap();
-        self.spool().ensure_queue(&name).unwrap()
+        self.spool().ensure_queue(&self.name(queue)).unwrap()
+    }
+
+    /// The events that the source still has.
+    pub fn upstream(&mut self) -> Vec<u32> {
+        let contents = self.source.and_then(|source| self.contents(source));
+        contents.map_or(Vec::new(), |it| it.events.into_keys().collect())
+    }
+
+    /// Checks a queue after its visit, or every target after the source's.
+    pub fn check_contents(&mut self, visited: usize) {
+        let upstream = self.upstream();
+        let mut queues = visited..visited + 1;
+        if self.source == Some(visited) {
+            queues = 0..self.ledgers.len();
+        }
+        for queue in queues {
+            if let Some(contents) = self.contents(queue) {
+                let verdict = self.ledgers[queue].check_contents(&contents, &upstream);
+                self.check(queue, verdict);
+                if BlockedKeys::of(&contents.state).count > 0 {
+                    self.note("blocked key");
+                }
+            }
+        }
     }
 
     /// Reads a queue without meeting the faults that await the forwarder.
@@ -168,18 +208,38 @@ impl World {
     pub fn enqueue(&mut self, queue: usize, count: u32) {
         let numbers: Vec<u32> = (self.next_event..self.next_event + count).collect();
         self.next_event += count;
+        let is_scheduled = !self.is_calm && self.rng.u8(..5) == 0;
+        let delay = Duration::from_secs(self.rng.u64(1..100));
+        let due = is_scheduled.then(|| self.wall().plus(delay));
         for n in &numbers {
-            let ledger = &mut self.ledgers[queue];
-            let nature = match self.rng.u32(..100) {
-                _ if self.is_calm => Nature::Good,
-                roll if roll < ledger.plan.rejected_percent => Nature::Rejected,
-                roll if roll >= 100 - ledger.plan.poison_percent => Nature::Poison,
-                _ => Nature::Good,
-            };
-            ledger.accept(*n, nature);
+            for (number, ledger) in self.ledgers.iter_mut().enumerate() {
+                let nature = match self.rng.u32(..100) {
+                    _ if self.is_calm => Nature::Good,
+                    roll if roll < ledger.plan.rejected_percent => Nature::Rejected,
+                    roll if roll >= 100 - ledger.plan.poison_percent => Nature::Poison,
+                    _ => Nature::Good,
+                };
+                if self.source.map_or(number == queue, |_| fits(*n, number)) {
+                    ledger.accept(*n, nature, due);
+                }
+            }
         }
-        self.operate(queue, &Op::Enqueue(numbers));
-        self.note("enqueue");
+        let op = match due {
+            Some(due) => Op::Schedule(numbers, due),
+            None => Op::Enqueue(numbers),
+        };
+        self.operate(self.source.unwrap_or(queue), &op);
+        self.note(due.map_or("enqueue", |_| "scheduled event"));
+    }
+
+    pub fn make_due(&mut self, queue: usize, chosen: Vec<u32>) {
+        for n in &chosen {
+            let account = self.ledgers[queue].account(*n);
+            account.not_before = None;
+            account.unanswered_with = None;
+            self.note("retry now");
+        }
+        self.operate(queue, &Op::MakeDue(chosen));
     }
 
     fn some_in(&mut self, queue: usize, lanes: &[Lane], one_in: u8) -> Vec<u32> {
@@ -257,6 +317,10 @@ impl World {
                 self.wall_offset += steps[self.rng.usize(..steps.len())];
                 self.advance(Duration::ZERO);
                 self.note("clock step");
+            }
+            34..=35 => {
+                let chosen = self.some_in(queue, &[Lane::Retry], 2);
+                self.make_due(queue, chosen);
             }
             _ => {}
         }

@@ -1,14 +1,54 @@
 //! The kinds of change, and what each does to one event.
 
+use std::cell::Cell;
+use std::time::Duration;
+
+use crate::config::QueueName;
 use crate::event::{Fault, Lane, Meta, Reason, Step, Time};
 use crate::queue::{Edits, Entry};
+
+/// Gives out times that are evenly spaced over a period, beginning now.
+pub struct Spread {
+    start: Time,
+    period: Duration,
+    count: Cell<u64>,
+    given: Cell<u64>,
+}
+
+impl Spread {
+    pub fn new(period: Duration) -> Self {
+        Self {
+            start: Time::now(),
+            period,
+            count: Cell::new(1),
+            given: Cell::new(0),
+        }
+    }
+
+    /// Says how many events are to share the period.
+    pub fn plan(&self, count: u64) {
+        self.count.set(count.max(1));
+        self.given.set(0);
+    }
+
+    pub(super) fn next(&self) -> Time {
+        let given = self.given.replace(self.given.get() + 1);
+        let share = (given as f64 / self.count.get() as f64).min(1.0);
+        self.start.plus(self.period.mul_f64(share))
+    }
+}
 
 pub enum Change<'a> {
     Hold,
     Purge(Lane),
     Replay {
         takes_invalid: bool,
+        spread: Option<&'a Spread>,
     },
+    /// Ends the wait of events in the retry lane.
+    MakeDue,
+    /// To the dead lane of this other queue.
+    Move(&'a QueueName),
     /// From the deferred lane to the end of pending.
     Release,
     Edit {
@@ -24,15 +64,18 @@ impl Change<'_> {
         match self {
             Self::Hold => &[Lane::Retry, Lane::Pending],
             Self::Purge(Lane::Deferred) | Self::Release => &[Lane::Deferred],
-            Self::Purge(_) | Self::Replay { .. } | Self::Edit { .. } => &[Lane::Dead],
+            Self::MakeDue => &[Lane::Retry],
+            Self::Purge(_) | Self::Replay { .. } | Self::Edit { .. } | Self::Move(_) => {
+                &[Lane::Dead]
+            }
         }
     }
 
     pub(super) fn destination(&self) -> Option<Lane> {
         match self {
             Self::Hold | Self::Edit { .. } => Some(Lane::Dead),
-            Self::Purge(_) => None,
-            Self::Replay { .. } => Some(Lane::Retry),
+            Self::Purge(_) | Self::Move(_) => None,
+            Self::Replay { .. } | Self::MakeDue => Some(Lane::Retry),
             Self::Release => Some(Lane::Pending),
         }
     }
@@ -45,7 +88,7 @@ impl Change<'_> {
             Self::Hold => meta.die(Fault::new(Reason::Held, "held with `spool hold`")),
             Self::Replay { .. } => {
                 meta.tries = 0;
-                meta.due_at = None;
+                meta.due_at = meta.scheduled_for;
                 meta.replayed_at = Some(now);
                 meta.remember(Step::Replayed { at: now });
             }
@@ -57,7 +100,13 @@ impl Change<'_> {
             }
             // `expire_after` counts from this time.
             Self::Release => meta.replayed_at = Some(now),
-            Self::Purge(_) => {}
+            Self::MakeDue => {
+                if meta.is_scheduled() {
+                    meta.scheduled_for = Some(now);
+                }
+                meta.due_at = None;
+            }
+            Self::Purge(_) | Self::Move(_) => {}
         }
         meta
     }
@@ -66,7 +115,8 @@ impl Change<'_> {
     pub(super) fn log_entry(&self, after: &Meta) -> Entry {
         match self {
             Self::Hold => Entry::with_error("dead", after),
-            Self::Purge(_) => Entry::new("purged", after),
+            Self::Purge(_) | Self::Move(_) => Entry::new("purged", after),
+            Self::MakeDue => Entry::new("retried", after),
             Self::Replay { .. } | Self::Release => Entry::new("replayed", after),
             Self::Edit { .. } => Entry::new("edited", after),
         }

@@ -7,12 +7,14 @@ mod change;
 mod mover;
 #[cfg(test)]
 mod tests;
+mod transfer;
 
 use std::cell::RefCell;
 
-pub use change::Change;
+pub use change::{Change, Spread};
 use mover::Mover;
 
+use super::outbox::timetable::append_retries;
 use super::{Correction, Queue, Selection, give_way};
 use crate::error::Result;
 use crate::event::{Event, Id, Lane, Meta, Mode};
@@ -59,16 +61,19 @@ impl Queue {
         watcher: &mut dyn Watcher,
         changed: &mut Changed,
     ) -> Result<()> {
+        if matches!(change, Change::Move(target) if *target == self.name()) {
+            return Ok(());
+        }
         // A sequential queue is not sent while this is held, so that it gets the replay whole.
         let _replay = match change {
             Change::Replay { .. } if !is_dry_run => Some(self.store.begin_replay()?),
             _ => None,
         };
-        // The empty transaction finishes any recovery, so that the scan starts from a durable state.
+        // The transaction finishes any recovery, so that the scan starts from a durable state.
         let state = if is_dry_run {
             self.store.snapshot()?
         } else {
-            self.store.update(|_| ())?
+            self.settle_move()?
         };
         let watcher = RefCell::new(watcher);
         for &lane in change.sources() {
@@ -82,6 +87,9 @@ impl Queue {
                 }
             })?;
             mover.finish(*watcher.borrow_mut())?;
+        }
+        if !is_dry_run && matches!(change, Change::Move(_)) {
+            self.settle_move()?;
         }
         if !is_dry_run && change.sources() == [Lane::Dead] {
             self.find_blocker()?;
@@ -113,21 +121,39 @@ impl Queue {
     /// Moves the first deferred events to pending, and opens the queue if that leaves none.
     fn release_chunk(&self, txn: &mut Txn<'_>) -> Result<Vec<Meta>> {
         let mut scanner = self.store.scan(Lane::Deferred, &txn.state)?;
-        let mut frames = Frames::default();
-        let mut moved = Vec::new();
-        while (frames.byte_len() as u64) < CHUNK_BYTES && txn.has_room() {
+        let mut events = Vec::new();
+        let mut bytes = 0;
+        while bytes < CHUNK_BYTES && txn.has_room() {
             let Some(Ok(stored)) = scanner.next_stored()? else {
                 break;
             };
-            let meta = Change::Release.apply(&stored.event.meta);
-            frames.push(stored.event.arrival, &meta, &stored.event.payload);
+            bytes += stored.bytes();
             txn.remove(&stored, true);
-            moved.push(meta);
+            events.push(stored);
         }
-        txn.append_all(Lane::Pending, &mut frames)?;
+        let release = |stored: &Stored| Change::Release.apply(&stored.event.meta);
+        let moved: Vec<Meta> = events.iter().map(release).collect();
+        append_changed(txn, Lane::Pending, &events, &moved)?;
         if txn.state.count(Lane::Deferred) == 0 {
             txn.state.mode = Mode::Open;
         }
         Ok(moved)
     }
+}
+
+/// Appends each event with its new metadata. One that is scheduled waits in the retry lane rather than in pending.
+fn append_changed(txn: &mut Txn<'_>, lane: Lane, events: &[Stored], metas: &[Meta]) -> Result<()> {
+    let mut frames = Frames::default();
+    let mut retries = Frames::default();
+    let mut waiting = Vec::new();
+    for (Stored { event, .. }, meta) in events.iter().zip(metas) {
+        if lane == Lane::Retry || (lane == Lane::Pending && meta.is_scheduled()) {
+            retries.push(event.arrival, meta, &event.payload);
+            waiting.push(meta);
+        } else {
+            frames.push(event.arrival, meta, &event.payload);
+        }
+    }
+    append_retries(txn, &mut retries, 0..waiting.len(), waiting)?;
+    txn.append_all(lane, &mut frames)
 }

@@ -3,11 +3,12 @@
 
 use std::ops::ControlFlow;
 
-use super::{CHUNK_BYTES, Change, Changed, Watcher};
+use super::{CHUNK_BYTES, Change, Changed, Spread, Watcher, append_changed};
 use crate::error::Result;
-use crate::event::{Lane, Meta};
+use crate::event::{Lane, Meta, Time};
+use crate::queue::outbox::is_due;
 use crate::queue::{Queue, give_way, is_invalid_input};
-use crate::store::{Frames, Role, Span, Stored, Txn};
+use crate::store::{Role, Span, Stored, Txn};
 
 /// A chunk has at most this many runs of adjacent events, so that one commit has room for it.
 const CHUNK_RUNS: usize = 300;
@@ -62,11 +63,17 @@ impl<'a> Mover<'a> {
         match self.change {
             Change::Replay {
                 takes_invalid: false,
+                ..
             } if is_invalid_input(meta) => {
                 self.changed.invalid += 1;
                 watcher.skipped(meta.id, "it is not valid JSON");
                 return Ok(ControlFlow::Continue(()));
             }
+            Change::Replay { spread, .. } => {
+                let spread = spread.filter(|_| !self.is_dry_run);
+                stored.event.meta.scheduled_for = spread.map(Spread::next);
+            }
+            Change::MakeDue if is_due(meta, Time::now()) => return Ok(ControlFlow::Continue(())),
             Change::Edit { edits, .. } => {
                 let warn = &mut |warning: &str| watcher.not_edited(warning);
                 let correction = edits.correction_for(self.queue, &stored.event, warn)?;
@@ -123,6 +130,10 @@ impl<'a> Mover<'a> {
         let queue = self.queue;
         let mut in_flight = Vec::new();
         let (moved, state) = queue.store.transact(|txn| {
+            if self.lane == Lane::Dead && queue.finish_interrupted_move(txn)? {
+                self.own_epoch = None;
+                return Ok(Vec::new());
+            }
             self.discard_copies(txn)?;
             self.drop_removed(txn)?;
             in_flight.extend(self.take_in_flight(txn)?);
@@ -181,8 +192,11 @@ impl<'a> Mover<'a> {
 
     /// Moves events from the front of the chunk while `txn` has room. Returns their new metadata.
     fn move_events(&self, txn: &mut Txn<'_>) -> Result<Vec<Meta>> {
+        if let Change::Move(target) = self.change {
+            let target = self.queue.spool.ensure_queue(target)?;
+            return self.queue.move_letters(txn, &self.chunk, &target);
+        }
         let destination = self.change.destination();
-        let mut frames = Frames::default();
         let mut moved = Vec::new();
         for stored in &self.chunk {
             if !txn.has_room() {
@@ -190,9 +204,8 @@ impl<'a> Mover<'a> {
             }
             let meta = self.change.apply(&stored.event.meta);
             txn.remove(stored, true);
-            match destination {
-                Some(_) => frames.push(stored.event.arrival, &meta, &stored.event.payload),
-                None => txn.state.totals.purged += 1,
+            if destination.is_none() {
+                txn.state.totals.purged += 1;
             }
             let is_blocker = txn.state.blocked_by.is_some_and(|(id, _)| id == meta.id);
             if is_blocker && destination != Some(Lane::Dead) {
@@ -201,7 +214,7 @@ impl<'a> Mover<'a> {
             moved.push(meta);
         }
         if let Some(destination) = destination {
-            txn.append_all(destination, &mut frames)?;
+            append_changed(txn, destination, &self.chunk, &moved)?;
         }
         Ok(moved)
     }

@@ -1,13 +1,17 @@
 //! What a forwarder does to a queue between passes: taking its role, and keeping its conditions true.
 
 use super::expiry::Expiry;
+use super::keys::KeyIndex;
 use super::record::{Notice, end_outage};
 use super::retry_index::RetryIndex;
 use super::{FolderId, Lock, Pos, retry_after};
 use crate::error::{Kind, Result};
-use crate::event::{Fault, Time};
+use crate::event::{Fault, Lane, Time};
 use crate::queue::{Condition, FAILED_CODE, MISCONFIGURED_CODE, Queue};
-use crate::store::{Note, Role, State};
+use crate::store::{Note, Owner, Role, State};
+
+/// A follower saves the index of keys when that would spare the next process this many reads.
+const READS_WORTH_SAVING: u64 = 10_000;
 
 /// What a forwarder remembers of one queue's files, so that it need not read them again.
 #[derive(Default)]
@@ -15,6 +19,7 @@ pub struct QueueCache {
     pub(super) retries: RetryIndex,
     /// No letter before this position blocks the queue.
     blockers_from: Pos,
+    pub(super) keys: Option<KeyIndex>,
 }
 
 impl Queue {
@@ -52,9 +57,15 @@ impl Queue {
     /// blocks. Adds the number of expired events to `expired`, and returns the state to send from.
     pub fn prepare_to_send(&self, cache: &mut QueueCache, expired: &mut u64) -> Result<State> {
         let is_sequential = self.settings.is_sequential();
-        let mut state = self
-            .store
-            .update(|state| state.sequential = is_sequential)?;
+        let mut state = self.store.update(|state| {
+            state.sequential = is_sequential;
+            if self.settings.order_key.is_none() {
+                state.set_record(Owner::Order, None);
+            }
+        })?;
+        if state.count(Lane::Delivered) > 0 {
+            state = self.forget_old_deliveries(state)?;
+        }
         let mut cutoff = Time::default();
         if let Some(after) = self.settings.expire_after {
             let now = Time::now();
@@ -69,13 +80,40 @@ impl Queue {
             }
             state = self.store.snapshot()?;
         }
-        if !is_sequential {
+        if !self.settings.keeps_order() {
             return Ok(state);
         }
         // A replay takes letters in the order in which they died, over many commits. Its earliest
         // arrival is known only when it has finished.
         let _no_replays = self.store.exclude_replays()?;
-        self.update_blocker(cutoff, &mut cache.blockers_from)
+        if !cache.keys.as_ref().is_some_and(|it| it.belongs_to(&state)) {
+            cache.keys = KeyIndex::load(self, &state)?;
+        }
+        match &mut cache.keys {
+            Some(index) => index.catch_up(self),
+            None => self.update_blocker(cutoff, &mut cache.blockers_from),
+        }
+    }
+
+    /// After a pass, records which keys it has left blocked. Returns the state, which was `state` before.
+    pub fn record_keys(
+        &self,
+        cache: &mut QueueCache,
+        state: State,
+        ends_run: bool,
+    ) -> Result<State> {
+        let Some(index) = &mut cache.keys else {
+            return Ok(state);
+        };
+        let state = index.catch_up(self)?;
+        if ends_run || index.unsaved_reads >= READS_WORTH_SAVING {
+            match index.save(self, &state) {
+                // Without the file, the next run only reads more.
+                Err(error) if error.kind == Kind::DiskFull => {}
+                other => other?,
+            }
+        }
+        Ok(state)
     }
 
     /// Notes that `--quiet` has mentioned this condition.
@@ -98,6 +136,11 @@ impl Queue {
                 Notice::Outage { note, until: None }.apply(&self.settings, state);
             }
         })
+    }
+
+    /// Records that every queue of `copy_to` has taken all that it was given.
+    pub fn record_all_copied(&self) -> Result<State> {
+        self.store.update(end_outage)
     }
 
     /// Undoes `record_own_fault`. Returns the state, which was `state` before.

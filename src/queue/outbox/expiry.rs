@@ -55,17 +55,17 @@ impl<'a> Expiry<'a> {
     fn expire_retries(&mut self, state: &State, index: &mut RetryIndex) -> Result<()> {
         let mut scanner = self.queue.store.scan(Lane::Retry, state)?;
         let end = state.lane(Lane::Retry).end;
-        index.update(state);
+        index.update(state, |waits| waits.earliest_waiting_since < self.cutoff);
         while !index.covers(end) {
             index.extend(&mut scanner, end)?;
         }
         for number in 0..index.section_count() {
             let summary = index.summary(number);
-            if summary.is_none_or(|summary| summary.earliest_waiting_since >= self.cutoff) {
+            if summary.is_none_or(|summary| summary.waits.earliest_waiting_since >= self.cutoff) {
                 continue;
             }
             for listed in index.open(number, &mut scanner)? {
-                if listed.waiting_since >= self.cutoff {
+                if listed.waits.earliest_waiting_since >= self.cutoff {
                     continue;
                 }
                 let start = listed.span.start();

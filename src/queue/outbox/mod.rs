@@ -3,43 +3,35 @@
 mod conditions;
 mod due;
 mod expiry;
+mod keys;
 mod outgoing;
 mod reader;
 mod record;
 mod retry_index;
+pub(super) mod timetable;
+mod witness;
 
 use std::collections::HashSet;
 
 pub use conditions::{QueueCache, is_in_outage};
-pub use due::retry_after;
+pub use due::{NextDue, is_due, retry_after};
+pub(super) use keys::hash;
+pub use keys::{BlockedKey, BlockedKeys, Key};
 pub use outgoing::{BatchLimits, Outgoing, count_within_spans, spans_of};
 pub use record::{Disposition, Notice, PendingCommit, Revision, Settlement};
+pub use witness::Place;
 
 pub use crate::store::{Flight, FolderId, Lock, MAX_FLIGHT_SPANS, Pos, Span};
 
+use self::keys::{Admission, Gate};
 use self::outgoing::GapTracker;
 use self::reader::{Lanes, Reader};
+use self::timetable::Timetable;
+use self::witness::Search;
 use super::Queue;
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::event::{Lane, Time};
 use crate::store::{State, Txn};
-
-/// A queue of at most this many events is read through to find a random one.
-const SHORT_QUEUE_EVENTS: u64 = 64;
-
-/// Where to look for a witness: an event that is sent out of turn, to see if the endpoint works.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
-    /// The first event in the order of delivery.
-    First,
-    /// The event after the last one found by `First` or `Next`.
-    Next,
-    /// The newest event that this has not found before.
-    Newest,
-    Random,
-    /// The event before the last one found by `Random` or `BesideRandom`.
-    BesideRandom,
-}
 
 /// One pass over the events that wait in a queue.
 pub struct Outbox<'a> {
@@ -49,9 +41,13 @@ pub struct Outbox<'a> {
     reader: Reader,
     /// Events that were taken out of turn, to be passed over when their turn comes.
     taken: HashSet<Span>,
-    witness_reader: Option<Reader>,
-    last_newest: Option<Span>,
-    last_random: Option<Span>,
+    search: Search,
+    /// Only with an `order_key`.
+    gate: Option<Gate<'a>>,
+    /// An event that `read_batch` stopped at, and why its key cannot be worked out.
+    keyless: Option<(Outgoing, String)>,
+    /// False once the disk has been too full for copies of delivered events.
+    may_keep_delivered: bool,
 }
 
 impl<'a> Outbox<'a> {
@@ -65,15 +61,17 @@ impl<'a> Outbox<'a> {
         pending_end: Pos,
     ) -> Result<Self> {
         let lanes = Lanes::new(queue, &mut cache.retries, &state, due_by);
-        let reader = Reader::new(&lanes, &state, pending_end)?.checking_count(&state);
+        let gate = cache.keys.as_mut().map(|index| Gate::open(index, due_by));
+        let reader = Reader::new(&lanes, &state, gate.as_ref(), pending_end)?;
         Ok(Self {
+            reader: reader.checking_count(&state),
             lanes,
             state,
-            reader,
             taken: HashSet::new(),
-            witness_reader: None,
-            last_newest: None,
-            last_random: None,
+            search: Search::default(),
+            gate,
+            keyless: None,
+            may_keep_delivered: true,
         })
     }
 
@@ -83,12 +81,32 @@ impl<'a> Outbox<'a> {
         self
     }
 
+    fn new_reader(&self, pending_end: Pos) -> Result<Reader> {
+        Reader::new(&self.lanes, &self.state, self.gate.as_ref(), pending_end)
+    }
+
+    /// Ends the pass, and notes for later ones what it has learnt of the lanes. `is_spent` says that it
+    /// sent all that it could. Returns the state.
+    pub fn close(mut self, is_spent: bool) -> Result<State> {
+        let is_spent = is_spent && self.reader.has_looked_at_retries();
+        if let Some(gate) = self.gate.take() {
+            let has_same_retries = self.state.lane(Lane::Retry).end == self.lanes.retry_end;
+            let spent = (&self.state, self.reader.next_due());
+            let spent = (is_spent && has_same_retries).then_some(spent);
+            gate.close(self.reader.pending_position(), spent);
+        }
+        if is_spent && self.state.count(Lane::Retry) > 0 {
+            return self.lanes.update_timetable(self.state);
+        }
+        Ok(self.state)
+    }
+
     pub fn state(&self) -> &State {
         &self.state
     }
 
-    /// When the first retry that was found not to be due will be.
-    pub fn next_due(&self) -> Option<Time> {
+    /// When the first of the events that were found not to be due will be.
+    pub fn next_due(&self) -> NextDue {
         self.reader.next_due()
     }
 
@@ -105,8 +123,13 @@ impl<'a> Outbox<'a> {
                     gaps.interrupt();
                     continue;
                 };
-                let event = gaps.follow(stored);
-                if self.taken.insert(event.span) {
+                let mut event = gaps.follow(stored);
+                // An event without a key is rejected when its turn comes.
+                if let Some(gate) = &mut self.gate
+                    && gate.label(self.lanes.queue, &mut event).is_err()
+                {
+                    gaps.interrupt();
+                } else if self.taken.insert(event.span) {
                     events.push(event);
                 }
             }
@@ -123,11 +146,25 @@ impl<'a> Outbox<'a> {
     pub fn read_batch(&mut self, limits: BatchLimits) -> Result<Vec<Outgoing>> {
         let mut batch = limits.start_batch();
         while batch.has_room_for(self.next_event_bytes()?) {
-            let Some(event) = self.reader.next(&mut self.lanes)? else {
+            let Some(mut event) = self.reader.next(&mut self.lanes)? else {
                 break;
             };
             if !self.taken.is_empty() && self.taken.remove(&event.span) {
                 continue;
+            }
+            if let Some(gate) = &mut self.gate {
+                match gate.admit(self.lanes.queue, &mut event) {
+                    _ if gate.is_full() && event.span.lane == Lane::Pending => {
+                        self.reader.put_back(event);
+                        break;
+                    }
+                    Admission::Admitted => {}
+                    Admission::HeldBack => continue,
+                    Admission::NoKey(why) => {
+                        self.keyless = Some((event, why));
+                        break;
+                    }
+                }
             }
             if let Err(event) = batch.try_push(event) {
                 self.reader.put_back(event);
@@ -137,99 +174,34 @@ impl<'a> Outbox<'a> {
         Ok(batch.into_events())
     }
 
+    /// The event that the last batch ended at, if its key cannot be worked out, and the reason.
+    pub fn take_keyless(&mut self) -> Option<(Outgoing, String)> {
+        self.keyless.take()
+    }
+
     /// Keeps `read_batch` from returning an event that has been dealt with as a witness.
     pub fn pass_over(&mut self, span: Span) {
         self.taken.insert(span);
+        if let Some(gate) = &mut self.gate {
+            gate.expect(span);
+        }
     }
 
-    /// A copy of a waiting event that is in none of the spans of `avoiding`.
-    pub fn read_witness(
-        &mut self,
-        place: Place,
-        avoiding: &[Span],
-        random: u64,
-    ) -> Result<Option<Outgoing>> {
-        let is_avoided = |event: &Outgoing| avoiding.iter().any(|span| span.contains(event.span));
-        if matches!(place, Place::Newest | Place::Random | Place::BesideRandom) {
-            let found = self.read_distant(place, random)?;
-            return Ok(found.filter(|event| !is_avoided(event)));
-        }
-        let reader = match &mut self.witness_reader {
-            Some(reader) if place == Place::Next => reader,
-            other => {
-                let pending_end = self.state.lane(Lane::Pending).end;
-                other.insert(Reader::new(&self.lanes, &self.state, pending_end)?)
-            }
-        };
-        // What it has buffered may have been delivered since.
-        reader.refresh(&self.state);
-        while let Some(event) = reader.next(&mut self.lanes)? {
-            if !is_avoided(&event) {
-                return Ok(Some(event));
-            }
-        }
-        Ok(None)
+    pub fn is_held(&self, key: Key) -> bool {
+        self.gate.as_ref().is_some_and(|gate| gate.is_held(key))
     }
 
-    /// The due event that has this many before it, in the order of delivery.
-    fn read_nth(&mut self, n: u64) -> Result<Option<Outgoing>> {
-        let pending_end = self.state.lane(Lane::Pending).end;
-        let mut reader = Reader::new(&self.lanes, &self.state, pending_end)?;
-        for _ in 0..n {
-            reader.next(&mut self.lanes)?;
-        }
-        reader.next(&mut self.lanes)
-    }
-
-    fn read_distant(&mut self, place: Place, random: u64) -> Result<Option<Outgoing>> {
-        let store = &self.lanes.queue.store;
-        let pending = self.state.count(Lane::Pending);
-        let waiting = pending + self.state.count(Lane::Retry);
-        // A random position favours the events that lie before gaps, and could hide the others.
-        if place == Place::Random && (1..=SHORT_QUEUE_EVENTS).contains(&waiting) {
-            let found = self.read_nth(random % waiting)?;
-            self.last_random = found.as_ref().map(|event| event.span);
-            return Ok(found);
-        }
-        let (lane, before) = match (place, self.last_newest, self.last_random) {
-            (Place::Newest, Some(last), _) | (Place::BesideRandom, _, Some(last)) => {
-                (last.lane, last.start())
-            }
-            (Place::Newest, None, _) => {
-                let lane = if pending > 0 {
-                    Lane::Pending
-                } else {
-                    Lane::Retry
-                };
-                (lane, self.state.lane(lane).end)
-            }
-            _ => {
-                let is_pending = random % waiting.max(1) < pending;
-                let lane = if is_pending {
-                    Lane::Pending
-                } else {
-                    Lane::Retry
-                };
-                let position = store.position_by_chance(lane, &self.state, random >> 16)?;
-                (lane, position)
-            }
+    /// Reads no more events of these keys. `events` are those that had been read, and are not to be sent.
+    pub fn hold_keys(&mut self, keys: &[Key], events: &[(Key, Span)]) {
+        let Some(gate) = &mut self.gate else {
+            return;
         };
-        let before = match lane {
-            Lane::Retry => before.min(self.lanes.retry_end),
-            _ => before,
-        };
-        let Some(stored) = store.event_before(lane, &self.state, before)? else {
-            return Ok(None);
-        };
-        if place == Place::Newest {
-            self.last_newest = Some(stored.span);
-        } else {
-            self.last_random = Some(stored.span);
+        for key in keys {
+            gate.hold(*key);
         }
-        if !due::is_due(&stored.event.meta, self.lanes.due_by) {
-            return Ok(None);
+        for (key, span) in events {
+            gate.hold_back(*key, *span);
         }
-        Ok(Some(Outgoing::alone(stored)))
     }
 
     /// Makes one commit, which `fill` fills in. On a full disk, `fill` may be called twice.
@@ -237,12 +209,28 @@ impl<'a> Outbox<'a> {
         &mut self,
         mut fill: impl FnMut(&mut Commit<'_, '_>) -> Result<T>,
     ) -> Result<T> {
+        let outcome = self.try_commit(&mut fill);
+        let is_full = matches!(&outcome, Err(error) if error.kind == Kind::DiskFull);
+        if is_full && self.may_keep_delivered && self.lanes.queue.settings.keep_delivered.is_some()
+        {
+            self.may_keep_delivered = false;
+            self.lanes.queue.spool.forget_delivered();
+            return self.try_commit(&mut fill);
+        }
+        outcome
+    }
+
+    fn try_commit<T>(
+        &mut self,
+        fill: &mut impl FnMut(&mut Commit<'_, '_>) -> Result<T>,
+    ) -> Result<T> {
         let queue = self.lanes.queue;
         let (value, state) = queue.store.transact(|txn| {
             let was = |lane: Lane| self.state.lane(lane);
             let has_lost = |lane: Lane| txn.state.lane(lane).epoch != was(lane).epoch;
             let has_lost_events = has_lost(Lane::Retry) || has_lost(Lane::Pending);
-            let has_new_retries = txn.state.lane(Lane::Retry).end != was(Lane::Retry).end;
+            let has_new_retries = txn.state.lane(Lane::Retry).end != was(Lane::Retry).end
+                && Timetable::of(&txn.state).unscheduled_end > was(Lane::Retry).end;
             if has_lost_events {
                 self.reader.forget_removed(txn)?;
             }
@@ -251,6 +239,7 @@ impl<'a> Outbox<'a> {
                 txn,
                 has_lost_events,
                 has_new_retries,
+                may_keep_delivered: self.may_keep_delivered,
             })
         })?;
         self.state = state;
@@ -261,6 +250,13 @@ impl<'a> Outbox<'a> {
     pub fn finish_with(&mut self, settled: Vec<Settlement>) {
         self.lanes.queue.log(settled.iter().map(Settlement::entry));
         for settlement in settled {
+            if let Some(gate) = &mut self.gate {
+                let Outgoing { key, stored, .. } = &settlement.event;
+                gate.forget(stored.span);
+                if let Some(key) = key {
+                    self.search.keys.settled(*key, stored.span);
+                }
+            }
             self.reader.recycle(settlement.event.stored);
         }
     }
@@ -274,6 +270,7 @@ pub struct Commit<'a, 'b> {
     pub has_lost_events: bool,
     /// Whether somebody has replayed events.
     pub has_new_retries: bool,
+    may_keep_delivered: bool,
 }
 
 impl Commit<'_, '_> {
@@ -290,7 +287,12 @@ impl Commit<'_, '_> {
 
     /// Records the notices, and as many settlements as fit in one commit. Returns how many that is.
     pub fn record(&mut self, pending: &PendingCommit) -> Result<usize> {
-        pending.write(&self.queue.settings, self.txn)
+        let count = pending.write(&self.queue.settings, self.txn)?;
+        if self.may_keep_delivered {
+            self.queue
+                .keep_delivered(self.txn, pending.settlements.range(..count))?;
+        }
+        Ok(count)
     }
 
     /// Whether the queue is paused or blocked, counting what has been recorded so far.

@@ -1,7 +1,9 @@
 //! Events on their way out, and how they are grouped into batches and spans.
 
+use std::collections::HashSet;
 use std::ops::Deref;
 
+use super::Key;
 use crate::event::Format;
 use crate::store::{Span, Stored};
 
@@ -16,6 +18,8 @@ pub struct Outgoing {
     pub stored: Stored,
     /// The segment holds no live event between this offset and the event.
     pub gap_start: u64,
+    /// Only with an `order_key`.
+    pub key: Option<Key>,
     memory_bytes: usize,
 }
 
@@ -42,6 +46,7 @@ impl Outgoing {
         Self {
             stored,
             gap_start,
+            key: None,
             memory_bytes,
         }
     }
@@ -106,6 +111,8 @@ pub struct BatchLimits {
     pub spans: usize,
     /// Whether a `raw` event travels alone.
     pub isolates_raw: bool,
+    /// Whether two events of one key must travel in different requests.
+    pub separates_keys: bool,
 }
 
 impl BatchLimits {
@@ -116,6 +123,7 @@ impl BatchLimits {
             payload_bytes: 0,
             memory_bytes: 0,
             spans: 0,
+            keys: HashSet::new(),
         }
     }
 }
@@ -126,6 +134,7 @@ pub(super) struct BatchBuilder {
     payload_bytes: usize,
     memory_bytes: usize,
     spans: usize,
+    keys: HashSet<Key>,
 }
 
 impl BatchBuilder {
@@ -153,6 +162,12 @@ impl BatchBuilder {
             {
                 return Err(event);
             }
+        }
+        if let Some(key) = event.key
+            && self.limits.separates_keys
+            && !self.keys.insert(key)
+        {
+            return Err(event);
         }
         self.spans = spans.max(1);
         self.payload_bytes = payload_bytes;

@@ -3,8 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
+use super::due::NextDue;
+use super::keys::Gate;
 use super::outgoing::{GapTracker, Outgoing};
 use super::retry_index::{Listed, RetryIndex};
+use super::timetable::Timetable;
 use crate::error::Result;
 use crate::event::{Lane, Time};
 use crate::queue::Queue;
@@ -12,6 +15,11 @@ use crate::store::{Damage, Pos, Scanner, State, Stored, Txn};
 
 const MAX_SPARES: usize = 1000;
 const MAX_SPARE_BYTES: usize = 1024;
+
+/// Whether events have to be read: to send one or, in a sequential queue, to stop at the first retry.
+fn is_of_use(next_due: NextDue, now: Time, is_sequential: bool) -> bool {
+    next_due.has_come(now) || (is_sequential && next_due.retry.is_some())
+}
 
 /// What the readers of one pass share.
 pub(super) struct Lanes<'a> {
@@ -29,7 +37,10 @@ pub(super) struct Lanes<'a> {
 
 impl<'a> Lanes<'a> {
     pub fn new(queue: &'a Queue, index: &'a mut RetryIndex, state: &State, due_by: Time) -> Self {
-        index.update(state);
+        let is_sequential = queue.settings.is_sequential();
+        index.update(state, |waits| {
+            is_of_use(waits.next_due, due_by, is_sequential)
+        });
         Self {
             queue,
             index,
@@ -38,6 +49,27 @@ impl<'a> Lanes<'a> {
             is_retry_in_order: state.lane(Lane::Retry).in_order,
             cannot_mend: false,
         }
+    }
+
+    /// Writes the timetable again, unless it already says that nothing is due. Returns the state.
+    pub fn update_timetable(&mut self, state: State) -> Result<State> {
+        let waits = Timetable::of(&state).whole(&state);
+        if waits.is_some_and(|waits| !waits.next_due.has_come(self.due_by)) {
+            return Ok(state);
+        }
+        let store = &self.queue.store;
+        let lane = state.lane(Lane::Retry);
+        let mut scanner = store.scan(Lane::Retry, &state)?;
+        let zones = self.index.zones(&mut scanner, lane.end, self.due_by)?;
+        store.update(|now| {
+            if now.lane(Lane::Retry) == lane {
+                Timetable::replace(now, zones.clone());
+            }
+        })
+    }
+
+    fn is_of_use(&self, next_due: NextDue) -> bool {
+        is_of_use(next_due, self.due_by, self.queue.settings.is_sequential())
     }
 
     /// Sets the lane's damage aside and corrects its count.
@@ -67,7 +99,9 @@ pub(super) struct Reader {
     /// The events of the opened sections, by arrival number and position.
     listed: BTreeMap<(u64, Pos), Listed>,
     has_read_retries: bool,
-    next_due: Option<Time>,
+    /// Whether an earlier pass has shown that the retry lane has nothing to send.
+    skips_retries: bool,
+    next_due: NextDue,
     pending: Scanner,
     pending_end: Pos,
     pending_gaps: GapTracker,
@@ -80,16 +114,23 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn new(lanes: &Lanes<'_>, state: &State, pending_end: Pos) -> Result<Self> {
+    pub fn new(
+        lanes: &Lanes<'_>,
+        state: &State,
+        gate: Option<&Gate<'_>>,
+        pending_end: Pos,
+    ) -> Result<Self> {
+        let spent = gate.and_then(|gate| gate.spent_retries(state, lanes.due_by));
         let mut pending = lanes.queue.store.scan(Lane::Pending, state)?;
-        pending.seek(Pos::default(), pending_end);
+        pending.seek(gate.map_or(Pos::default(), Gate::cursor), pending_end);
         Ok(Self {
             retry: lanes.queue.store.scan(Lane::Retry, state)?,
             sections_seen: 0,
             unopened: BinaryHeap::new(),
             listed: BTreeMap::new(),
-            has_read_retries: false,
-            next_due: None,
+            has_read_retries: spent.is_some(),
+            skips_retries: spent.is_some(),
+            next_due: spent.unwrap_or_default(),
             pending,
             pending_end,
             pending_gaps: GapTracker::default(),
@@ -101,14 +142,28 @@ impl Reader {
 
     /// Also notices a pending segment that has been lost whole.
     pub fn checking_count(mut self, state: &State) -> Self {
-        if self.pending_end >= state.lane(Lane::Pending).end {
+        let lane = state.lane(Lane::Pending);
+        if self.pending.position() <= lane.start && self.pending_end >= lane.end {
             self.pending_expected = state.count(Lane::Pending);
         }
         self
     }
 
-    pub fn next_due(&self) -> Option<Time> {
+    pub fn next_due(&self) -> NextDue {
         self.next_due
+    }
+
+    pub fn has_looked_at_retries(&self) -> bool {
+        self.has_read_retries && !self.skips_retries
+    }
+
+    /// Every pending event before this has been read.
+    pub fn pending_position(&self) -> Pos {
+        let put_back = self.put_back.as_ref().map(|event| event.span);
+        match put_back {
+            Some(span) if span.lane == Lane::Pending => span.start(),
+            _ => self.pending.position().min(self.pending_end),
+        }
     }
 
     /// Drops the buffers, which may hold events that have been removed since.
@@ -171,7 +226,7 @@ impl Reader {
 
     /// In a sequential queue, nothing passes a retry that is not due.
     fn is_behind_waiting_retry(&self, lanes: &Lanes<'_>) -> bool {
-        self.next_due.is_some() && lanes.queue.settings.is_sequential()
+        self.next_due.retry.is_some() && lanes.queue.settings.is_sequential()
     }
 
     fn next_pending(&mut self, lanes: &mut Lanes<'_>) -> Result<Option<Outgoing>> {
@@ -245,9 +300,11 @@ impl Reader {
                     self.unopened.pop();
                     self.open_section(number, lanes)?;
                 }
-                (Some(first), _) if first.wait.is_over(lanes.due_by) => return Ok(Some(first)),
+                (Some(first), _) if first.waits.next_due.has_come(lanes.due_by) => {
+                    return Ok(Some(first));
+                }
                 (Some(first), _) => {
-                    self.note_due(first.wait.ends);
+                    self.note_due(first.waits.next_due);
                     self.has_read_retries = true;
                 }
                 (None, _) => {
@@ -262,36 +319,34 @@ impl Reader {
     }
 
     fn consider_new_sections(&mut self, lanes: &Lanes<'_>) {
-        let is_sequential = lanes.queue.settings.is_sequential();
         for number in self.sections_seen..lanes.index.section_count() {
             let Some(summary) = lanes.index.summary(number) else {
                 continue;
             };
-            if is_sequential || summary.wait.is_over(lanes.due_by) {
+            if lanes.is_of_use(summary.waits.next_due) {
                 self.unopened
                     .push(Reverse((summary.lowest_arrival, number)));
             } else {
-                self.note_due(summary.wait.ends);
+                self.note_due(summary.waits.next_due);
             }
         }
         self.sections_seen = lanes.index.section_count();
     }
 
-    /// Lists the section's due events. A sequential queue lists the others too, to stop at the first.
+    /// Lists the section's due events. A sequential queue lists the other retries too, to stop at the first.
     fn open_section(&mut self, number: usize, lanes: &mut Lanes<'_>) -> Result<()> {
-        let is_sequential = lanes.queue.settings.is_sequential();
         for event in lanes.index.open(number, &mut self.retry)? {
-            if is_sequential || event.wait.is_over(lanes.due_by) {
+            if lanes.is_of_use(event.waits.next_due) {
                 self.listed
                     .insert((event.arrival, event.span.start()), event);
             } else {
-                self.note_due(event.wait.ends);
+                self.note_due(event.waits.next_due);
             }
         }
         Ok(())
     }
 
-    fn note_due(&mut self, due: Time) {
-        self.next_due = Some(self.next_due.map_or(due, |earlier| earlier.min(due)));
+    fn note_due(&mut self, due: NextDue) {
+        self.next_due = self.next_due.either(due);
     }
 }

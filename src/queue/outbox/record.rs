@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::Outgoing;
+use super::timetable::append_retries;
 use crate::config::Settings;
 use crate::error::Result;
 use crate::event::{AlertKind, Fault, Lane, Meta, Reason, Time};
@@ -27,6 +28,15 @@ pub enum Disposition {
 }
 
 impl Disposition {
+    /// Whether the later events of an ordered queue, or of the event's key, have to wait for it.
+    pub fn holds_others_up(&self) -> bool {
+        match self {
+            Self::Postponed(_) => true,
+            Self::Dead(letter) => Queue::as_blocker(&letter.meta).is_some(),
+            Self::Delivered | Self::Discarded(_) => false,
+        }
+    }
+
     pub fn expired(meta: &Meta, now: Time) -> Self {
         let since = meta.waiting_since();
         let mut meta = meta.clone();
@@ -51,7 +61,7 @@ pub struct Settlement {
 }
 
 impl Settlement {
-    pub(super) fn entry(&self) -> Entry {
+    pub(in crate::queue) fn entry(&self) -> Entry {
         match &self.disposition {
             Disposition::Delivered => Entry::new("delivered", &self.event.event.meta),
             Disposition::Discarded(after) => Entry::with_error("discarded", &after.meta),
@@ -91,12 +101,13 @@ impl PendingCommit {
     }
 
     /// Records the notices, and as many settlements as fit in one commit. Returns how many that is.
-    pub(super) fn write(&self, settings: &Settings, txn: &mut Txn<'_>) -> Result<usize> {
+    pub(in crate::queue) fn write(&self, settings: &Settings, txn: &mut Txn<'_>) -> Result<usize> {
         for notice in &self.notices {
             notice.apply(settings, &mut txn.state);
         }
         let backlog_before = pace::backlog(&txn.state);
         let mut retry = Frames::default();
+        let mut postponed = Vec::new();
         let mut dead = Frames::default();
         let mut written = 0;
         for Settlement { event, disposition } in &self.settlements {
@@ -113,6 +124,7 @@ impl PendingCommit {
                 Disposition::Discarded(_) => txn.state.totals.discarded += 1,
                 Disposition::Postponed(after) => {
                     retry.push(event.arrival, &after.meta, &event.payload);
+                    postponed.push(&after.meta);
                 }
                 Disposition::Dead(after) => {
                     dead.push(event.arrival, &after.meta, &event.payload);
@@ -120,7 +132,7 @@ impl PendingCommit {
                 }
             }
         }
-        txn.append_all(Lane::Retry, &mut retry)?;
+        append_retries(txn, &mut retry, 0..postponed.len(), postponed)?;
         txn.append_all(Lane::Dead, &mut dead)?;
         pace::note_progress(&mut txn.state, backlog_before, Time::now());
         Ok(written)

@@ -1,15 +1,19 @@
 //! What a forwarder remembers of the retry lane, so that it reads only the parts with something due.
 //!
 //! The lane is divided into sections, each with a summary. Events only ever leave a section, so a
-//! stale summary can cause a needless read but never hides an event.
+//! stale summary can cause a needless read but never hides an event. A zone of the timetable that has
+//! nothing of use becomes one section without being read. If it is large, it is divided once it has.
 
-use super::due::Wait;
+use std::collections::VecDeque;
+
+use super::due::Waits;
 use super::outgoing::GapTracker;
+use super::timetable::{Timetable, Zone};
 use crate::error::Result;
 use crate::event::{Lane, Time};
 use crate::store::{Damage, Pos, Scanner, Span, State};
 
-const SECTION_EVENTS: usize = if cfg!(test) { 4 } else { 256 };
+const SECTION_EVENTS: u64 = if cfg!(test) { 4 } else { 256 };
 const SECTION_BYTES: u64 = 256 << 10;
 
 /// One event of the lane, without its content.
@@ -18,41 +22,32 @@ pub struct Listed {
     pub arrival: u64,
     pub span: Span,
     pub gap_start: u64,
-    pub wait: Wait,
-    pub waiting_since: Time,
+    pub waits: Waits,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Summary {
-    events: usize,
     bytes: u64,
+    /// No event's arrival number is lower.
     pub lowest_arrival: u64,
-    /// Over as soon as the wait of any one event is.
-    pub wait: Wait,
-    pub earliest_waiting_since: Time,
+    pub waits: Waits,
 }
 
 impl Summary {
     fn of(events: &[Listed]) -> Option<Self> {
         let summaries = events.iter().map(|event| Self {
-            events: 1,
             bytes: event.span.bytes(),
             lowest_arrival: event.arrival,
-            wait: event.wait,
-            earliest_waiting_since: event.waiting_since,
+            waits: event.waits,
         });
         summaries.reduce(Self::merged)
     }
 
     fn merged(self, other: Self) -> Self {
         Self {
-            events: self.events + other.events,
             bytes: self.bytes + other.bytes,
             lowest_arrival: self.lowest_arrival.min(other.lowest_arrival),
-            wait: self.wait.either(other.wait),
-            earliest_waiting_since: self
-                .earliest_waiting_since
-                .min(other.earliest_waiting_since),
+            waits: self.waits.merged(other.waits),
         }
     }
 }
@@ -70,6 +65,8 @@ pub struct RetryIndex {
     /// In the order of the lane. Their numbers hold until the next `update`.
     sections: Vec<Section>,
     indexed_to: Pos,
+    /// The zones past that which need not be read, in order.
+    idle_zones: VecDeque<Section>,
     /// How many events the lane's count promises, at least, in the part that is still to index.
     expected: u64,
     /// Damage that was met, for the reader to take and report.
@@ -77,8 +74,34 @@ pub struct RetryIndex {
 }
 
 impl RetryIndex {
+    /// Brings it up to date for a reader that will open only the sections that are `of_use`.
+    pub fn update(&mut self, state: &State, is_of_use: impl Fn(&Waits) -> bool) {
+        let must_be_divided = |section: &Section| {
+            let waits = section.summary.map(|summary| summary.waits);
+            waits.is_some_and(|waits| waits.events > SECTION_EVENTS && is_of_use(&waits))
+        };
+        if let Some(first) = self.sections.iter().position(must_be_divided) {
+            self.indexed_to = self.sections[first].from;
+            self.sections.truncate(first);
+        }
+        self.tidy(state);
+        self.idle_zones.clear();
+        let mut from = Pos::default();
+        for &Zone { to, waits } in Timetable::of(state).zones(state) {
+            if to > self.indexed_to && !is_of_use(&waits) {
+                let summary = Some(Summary {
+                    bytes: 0,
+                    lowest_arrival: 0,
+                    waits,
+                });
+                self.idle_zones.push_back(Section { from, to, summary });
+            }
+            from = to;
+        }
+    }
+
     /// Drops the sections that have emptied, and joins small ones.
-    pub fn update(&mut self, state: &State) {
+    fn tidy(&mut self, state: &State) {
         let lane = state.lane(Lane::Retry);
         // The end moves back only when a lost state is rebuilt.
         if self.indexed_to <= lane.start || self.indexed_to > lane.end {
@@ -92,13 +115,13 @@ impl RetryIndex {
             .retain(|section| section.summary.is_some() && section.to > lane.start);
         // A stale summary counts too many, never too few.
         let summaries = self.sections.iter().filter_map(|section| section.summary);
-        let indexed: usize = summaries.map(|summary| summary.events).sum();
-        self.expected = lane.tally.events.saturating_sub(indexed as u64);
+        let indexed = summaries.map(|summary| summary.waits.events).sum();
+        self.expected = lane.tally.events.saturating_sub(indexed);
         self.sections.dedup_by(|later, earlier| {
             let both = earlier.summary.zip(later.summary);
             let joined = both.map(|(earlier, later)| earlier.merged(later));
             let fits = joined.is_some_and(|joined| {
-                joined.events <= SECTION_EVENTS && joined.bytes <= SECTION_BYTES
+                joined.waits.events <= SECTION_EVENTS && joined.bytes <= SECTION_BYTES
             });
             if fits {
                 earlier.to = later.to;
@@ -127,9 +150,23 @@ impl RetryIndex {
 
     /// Indexes one more section, ending no later than `end`.
     pub fn extend(&mut self, scanner: &mut Scanner, end: Pos) -> Result<()> {
+        if let Some(mut idle) = self
+            .idle_zones
+            .pop_front_if(|it| it.from <= self.indexed_to)
+        {
+            idle.from = std::mem::replace(&mut self.indexed_to, idle.to);
+            let events = idle.summary.map_or(0, |summary| summary.waits.events);
+            self.expected = self.expected.saturating_sub(events);
+            self.sections.push(idle);
+            return Ok(());
+        }
+        let end = self
+            .idle_zones
+            .front()
+            .map_or(end, |idle| idle.from.min(end));
         scanner.seek(self.indexed_to, end);
         let is_full = |events: &[Listed], bytes: u64| {
-            events.len() >= SECTION_EVENTS || bytes >= SECTION_BYTES
+            events.len() as u64 >= SECTION_EVENTS || bytes >= SECTION_BYTES
         };
         let events = self.list(scanner, is_full)?;
         self.expected = self.expected.saturating_sub(events.len() as u64);
@@ -171,6 +208,30 @@ impl RetryIndex {
         Ok(events)
     }
 
+    /// The lane up to `end` as zones. The sections that had something due by `now` are read again.
+    pub fn zones(&mut self, scanner: &mut Scanner, end: Pos, now: Time) -> Result<Vec<Zone>> {
+        for number in 0..self.sections.len() {
+            let summary = self.summary(number);
+            if summary.is_some_and(|summary| summary.waits.next_due.has_come(now)) {
+                self.open(number, scanner)?;
+            }
+        }
+        while !self.covers(end) {
+            self.extend(scanner, end)?;
+        }
+        let mut zones = Vec::new();
+        for Section { to, summary, .. } in &self.sections {
+            zones.extend(summary.map(|it| Zone {
+                to: *to,
+                waits: it.waits,
+            }));
+        }
+        if let Some(last) = zones.last_mut() {
+            last.to = end;
+        }
+        Ok(zones)
+    }
+
     fn list(
         &mut self,
         scanner: &mut Scanner,
@@ -190,8 +251,7 @@ impl RetryIndex {
                         arrival: frame.arrival,
                         span: frame.span,
                         gap_start: gaps.gap_start(frame.span),
-                        wait: Wait::of(&meta),
-                        waiting_since: meta.waiting_since(),
+                        waits: Waits::of(&meta),
                     });
                 }
                 Err(damage) => {

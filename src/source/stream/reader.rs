@@ -14,7 +14,7 @@ use super::multiline::Joiner;
 use super::parser::InputState;
 use super::split::{Layout, Splitter};
 use crate::error::Result;
-use crate::event::{Format, Labels, Meta, Time};
+use crate::event::{Format, Labels, Meta, Schedule};
 use crate::sys::pipes;
 
 const FIRST_READ_BYTES: usize = 8 << 10;
@@ -40,6 +40,7 @@ pub struct ReadOptions {
     pub encoding: Option<&'static Encoding>,
     pub labels: Labels,
     pub periodic: bool,
+    pub schedule: Option<Schedule>,
     pub max_event_bytes: usize,
     /// Where an earlier run stopped.
     pub skip: InputPosition,
@@ -287,7 +288,7 @@ impl Reader {
     }
 
     fn split(&mut self, stream: &mut Stream, chunk: &mut Chunk, limit: ChunkLimit) -> Result<()> {
-        self.meta.enqueued_at = Time::now();
+        self.meta.arrive(self.options.schedule);
         let mut encoder = Encoder {
             chunk,
             limit,

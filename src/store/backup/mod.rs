@@ -92,8 +92,9 @@ impl Backup {
             target.folder.replace(aux.name(), content)?;
         }
         self.state.removals.clear();
-        // The index of the dedup keys is not copied, and no other index may be taken for this queue's.
+        // The copy's indexes are worked out again, and no other index may be taken for this queue's.
         self.state.set_record(Owner::Dedup, None);
+        self.state.set_record(Owner::Order, None);
         let image = state_file::image(&self.state)?;
         target.folder.replace(state_file::NAME, &image)?;
         // The first transaction syncs each lane's last segment and the queue's name. Mending reads every byte back.

@@ -1,0 +1,134 @@
+//! How far one target has read its source, and what the source has offered.
+
+use bincode::{Decode, Encode};
+
+use super::{LANES, Target};
+use crate::error::Result;
+use crate::event::Mode;
+use crate::queue::{Bookmark, Frames, NewEvents, Queue, Reader};
+use crate::store::{self, Owner, Pos, State};
+
+const VERSION: u8 = 1;
+
+/// A position in each of the lanes that are copied.
+type Positions = [Pos; LANES.len()];
+
+/// The source's record. It is committed before any target takes the events.
+#[derive(Clone, Copy, Encode, Decode)]
+pub struct Offer {
+    /// A random number. A queue that is made again, or whose state is rebuilt, has another.
+    token: u64,
+    pub ends: Positions,
+}
+
+impl Offer {
+    pub fn of(state: &State) -> Self {
+        let stored = state.decode_record(Owner::Offer, VERSION);
+        stored.unwrap_or_else(|| Self {
+            token: fastrand::u64(..),
+            ends: Positions::default(),
+        })
+    }
+
+    pub fn store(&self, state: &mut State) {
+        state.encode_record(Owner::Offer, VERSION, Some(self));
+    }
+}
+
+/// The target's bookmark.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Progress {
+    token: u64,
+    filter_hash: u64,
+    /// What lies before this was read under another filter.
+    pub filtered_from: Positions,
+    /// The target has taken every event before this that fits it.
+    pub read_to: Positions,
+}
+
+pub struct Cursor {
+    queue: Queue,
+    stored: Bookmark,
+    pub progress: Progress,
+}
+
+impl Cursor {
+    pub fn open(source: &Queue, target: &Target, offer: &Offer) -> Result<Self> {
+        let queue = source.spool.ensure_queue(&target.name)?;
+        let key = source.name().as_str().as_bytes().to_vec();
+        let value = queue.bookmark(Reader::Copy, &key)?;
+        let found: Option<(u8, Progress)> = value.as_deref().and_then(store::decode);
+        let mut progress = match found {
+            Some((VERSION, progress)) if progress.token == offer.token => progress,
+            _ => Progress {
+                token: offer.token,
+                ..Progress::default()
+            },
+        };
+        let read_to = progress.read_to;
+        // A target is past the offer only if the source was restored from a backup. Other events may lie there now.
+        for lane in 0..LANES.len() {
+            progress.read_to[lane] = read_to[lane].min(offer.ends[lane]);
+            progress.filtered_from[lane] = progress.filtered_from[lane].min(offer.ends[lane]);
+        }
+        if progress.filter_hash != target.filter_hash {
+            progress.filter_hash = target.filter_hash;
+            progress.filtered_from = progress.read_to;
+        }
+        let mut cursor = Self {
+            queue,
+            stored: Bookmark { key, value },
+            progress,
+        };
+        if progress.read_to != read_to {
+            let at = progress.read_to[0];
+            cursor.take(&mut Frames::default(), 0, |_| at)?;
+        }
+        Ok(cursor)
+    }
+
+    /// Fails if the target would refuse this many bytes. It takes no lock and writes nothing.
+    pub fn check_room(&self, bytes: u64) -> Result<()> {
+        let state = self.queue.snapshot()?;
+        let may_shrink = self.queue.settings.compress == Some(true);
+        match state.mode {
+            Mode::Reject => Err(self.queue.closed_error(None)),
+            Mode::Discard => Ok(()),
+            _ if may_shrink || self.queue.room(&state) >= bytes => Ok(()),
+            _ => Err(self.queue.full_error()),
+        }
+    }
+
+    /// Commits as many of the frames as the target takes. `read_to` gives the position for that number.
+    pub fn take(
+        &mut self,
+        frames: &mut Frames,
+        lane: usize,
+        read_to: impl FnOnce(usize) -> Pos,
+    ) -> Result<()> {
+        let offered = frames.len();
+        let events = NewEvents {
+            frames,
+            source: None,
+            is_indivisible: false,
+            obeys_mode: true,
+        };
+        let mut progress = self.progress;
+        let mut stored = self.stored.clone();
+        let next = |taken: usize| {
+            progress.read_to[lane] = read_to(taken);
+            stored.value = Some(store::encode(&(VERSION, progress)));
+            vec![stored.clone()]
+        };
+        let expected = std::slice::from_ref(&self.stored);
+        let receipt = self
+            .queue
+            .accept_with_bookmarks(events, Reader::Copy, expected, next)?;
+        self.progress = progress;
+        self.stored = stored;
+        match receipt.refusal {
+            Some(refusal) if receipt.taken < offered => Err(refusal),
+            _ => Ok(()),
+        }
+    }
+}

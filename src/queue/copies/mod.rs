@@ -1,0 +1,69 @@
+//! `copy_to`: giving each event to every queue that it fits, exactly once.
+//!
+//! A target commits the events together with how far it has read the source. The source lets go of an event once every
+//! target is past it. So a crash between any two commits repeats nothing, and a target that refuses holds up no other.
+
+mod cursor;
+mod pass;
+
+use std::ops::ControlFlow;
+
+use self::pass::Pass;
+use super::Queue;
+use super::outbox::Settlement;
+use crate::config::{QueueName, Settings};
+use crate::error::{Error, Result};
+use crate::event::Lane;
+use crate::expr::Expression;
+use crate::store::State;
+
+/// The lanes that are copied, in order. A scheduled event is copied at once, and waits in the targets.
+const LANES: [Lane; 2] = [Lane::Retry, Lane::Pending];
+
+/// A queue's `copy_to`, checked and compiled.
+pub struct Copier {
+    targets: Vec<Target>,
+}
+
+struct Target {
+    name: QueueName,
+    filter: Option<Expression>,
+    /// Tells this filter from one that it has replaced.
+    filter_hash: u64,
+}
+
+/// Is told of the events that each commit took out of the source, and says whether to go on.
+pub type OnSettled<'a> = &'a mut dyn FnMut(&[Settlement]) -> ControlFlow<()>;
+
+impl Copier {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let mut targets = Vec::new();
+        for target in settings.targets() {
+            let code = target.filter.as_deref();
+            let compile = |code: &str| settings.repeatable_expression("copy_to", code);
+            targets.push(Target {
+                name: target.queue.clone(),
+                filter: code.map(compile).transpose()?,
+                filter_hash: super::outbox::hash(code.unwrap_or_default().as_bytes()).get(),
+            });
+        }
+        Ok(Self { targets })
+    }
+
+    /// Copies what waits in `state`, up to `limit` events. The caller must be the queue's forwarder.
+    ///
+    /// Returns the targets that did not take everything, each with its reason.
+    pub fn copy(
+        &self,
+        source: &Queue,
+        state: State,
+        limit: u64,
+        on_settled: OnSettled<'_>,
+    ) -> Result<Vec<(QueueName, Error)>> {
+        let mut pass = Pass::begin(source, &self.targets, state, limit, on_settled)?;
+        for lane in 0..LANES.len() {
+            pass.copy_lane(lane)?;
+        }
+        pass.end()
+    }
+}

@@ -1,0 +1,105 @@
+//! Staying within `max_size`. Kept deliveries go first and then, with `when_full = "drop-oldest"`, pending events.
+
+use super::{Entry, Queue};
+use crate::config::WhenFull;
+use crate::error::{Error, Kind, Result};
+use crate::event::{AlertKind, Fault, Lane, Reason};
+use crate::store::{Frames, Note, State, Txn};
+
+/// The pending events that one commit dropped.
+#[derive(Default)]
+pub(super) struct Dropped {
+    pub events: u64,
+    /// For the transaction log, if there is one.
+    pub entries: Vec<Entry>,
+}
+
+impl Queue {
+    fn drops_oldest(&self) -> bool {
+        self.settings.when_full == Some(WhenFull::DropOldest)
+    }
+
+    /// How many of the frames, from the first on, the queue has or can make room for in `lane`.
+    pub(super) fn count_fitting(&self, state: &State, lane: Lane, frames: &Frames) -> usize {
+        if self.settings.max_size.is_none() {
+            return frames.len();
+        }
+        let mut room = self.room(state);
+        for n in 0..frames.len() {
+            let bytes = (frames.start_of(n + 1) - frames.start_of(n)) as u64;
+            if bytes > room {
+                return n;
+            }
+            let is_pending =
+                lane == Lane::Pending && frames.died_of(n).is_none() && !frames.is_scheduled(n);
+            if !(is_pending && self.drops_oldest()) {
+                room -= bytes;
+            }
+        }
+        frames.len()
+    }
+
+    /// How many bytes of new events could be taken, counting those that would be dropped for them.
+    pub(super) fn room(&self, state: &State) -> u64 {
+        let mut staying = state.bytes();
+        if self.drops_oldest() {
+            staying -= state.lane(Lane::Pending).tally.bytes;
+        }
+        let max_size = self.settings.max_size;
+        max_size.map_or(u64::MAX, |max| max.0.saturating_sub(staying))
+    }
+
+    pub(super) fn full_error(&self) -> Error {
+        let max_size = bytesize::ByteSize(self.settings.max_size.map_or(0, |max| max.0));
+        let message = format!("the queue {} is at its max_size of {max_size}", self.name());
+        Error::new(Kind::QueueFull, message)
+            .hint("forward or purge what it holds, or raise max_size")
+    }
+
+    /// Brings the queue back within `max_size`, after events have been appended.
+    pub(super) fn make_room(&self, txn: &mut Txn<'_>) -> Result<Dropped> {
+        let Some(max_size) = self.settings.max_size else {
+            return Ok(Dropped::default());
+        };
+        let kept_room = max_size.0.saturating_sub(txn.state.bytes());
+        self.forget_delivered_while(txn, |kept, _| kept > kept_room)?;
+        let excess = txn.state.bytes().saturating_sub(max_size.0);
+        if excess == 0 || !self.drops_oldest() {
+            return Ok(Dropped::default());
+        }
+        self.drop_oldest(txn, excess)
+    }
+
+    fn drop_oldest(&self, txn: &mut Txn<'_>, mut excess: u64) -> Result<Dropped> {
+        let mut dropped = Dropped::default();
+        let mut first = None;
+        let mut scanner = self.store.scan(Lane::Pending, &txn.state)?;
+        while excess > 0 && txn.has_room() {
+            let Some(item) = scanner.next_stored()? else {
+                break;
+            };
+            // Damage is for the forwarder to report and mend.
+            let Ok(stored) = item else { continue };
+            excess = excess.saturating_sub(stored.span.bytes());
+            // An event that is being sent is about to leave anyway.
+            if txn.state.is_sending(stored.span) {
+                continue;
+            }
+            txn.remove(&stored, true);
+            dropped.events += 1;
+            first.get_or_insert(stored.event.meta.id);
+            if self.settings.transaction_log.is_some() {
+                let entry = Entry::new("discarded", &stored.event.meta);
+                dropped.entries.push(entry);
+            }
+        }
+        txn.state.totals.discarded += dropped.events;
+        if first.is_some() {
+            let message = format!("{}, and drops its oldest events", self.full_error().message);
+            let fault = Fault::new(Reason::Unavailable, &message);
+            txn.state
+                .raise(AlertKind::Dropped, || Note::new(first, &fault, &[]));
+        }
+        Ok(dropped)
+    }
+}
