@@ -3,7 +3,7 @@
 use super::scheduler::batch_limits;
 use crate::error::Result;
 use crate::event::{Event, Lane, Time};
-use crate::output::{Preview, Route};
+use crate::output::{Failure, Preview, Route};
 use crate::queue::Queue;
 use crate::queue::outbox::{Outbox, QueueCache};
 
@@ -21,18 +21,24 @@ pub fn dry_run(
     let pending_end = state.lane(Lane::Pending).end;
     let now = Time::now();
     let expired_before = settings.expire_after.map(|after| now.minus(after.0));
-    let mut cache = QueueCache::default();
+    let mut cache = QueueCache::read_only(queue, &state)?;
     let mut outbox = Outbox::open(queue, &mut cache, state, now, pending_end)?.without_mending();
     let mut output = (route.new_output)();
     let most = limit.map_or(usize::MAX, |limit| limit as usize);
     let mut shown = 0;
     while shown < most {
+        if let Some((event, why)) = outbox.take_keyless() {
+            let failure = Failure::of_event("order_key", why);
+            show(Preview::of(&[&event.event], Err(failure)))?;
+            shown += 1;
+            continue;
+        }
         // A request that may have arrived goes first, with the members that it had.
         let events = match flights.next() {
             Some(flight) => outbox.read_flight(&flight)?,
             None => {
                 let mut events = outbox.read_batch(batch_limits(settings, route, most - shown))?;
-                if events.is_empty() {
+                if events.is_empty() && !outbox.has_keyless() {
                     break;
                 }
                 events.retain(|it| Some(it.event.meta.waiting_since()) >= expired_before);

@@ -5,17 +5,20 @@ mod crash;
 mod damage;
 mod dedup;
 pub mod delivery;
+mod faults;
 mod format;
 mod fuzz;
 #[cfg(fuzzing)]
 #[path = "../../tests/fuzz/mod.rs"]
 mod fuzz_targets;
+mod handover;
 mod import;
 mod interference;
 mod mending;
 pub mod model;
 mod sharing;
 mod tail;
+mod upgrade;
 
 /// How many times more work than usual the seeded tests do. `SPOOL_TEST_EFFORT=100` is a long run.
 pub fn effort() -> u64 {

@@ -16,7 +16,6 @@ pub const MAX_RECENT_BYTES: usize = 2048;
 
 /// What keeps a set of bookmarks, and knows what their bytes mean. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(dead_code)]
 pub enum Reader {
     Logstash = 0,
     Tail = 1,

@@ -233,6 +233,33 @@ impl Sim {
         })))
     }
 
+    /// A disk whose spool is a copy of this real folder.
+    pub fn holding(folder: &str) -> Self {
+        let sim = Self::new();
+        let mut world = sim.world();
+        let mut parents = vec![0];
+        for entry in walkdir::WalkDir::new(folder).sort_by_file_name() {
+            let entry = entry.unwrap();
+            let is_dir = entry.file_type().is_dir();
+            let name = match entry.depth() {
+                0 => "spool",
+                _ => entry.file_name().to_str().unwrap(),
+            };
+            parents.truncate(entry.depth() + 1);
+            let inode = world.create(parents[entry.depth()], name, is_dir).unwrap();
+            if is_dir {
+                parents.push(inode);
+            } else {
+                world.edit(inode, Edit::Write(0, std::fs::read(entry.path()).unwrap()));
+            }
+        }
+        for inode in 0..world.inodes.len() {
+            world.sync(inode).unwrap();
+        }
+        drop(world);
+        sim.fork()
+    }
+
     fn world(&self) -> MutexGuard<'_, World> {
         self.0.lock().unwrap()
     }

@@ -25,7 +25,7 @@ fn all_blocks(language: &str, at_least: usize) -> Vec<String> {
     found
 }
 
-fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+pub fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
     page.split("```")
         .skip(1)
         .step_by(2)

@@ -37,6 +37,7 @@ mod mysql;
 mod odbc;
 mod opensearch;
 mod operator;
+mod order_keys;
 mod package;
 mod policy;
 #[cfg(feature = "postgres")]
@@ -45,7 +46,10 @@ mod proxies;
 #[cfg(feature = "serve")]
 mod repeats;
 mod requests;
+mod room;
+mod routing;
 mod running;
+mod schedules;
 #[cfg(feature = "serve")]
 mod serve;
 mod sharing;

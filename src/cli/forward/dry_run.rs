@@ -7,12 +7,12 @@ use serde::Serialize;
 use crate::cli::Context;
 use crate::cli::console::{Console, Exit, unless_pipe_closed};
 use crate::cli::table::counted;
-use crate::config::Settings;
+use crate::config::{QueueName, Settings};
 use crate::delivery::dry_run;
 use crate::error::{Kind, Result};
 use crate::event::{Id, escape};
 use crate::output::{Preview, Route};
-use crate::queue::Spool;
+use crate::queue::{Copier, Spool};
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -31,6 +31,9 @@ enum Shown {
         /// `text`, or `base64` for a body that is not UTF-8.
         format: &'static str,
         body: String,
+    },
+    Copies {
+        queues: Vec<String>,
     },
     Failure {
         code: String,
@@ -64,29 +67,63 @@ fn show_queue(
     limit: Option<u64>,
 ) -> Result<()> {
     settings.require_trust_to_forward()?;
-    let route = Route::open(settings, &console.stdout)?;
     let name = settings.queue.as_str();
-    let mut shown = 0;
-    if let Some(queue) = spool.queue(&settings.queue)? {
+    let show = |line: Line<'_>| {
+        if console.shows_tables() {
+            return console.write(in_words(&line).as_bytes());
+        }
+        console.write_json(&line)
+    };
+    let queue = spool.queue(&settings.queue)?;
+    let queue = queue.map(|queue| queue.with_settings(settings.clone()));
+    if let Some(queue) = &queue {
         let state = queue.snapshot()?;
         if state.paused || state.blocked_by.is_some() {
             console.say(&format!(
                 "{name}: nothing is sent while it is paused or blocked"
             ));
         }
-        let queue = queue.with_settings(settings.clone());
-        shown = dry_run(&queue, &route, limit, |preview| {
-            let line = line_of(preview, name, &route);
-            if console.shows_tables() {
-                return console.write(in_words(&line).as_bytes());
-            }
-            console.write_json(&line)
-        })?;
+    }
+    let mut shown = 0;
+    if settings.copy_to.is_some() {
+        let copier = Copier::new(settings)?;
+        if let Some(queue) = &queue {
+            let limit = limit.unwrap_or(1);
+            shown = copier.preview(queue, limit, |id, fits| show(line_of_copy(id, fits, name)))?;
+        }
+    } else {
+        let route = Route::open(settings, &console.stdout)?;
+        if let Some(queue) = &queue {
+            let show = |preview| show(line_of(preview, name, &route));
+            shown = dry_run(queue, &route, limit, show)? as u64;
+        }
     }
     if shown == 0 {
         console.say(&format!("{name}: no event is due"));
     }
     Ok(())
+}
+
+fn line_of_copy<'a>(
+    id: Id,
+    fits: Result<Vec<&QueueName>, (&str, String)>,
+    queue: &'a str,
+) -> Line<'a> {
+    let result = match fits {
+        Ok(names) => Shown::Copies {
+            queues: names.iter().map(ToString::to_string).collect(),
+        },
+        Err((code, message)) => Shown::Failure {
+            code: code.to_owned(),
+            message,
+        },
+    };
+    Line {
+        queue,
+        output: "copy_to",
+        ids: vec![id],
+        result,
+    }
 }
 
 fn line_of<'a>(preview: Preview, queue: &'a str, route: &'a Route) -> Line<'a> {
@@ -129,6 +166,9 @@ fn in_words(line: &Line<'_>) -> String {
             lines.push(format!(
                 "# {queue}: {events} would fail with {code}: {message}"
             ));
+        }
+        Shown::Copies { queues } => {
+            lines.push(format!("# {queue}: {events} to {}", queues.join(", ")));
         }
         Shown::Request { head, format, body } => {
             lines.push(format!("# {queue}: {events} to {output}"));

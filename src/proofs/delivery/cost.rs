@@ -7,7 +7,7 @@ use super::inline::InlineForwarder;
 use crate::delivery::RunOptions;
 use crate::event::{Event, Lane, Time};
 use crate::output::{Class, Failure, Outcome, Outcomes, Output};
-use crate::proofs::model::{Op, number, open_with};
+use crate::proofs::model::{Heard, Op, number, open_with};
 use crate::queue::Queue;
 use crate::store::sim::Sim;
 
@@ -162,4 +162,68 @@ fn scattered_holds_leave_full_batches_at_the_highest_concurrency() {
         .visit()
         .unwrap();
     assert_eq!(*sizes.lock().unwrap(), [250; 4]);
+}
+
+/// The bytes that a new process reads in one run.
+fn cost_of_a_run(sim: &Sim, queue: &Queue, output: Picky) -> u64 {
+    let before = sim.bytes_read();
+    InlineForwarder::new(queue, output, 8, RunOptions::default())
+        .visit()
+        .unwrap();
+    sim.bytes_read() - before
+}
+
+/// The queue with every segment removed behind its back. A run that opened one would report damage.
+fn without_segments(sim: &Sim) -> Sim {
+    let segments = sim.files().into_keys().filter(|it| it.ends_with(".seg"));
+    segments.fold(sim.fork(), |sim, path| sim.tampered(&path, None))
+}
+
+#[test]
+fn a_run_with_nothing_due_reads_no_segment() {
+    let settings = "[queues.default]\nmax_tries = 0\nexpire_after = '7d'";
+    let sim = Sim::new();
+    let queue = open_with(&sim, settings, Arc::default()).unwrap();
+    apply(&queue, &Op::Enqueue((0..20).collect()));
+    apply(&queue, &Op::Schedule((20..40).collect(), Time(1 << 45)));
+    let rejecting = || Picky::new(Class::Rejected, |_| true);
+    cost_of_a_run(&sim, &queue, rejecting());
+    let before = queue.snapshot().unwrap();
+    assert_eq!(before.count(Lane::Retry), 40);
+
+    let sim = without_segments(&sim);
+    let heard = Arc::<Heard>::default();
+    let queue = open_with(&sim, settings, heard.clone()).unwrap();
+    cost_of_a_run(&sim, &queue, rejecting());
+    assert_eq!(*heard.0.lock().unwrap(), [""; 0]);
+    assert_eq!(queue.snapshot().unwrap(), before);
+}
+
+#[test]
+fn events_behind_a_held_key_are_not_read_again_by_each_run() {
+    // The key is held by a dead letter, and then by a retry.
+    for tries in [1, 0] {
+        assert_flat(|events| {
+            let settings = format!("order_key = '.id[-6:] < \"56db\"'\nmax_tries = {tries}");
+            let (sim, queue) = queue_of(events, &settings);
+            let output = || Picky::new(Class::Rejected, |event| number(event.meta.id) == 0);
+            cost_of_a_run(&sim, &queue, output());
+            assert_eq!(queue.snapshot().unwrap().totals.delivered, 0);
+            apply(&queue, &Op::Enqueue(vec![200_000]));
+            let cost = cost_of_a_run(&sim, &queue, output());
+            assert_eq!(queue.snapshot().unwrap().totals.delivered, 1);
+            cost
+        });
+    }
+}
+
+#[test]
+fn distinct_keys_are_read_once() {
+    assert_linear(|events| {
+        let (sim, queue) = queue_of(events, "order_key = '.id'\nconcurrency = 8");
+        let cost = cost_of_a_run(&sim, &queue, Picky::new(Class::Rejected, |_| false));
+        let delivered = queue.snapshot().unwrap().totals.delivered;
+        assert_eq!(delivered, u64::from(events));
+        cost
+    });
 }

@@ -13,7 +13,7 @@ use super::Queue;
 use super::outbox::Settlement;
 use crate::config::{QueueName, Settings};
 use crate::error::{Error, Result};
-use crate::event::Lane;
+use crate::event::{Id, Lane, Record};
 use crate::expr::Expression;
 use crate::store::State;
 
@@ -30,6 +30,22 @@ struct Target {
     filter: Option<Expression>,
     /// Tells this filter from one that it has replaced.
     filter_hash: u64,
+}
+
+/// The code and the message of an event that cannot be copied.
+pub type Stray = (&'static str, String);
+
+impl Target {
+    fn fits(&self, record: Record<'_>) -> Result<bool, Stray> {
+        let Self { name, filter, .. } = self;
+        let fits = filter.as_ref().map_or(Ok(true), |it| it.is_true(record));
+        fits.map_err(|why| ("event:copy_to", format!("copy_to, for {name}: {why}")))
+    }
+}
+
+fn fits_none() -> Stray {
+    let why = "it fits none of the queues in copy_to";
+    ("route:none", why.to_owned())
 }
 
 /// Is told of the events that each commit took out of the source, and says whether to go on.
@@ -65,5 +81,44 @@ impl Copier {
             pass.copy_lane(lane)?;
         }
         pass.end()
+    }
+
+    /// Shows the queues that each of the first `limit` events fits. Returns how many it showed.
+    pub fn preview(
+        &self,
+        source: &Queue,
+        limit: u64,
+        mut show: impl FnMut(Id, Result<Vec<&QueueName>, Stray>) -> Result<()>,
+    ) -> Result<u64> {
+        let state = source.snapshot()?;
+        let mut shown = 0;
+        for lane in LANES {
+            let mut scanner = source.store.scan(lane, &state)?;
+            while shown < limit {
+                match scanner.next_stored()? {
+                    Some(Ok(stored)) => {
+                        let record = Record::of(source.name().as_str(), &stored.event);
+                        show(stored.event.meta.id, self.queues_for(record))?;
+                        shown += 1;
+                    }
+                    Some(Err(damage)) => source.store.report_damage(&damage.to_string()),
+                    None => break,
+                }
+            }
+        }
+        Ok(shown)
+    }
+
+    fn queues_for(&self, record: Record<'_>) -> Result<Vec<&QueueName>, Stray> {
+        let mut names = Vec::new();
+        for target in &self.targets {
+            if target.fits(record)? {
+                names.push(&target.name);
+            }
+        }
+        if names.is_empty() {
+            return Err(fits_none());
+        }
+        Ok(names)
     }
 }

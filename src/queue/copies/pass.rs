@@ -1,7 +1,7 @@
 //! One pass over a source, a chunk at a time: offer it, give it to each target, and let go of it.
 
 use super::cursor::{Cursor, Offer};
-use super::{LANES, OnSettled, Target};
+use super::{LANES, OnSettled, Stray, Target, fits_none};
 use crate::config::QueueName;
 use crate::error::{Error, Result};
 use crate::event::{Delivery, Fault, Meta, Reason, Record, Time};
@@ -162,27 +162,25 @@ impl<'a, 'b> Pass<'a, 'b> {
         Ok(chunk)
     }
 
-    /// Whether the event fits each recipient, or else the code and the message that it dies with.
-    fn route(&self, stored: &Stored, lane: usize) -> Result<Vec<bool>, (&'static str, String)> {
+    /// Whether the event fits each recipient.
+    fn route(&self, stored: &Stored, lane: usize) -> Result<Vec<bool>, Stray> {
         let record = Record::of(self.source.name().as_str(), &stored.event);
         let mut fits = Vec::with_capacity(self.recipients.len());
         let mut is_placed = false;
         for recipient in &self.recipients {
-            let Target { name, filter, .. } = recipient.target;
-            let fit = filter.as_ref().map_or(Ok(true), |it| it.is_true(record));
-            let fit =
-                fit.map_err(|why| ("event:copy_to", format!("copy_to, for {name}: {why}")))?;
+            let fit = recipient.target.fits(record)?;
             is_placed |= fit && recipient.answers_for(lane, stored);
             fits.push(fit);
         }
-        let why = match (is_placed, fits.contains(&true)) {
-            (true, _) => return Ok(fits),
-            (false, false) => "it fits none of the queues in copy_to",
-            (false, true) => {
-                "the queues that it fits had passed it before their conditions were changed"
-            }
-        };
-        Err(("route:none", why.to_owned()))
+        if is_placed {
+            return Ok(fits);
+        }
+        let (code, mut why) = fits_none();
+        if fits.contains(&true) {
+            why =
+                "the queues that it fits had passed it before their conditions were changed".into();
+        }
+        Err((code, why))
     }
 
     fn hand_over(&mut self, mut chunk: Chunk, lane: usize) -> Result<()> {

@@ -22,6 +22,20 @@ pub struct QueueCache {
     pub(super) keys: Option<KeyIndex>,
 }
 
+impl QueueCache {
+    /// For a dry run: what a forwarder would know of `state`, found without changing anything.
+    pub fn read_only(queue: &Queue, state: &State) -> Result<Self> {
+        let mut keys = KeyIndex::load(queue, state)?;
+        if let Some(index) = &mut keys {
+            index.read_changes(queue, state)?;
+        }
+        Ok(Self {
+            keys,
+            ..Self::default()
+        })
+    }
+}
+
 impl Queue {
     pub fn folder_id(&self) -> Result<FolderId> {
         self.store.folder_id()

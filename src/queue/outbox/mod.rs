@@ -174,6 +174,10 @@ impl<'a> Outbox<'a> {
         Ok(batch.into_events())
     }
 
+    pub fn has_keyless(&self) -> bool {
+        self.keyless.is_some()
+    }
+
     /// The event that the last batch ended at, if its key cannot be worked out, and the reason.
     pub fn take_keyless(&mut self) -> Option<(Outgoing, String)> {
         self.keyless.take()

@@ -137,7 +137,8 @@ impl KeyIndex {
         }
     }
 
-    fn read_changes(&mut self, queue: &Queue, state: &State) -> Result<()> {
+    /// Takes in what has happened to the lanes, and writes nothing.
+    pub fn read_changes(&mut self, queue: &Queue, state: &State) -> Result<()> {
         let before = self.known.blockers.len();
         if let Some(after) = queue.settings.expire_after {
             let cutoff = Time::now().minus(after.0);
