@@ -28,7 +28,7 @@ pub fn dry_run(
     let mut shown = 0;
     while shown < most {
         if let Some((event, why)) = outbox.take_keyless() {
-            let failure = Failure::of_event("order_key", why);
+            let failure = Failure::of_event("order_key", &why);
             show(Preview::of(&[&event.event], Err(failure)))?;
             shown += 1;
             continue;
