@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bincode::{Decode, Encode};
 
+use super::outbox::timetable::Timetable;
 use crate::event::{Lane, Time};
 use crate::store::{Owner, State};
 
@@ -83,7 +84,7 @@ impl Pace {
         let finished = last.finished.saturating_sub(older.finished);
         let seconds = now.since(older.at).as_secs_f64();
         let backlog = backlog(state);
-        if finished == 0 || seconds == 0.0 || backlog == 0 {
+        if finished == 0 || seconds == 0.0 || backlog == 0 || is_nothing_due(state, now) {
             return None;
         }
         // What a hold or a purge took is not progress that will go on.
@@ -95,6 +96,12 @@ impl Pace {
         let rate = (finished as f64 / seconds * 1000.0).round() / 1000.0;
         Some(Self { rate, eta_seconds })
     }
+}
+
+/// Whether all that is left waits for a later time, which no rate brings nearer.
+fn is_nothing_due(state: &State, now: Time) -> bool {
+    let waits = Timetable::of(state).whole(state);
+    state.count(Lane::Pending) == 0 && waits.is_some_and(|waits| !waits.next_due.has_come(now))
 }
 
 #[cfg(test)]

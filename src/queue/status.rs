@@ -225,6 +225,8 @@ impl Spool {
         let is_open = |kind: &AlertKind| incidents.get(*kind).is_some();
         let health = Health::of(&state);
         let pace = Pace::of(&state, Time::now()).filter(|_| health == Health::Ready);
+        // What waits behind a blocked key will not go at any rate.
+        let pace = pace.filter(|_| BlockedKeys::of(&state).count == 0);
         Ok(Status {
             queue: name.to_string(),
             state: health,

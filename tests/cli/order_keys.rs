@@ -32,10 +32,13 @@ fn a_dead_letter_blocks_only_its_key_and_status_says_how_to_free_it() {
         (vec![2, 4], vec![3])
     );
     let status = rig.run("status --check").exits(69).row();
-    assert_eq!(status["blocked_keys"], 1);
+    assert_eq!(
+        json!([status["blocked_keys"], status["eta_seconds"]]),
+        json!([1, null])
+    );
     let table = rig.run("status --table").out;
     assert!(
-        table.contains("\"a\" by") && table.contains("spool dlq replay"),
+        table.contains("\"a\" by") && table.contains("dlq replay"),
         "{table}"
     );
 

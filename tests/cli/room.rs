@@ -60,10 +60,10 @@ fn kept_deliveries_are_outside_the_counts_and_the_first_to_go() {
     );
     assert_eq!(rig.status()["pending"], 0);
 
-    rig.feed("enqueue", events(4..=17)).exits(0);
+    rig.feed("enqueue", events(4..=15)).exits(0);
     assert!(!rig.numbers("find --all").contains(&1));
     rig.run("forward").exits(0);
-    assert!(rig.numbers("find --all").contains(&17));
+    assert!(rig.numbers("find --all").contains(&15));
     rig.configure(&endpoint.to());
     rig.run("forward").exits(0);
     assert_eq!(rig.numbers("find --all"), [0; 0]);

@@ -82,5 +82,6 @@ fn a_spread_replay_is_even_and_lets_live_events_by() {
     }
     rig.feed("enqueue", events(5..=5)).exits(0);
     rig.run("forward").exits(0);
+    assert_eq!(rig.status()["eta_seconds"], Value::Null);
     assert_eq!(rig.read("s/out"), events(1..=1) + &events(5..=5));
 }

@@ -29,6 +29,7 @@ fn no_promise_is_broken_whatever_endpoints_operators_disks_and_clocks_do() {
         Err(_) => 0..100 * effort(),
     };
     let mut happened = BTreeMap::new();
+    let mut failures = Vec::new();
     for seed in seeds.clone() {
         match simulate(seed) {
             Ok(counts) => {
@@ -36,9 +37,10 @@ fn no_promise_is_broken_whatever_endpoints_operators_disks_and_clocks_do() {
                     *happened.entry(what).or_insert(0) += count;
                 }
             }
-            Err(broken) => panic!("seed {seed}: {broken}"),
+            Err(broken) => failures.push(format!("seed {seed}: {broken}")),
         }
     }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
     println!("{} seeds: {happened:#?}", seeds.end - seeds.start);
     if seeds.count() > 1 {
         for what in world::HAPPENINGS {

@@ -265,6 +265,7 @@ impl World {
             let account = self.ledgers[queue].account(*n);
             account.may_repeat = true;
             account.may_go_first = false;
+            account.not_before = None;
             account.unanswered_with = None;
             self.note("replay");
         }

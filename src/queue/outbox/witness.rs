@@ -1,10 +1,11 @@
 //! Finding witnesses: events that are sent out of turn, to see if the endpoint works.
 
-use super::keys::FirstOfEachKey;
+use super::keys::{FirstOfEachKey, Gate};
 use super::reader::Reader;
 use super::{Outbox, Outgoing, Span, due};
 use crate::error::Result;
 use crate::event::Lane;
+use crate::queue::Queue;
 
 /// A queue of at most this many events is read through to find a random one.
 const SHORT_QUEUE_EVENTS: u64 = 64;
@@ -42,11 +43,12 @@ impl Outbox<'_> {
     ) -> Result<Option<Outgoing>> {
         let is_avoided = |event: &Outgoing| avoiding.iter().any(|span| span.contains(event.span));
         if matches!(place, Place::Newest | Place::Random | Place::BesideRandom) {
-            // Nothing is known of what goes before a distant event.
-            if self.gate.is_some() {
-                return Ok(None);
-            }
-            let found = self.read_distant(place, random)?;
+            let found = match (&self.gate, place) {
+                (None, _) => self.read_distant(place, random)?,
+                (Some(_), Place::Random) => self.read_first_of_random_key(random)?,
+                // Nothing is known of what goes before a distant event.
+                (Some(_), _) => None,
+            };
             return Ok(found.filter(|event| !is_avoided(event)));
         }
         let mut reader = match self.search.reader.take() {
@@ -63,7 +65,10 @@ impl Outbox<'_> {
             let Some(mut event) = reader.next(&mut self.lanes)? else {
                 break;
             };
-            if self.may_go_out_of_turn(&mut event) && !is_avoided(&event) {
+            let keys = &mut self.search.keys;
+            if may_go_out_of_turn(self.gate.as_ref(), self.lanes.queue, keys, &mut event)
+                && !is_avoided(&event)
+            {
                 found = Some(event);
             }
         }
@@ -71,16 +76,25 @@ impl Outbox<'_> {
         Ok(found)
     }
 
-    fn may_go_out_of_turn(&mut self, event: &mut Outgoing) -> bool {
-        let Some(gate) = &self.gate else {
-            return true;
-        };
-        let Ok(key) = gate.key_of(self.lanes.queue, event) else {
-            return false;
-        };
-        event.key = Some(key);
-        let is_behind_unknown = gate.is_full() && event.span.lane == Lane::Pending;
-        self.search.keys.is_first(key, event.span) && !gate.is_held(key) && !is_behind_unknown
+    /// Each key that a search from the front meets has the same chance.
+    fn read_first_of_random_key(&mut self, random: u64) -> Result<Option<Outgoing>> {
+        let mut reader = self.new_reader(self.state.lane(Lane::Pending).end)?;
+        let mut keys = FirstOfEachKey::default();
+        let mut rng = fastrand::Rng::with_seed(random);
+        let mut candidates = 0;
+        let mut chosen = None;
+        while !keys.is_exhausted() {
+            let Some(mut event) = reader.next(&mut self.lanes)? else {
+                break;
+            };
+            if may_go_out_of_turn(self.gate.as_ref(), self.lanes.queue, &mut keys, &mut event) {
+                candidates += 1;
+                if rng.u32(..candidates) == 0 {
+                    chosen = Some(event);
+                }
+            }
+        }
+        Ok(chosen)
     }
 
     /// The due event that has this many before it, in the order of delivery.
@@ -142,4 +156,22 @@ impl Outbox<'_> {
         }
         Ok(Some(Outgoing::alone(stored)))
     }
+}
+
+/// In a keyed queue, only the first waiting event of a key that is not held up may.
+fn may_go_out_of_turn(
+    gate: Option<&Gate<'_>>,
+    queue: &Queue,
+    keys: &mut FirstOfEachKey,
+    event: &mut Outgoing,
+) -> bool {
+    let Some(gate) = gate else {
+        return true;
+    };
+    let Ok(key) = gate.key_of(queue, event) else {
+        return false;
+    };
+    event.key = Some(key);
+    let is_behind_unknown = gate.is_full() && event.span.lane == Lane::Pending;
+    keys.is_first(key, event.span) && !gate.is_held(key) && !is_behind_unknown
 }
