@@ -112,7 +112,9 @@ impl Queue {
     pub fn give_space_back(&self) -> Result<()> {
         self.store.transact(|txn| {
             txn.release_delivered(Lane::Pending)?;
-            txn.release_delivered(Lane::Retry)?;
+            if txn.release_delivered(Lane::Retry)? {
+                outbox::timetable::Timetable::keep_for_next_epoch(&mut txn.state);
+            }
             self.forget_old_keys(txn)
         })?;
         Ok(())

@@ -125,20 +125,21 @@ impl<'a> Txn<'a> {
     }
 
     /// Gives back the space of the delivered events before the lane's start, without waiting for the segment to empty.
-    pub fn release_delivered(&mut self, lane: Lane) -> Result<()> {
+    /// Returns whether there is any, in which case the commit advances the lane's epoch.
+    pub fn release_delivered(&mut self, lane: Lane) -> Result<bool> {
         let Pos {
             segment: number,
             offset: to,
         } = self.state.lane(lane).start;
         if to <= DATA_START {
-            return Ok(());
+            return Ok(false);
         }
         let Some(segment) = self
             .store
             .segment(lane, number, Access::Read)?
             .filter(Segment::is_readable)
         else {
-            return Ok(());
+            return Ok(false);
         };
         let from = match segment.header_at(DATA_START)? {
             Some(Header::Gap { bytes }) => DATA_START + bytes,
@@ -155,7 +156,7 @@ impl<'a> Txn<'a> {
                 true,
             );
         }
-        Ok(())
+        Ok(from < to)
     }
 
     /// Replaces an auxiliary file, at once and whether or not the transaction commits.

@@ -185,8 +185,9 @@ fn a_run_with_nothing_due_reads_no_segment() {
     let sim = Sim::new();
     let queue = open_with(&sim, settings, Arc::default()).unwrap();
     apply(&queue, &Op::Enqueue((0..20).collect()));
+    apply(&queue, &Op::Schedule(vec![40], Time(1)));
     apply(&queue, &Op::Schedule((20..40).collect(), Time(1 << 45)));
-    let rejecting = || Picky::new(Class::Rejected, |_| true);
+    let rejecting = || Picky::new(Class::Rejected, |event| number(event.meta.id) < 40);
     cost_of_a_run(&sim, &queue, rejecting());
     let before = queue.snapshot().unwrap();
     assert_eq!(before.count(Lane::Retry), 40);

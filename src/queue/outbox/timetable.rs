@@ -66,6 +66,16 @@ impl Timetable {
         timetable.store(state);
     }
 
+    /// Keeps the zones right through a commit that advances the lane's epoch and removes no event.
+    pub fn keep_for_next_epoch(state: &mut State) {
+        let mut timetable = Self::of(state);
+        let epoch = state.lane(Lane::Retry).epoch;
+        if timetable.epoch == Some(epoch) {
+            timetable.epoch = Some(epoch + 1);
+            timetable.store(state);
+        }
+    }
+
     /// Adds a zone. If that makes too many, the two neighbours with the fewest events become one.
     fn push(&mut self, zone: Zone) {
         self.zones.push(zone);
