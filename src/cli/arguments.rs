@@ -7,8 +7,8 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 
 use super::console::Style;
 use super::{
-    alert, backup, defer, dlq, dump, enqueue, find, forward, help, hold, init, logstash, manual,
-    mode, pause, retry, serve, status, tail, verify,
+    alert, backup, check, defer, dlq, dump, enqueue, find, forward, help, hold, init, logstash,
+    manual, mode, pause, retry, serve, status, tail, verify,
 };
 use crate::config::{Period, QueueName};
 
@@ -104,6 +104,7 @@ pub enum Command {
     Serve(serve::Args),
     #[command(subcommand)]
     Logstash(logstash::Command),
+    Check(check::Args),
     Verify(verify::VerifyArgs),
     Repair(verify::RepairArgs),
     Backup(backup::Args),

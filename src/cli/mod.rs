@@ -5,6 +5,7 @@ mod alert;
 mod arguments;
 mod backup;
 mod changing;
+mod check;
 mod console;
 mod context;
 mod defer;
@@ -97,6 +98,7 @@ fn run_command(command: &Command, context: &Context) -> Result<()> {
         Command::Defer(command) => defer::run(command, context),
         Command::Pause(args) => pause::pause(args, context),
         Command::Resume(args) => pause::resume(args, context),
+        Command::Check(args) => check::run(args, context),
         Command::Verify(args) => verify::verify(args, context),
         Command::Repair(args) => verify::repair(args, context),
         Command::Backup(args) => backup::run(args, context),

@@ -21,6 +21,9 @@ pub struct SettingFlags {
     /// Where to send: http(s)://…, opensearch+https://…, splunk+https://…, postgres://…, mysql://…, sqlite:PATH, odbc:…, kafka://…, file:PATH, exec:COMMAND or -
     #[arg(long, value_name = "OUTPUT", help_heading = OUTPUT)]
     to: Option<String>,
+    /// In an outage, send to this output of the same kind; may be repeated
+    #[arg(long, value_name = "OUTPUT", help_heading = OUTPUT)]
+    failover: Option<Vec<String>>,
     /// Send this jq expression's result in place of the payload, like '{text: .payload.message}'
     #[arg(long, value_name = "JQ", help_heading = OUTPUT)]
     transform: Option<String>,
@@ -175,6 +178,7 @@ impl SettingFlags {
     pub fn to_layer(&self) -> Layer {
         Layer {
             to: self.to.clone(),
+            failover: self.failover.clone(),
             transform: self.transform.clone(),
             method: self.method,
             body: self.body,

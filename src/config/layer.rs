@@ -27,6 +27,12 @@ macro_rules! layer {
                 Self { $($name: self.$name.as_ref().or(under.$name.as_ref()).cloned(),)+ }
             }
 
+            pub fn remove(&mut self, key: &str) {
+                $(if key == stringify!($name) {
+                    self.$name = None;
+                })+
+            }
+
             /// The names of the settings that it gives.
             pub fn keys(&self) -> Vec<&'static str> {
                 let mut keys = Vec::new();
@@ -41,6 +47,8 @@ macro_rules! layer {
 
 layer! {
     to: String,
+    #[serde(deserialize_with = "one_or_many")]
+    failover: Vec<String>,
     copy_to: Vec<Target>,
     transform: String,
     method: Method,

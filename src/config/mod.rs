@@ -1,5 +1,6 @@
 //! `spool.toml`: reading it, deciding whether to trust it, and merging its layers.
 
+mod faults;
 mod layer;
 mod parse;
 mod routing;
@@ -12,6 +13,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+pub use faults::FileFaults;
 pub use layer::Layer;
 pub use secrets::{HIDDEN, Secrets};
 pub use settings::Settings;
@@ -39,30 +41,47 @@ pub struct Config {
     distrust: Option<String>,
 }
 
+/// A file that has been read, and not yet parsed.
+struct Source {
+    text: String,
+    path: PathBuf,
+    distrust: Option<String>,
+}
+
 impl Config {
     /// Reads `named`, or else the spool's own file if it has one.
     pub fn load(spool_dir: &Path, named: Option<&Path>) -> Result<Self> {
+        let source = Self::read(spool_dir, named)?;
+        Self::parse(&source.text, source.path, source.distrust)
+    }
+
+    fn read(spool_dir: &Path, named: Option<&Path>) -> Result<Source> {
         match named {
-            Some(path) => Self::load_named(path),
-            None => Self::load_own(spool_dir.join(FILE_NAME)),
+            Some(path) => Self::read_named(path),
+            None => Self::read_own(spool_dir.join(FILE_NAME)),
         }
     }
 
     /// A file that the user named is trusted, whoever owns it.
-    fn load_named(path: &Path) -> Result<Self> {
+    fn read_named(path: &Path) -> Result<Source> {
         let file = File::open(path).map_err(|cause| unreadable(path, cause))?;
-        Self::parse(&read_text(&file, path)?, path.to_owned(), None)
+        Ok(Source {
+            text: read_text(&file, path)?,
+            path: path.to_owned(),
+            distrust: None,
+        })
     }
 
     /// Whoever can write to the spool could have put this file there.
-    fn load_own(path: PathBuf) -> Result<Self> {
+    fn read_own(path: PathBuf) -> Result<Source> {
         use io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
         let file = match user_files::open_untrusted(&path) {
             Ok(file) => file,
             Err(cause) if matches!(cause.kind(), NotFound | NotADirectory) => {
-                return Ok(Self {
+                return Ok(Source {
+                    text: String::new(),
                     path,
-                    ..Self::default()
+                    distrust: None,
                 });
             }
             Err(_) if path.is_symlink() => {
@@ -80,23 +99,33 @@ impl Config {
         };
         let text = read_text(&file, &path)?;
         let metadata = file.metadata().map_err(|cause| unreadable(&path, cause))?;
-        Self::parse(&text, path, user_files::reason_to_distrust(&metadata))
+        Ok(Source {
+            text,
+            path,
+            distrust: user_files::reason_to_distrust(&metadata),
+        })
     }
 
     pub fn parse(text: &str, path: PathBuf, distrust: Option<String>) -> Result<Self> {
-        let tables = Tables::parse(text, &path)?;
+        let config = Self::of(Tables::parse(text, &path)?, path, distrust);
+        config.check_links()?;
+        for name in config.queues_to_check() {
+            config.settings(&name).check()?;
+        }
+        Ok(config)
+    }
+
+    fn of(tables: Tables, path: PathBuf, distrust: Option<String>) -> Self {
         let layers = tables.queues.values().chain([&tables.defaults]);
         let log_queues = layers
             .filter_map(|layer| layer.transaction_log.clone())
             .collect();
-        let config = Self {
+        Self {
             path,
             tables,
             log_queues,
             distrust,
-        };
-        config.check()?;
-        Ok(config)
+        }
     }
 
     /// The file that was read, or that would have been if it existed.
@@ -104,17 +133,24 @@ impl Config {
         &self.path
     }
 
-    fn check(&self) -> Result<()> {
-        self.check_routing()?;
+    /// The queues that the file names, and the default one if it has no tables.
+    pub fn queues_to_check(&self) -> Vec<QueueName> {
         let mut names: Vec<QueueName> = self.named_queues().cloned().collect();
         if self.tables.queues.is_empty() {
             names.push(QueueName::default());
         }
+        names
+    }
+
+    /// Checks the settings by which one queue names another.
+    fn check_links(&self) -> Result<()> {
+        self.check_routing()?;
+        if self.log_queues.is_empty() {
+            return Ok(());
+        }
         let mut logs = BTreeMap::new();
-        for name in names {
-            let settings = self.settings(&name);
-            settings.check()?;
-            if let Some(log) = settings.layer.transaction_log {
+        for name in self.queues_to_check() {
+            if let Some(log) = self.settings(&name).layer.transaction_log {
                 logs.insert(name, log);
             }
         }
@@ -145,9 +181,11 @@ impl Config {
         let mut lines = self.tables.default_lines.clone();
         if self.log_queues.contains(name) {
             layer.to = None;
+            layer.failover = None;
             layer.transaction_log = None;
             layer.dedup_key = None;
             lines.remove("to");
+            lines.remove("failover");
             lines.remove("transaction_log");
             lines.remove("dedup_key");
         }
@@ -158,6 +196,11 @@ impl Config {
                 layer.ordering = None;
                 layer.order_key = None;
                 lines.remove("to");
+            }
+            if own.copy_to.is_some() || (own.to.is_some() && layer.to.is_some()) {
+                // It stands in for an output that this queue does not use.
+                layer.failover = None;
+                lines.remove("failover");
             }
             layer = own.over(&layer);
         }
@@ -171,6 +214,7 @@ impl Config {
             lines,
             distrust: self.distrust.clone(),
             file_headers: Vec::new(),
+            is_failover: false,
         }
     }
 }

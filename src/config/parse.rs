@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Layer, QueueName, nearest};
+use super::{FileFaults, Layer, QueueName, nearest};
 use crate::error::{Error, Result};
 
 /// The line of each setting of one table.
@@ -26,17 +28,34 @@ pub struct Tables {
 impl Tables {
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
         let newlines = Newlines::of(text);
-        // The parser's own rendering is not used: it quotes the line, which may hold a password.
-        let refuse = |why: toml::de::Error| {
-            let (message, hint) = explain(why.message());
-            let line = newlines.line_at(why.span().map_or(0, |span| span.start));
-            let error = Error::usage(format!("{} line {line}: {message}", path.display()));
-            Error {
-                hint,
-                ..error.in_file(path)
-            }
-        };
+        let refuse = |why| refusal(&why, &newlines, path);
         let document = DeTable::parse(text).map_err(refuse)?;
+        Self::of(document, &newlines).map_err(refuse)
+    }
+
+    /// Leaves out each entry that `parse` would refuse. `None` if the text is not TOML.
+    pub fn parse_leniently(text: &str, path: &Path, faults: &mut FileFaults) -> Option<Self> {
+        let newlines = Newlines::of(text);
+        let (mut document, mut errors) = DeTable::parse_recoverable(text);
+        let mut tables = None;
+        let line_of = |why: &toml::de::Error| newlines.line_of(why);
+        if errors.is_empty() {
+            prune_document(document.get_mut(), &mut errors, &mut faults.left_out);
+            tables = Self::of(document, &newlines)
+                .map_err(|why| errors.push(why))
+                .ok();
+            errors.sort_by_key(line_of);
+        } else {
+            // One slip often upsets the parser several times.
+            errors.sort_by_key(line_of);
+            errors.dedup_by_key(|why| line_of(why));
+        }
+        let refusals = errors.iter().map(|why| refusal(why, &newlines, path));
+        faults.errors.extend(refusals);
+        tables
+    }
+
+    fn of(document: Spanned<DeTable<'_>>, newlines: &Newlines) -> Result<Self, toml::de::Error> {
         let mut default_lines = Lines::new();
         if let Some(defaults) = document.get_ref().get("defaults") {
             default_lines = newlines.lines_of(defaults.get_ref());
@@ -52,13 +71,67 @@ impl Tables {
                 );
             }
         }
-        let tables = Self::deserialize(toml::de::Deserializer::from(document)).map_err(refuse)?;
+        let tables = Self::deserialize(toml::de::Deserializer::from(document))?;
         Ok(Self {
             default_lines,
             queue_lines,
             ..tables
         })
     }
+}
+
+/// The parser's own rendering is not used: it quotes the line, which may hold a password.
+fn refusal(why: &toml::de::Error, newlines: &Newlines, path: &Path) -> Error {
+    let (message, hint) = explain(why.message());
+    let line = newlines.line_of(why);
+    let error = Error::usage(format!("{} line {line}: {message}", path.display()));
+    Error {
+        hint,
+        ..error.in_file(path)
+    }
+}
+
+/// Works from the inside out, so that one bad setting does not take its whole table with it.
+fn prune_document(
+    document: &mut DeTable<'_>,
+    errors: &mut Vec<toml::de::Error>,
+    left_out: &mut Vec<String>,
+) {
+    for (name, value) in document.iter_mut() {
+        match (name.get_ref().as_ref(), value.get_mut()) {
+            ("defaults", DeValue::Table(table)) => left_out.extend(prune::<Layer>(table, errors)),
+            ("queues", DeValue::Table(queues)) => {
+                for (_, queue) in queues.iter_mut() {
+                    if let DeValue::Table(table) = queue.get_mut() {
+                        left_out.extend(prune::<Layer>(table, errors));
+                    }
+                }
+                prune::<BTreeMap<QueueName, Layer>>(queues, errors);
+            }
+            _ => {}
+        }
+    }
+    prune::<Tables>(document, errors);
+}
+
+/// Removes the entries that a `T` cannot have, and returns their names.
+fn prune<T: DeserializeOwned>(
+    table: &mut DeTable<'_>,
+    errors: &mut Vec<toml::de::Error>,
+) -> Vec<String> {
+    let mut removed = Vec::new();
+    for (key, value) in std::mem::take(table) {
+        let mut alone = DeTable::new();
+        alone.insert(key.clone(), value.clone());
+        let alone = toml::de::Deserializer::from(Spanned::new(key.span(), alone));
+        if let Err(why) = T::deserialize(alone) {
+            errors.push(why);
+            removed.push(key.get_ref().to_string());
+        } else {
+            table.insert(key, value);
+        }
+    }
+    removed
 }
 
 /// The offset of each newline in a text.
@@ -71,6 +144,10 @@ impl Newlines {
 
     fn line_at(&self, offset: usize) -> usize {
         1 + self.0.partition_point(|newline| *newline < offset)
+    }
+
+    fn line_of(&self, why: &toml::de::Error) -> usize {
+        self.line_at(why.span().map_or(0, |span| span.start))
     }
 
     fn lines_of(&self, table: &DeValue<'_>) -> Lines {

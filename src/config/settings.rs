@@ -6,6 +6,7 @@ use std::ops::{Deref, Range};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::faults::place;
 use super::layer::Layer;
 use super::parse::Lines;
 use super::secrets::Secrets;
@@ -63,6 +64,8 @@ pub struct Settings {
     pub(super) distrust: Option<String>,
     /// The file's headers, where flags gave some as well.
     pub(super) file_headers: Vec<String>,
+    /// Whether `to` is one of the outputs of `failover`.
+    pub(super) is_failover: bool,
 }
 
 impl Deref for Settings {
@@ -95,16 +98,38 @@ impl Settings {
             merged.layer.ordering = None;
             merged.layer.order_key = None;
         }
+        if flags.to.is_some() && self.to.is_some() && flags.failover.is_none() {
+            // It stands in for the output that has been replaced.
+            merged.layer.failover = None;
+            merged.lines.remove("failover");
+        }
         merged.check()?;
         Ok(merged)
+    }
+
+    /// These settings with one of the outputs of `failover` as their only output.
+    pub fn for_failover(&self, to: &str) -> Self {
+        let mut settings = self.clone();
+        settings.layer.to = Some(to.to_owned());
+        settings.layer.failover = None;
+        settings.is_failover = true;
+        match self.lines.get("failover") {
+            Some(line) => settings.lines.insert("to".to_owned(), *line),
+            None => settings.lines.remove("to"),
+        };
+        settings
     }
 
     /// An error about a setting that says where it was given. It never quotes the value, which may
     /// be a secret.
     pub fn bad(&self, key: &str, problem: impl std::fmt::Display) -> Error {
+        let key = match key {
+            "to" if self.is_failover => "failover",
+            key => key,
+        };
         match self.lines.get(key) {
             Some(line) => {
-                let message = format!("{} line {line}: {key}: {problem}", self.file.display());
+                let message = format!("{}{problem}", place(&self.file, *line, key));
                 Error::usage(message).in_file(&self.file)
             }
             None => Error::usage(format!("--{}: {problem}", key.replace('_', "-"))),
@@ -112,7 +137,7 @@ impl Settings {
     }
 
     /// Refuses values that are out of range, or that do not go together.
-    pub(super) fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         if self.concurrency() > MAX_CONCURRENCY {
             return Err(self.bad("concurrency", "it can be at most 256"));
         }

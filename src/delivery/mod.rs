@@ -4,6 +4,7 @@
 //! the passes of one queue, and the `supervisor` shares a few threads among all the queues.
 
 mod budget;
+pub mod check;
 mod driver;
 mod dry_run;
 mod forwarder;
@@ -53,6 +54,8 @@ pub trait Owner: Sync {
     /// So many more events have left their lanes.
     fn advanced(&self, _events: u64) {}
     fn halted(&self, _queue: &Queue, _halt: Halt<'_>) {}
+    /// One output is down, and the next is being tried.
+    fn failed_over(&self, _queue: &Queue, _message: &str) {}
     /// The run is over for this queue.
     fn finished(&self, _report: Report<'_>) {}
 }

@@ -17,7 +17,7 @@ use crate::error::Result;
 use crate::event::Event;
 use crate::sys::process::is_stdout_closed;
 use crate::sys::signals::is_stopping;
-use crate::sys::user_files::{self, ATOMIC_WRITE_BYTES, AppendLock, FileKind};
+use crate::sys::user_files::{self, ATOMIC_WRITE_BYTES, AppendLock, FileKind, check_writable};
 
 /// The waits between tries for a FIFO's reader or for a lock.
 const SHORTEST_WAIT: Duration = Duration::from_micros(100);
@@ -157,6 +157,21 @@ impl Output for FileOutput {
             Destination::Template(names) => Grouping::by(vec![names.template.clone()]),
             _ => Grouping::default(),
         }
+    }
+
+    /// Nothing is opened, since a FIFO's reader would take the closing for the end of its input.
+    fn reach(&mut self) -> Result<(), Failure> {
+        let checked = match &self.settings.destination {
+            Destination::Stdout(_) => Ok(()),
+            Destination::Template(names) => check_writable(&names.fixed_folder.join(".")),
+            Destination::Path(path) if path.is_dir() => Err(ErrorKind::IsADirectory.into()),
+            Destination::Path(path) if path.exists() => check_writable(path),
+            Destination::Path(path) => check_writable(&path.with_file_name(".")),
+        };
+        checked.map_err(|cause| {
+            Failure::new(Class::Unavailable, "io:write", "cannot write")
+                .because([cause.to_string()])
+        })
     }
 }
 

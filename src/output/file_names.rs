@@ -15,7 +15,7 @@ pub struct FileNames {
     /// What a relative path is relative to.
     base: PathBuf,
     /// The deepest folder that is the same for every event. It must exist.
-    fixed_folder: PathBuf,
+    pub fixed_folder: PathBuf,
 }
 
 impl FileNames {

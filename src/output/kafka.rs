@@ -41,6 +41,7 @@ pub fn open(address: &str, settings: &Settings, secrets: &mut Secrets) -> Result
 struct KafkaSettings {
     client: ClientConfig,
     topic: String,
+    timeout: Duration,
     key_label: Option<String>,
     /// The key of an event without that label. A sequential queue has one, because Kafka keeps
     /// order only within a partition.
@@ -61,6 +62,9 @@ impl KafkaSettings {
         Ok(Self {
             client: client_config(brokers, settings, secrets)?,
             topic: topic.to_owned(),
+            timeout: settings
+                .timeout()
+                .min(Duration::from_millis(i32::MAX as u64)),
             key_label: settings.kafka_key.clone(),
             default_key,
         })
@@ -196,6 +200,17 @@ struct Kafka {
 }
 
 impl Kafka {
+    fn take_producer(&mut self) -> Result<BaseProducer<Callbacks>, Failure> {
+        if let Some(producer) = self.producer.take() {
+            return Ok(producer);
+        }
+        let created = self
+            .settings
+            .client
+            .create_with_context(Callbacks::default());
+        created.map_err(|why| Failure::new(Class::Unavailable, "kafka:client", why.to_string()))
+    }
+
     fn produce(&self, producer: &BaseProducer<Callbacks>, batch: &[&Event]) -> Reports {
         let callbacks = producer.context();
         *callbacks.reports() = Reports {
@@ -234,16 +249,9 @@ impl Kafka {
 
 impl Output for Kafka {
     fn send(&mut self, batch: &[&Event]) -> Outcomes {
-        let client = &self.settings.client;
-        let producer = match self.producer.take() {
-            Some(producer) => producer,
-            None => match client.create_with_context(Callbacks::default()) {
-                Ok(producer) => producer,
-                Err(why) => {
-                    return Failure::new(Class::Unavailable, "kafka:client", why.to_string())
-                        .into();
-                }
-            },
+        let producer = match self.take_producer() {
+            Ok(producer) => producer,
+            Err(failure) => return failure.into(),
         };
         let reports = self.produce(&producer, batch);
         // After a fatal error a producer refuses everything.
@@ -251,6 +259,20 @@ impl Output for Kafka {
             self.producer = Some(producer);
         }
         reports.into_outcomes()
+    }
+
+    /// The topic is not asked for by name, since a broker may then create it.
+    fn reach(&mut self) -> Result<(), Failure> {
+        let producer = self.take_producer()?;
+        let Err(error) = producer
+            .client()
+            .fetch_metadata(None, self.settings.timeout)
+        else {
+            return Ok(());
+        };
+        producer.poll(POLL);
+        let cause = producer.context().reports().connection_error.take();
+        Err(failure(&error, None).because(cause))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Outputs. Each sends one batch and says how it went: no retrying, no splitting, no storage.
 
 mod exec;
+mod failover;
 mod file;
 mod file_names;
 mod http;
@@ -48,14 +49,12 @@ pub trait Output: Send {
     }
 
     /// The start of the endpoint's answer to the last batch, if that succeeded. It may quote a secret.
-    #[allow(dead_code)]
     fn answer(&self) -> Option<&str> {
         None
     }
 
     /// Connects and logs in, for `spool check --connect`. It sends no event, and creates nothing.
     /// The default is for outputs that have nothing to connect to.
-    #[allow(dead_code)]
     fn reach(&mut self) -> std::result::Result<(), Failure> {
         Ok(())
     }
@@ -79,6 +78,8 @@ pub struct Route {
     pub descriptors: usize,
     pub new_output: NewOutput,
     pub warnings: Warnings,
+    /// The outputs to try in turn when this one is down.
+    pub failover: Vec<Route>,
 }
 
 /// What outputs have to say about requests that succeeded. The forwarder takes it and reports it.
@@ -107,10 +108,12 @@ const KINDS: &str = "http://…, https://…, opensearch+https://…, elasticsea
 impl Route {
     /// `trace` is given a line for each request.
     pub fn open_traced(settings: &Settings, stdout: &Stdout, trace: Option<Trace>) -> Result<Self> {
-        shaping::wrap(Self::open_unshaped(settings, stdout)?, settings, trace)
+        let route = Self::open_unshaped(settings, stdout)?;
+        let mut route = shaping::wrap(route, settings, trace.clone())?;
+        route.failover = failover::open(settings, stdout, trace.as_ref())?;
+        Ok(route)
     }
 
-    #[allow(dead_code)]
     pub fn open(settings: &Settings, stdout: &Stdout) -> Result<Self> {
         Self::open_traced(settings, stdout, None)
     }
@@ -177,6 +180,7 @@ impl Route {
             descriptors: descriptors_for(&to),
             new_output,
             warnings,
+            failover: Vec::new(),
         };
         if route.fails_by_item && settings.is_sequential() {
             route.batch = 1;

@@ -54,6 +54,27 @@ impl Opener {
         Ok(self.on(root))
     }
 
+    /// `chosen` alone, or else every queue whose settings matter. A named file needs no spool.
+    pub fn names_to_check(
+        &self,
+        chosen: Option<&QueueName>,
+        is_file_named: bool,
+    ) -> Result<Vec<QueueName>> {
+        let mut names = BTreeSet::from_iter(self.config.named_queues().cloned());
+        if !is_file_named || Root::open(&self.dir)?.is_some() {
+            names = self.open()?.queue_names()?;
+        }
+        match chosen {
+            Some(name) if names.contains(name) || self.config.allows(name) => {
+                return Ok(vec![name.clone()]);
+            }
+            Some(name) => return Err(no_such_queue(name, names.iter())),
+            None => {}
+        }
+        names.extend(self.config.queues_to_check());
+        Ok(names.into_iter().collect())
+    }
+
     /// Opens the spool, creating it if there is none.
     pub fn create(&self) -> Result<Spool> {
         Ok(self.on(Root::create(&self.dir)?))

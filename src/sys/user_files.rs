@@ -49,6 +49,11 @@ pub fn open_to_append(path: &Path, mode: u32) -> io::Result<Option<File>> {
     }
 }
 
+/// Fails unless this user may write to the file or folder.
+pub fn check_writable(path: &Path) -> io::Result<()> {
+    Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?)
+}
+
 /// Whether `path` is another name for the null device, as /dev/stdout is when stdout is closed.
 pub fn is_alias_of_null(path: &Path) -> bool {
     match (path.metadata(), std::fs::metadata(NULL_DEVICE)) {

@@ -5,6 +5,7 @@ mod backup;
 mod balancers;
 mod blame;
 mod causes;
+mod check;
 mod commands_and_files;
 mod databases;
 mod dead_letters;
@@ -17,6 +18,7 @@ mod enqueue;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 mod every_database;
 mod extremes;
+mod failover;
 mod filters;
 mod fixtures;
 mod http_answers;

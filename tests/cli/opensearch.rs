@@ -321,3 +321,26 @@ fn a_document_that_a_pipeline_fails_on_dies_alone() {
     assert_eq!(cluster.count("piped"), 200);
     assert_eq!(rig.lanes(), [0, 0, 3, 0]);
 }
+
+#[test]
+#[ignore = "needs OpenSearch and root"]
+fn each_documented_configuration_is_checked_and_delivers() {
+    let cluster = OpenSearch::shared();
+    let template = json!({"index_patterns": ["streamed-app"], "data_stream": {}, "template": {
+        "mappings": {"properties": {"message": {"type": "object"}}}
+    }});
+    cluster.call("PUT", "/_index_template/streamed", template);
+    for (words, name) in [
+        ("user", "plain"),
+        ("{{", "daily"),
+        ("@timestamp", "streamed"),
+    ] {
+        let url = format!("{}/{name}", cluster.url);
+        let changes = [("https://search.example.com:9200/logs", &*url)];
+        let rig = Rig::as_documented("opensearch.md", words, &changes);
+        rig.run("check --connect").exits(0);
+        assert_eq!(cluster.count(&format!("{name}*")), 0);
+        rig.run("forward").exits(0);
+        assert_eq!(cluster.count(&format!("{name}*")), 3);
+    }
+}

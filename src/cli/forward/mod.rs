@@ -57,7 +57,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         flags: args.settings.to_layer(),
         context,
     };
-    let (spool, mut names) = if chosen.flags.to.is_some() || args.all_queues {
+    let (spool, mut names) = if chosen.names_an_output() || args.all_queues {
         context.queues_to_change(args.all_queues)?
     } else {
         context.queues_to_read()?
@@ -98,6 +98,13 @@ struct Chosen<'a> {
     context: &'a Context,
 }
 
+impl Chosen<'_> {
+    /// Such flags are for one queue, unless `--all-queues` says otherwise.
+    fn names_an_output(&self) -> bool {
+        self.flags.to.is_some() || self.flags.failover.is_some()
+    }
+}
+
 impl Queues for Chosen<'_> {
     fn load_spool(&self) -> Result<Spool> {
         self.context.opener()?.open()
@@ -122,6 +129,6 @@ impl Queues for Chosen<'_> {
     }
 
     fn takes_new_queues(&self) -> bool {
-        self.args.all_queues || (self.context.queue.is_none() && self.flags.to.is_none())
+        self.args.all_queues || (self.context.queue.is_none() && !self.names_an_output())
     }
 }

@@ -27,6 +27,7 @@ struct Line<'a> {
 pub struct Reports<'a> {
     context: &'a Context,
     has_one_queue: bool,
+    follows: bool,
     progress: Mutex<Progress>,
     trace: Option<Trace>,
 }
@@ -59,6 +60,7 @@ impl<'a> Reports<'a> {
         Self {
             context,
             has_one_queue: queues.len() == 1,
+            follows: options.follow,
             progress: Mutex::new(progress),
             trace: is_verbose.then_some(trace),
         }
@@ -161,6 +163,13 @@ impl Owner for Reports<'_> {
             self.context.console.error(&error, exit_for(halt.condition));
         } else {
             self.context.console.warn(&error.message);
+        }
+    }
+
+    /// Nothing is stored about it, so `--quiet` cannot tell the first run of many from the others.
+    fn failed_over(&self, queue: &Queue, message: &str) {
+        if self.follows || !self.context.quiet {
+            queue.warn(message);
         }
     }
 

@@ -1,12 +1,14 @@
 //! One queue, from the start of a run to its end: its settings, its role, and its passes.
 
 mod copying;
+mod failover;
 mod passes;
 mod settling;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::failover::Failover;
 use self::settling::{LOOK_PERIOD, Settling};
 use super::budget::Budget;
 use super::driver::Host;
@@ -66,6 +68,7 @@ pub struct Forwarder {
     /// The newest settings whose output could be opened, and that output.
     working: Option<(Arc<Settings>, Arc<Destination>)>,
     must_reopen_route: bool,
+    failover: Failover,
     alerter: Option<Alerter>,
 
     /// The folder that `role`, `cache` and `pending_end` are about.
@@ -94,6 +97,7 @@ impl Forwarder {
             setup,
             working: None,
             must_reopen_route: true,
+            failover: Failover::default(),
             alerter: None,
             folder: None,
             settling: Settling::default(),
@@ -116,6 +120,7 @@ impl Forwarder {
         self.alerter = None;
         self.cache = QueueCache::default();
         self.run_state.forget_endpoint();
+        self.failover.forget();
         self.last_warning = None;
     }
 

@@ -6,24 +6,26 @@ use super::{FOLLOW_RUN, Forwarder, Next, Run};
 use crate::alert::Alerter;
 use crate::delivery::Halt;
 use crate::delivery::driver::{Driver, Host};
-use crate::delivery::scheduler::{Scheduler, Stop};
+use crate::delivery::scheduler::{Scheduler, Stop, Turn};
 use crate::error::Result;
 use crate::event::{Lane, Time};
 use crate::output::Route;
-use crate::queue::outbox::{BlockedKeys, Outbox, retry_after};
+use crate::queue::outbox::{BlockedKeys, Notice, Outbox, retry_after};
 use crate::queue::{Condition, Queue, State};
 
 /// The shortest wait of a follower, so that retries with no delay do not flood the endpoint.
 const MIN_WAIT: Duration = Duration::from_millis(50);
 
-struct PassEnd {
-    stop: Option<Stop>,
+pub(super) struct PassEnd {
+    pub stop: Option<Stop>,
     /// When the first retry is due, or the endpoint's `Retry-After` ends.
     next_due: Option<Time>,
     /// When the first scheduled event is due.
     next_scheduled: Option<Time>,
     /// Whether the pass sent nothing because of that `Retry-After`.
-    was_kept_waiting: bool,
+    pub was_kept_waiting: bool,
+    /// The outage that it ended in, if another output is to be tried.
+    pub unrecorded_outage: Option<Notice>,
     state: State,
 }
 
@@ -65,12 +67,12 @@ impl Forwarder {
         host: &mut dyn Host,
     ) -> Result<Next> {
         let delivered_before = self.summary.delivered;
-        let mut end = self.pass(queue, route, run, host)?;
+        let mut end = self.pass_with_failover(queue, route, run, host)?;
         while self.has_more_now(&end, queue, run, host) {
             if host.interrupt().is_some() && end.stop != Some(Stop::Replayed) {
                 return Ok(Next::Again);
             }
-            end = self.pass(queue, route, run, host)?;
+            end = self.pass_with_failover(queue, route, run, host)?;
         }
         end.state = queue.record_keys(&mut self.cache, end.state, !run.options.follow)?;
         end.state = queue.clear_own_fault(end.state)?;
@@ -180,10 +182,11 @@ impl Forwarder {
         Ok(())
     }
 
-    fn pass(
+    pub(super) fn pass(
         &mut self,
         queue: &Queue,
         route: &Route,
+        turn: Turn,
         run: &Run<'_>,
         host: &mut dyn Host,
     ) -> Result<PassEnd> {
@@ -199,6 +202,7 @@ impl Forwarder {
             next_due: kept_until,
             next_scheduled: None,
             was_kept_waiting: kept_until.is_some(),
+            unrecorded_outage: None,
             state,
         };
         if end.is_held_up() {
@@ -220,6 +224,7 @@ impl Forwarder {
             pending_end = *self.pending_end.get_or_insert(pending_end);
         }
         let mut scheduler = Scheduler::new(&queue.settings, route, &mut self.run_state, &end.state);
+        scheduler.take_turn(turn);
         if let Some(stop) = end.stop {
             scheduler.stop(stop);
         }
@@ -242,6 +247,7 @@ impl Forwarder {
             return Err(error);
         }
         end.stop = ending.stop;
+        end.unrecorded_outage = ending.unrecorded_outage;
         let next_due = outbox.next_due();
         end.state = outbox.close(end.stop.is_none())?;
         if !end.was_kept_waiting && end.state.count(Lane::Retry) > 0 {

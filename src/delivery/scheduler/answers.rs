@@ -174,7 +174,11 @@ impl Scheduler<'_> {
                 ));
             }
         }
-        decision.action
+        match decision.action {
+            // A person is needed only once every output is down.
+            Action::Pause if self.turn.has_next => Action::Store,
+            action => action,
+        }
     }
 
     /// Halves a batch, to find which of its events a failure is about.

@@ -136,12 +136,26 @@ pub enum Stop {
     Outage,
 }
 
+/// A pass's place among the outputs of `failover`. The default is for a queue that has one output.
+#[derive(Clone, Copy, Default)]
+pub struct Turn {
+    /// Whether another output is tried after an outage, which is then not the queue's and is not recorded.
+    pub has_next: bool,
+    /// Whether this output's last pass ended in an outage.
+    pub was_down: bool,
+    /// When to give way to the first output, by the steady clock.
+    pub yield_at: Option<Duration>,
+    /// When the outputs before this one may be tried again. This one's `Retry-After` must not hold them up.
+    pub other_due: Option<Time>,
+}
+
 /// How a pass ended.
 pub struct Ending {
     /// `None` if it sent all that there was.
     pub stop: Option<Stop>,
     /// When the first event that it put in the retry lane is due.
     pub postponed_until: Option<Time>,
+    pub unrecorded_outage: Option<Notice>,
     pub error: Option<Error>,
 }
 
@@ -194,6 +208,7 @@ struct InFlight {
 pub struct Scheduler<'a> {
     settings: &'a Settings,
     route: &'a Route,
+    turn: Turn,
     order: Order,
     run: &'a mut RunState,
     /// Commands that have been decided on, and go before any other.
@@ -259,6 +274,7 @@ impl<'a> Scheduler<'a> {
         Self {
             settings,
             route,
+            turn: Turn::default(),
             order: Order::of(settings),
             run,
             commands: VecDeque::new(),
@@ -291,9 +307,15 @@ impl<'a> Scheduler<'a> {
             ending: Ending {
                 stop: None,
                 postponed_until: None,
+                unrecorded_outage: None,
                 error: None,
             },
         }
+    }
+
+    pub fn take_turn(&mut self, turn: Turn) {
+        self.turn = turn;
+        self.is_outage_known |= turn.was_down;
     }
 
     pub fn handle(&mut self, now: Now, input: Input) {
@@ -354,7 +376,7 @@ impl<'a> Scheduler<'a> {
         if self.is_last_commit
             && let Some(notice) = self.outage.take()
         {
-            self.pending.notices.push(notice);
+            self.record_outage(notice);
         }
         if self.launching > 0 || self.is_last_commit || !self.pending.is_empty() {
             return Command::Commit;
@@ -366,6 +388,17 @@ impl<'a> Scheduler<'a> {
         let timers = [self.run.next_launch, self.memory_short_until];
         let next_timer = timers.into_iter().filter(|at| *at > now.steady).min();
         Command::Wait(next_timer.map_or(UNTIL_ANSWERED, |at| at - now.steady))
+    }
+
+    fn record_outage(&mut self, mut notice: Notice) {
+        if self.turn.has_next {
+            self.ending.unrecorded_outage = Some(notice);
+            return;
+        }
+        if let (Notice::Outage { until, .. }, Some(due)) = (&mut notice, self.turn.other_due) {
+            *until = until.map(|until| until.min(due));
+        }
+        self.pending.notices.push(notice);
     }
 
     fn is_over(&self) -> bool {
@@ -381,7 +414,8 @@ impl<'a> Scheduler<'a> {
 
     fn stop_if_asked(&mut self, now: Now) {
         let is_at_limit = self.allowance() == 0 && self.in_flight.is_empty();
-        match self.interrupt {
+        let is_turn_over = self.turn.yield_at.is_some_and(|at| now.steady >= at);
+        match self.interrupt.or(is_turn_over.then_some(Interrupt::Yield)) {
             _ if is_at_limit => self.stop(Stop::Asked),
             Some(Interrupt::Deadline | Interrupt::Signal) => self.stop(Stop::Asked),
             Some(Interrupt::Yield) if self.can_yield(now) => self.stop(Stop::Yielded),

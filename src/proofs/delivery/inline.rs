@@ -21,6 +21,7 @@ pub fn route(batch: usize) -> Route {
         isolates_raw: false,
         fails_by_item: false,
         descriptors: 1,
+        failover: Vec::new(),
         warnings: Default::default(),
         new_output: Box::new(|| unreachable!("the host sends")),
     }

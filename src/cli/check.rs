@@ -1,0 +1,181 @@
+//! `spool check`
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::Context;
+use super::console::{Console, Exit, unless_pipe_closed};
+use super::table::{Cell, Fit, Screen, Table, Tone, counted};
+use crate::config::{Config, FileFaults, QueueName};
+use crate::delivery::check::{Checked, check_queue, reach_all};
+use crate::error::{Error, Result};
+use crate::event::{MAX_MESSAGE_BYTES, clip};
+use crate::output::Route;
+use crate::queue::Opener;
+
+/// A fault in `[defaults]` may be every queue's.
+const MAX_NAMED_QUEUES: usize = 3;
+
+/// List every fault in the settings, and see whether the outputs answer
+///
+/// It reads the settings, tokens and certificates as forward, serve and alerts would, and changes nothing. The exit code
+/// is 2 if any of them would refuse something, and with --connect it is 75 if an output is down.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  spool check
+  spool check --config new.toml    before putting a changed file in place
+  spool check --connect -q orders")]
+pub struct Args {
+    /// Also connect and log in to each output, sending no event
+    #[arg(long)]
+    connect: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Verdict {
+    Ok,
+    Faulty,
+    Down,
+}
+
+#[derive(Serialize)]
+struct Row<'a> {
+    queue: &'a str,
+    output: Option<String>,
+    result: Verdict,
+    /// Why it is down.
+    code: Option<String>,
+    #[serde(skip)]
+    route: Option<&'a Route>,
+}
+
+pub fn run(args: &Args, context: &Context) -> Result<()> {
+    let console = &context.console;
+    let dir = context.dir()?;
+    let mut file = FileFaults::default();
+    let config = Config::load_leniently(&dir, context.config.as_deref(), &mut file)?;
+    for error in &file.errors {
+        console.error(error, Exit::Usage);
+    }
+    let Some(config) = config.map(Arc::new) else {
+        return Ok(());
+    };
+    let opener = Opener {
+        dir,
+        config: config.clone(),
+        reporter: console.clone(),
+        lock_timeout: context.lock_timeout.0,
+    };
+    let mut names = opener.names_to_check(context.queue.as_ref(), context.config.is_some())?;
+    config.add_targets(&mut names);
+    let check = |name| check_queue(config.settings(name), &file.left_out, &console.stdout);
+    let queues: Vec<_> = names.iter().map(|name| (name, check(name))).collect();
+    report_faults(&queues, console);
+
+    let mut rows = rows_of(&queues, &config);
+    if args.connect {
+        connect(&mut rows, console);
+    }
+    if !file.errors.is_empty() {
+        // A queue would be shown as it is without the settings that could not be read.
+        return Ok(());
+    }
+    unless_pipe_closed(print(&rows, console))?;
+    if names
+        .iter()
+        .all(|it| !config.settings(it).has_destination())
+    {
+        let hint = format!("set `to` in {}", config.path().display());
+        return Err(Error::usage("there is nowhere to send to").hint(hint));
+    }
+    Ok(())
+}
+
+/// A fault that several queues share is reported once.
+fn report_faults(queues: &[(&QueueName, Checked)], console: &Console) {
+    let mut faults = Vec::new();
+    let mut owners: HashMap<&str, Vec<&str>> = HashMap::new();
+    for (name, checked) in queues {
+        for fault in &checked.faults {
+            let names = owners.entry(&fault.message).or_insert_with(|| {
+                faults.push(fault);
+                Vec::new()
+            });
+            names.push(name.as_str());
+        }
+    }
+    for fault in faults {
+        let names = match &owners[&*fault.message][..] {
+            names if names.len() <= MAX_NAMED_QUEUES => names.join(", "),
+            names => counted(names.len() as u64, "queue"),
+        };
+        console.error(&fault.clone().context(names), Exit::Usage);
+    }
+}
+
+fn rows_of<'a>(queues: &'a [(&QueueName, Checked)], config: &Config) -> Vec<Row<'a>> {
+    let mut rows = Vec::new();
+    for (name, checked) in queues {
+        let row = |output, result, route| Row {
+            queue: name.as_str(),
+            output,
+            result,
+            code: None,
+            route,
+        };
+        for route in &checked.routes {
+            rows.push(row(Some(route.name.clone()), Verdict::Ok, Some(route)));
+        }
+        if !checked.faults.is_empty() {
+            rows.push(row(None, Verdict::Faulty, None));
+        } else if checked.routes.is_empty() {
+            let settings = config.settings(name);
+            let targets = settings.targets().iter();
+            let targets: Vec<_> = targets.map(|target| target.queue.as_str()).collect();
+            let output = (!targets.is_empty()).then(|| format!("copy_to {}", targets.join(", ")));
+            rows.push(row(output, Verdict::Ok, None));
+        }
+    }
+    rows
+}
+
+fn connect(rows: &mut [Row<'_>], console: &Console) {
+    let routes: Vec<&Route> = rows.iter().filter_map(|row| row.route).collect();
+    let with_routes = rows.iter_mut().filter(|row| row.route.is_some());
+    for ((row, route), result) in with_routes.zip(&routes).zip(reach_all(&routes)) {
+        let Err(failure) = result else {
+            continue;
+        };
+        let why = clip(&failure.message(), MAX_MESSAGE_BYTES);
+        let message = format!("{}: cannot reach {}: {why}", row.queue, route.name);
+        console.error(&Error::failed(message), Exit::TryLater);
+        row.result = Verdict::Down;
+        row.code = Some(failure.code);
+    }
+}
+
+fn print(rows: &[Row<'_>], console: &Console) -> Result<()> {
+    if !console.shows_tables() {
+        return rows.iter().try_for_each(|row| console.write_json(row));
+    }
+    let cells = |row: &Row<'_>| {
+        let result = match row.result {
+            Verdict::Ok => Cell::new("ok", Tone::Good),
+            Verdict::Faulty => Cell::new("faulty", Tone::Bad),
+            Verdict::Down => Cell::new("down", Tone::Warning),
+        };
+        let output = row.output.as_deref().unwrap_or_default();
+        vec![row.queue.into(), result, output.into()]
+    };
+    let titles = [
+        ("QUEUE", Fit::Left),
+        ("RESULT", Fit::Left),
+        ("OUTPUT", Fit::Elastic),
+    ];
+    let rows: Vec<_> = rows.iter().map(cells).collect();
+    console.write(Table::whole(Screen::of(console), &titles, &rows).as_bytes())
+}
