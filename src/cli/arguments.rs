@@ -125,7 +125,8 @@ pub fn parse(args: &[OsString]) -> Result<Cli, clap::Error> {
     // of the time that storing one event does.
     let Ok(cli) = Cli::<OnlyEnqueue>::try_parse_from(args) else {
         let mut command = help::with_groups(<Cli>::command());
-        let matches = command.try_get_matches_from_mut(args)?;
+        let matches = command.try_get_matches_from_mut(args);
+        let matches = matches.map_err(|mistake| help::with_tip(mistake, &command, args))?;
         return Cli::from_arg_matches(&matches).map_err(|mistake| mistake.format(&mut command));
     };
     let OnlyEnqueue::Enqueue(enqueue_args) = cli.command;

@@ -13,7 +13,7 @@ use super::table::counted;
 use super::tally::Tally;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Format, SOURCE_LABEL};
-use crate::queue::NewEvents;
+use crate::queue::{NewEvents, Reporter};
 use crate::source::Ingest;
 use crate::source::stream::{self, Chunk, InputPosition, ReadOptions, Reader, Source};
 
@@ -61,8 +61,8 @@ impl Args {
         let mut sources = Vec::new();
         let mut total_bytes = Some(0);
         for path in paths {
-            let (source, metadata) = examine(path, console)
-                .map_err(|cause| Error::io("read", path, cause).with_kind(Kind::Usage))?;
+            let (source, metadata) =
+                examine(path, console).map_err(|cause| unreadable(path, cause))?;
             sources.push(source);
             total_bytes = match total_bytes {
                 Some(total) if metadata.is_file() => Some(total + metadata.len()),
@@ -75,6 +75,14 @@ impl Args {
         }
         Ok((sources, total_bytes))
     }
+}
+
+fn unreadable(path: &Path, cause: io::Error) -> Error {
+    let error = Error::io("read", path, cause).with_kind(Kind::Usage);
+    if path.to_string_lossy().starts_with(['{', '[']) {
+        return error.hint("to store this text as an event, put -d before it");
+    }
+    error
 }
 
 fn examine(path: &Path, console: &Console) -> io::Result<(Source, Metadata)> {
@@ -189,6 +197,12 @@ impl Run<'_> {
             words += "; it is a whole array, and --split-arrays would make each element an event";
         }
         self.console.summary(summary, &words);
+        if outcome.is_ok() && self.stored.lines < options.skip.lines {
+            self.console.warn(&format!(
+                "the input ends before --skip-lines {}, so none of it was stored; is it the same input as before?",
+                options.skip.lines
+            ));
+        }
         self.ingest.finish();
         outcome.map_err(|mut error| {
             let advice = how_to_resume(self.stored, options.format, error.kind);

@@ -1,8 +1,10 @@
-//! The list of commands in `spool --help`. clap would print them as one list, with no groups.
+//! Helping a person to the right command: the groups of `spool --help`, and tips for a wrong guess.
 
+use std::ffi::OsString;
 use std::fmt::Write;
 
 use clap::Command;
+use clap::error::{ContextKind, ContextValue};
 
 /// A command that is in none of these is listed under [`OTHERS`].
 const GROUPS: [(&str, &[&str]); 6] = [
@@ -23,6 +25,16 @@ const GROUPS: [(&str, &[&str]); 6] = [
     ("Get help", &["completions", "man"]),
 ];
 const OTHERS: &str = "Other commands";
+/// Commands, each with what other tools call it.
+const SYNONYMS: [(&str, &[&str]); 7] = [
+    ("enqueue", &["add", "push", "put"]),
+    ("forward", &["deliver", "drain", "flush", "run", "send"]),
+    ("find", &["grep", "search"]),
+    ("dump", &["list", "ls", "show"]),
+    ("inspect", &["list", "ls", "show"]),
+    ("replay", &["requeue", "resend", "retry"]),
+    ("purge", &["clear", "delete", "remove", "rm"]),
+];
 
 pub fn with_groups(spool: Command) -> Command {
     let mut groups: Vec<(&str, Vec<&Command>)> = Vec::new();
@@ -52,4 +64,31 @@ pub fn with_groups(spool: Command) -> Command {
         "{{about-with-newline}}\n{{usage-heading}} {{usage}}\n\n\
          {list}{header}Options:{header:#}\n{{options}}{{after-help}}"
     ))
+}
+
+/// Makes the tip for an unknown command go by meaning. By spelling, `spool replay` is nearest to `repair`.
+pub fn with_tip(mut mistake: clap::Error, spool: &Command, args: &[OsString]) -> clap::Error {
+    let Some(ContextValue::String(word)) = mistake.get(ContextKind::InvalidSubcommand) else {
+        return mistake;
+    };
+    let meant_in = |parent: &Command| {
+        let fits = |(_, others): &&(&str, &[&str])| others.contains(&word.as_str());
+        let synonyms = SYNONYMS.iter().filter(fits).map(|(name, _)| *name);
+        let mut names = synonyms.chain([word.as_str()]);
+        let command = names.find_map(|name| parent.find_subcommand(name))?;
+        Some(command.get_name().to_owned())
+    };
+    let before = args.iter().skip(1).take_while(|arg| *arg != word.as_str());
+    let meant = match before.filter_map(|arg| spool.find_subcommand(arg)).last() {
+        Some(parent) => meant_in(parent),
+        None => meant_in(spool).or_else(|| {
+            let name = meant_in(spool.find_subcommand("dlq")?)?;
+            Some(format!("dlq {name}"))
+        }),
+    };
+    if let Some(meant) = meant {
+        let tip = ContextValue::String(meant);
+        mistake.insert(ContextKind::SuggestedSubcommand, tip);
+    }
+    mistake
 }

@@ -38,9 +38,15 @@ pub fn pause(args: &PauseArgs, context: &Context) -> Result<()> {
 pub fn resume(args: &ResumeArgs, context: &Context) -> Result<()> {
     let (spool, names) = context.queues_to_change(args.all_queues)?;
     for name in &names {
-        let state = spool.ensure_queue(name)?.set_paused(false)?;
+        let queue = spool.ensure_queue(name)?;
+        let was_running = queue.snapshot().is_ok_and(|state| !state.paused);
+        let state = queue.set_paused(false)?;
         let summary = serde_json::json!({ "queue": name.as_str(), "paused": false });
-        let words = format!("{name} is no longer paused");
+        let words = if was_running {
+            format!("{name} was not paused")
+        } else {
+            format!("{name} is no longer paused")
+        };
         context.console.summary(&summary, &words);
         if let Some((id, _)) = state.blocked_by {
             context.console.warn(&format!(

@@ -10,7 +10,7 @@ use super::table::counted;
 use crate::config::{Code, Pattern, Period, QueueName};
 use crate::error::{Error, Result};
 use crate::event::{Lane, Reason, Time, clip};
-use crate::expr::Jq;
+use crate::expr::{Expression, Jq};
 use crate::queue::{CauseName, IdList, Reporter, Selection};
 use crate::source::stream::{GivenId, Values};
 
@@ -42,6 +42,17 @@ fn parse_message(text: &str) -> std::result::Result<Pattern, String> {
         return Err("it is empty".to_owned());
     }
     text.parse()
+}
+
+/// Warns if the expression of this option reads `.total` where `.payload.total` must be meant.
+pub fn warn_of_unknown_field(option: &str, code: &str, console: &Console) {
+    if let Ok(expression) = Expression::compile(code)
+        && let Some(field) = expression.unknown_field()
+    {
+        console.warn(&format!(
+            "{option} reads .{field}, which no record has; a field of the payload is written .payload.{field}"
+        ));
+    }
 }
 
 #[derive(clap::Args, Clone, Default)]
@@ -97,8 +108,11 @@ impl SelectionArgs {
 
     /// Whether anything is selected by other means than ids.
     pub fn has_conditions(&self) -> bool {
-        self.all
-            || !self.reason.is_empty()
+        self.all || self.has_filters()
+    }
+
+    fn has_filters(&self) -> bool {
+        !self.reason.is_empty()
             || !self.code.is_empty()
             || !self.cause.is_empty()
             || self.message.is_some()
@@ -108,6 +122,14 @@ impl SelectionArgs {
             || self.since.is_some()
             || self.until.is_some()
             || self.filter.is_some()
+    }
+
+    /// What a table says in place of its rows. It does not claim that there are none at all.
+    pub fn none_found(&self, noun: &str) -> String {
+        if self.limit == Some(0) || !self.ids.is_empty() || self.has_filters() {
+            return format!("no {noun}s match\n");
+        }
+        format!("no {noun}s\n")
     }
 
     pub fn is_given_or_limited(&self) -> bool {
@@ -155,6 +177,9 @@ impl SelectionArgs {
         mut pass: impl FnMut(&mut Selection) -> Result<()>,
     ) -> Result<()> {
         let mut selection = self.compile()?;
+        if let Some(code) = &self.filter {
+            warn_of_unknown_field("--where", code, console);
+        }
         let mut pass = |selection: &mut Selection| {
             pass(selection)?;
             selection.check_filter_limits()

@@ -1,9 +1,13 @@
-//! Backups of a queue that changes while it is copied.
+//! Backups of a queue that changes while it is copied, and backups that are stopped at every call to a disk.
+
+use std::cell::Cell;
 
 use fastrand::Rng;
 
 use super::effort;
-use super::model::{Op, number, open};
+use super::mending::under_every_fault;
+use super::model::{Op, busy_spool, number, open};
+use crate::error::Result;
 use crate::event::Lane;
 use crate::store::Totals;
 use crate::store::sim::{Cut, Sim};
@@ -89,4 +93,42 @@ fn a_backup_is_the_queue_at_one_commit_and_survives_a_power_cut() {
         assert_eq!(verify().unwrap(), (0, 0));
     }
     assert!(locked_out > 0, "no backup needed the lock");
+}
+
+/// Returns how many events the backup says that it lacks.
+fn back_up(source: &Sim, target: &Sim) -> Result<u64> {
+    let (source, target) = (open(source)?.spool, open(target)?.spool);
+    Ok(source.copy_queues(None, &target, &mut drop)?.lost)
+}
+
+#[test]
+fn a_backup_is_whole_unless_it_reports_the_fault_of_the_disk_that_it_goes_to() {
+    let source = busy_spool();
+    let expected = contents(&source);
+    let failures = Cell::new(0);
+    let work = |target: &Sim| back_up(&source, target);
+    under_every_fault(&Sim::new(), work, |copy, outcome, case| match outcome {
+        Ok(lost) => assert!(*lost == 0 && contents(copy) == expected, "{case}"),
+        Err(_) => failures.set(failures.get() + 1),
+    });
+    assert!(failures.get() > 100, "{failures:?}");
+}
+
+#[test]
+fn a_backup_that_is_cut_short_leaves_the_spool_as_it_was() {
+    let start = busy_spool();
+    let expected = contents(&start);
+    let failures = Cell::new(0);
+    let work = |source: &Sim| {
+        let copy = Sim::new();
+        back_up(source, &copy).map(|lost| (lost, contents(&copy.after(Cut::LoseAll))))
+    };
+    under_every_fault(&start, work, |source, outcome, case| {
+        assert!(contents(source) == expected, "{case}");
+        match outcome {
+            Ok((lost, copied)) => assert!(*lost == 0 && *copied == expected, "{case}"),
+            Err(_) => failures.set(failures.get() + 1),
+        }
+    });
+    assert!(failures.get() > 10, "{failures:?}");
 }

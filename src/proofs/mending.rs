@@ -13,7 +13,7 @@ use crate::store::sim::{Cut, Fault, Sim, Trouble};
 
 /// Runs `work` under a fault at each of its calls. `check` is given each disk that may be left, what
 /// `work` returned, and a description of the case.
-fn under_every_fault<T>(start: &Sim, work: impl Fn(&Sim) -> T, check: impl Fn(&Sim, &T, &str)) {
+pub fn under_every_fault<T>(start: &Sim, work: impl Fn(&Sim) -> T, check: impl Fn(&Sim, &T, &str)) {
     let whole = start.fork();
     work(&whole);
     for at_call in 0..=whole.calls() {

@@ -1,17 +1,25 @@
 //! The examples in the documentation.
 
+use std::path::{Path, PathBuf};
+
 use crate::support::endpoint::closed_port;
 use crate::support::{BINARY, PROJECT, Rig};
+use crate::transcripts::has_transcript;
 
-fn pages() -> Vec<String> {
-    let mut pages = vec![std::fs::read_to_string(format!("{PROJECT}/README.md")).unwrap()];
+fn page_paths() -> Vec<PathBuf> {
+    let mut paths = vec![Path::new(PROJECT).join("README.md")];
     for entry in std::fs::read_dir(format!("{PROJECT}/docs")).unwrap() {
         let path = entry.unwrap().path();
         if path.extension().is_some_and(|extension| extension == "md") {
-            pages.push(std::fs::read_to_string(path).unwrap());
+            paths.push(path);
         }
     }
-    pages
+    paths
+}
+
+pub fn pages() -> Vec<String> {
+    let read = |path| std::fs::read_to_string(path).unwrap();
+    page_paths().into_iter().map(read).collect()
 }
 
 /// The blocks of all pages. Finding fewer than `at_least` means that they are not being recognised.
@@ -25,12 +33,15 @@ fn all_blocks(language: &str, at_least: usize) -> Vec<String> {
     found
 }
 
+/// The language and the text of each block.
+pub fn fenced_blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
+    let blocks = page.split("```").skip(1).step_by(2);
+    blocks.filter_map(|block| block.split_once('\n'))
+}
+
 pub fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
-    page.split("```")
-        .skip(1)
-        .step_by(2)
-        .filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'))
-        .collect()
+    let chosen = fenced_blocks(page).filter(|block| block.0 == language);
+    chosen.map(|(_, text)| text).collect()
 }
 
 #[test]
@@ -102,6 +113,10 @@ fn every_shell_example_runs() {
     for page in pages() {
         let blocks = blocks(&page, "sh");
         examples += blocks.len();
+        // Such a page's blocks are run in turn with its transcripts.
+        if has_transcript(&page) {
+            continue;
+        }
         let rig = Rig::new();
         let (_held, port) = closed_port();
         let script = blocks.concat().replace("8787", &port.to_string());
@@ -126,4 +141,40 @@ fn systemd_accepts_every_unit() {
     }
     assert_eq!(rig.sh("systemd-analyze verify units/*").exits(0).err, "");
     assert_eq!(rig.file_count("units"), 3);
+}
+
+/// The name by which a link reaches this heading.
+fn anchor(heading: &str) -> String {
+    let mut words = heading.trim_start_matches(['#', ' ']).to_lowercase();
+    words.retain(|letter| letter.is_alphanumeric() || " -_".contains(letter));
+    words.replace(' ', "-")
+}
+
+#[test]
+fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
+    let link = regex_lite::Regex::new(r"\]\(([\w./-]*)(?:#([\w-]+))?\)").unwrap();
+    let readme = std::fs::read_to_string(format!("{PROJECT}/README.md")).unwrap();
+    let mut links = 0;
+    for path in page_paths() {
+        let page = std::fs::read_to_string(&path).unwrap();
+        let name = path.strip_prefix(PROJECT).unwrap().display().to_string();
+        let is_listed = name == "README.md" || readme.contains(&format!("]({name})"));
+        assert!(is_listed, "README.md has no link to {name}");
+        for found in link.captures_iter(&page) {
+            links += 1;
+            let target = match &found[1] {
+                "" => path.clone(),
+                file => path.with_file_name(file),
+            };
+            assert!(target.exists(), "{name}: {}", &found[0]);
+            let Some(section) = found.get(2) else {
+                continue;
+            };
+            let text = std::fs::read_to_string(target).unwrap();
+            let mut headings = text.lines().filter(|line| line.starts_with('#'));
+            let is_there = headings.any(|heading| anchor(heading) == section.as_str());
+            assert!(is_there, "{name}: {}", &found[0]);
+        }
+    }
+    assert!(links >= 50, "{links} links");
 }

@@ -62,3 +62,4 @@ mod sqlite;
 mod storm;
 mod support;
 mod tail;
+mod transcripts;

@@ -98,6 +98,7 @@ impl Console {
     pub(super) fn report_hidden_warnings(&self) {
         let hidden = std::mem::take(&mut lock(&self.reports).hidden);
         if hidden > 0 {
+            let hidden = crate::cli::table::number(hidden);
             self.say(&format!(
                 "spool: warning: {hidden} more warnings were not shown; --log-file keeps them all"
             ));

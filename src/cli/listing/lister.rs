@@ -40,6 +40,7 @@ impl Form {
 }
 
 pub struct Lister<'a> {
+    args: &'a ListArgs,
     console: &'a Console,
     form: Form,
     is_terminal: bool,
@@ -53,9 +54,10 @@ pub struct Lister<'a> {
 }
 
 impl<'a> Lister<'a> {
-    pub fn new(args: &ListArgs, console: &'a Console, layout: Layout) -> Self {
+    pub fn new(args: &'a ListArgs, console: &'a Console, layout: Layout) -> Self {
         let screen = Screen::of(console);
         Self {
+            args,
             console,
             form: Form::of(args, console),
             is_terminal: console.is_stdout_terminal(),
@@ -173,7 +175,9 @@ impl<'a> Lister<'a> {
                 self.buffer.extend(format!("{}\n", self.count).bytes())
             }
             Form::Table if self.count > 0 => self.rows.draw(&mut self.buffer),
-            Form::Table if outcome.is_ok() => self.buffer.extend(format!("no {noun}s\n").bytes()),
+            Form::Table if outcome.is_ok() => self
+                .buffer
+                .extend(self.args.selection.none_found(noun).bytes()),
             _ => {}
         }
         let written = self.console.write(&self.buffer);

@@ -9,7 +9,7 @@ use clap::builder::NonEmptyStringValueParser;
 use self::histogram::Histogram;
 use super::Context;
 use super::console::{Console, unless_pipe_closed};
-use super::selection::{SelectionArgs, noun_for};
+use super::selection::{SelectionArgs, noun_for, warn_of_unknown_field};
 use super::table::{Screen, counted};
 use crate::error::Result;
 use crate::event::{Id, Lane, MAX_MESSAGE_BYTES, Record, clip};
@@ -41,6 +41,7 @@ impl Grouping {
             None if console.shows_tables() => Self::Cause,
             None => Self::Code,
             Some(code) => {
+                warn_of_unknown_field("--by", code, console);
                 let hint = "write cause, code, or a jq expression like .labels.source";
                 let expression = Expression::compile(code);
                 Self::Value(ValueReader {

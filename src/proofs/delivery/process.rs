@@ -99,7 +99,7 @@ impl Process {
         let visit = self.forwarders[queue].visit(run, world);
         world.forget_requests();
         world.advance(Duration::from_millis(1));
-        if visit.next == Next::Again {
+        if matches!(visit.next, Next::Again | Next::After(Duration::ZERO)) {
             world.note("yield");
         }
         let jitter = world.rng.f64();
