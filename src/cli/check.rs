@@ -18,7 +18,7 @@ use crate::queue::Opener;
 /// A fault in `[defaults]` may be every queue's.
 const MAX_NAMED_QUEUES: usize = 3;
 
-/// List every fault in the settings, and see whether the outputs answer
+/// List every fault in the settings, and try the outputs
 ///
 /// It reads the settings, tokens and certificates as forward, serve and alerts would, and changes nothing. The exit code
 /// is 2 if any of them would refuse something, and with --connect it is 75 if an output is down.

@@ -1,13 +1,11 @@
 //! What `forward`, `serve` and alerts would refuse in a queue's settings, and whether its outputs answer.
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
 use crate::alert;
 use crate::config::{Layer, Settings};
 use crate::error::{Error, Result};
 use crate::output::{Failure, Route, Stdout};
 use crate::queue::Copier;
+use crate::sys::threads::share_out;
 
 /// Takes the place of a `to` that is at fault, so that other settings can be checked. Nothing connects to it.
 const STAND_IN: &str = "https://stand-in.invalid/";
@@ -97,7 +95,8 @@ impl Checker {
 
     fn open_routes(&mut self, stdout: &Stdout) -> Vec<Route> {
         let open = |settings: &Settings| match settings.to {
-            Some(_) => Route::open(settings, stdout).map(Some),
+            // As `forward` does with no flags. It is what tells the file's headers from a flag's.
+            Some(_) => Route::open(&settings.with_flags(&Layer::default())?, stdout).map(Some),
             None => Ok(None),
         };
         if let Some(Some(mut first)) = self.run(open) {
@@ -133,26 +132,13 @@ fn compile_expressions(settings: &Settings) -> Result<()> {
 
 /// Reaches each output, several at a time. The failures have no secrets in them.
 pub fn reach_all(routes: &[&Route]) -> Vec<Result<(), Failure>> {
-    let results: Vec<OnceLock<_>> = routes.iter().map(|_| OnceLock::new()).collect();
-    let next = AtomicUsize::new(0);
-    let work = || {
-        loop {
-            let place = next.fetch_add(1, Ordering::Relaxed);
-            let Some(route) = routes.get(place) else {
-                return;
-            };
-            results[place].get_or_init(|| reach(route));
-        }
-    };
-    std::thread::scope(|scope| {
-        for _ in 1..routes.len().min(MAX_CONNECTIONS) {
-            // If no thread can be had, this one does all the work.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, work);
-        }
-        work();
+    let mut results = vec![Ok(()); routes.len()];
+    let mut workers = vec![(); routes.len().min(MAX_CONNECTIONS)];
+    let jobs = routes.iter().zip(&mut results);
+    share_out(&mut workers, jobs, |(), (route, result)| {
+        *result = reach(route);
     });
-    let result = |cell: OnceLock<_>| cell.into_inner().expect("every route was taken");
-    results.into_iter().map(result).collect()
+    results
 }
 
 fn reach(route: &Route) -> Result<(), Failure> {

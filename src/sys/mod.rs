@@ -24,6 +24,7 @@ pub mod signals;
 pub mod sockets;
 pub mod stamp;
 pub mod terminal;
+pub mod threads;
 pub mod usage;
 pub mod user_files;
 pub mod watch;

@@ -23,7 +23,7 @@ fn the_documented_standby_takes_the_rest_in_order_and_the_next_run_goes_back() {
     rig.run("forward --ordering sequential")
         .exits(0)
         .says("failing over");
-    assert_eq!(rig.status()["state"], "ok");
+    assert_eq!(rig.status()["state"], "ready");
     first.answer(|_| 200);
     rig.feed("enqueue -q orders", events(4..=4)).exits(0);
     rig.run("forward").exits(0);
