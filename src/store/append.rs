@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::disk::{Access, BLOCK_BYTES, Folder};
+use super::disk::{Access, BLOCK_BYTES, Folder, LARGE_WRITE_BYTES};
 use super::format::VERSION;
-use super::frame::{self, Frames, HEADER};
+use super::frame::{Frames, HEADER};
 use super::segment::{DATA_START, Segment};
 use super::state::{LaneState, Pos};
 use crate::error::Result;
@@ -66,7 +66,7 @@ impl Appender {
                     closed.insert(Segment::create(&self.folder, lane.end.segment)?)
                 }
             };
-            let first_byte = frames.start_of(next);
+            let first = next;
             let first_offset = lane.end.offset;
             while next < range.end {
                 let bytes = frames.start_of(next)..frames.start_of(next + 1);
@@ -75,11 +75,7 @@ impl Appender {
                 if to + HEADER > self.segment_bytes && lane.end.offset > DATA_START {
                     break;
                 }
-                let arrival = frame::assign_arrival(&mut frames.bytes[bytes.clone()], last_arrival);
-                frame::bind_to_offset(&mut frames.bytes[bytes], segment.salt, lane.end.offset);
                 frames.count_into(next, &mut lane.tally);
-                lane.in_order &= arrival > lane.last_arrival;
-                lane.last_arrival = lane.last_arrival.max(arrival);
                 lane.newest = lane.end;
                 lane.end.offset = to;
                 next += 1;
@@ -101,10 +97,20 @@ impl Appender {
                     .file
                     .allocate(first_offset, padded.max(lane.end.offset));
             }
-            segment.file.write_at(
-                &frames.bytes[first_byte..frames.start_of(next)],
-                first_offset,
-            )?;
+            let mut offset = first_offset;
+            let mut unwritten = first..next;
+            while !unwritten.is_empty() {
+                // A piece at a time, so that the disk is at work while the next piece's headers are finished.
+                let piece = frames.take_at_least(LARGE_WRITE_BYTES, &mut unwritten);
+                for n in piece.clone() {
+                    let arrival = frames.assign_arrival(n, last_arrival);
+                    lane.in_order &= arrival > lane.last_arrival;
+                    lane.last_arrival = lane.last_arrival.max(arrival);
+                }
+                let bytes = frames.bind_to_offset(piece, segment.salt, offset);
+                segment.file.write_at(bytes, offset)?;
+                offset += bytes.len() as u64;
+            }
             if next < range.end {
                 close(segment, lane)?;
                 self.open = None;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-pub use crate::sys::disk::{Access, Disk, DiskFile, FolderId, LockMode};
+pub use crate::sys::disk::{Access, Disk, DiskFile, FolderId, LARGE_WRITE_BYTES, LockMode};
 
 /// Filesystems allocate and free whole blocks only.
 pub const BLOCK_BYTES: u64 = 4096;

@@ -1,5 +1,7 @@
 //! Frames: how one event, or one control frame between events, is laid out in a segment.
 
+use std::ops::Range;
+
 use super::codec::{self, field, put};
 use super::compress::{Packer, Unpacker};
 use super::format;
@@ -128,16 +130,6 @@ pub fn bind_to_offset(frame: &mut [u8], salt: u32, offset: u64) {
     put(frame, CRC_AT, checksum(frame, salt, offset).to_le_bytes());
 }
 
-/// Gives a new event's frame the next arrival number. A moved event keeps its own.
-#[inline]
-pub fn assign_arrival(frame: &mut [u8], last_arrival: &mut u64) -> u64 {
-    if field::<8>(frame, NUMBER_AT) == [0; 8] {
-        *last_arrival += 1;
-        put(frame, NUMBER_AT, last_arrival.to_le_bytes());
-    }
-    u64::from_le_bytes(field(frame, NUMBER_AT))
-}
-
 /// Events encoded back to back. The costly part is done here, before any lock is taken.
 #[derive(Clone, Debug, Default)]
 pub struct Frames {
@@ -264,6 +256,37 @@ impl Frames {
             end: self.bytes.len(),
             ..other.index[n]
         });
+    }
+
+    /// Gives a new event the next arrival number. A moved event keeps its own.
+    #[inline]
+    pub(super) fn assign_arrival(&mut self, n: usize, last_arrival: &mut u64) -> u64 {
+        let at = self.start_of(n) + NUMBER_AT;
+        if field::<8>(&self.bytes, at) == [0; 8] {
+            *last_arrival += 1;
+            put(&mut self.bytes, at, last_arrival.to_le_bytes());
+        }
+        u64::from_le_bytes(field(&self.bytes, at))
+    }
+
+    /// Makes these frames ready to be written at `offset`, and returns their bytes.
+    pub(super) fn bind_to_offset(&mut self, range: Range<usize>, salt: u32, offset: u64) -> &[u8] {
+        let first_byte = self.start_of(range.start);
+        for n in range.clone() {
+            let start = self.start_of(n);
+            let own_offset = offset + (start - first_byte) as u64;
+            bind_to_offset(&mut self.bytes[start..], salt, own_offset);
+        }
+        &self.bytes[first_byte..self.start_of(range.end)]
+    }
+
+    /// Takes frames off the front of `range` until they make up this many bytes, or it is empty.
+    pub(super) fn take_at_least(&self, bytes: usize, range: &mut Range<usize>) -> Range<usize> {
+        let wanted_end = self.start_of(range.start) + bytes;
+        let short = self.index[range.clone()].partition_point(|frame| frame.end < wanted_end);
+        let taken = range.start..range.end.min(range.start + short + 1);
+        range.start = taken.end;
+        taken
     }
 
     /// Makes them new events again, after a transaction that gave them arrival numbers has failed.

@@ -13,7 +13,7 @@ use std::time::Duration;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::disk::{Access, Disk, DiskFile, FolderId, LockMode};
+use super::disk::{Access, Disk, DiskFile, FolderId, LARGE_WRITE_BYTES, LockMode};
 use super::os;
 use crate::error::{Error, Result};
 
@@ -326,16 +326,10 @@ impl DiskFile for OsFile {
     }
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        const PIECE_BYTES: usize = 1 << 20;
-        for (piece, at) in bytes
-            .chunks(PIECE_BYTES)
-            .zip((offset..).step_by(PIECE_BYTES))
-        {
-            self.file.write_all_at(piece, at)?;
-            if piece.len() == PIECE_BYTES {
-                // Sets the disk to work while the next piece is copied. It promises nothing, and a failure shows at the sync.
-                os::begin_writeback(&self.file, at, PIECE_BYTES as u64);
-            }
+        self.file.write_all_at(bytes, offset)?;
+        if bytes.len() >= LARGE_WRITE_BYTES {
+            // Sets the disk to work while the next write is made ready. It promises nothing, and a failure shows at the sync.
+            os::begin_writeback(&self.file, offset, bytes.len() as u64);
         }
         Ok(())
     }

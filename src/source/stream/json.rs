@@ -6,6 +6,8 @@ use std::ops::Range;
 use memchr::{memchr, memchr_iter, memchr2};
 use serde::de::IgnoredAny;
 
+use super::recognize;
+
 /// Deeper than this, common parsers refuse a value or run out of stack.
 pub const MAX_DEPTH: usize = 128;
 pub const ENDS_TOO_SOON: &str = "it ends too soon";
@@ -94,6 +96,13 @@ pub fn is_space(byte: u8) -> bool {
 /// Looks at the value that `bytes` begin with. They must not begin with white space.
 #[inline]
 pub fn parse(bytes: &[u8]) -> Parsed {
+    match recognize::value_on_one_line(bytes) {
+        Some(len) => Parsed::Value(len),
+        None => parse_with_serde(bytes),
+    }
+}
+
+pub fn parse_with_serde(bytes: &[u8]) -> Parsed {
     let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<IgnoredAny>();
     let value = match values.next() {
         Some(Ok(_)) => &bytes[..values.byte_offset()],

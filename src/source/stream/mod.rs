@@ -11,6 +11,7 @@ mod parser;
 mod piece;
 mod read_ahead;
 mod reader;
+mod recognize;
 mod split;
 #[cfg(test)]
 mod tests;

@@ -10,7 +10,7 @@ use super::reader::Reader;
 /// The first chunk is small, so that writing starts early.
 const FIRST_CHUNK_BYTES: usize = 512 << 10;
 /// What one commit takes when input comes faster than the disk. Larger saves syncs; smaller saves memory.
-const MAX_CHUNK_BYTES: usize = 8 << 20;
+const MAX_CHUNK_BYTES: usize = 5 << 20;
 /// A chunk of this size means that more is likely to follow. One event from a script never starts a thread.
 const BULK_BYTES: usize = 32 << 10;
 /// How many chunks may be read while one is being committed, so that a slow sync does not stop the reader at once.
