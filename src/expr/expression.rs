@@ -54,9 +54,10 @@ impl Expression {
         match &*self.0 {
             Form::Path(path) => path.first_key().filter(is_unknown),
             Form::Program(_, Projection::Whole) => None,
-            Form::Program(_, Projection::Keys(keys)) => {
-                keys.iter().map(|(name, _)| name.as_str()).find(is_unknown)
-            }
+            Form::Program(_, Projection::Keys(keys)) => keys
+                .iter()
+                .map(|(key, _)| key.name.as_str())
+                .find(is_unknown),
         }
     }
 
@@ -257,6 +258,7 @@ mod tests {
         for code in paths {
             let fast = Expression::compile(&code).unwrap();
             let slow = Expression::compile(&format!("(. | .) | {code}")).unwrap();
+            let projected = Expression::compile(&format!("{code} | .")).unwrap();
             assert!(matches!(*fast.0, Form::Path(_)), "{code}");
             assert!(matches!(*slow.0, Form::Program(_, Projection::Whole)));
             for (format, payload) in &events {
@@ -269,11 +271,9 @@ mod tests {
                     payload,
                 };
                 let payload = String::from_utf8_lossy(payload);
-                assert_eq!(
-                    answers(&fast, record),
-                    answers(&slow, record),
-                    "{code} on {payload}"
-                );
+                let expected = answers(&slow, record);
+                assert_eq!(answers(&fast, record), expected, "{code} on {payload}");
+                assert_eq!(answers(&projected, record), expected, "{code} on {payload}");
             }
         }
     }

@@ -163,7 +163,7 @@ mod tests {
         for code in narrow.into_iter().chain(whole) {
             let mut projected = Jq::compile(code).unwrap();
             assert_eq!(
-                projected.projection == Projection::Whole,
+                matches!(projected.projection, Projection::Whole),
                 whole.contains(&code),
                 "{code}"
             );

@@ -4,8 +4,6 @@
 //! `limits` stop an expression that would never end or would use up the memory, and `projection` makes the usual ones quick.
 //! A plain `path` does not need jaq at all.
 
-#![allow(dead_code)]
-
 mod builtins;
 mod expression;
 mod instrument;
@@ -17,10 +15,16 @@ mod program;
 mod projection;
 mod regex;
 mod settings;
+mod skim;
 mod template;
 
 pub use expression::Expression;
 pub use jq::Jq;
-#[allow(unused_imports, reason = "a build may have no database")]
+#[cfg(any(
+    feature = "mysql",
+    feature = "odbc",
+    feature = "postgres",
+    feature = "sqlite"
+))]
 pub use path::Pointer;
 pub use template::{Escape, Template};

@@ -4,22 +4,14 @@ use std::borrow::Cow;
 
 use jaq_core::load::parse::Term;
 use jaq_core::path::{Opt, Part};
-use memchr::memmem::Finder;
 
-use super::json::unquote;
-use super::limits::after_string;
 use super::projection::constant_key;
+use super::skim::{Key, element, leading_value};
 use crate::event::{Body, Record};
 
 enum Step {
     Key(Box<Key>),
     Index(usize),
-}
-
-struct Key {
-    name: String,
-    /// Finds the name in its quotes.
-    quoted: Finder<'static>,
 }
 
 pub struct PlainPath(Vec<Step>);
@@ -90,10 +82,20 @@ impl PlainPath {
 }
 
 /// The steps of a JSON Pointer. Unlike a jq path it cannot fail: what it does not find is null.
-#[allow(dead_code, reason = "a build may have no database")]
+#[cfg(any(
+    feature = "mysql",
+    feature = "odbc",
+    feature = "postgres",
+    feature = "sqlite"
+))]
 pub struct Pointer(Vec<(Key, Option<usize>)>);
 
-#[allow(dead_code, reason = "a build may have no database")]
+#[cfg(any(
+    feature = "mysql",
+    feature = "odbc",
+    feature = "postgres",
+    feature = "sqlite"
+))]
 impl Pointer {
     pub fn new(steps: &[String]) -> Self {
         let both = |step: &String| (Key::new(step), step.parse().ok());
@@ -154,87 +156,4 @@ fn kind_of(first_byte: Option<u8>) -> &'static str {
         Some(b't' | b'f') => "a boolean",
         _ => "a number",
     }
-}
-
-impl Key {
-    fn new(name: &str) -> Self {
-        Self {
-            name: name.to_owned(),
-            quoted: Finder::new(&format!("\"{name}\"")).into_owned(),
-        }
-    }
-
-    /// The text from this key's value on. Of several values, the last counts.
-    fn find_in<'a>(&self, object: &'a [u8]) -> Option<&'a [u8]> {
-        let mut found = None;
-        let mut rest = after_mark(object);
-        while rest.first() == Some(&b'"') {
-            let key = leading_value(rest);
-            let value = after_mark(&rest[key.len()..]);
-            if self.is_spelled(key) {
-                if found.is_none() && !self.may_be_in(value) {
-                    return Some(value);
-                }
-                found = Some(value);
-            }
-            rest = next_item(value).unwrap_or_default();
-        }
-        found
-    }
-
-    fn is_spelled(&self, key: &[u8]) -> bool {
-        let plain = self.quoted.needle();
-        // An escape makes a spelling longer.
-        if key.len() < plain.len() || !key.contains(&b'\\') {
-            return key == plain;
-        }
-        unquote(&String::from_utf8_lossy(key)).is_ok_and(|name| name == self.name)
-    }
-
-    fn may_be_in(&self, text: &[u8]) -> bool {
-        self.quoted.find(text).is_some() || memchr::memchr(b'\\', text).is_some()
-    }
-}
-
-/// The text from an array's element on.
-fn element(array: &[u8], index: usize) -> Option<&[u8]> {
-    let mut rest = after_mark(array);
-    if rest.first() == Some(&b']') {
-        return None;
-    }
-    for _ in 0..index {
-        rest = next_item(rest)?;
-    }
-    Some(rest)
-}
-
-/// Skips a bracket, colon or comma, and the spaces around it.
-fn after_mark(text: &[u8]) -> &[u8] {
-    let rest = text.trim_ascii_start().get(1..).unwrap_or_default();
-    rest.trim_ascii_start()
-}
-
-/// Skips a value and its comma. `None` if it is the last of its object or array.
-fn next_item(text: &[u8]) -> Option<&[u8]> {
-    let rest = text[leading_value(text).len()..].trim_ascii_start();
-    Some(rest.strip_prefix(b",")?.trim_ascii_start())
-}
-
-/// The value that `text` begins with.
-fn leading_value(text: &[u8]) -> &[u8] {
-    let mut depth: usize = 0;
-    let mut rest = text;
-    while let [byte, after @ ..] = rest {
-        match byte {
-            b',' | b']' | b'}' | ..=b' ' if depth == 0 => break,
-            b'"' => rest = after_string(after),
-            b'[' | b'{' => (depth, rest) = (depth + 1, after),
-            b']' | b'}' => (depth, rest) = (depth - 1, after),
-            _ => rest = after,
-        }
-        if depth == 0 && matches!(byte, b'"' | b']' | b'}') {
-            break;
-        }
-    }
-    &text[..text.len() - rest.len()]
 }

@@ -2,21 +2,18 @@
 //!
 //! Whatever is not understood here is taken to need the whole record, so a filter's answer never depends on this.
 
-use std::fmt;
-
 use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Term};
 use jaq_core::path::{Part, Path};
-use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
-use serde_json::value::RawValue;
 
+use super::skim::{Key, leading_value};
 use crate::event::Record;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub enum Projection {
     Whole,
     /// Of an object, only these keys. Anything else is kept whole, since indexing it has its own errors.
-    Keys(Vec<(String, Projection)>),
+    Keys(Vec<(Key, Projection)>),
 }
 
 /// The key in `.key` or `.["key"]`, if it has nothing in it that JSON would escape.
@@ -43,12 +40,12 @@ impl Projection {
             *self = Self::Whole;
             return;
         };
-        if let Some((_, inner)) = keys.iter_mut().find(|(key, _)| key == first) {
+        if let Some((_, inner)) = keys.iter_mut().find(|(key, _)| key.name == *first) {
             inner.keep(rest);
         } else {
             let mut inner = Self::Keys(Vec::new());
             inner.keep(rest);
-            keys.push(((*first).to_owned(), inner));
+            keys.push((Key::new(first), inner));
         }
     }
 
@@ -115,7 +112,7 @@ impl Projection {
     /// What is used of `key`, if nothing else is used.
     pub fn only(&self, key: &str) -> Option<&Self> {
         match self {
-            Self::Keys(keys) if keys.len() == 1 && keys[0].0 == key => Some(&keys[0].1),
+            Self::Keys(keys) if keys.len() == 1 && keys[0].0.name == key => Some(&keys[0].1),
             _ => None,
         }
     }
@@ -138,56 +135,31 @@ impl Projection {
 
     /// Appends these parts of `json`, which is valid.
     pub fn write(&self, json: &[u8], out: &mut Vec<u8>) {
-        self.write_text(str::from_utf8(json).unwrap_or_default(), out);
-    }
-
-    fn write_text(&self, json: &str, out: &mut Vec<u8>) {
-        if let Self::Keys(keys) = self
-            && json.starts_with('{')
-        {
-            let start = out.len();
-            let mut object = serde_json::Deserializer::from_str(json);
-            if object.deserialize_map(KeyWriter { keys, out }).is_ok() {
-                return;
-            }
-            out.truncate(start);
+        match self {
+            Self::Whole => out.extend_from_slice(json),
+            Self::Keys(_) => self.write_leading(json.trim_ascii_start(), out),
         }
-        out.extend_from_slice(json.as_bytes());
-    }
-}
-
-/// Appends an object with only the wanted keys.
-struct KeyWriter<'a> {
-    keys: &'a [(String, Projection)],
-    out: &'a mut Vec<u8>,
-}
-
-impl<'de> Visitor<'de> for KeyWriter<'_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
     }
 
-    /// A key with an escape in it cannot be borrowed. That is an error here, and the whole object is kept.
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let Self { keys, out } = self;
+    /// The same for the value that `json` begins with.
+    fn write_leading(&self, json: &[u8], out: &mut Vec<u8>) {
+        let (Self::Keys(keys), Some(b'{')) = (self, json.first()) else {
+            return out.extend_from_slice(leading_value(json));
+        };
         out.push(b'{');
         let first = out.len();
-        while let Some(key) = map.next_key::<&str>()? {
-            let Some((_, inner)) = keys.iter().find(|(wanted, _)| wanted == key) else {
-                map.next_value::<IgnoredAny>()?;
+        for (key, inner) in keys {
+            let Some(value) = key.find_in(json) else {
                 continue;
             };
             if out.len() > first {
                 out.push(b',');
             }
             out.push(b'"');
-            out.extend_from_slice(key.as_bytes());
+            out.extend_from_slice(key.name.as_bytes());
             out.extend_from_slice(b"\":");
-            inner.write_text(map.next_value::<&RawValue>()?.get(), out);
+            inner.write_leading(value, out);
         }
         out.push(b'}');
-        Ok(())
     }
 }

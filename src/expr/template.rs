@@ -96,12 +96,6 @@ impl Template {
         text
     }
 
-    pub fn render(&self, record: Record<'_>, escape: Escape) -> Result<String, String> {
-        let mut out = String::new();
-        self.render_into(record, escape, &mut out)?;
-        Ok(out)
-    }
-
     /// Replaces what `out` holds.
     pub fn render_into(
         &self,

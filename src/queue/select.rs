@@ -51,7 +51,7 @@ impl Horizon {
     }
 
     /// Whether the event had arrived by then or, if it is dead, had died.
-    fn includes(self, frame: Frame<'_>) -> bool {
+    fn includes(self, frame: &Frame<'_>) -> bool {
         match frame.span.lane {
             Lane::Dead => frame.span.start() < self.dead_end,
             _ => frame.arrival <= self.last_arrival,
@@ -61,9 +61,9 @@ impl Horizon {
 
 /// A selected event, still in the scanner's buffer.
 pub struct Selected<'a> {
-    pub frame: Frame<'a>,
+    pub frame: &'a Frame<'a>,
     /// Its metadata, if the selection had to decode it.
-    decoded: Option<Meta>,
+    decoded: &'a mut Option<Meta>,
 }
 
 impl Selected<'_> {
@@ -136,35 +136,35 @@ impl Selection {
 
     /// Tests a stored event, decoding no more of it than the conditions need.
     #[inline]
-    fn pick<'a>(&mut self, queue: &str, frame: Frame<'a>) -> Scanned<Option<Selected<'a>>> {
+    fn pick(&mut self, queue: &str, event: &mut Selected<'_>) -> Scanned<bool> {
+        let frame = event.frame;
         if let Some(ids) = &mut self.ids {
             let (id, _) = frame.id_and_format()?;
             if !ids.mark_found(id) {
-                return Ok(None);
+                return Ok(false);
             }
         }
         if !self.matches_text(frame.payload) {
-            return Ok(None);
+            return Ok(false);
         }
-        let mut decoded = None;
         if self.needs_meta() {
             let record = Record {
                 queue,
                 lane: frame.span.lane,
-                meta: decoded.insert(frame.meta()?),
+                meta: event.decoded.insert(frame.meta()?),
                 payload: frame.payload,
             };
             if !self.matches_record(record) {
-                return Ok(None);
+                return Ok(false);
             }
         } else if let Some(filter) = &mut self.filter {
             let (id, format) = frame.id_and_format()?;
             if !filter.accepts_payload(id, Body::of(format, frame.payload)) {
-                return Ok(None);
+                return Ok(false);
             }
         }
         self.picked += 1;
-        Ok(Some(Selected { frame, decoded }))
+        Ok(true)
     }
 
     #[inline]
@@ -253,24 +253,30 @@ impl Queue {
         let mut found = 0;
         let mut is_damaged = false;
         while !selection.is_finished() {
-            let Some(item) = scanner.next()? else {
-                if !is_damaged && let Some(finding) = self.store.miscount(lane, state, found)? {
-                    self.store.report_damage(&finding.to_string());
+            // A frame is only ever borrowed here. Moving it about took a quarter of a listing's time.
+            let flow = match scanner.next() {
+                Ok(Some(Ok(ref frame))) => {
+                    found += 1;
+                    progress(frame.span.bytes());
+                    if horizon.is_some_and(|horizon| !horizon.includes(frame)) {
+                        continue;
+                    }
+                    let decoded = &mut None;
+                    let mut event = Selected { frame, decoded };
+                    match selection.pick(self.name().as_str(), &mut event) {
+                        Ok(true) => visit(event)?,
+                        Ok(false) => continue,
+                        Err(damage) => Err(damage),
+                    }
                 }
-                break;
-            };
-            let picked = item.and_then(|frame| {
-                found += 1;
-                progress(frame.span.bytes());
-                if horizon.is_some_and(|horizon| !horizon.includes(frame)) {
-                    return Ok(None);
+                Ok(Some(Err(damage))) => Err(damage),
+                Ok(None) => {
+                    if !is_damaged && let Some(finding) = self.store.miscount(lane, state, found)? {
+                        self.store.report_damage(&finding.to_string());
+                    }
+                    break;
                 }
-                selection.pick(self.name().as_str(), frame)
-            });
-            let flow = match picked {
-                Ok(Some(picked)) => visit(picked)?,
-                Ok(None) => continue,
-                Err(damage) => Err(damage),
+                Err(error) => return Err(error),
             };
             match flow {
                 Ok(ControlFlow::Continue(())) => {}

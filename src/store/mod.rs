@@ -22,6 +22,7 @@ mod search;
 mod segment;
 #[cfg(test)]
 pub mod sim;
+mod spares;
 mod state;
 mod state_file;
 mod txn;
@@ -43,6 +44,7 @@ pub use lock::{Lock, Role};
 pub use records::Owner;
 pub use root::Root;
 pub use scan::{Damage, Frame, Scanned, Scanner, Stored};
+pub use spares::Spares;
 pub use state::{Flight, MAX_FLIGHT_SPANS, Note, Pos, Span, State, Totals};
 pub use state_file::NAME as STATE_FILE;
 pub use txn::Txn;

@@ -42,6 +42,7 @@ pub struct Frame<'a> {
 }
 
 impl Frame<'_> {
+    #[cold]
     fn undecodable(&self) -> Damage {
         let path = self.segment.file.path().to_owned();
         Damage {
@@ -51,28 +52,17 @@ impl Frame<'_> {
         }
     }
 
+    #[inline]
     pub fn meta(&self) -> std::result::Result<Meta, Damage> {
         format::meta::decode(self.meta).ok_or_else(|| self.undecodable())
     }
 
     /// The first fields of the metadata, without the cost of the rest.
+    #[inline]
     pub fn id_and_format(&self) -> std::result::Result<(Id, Format), Damage> {
         let ((id, _, format), _) = codec::decode_prefix::<(Id, Time, Format)>(self.meta)
             .ok_or_else(|| self.undecodable())?;
         Ok((id, format))
-    }
-
-    /// The same as `to_stored`, in the memory of an event that is no longer needed.
-    #[inline]
-    pub fn to_stored_in(self, mut event: Box<Event>) -> std::result::Result<Stored, Damage> {
-        event.arrival = self.arrival;
-        event.meta = self.meta()?;
-        event.payload.clear();
-        event.payload.extend_from_slice(self.payload);
-        Ok(Stored {
-            span: self.span,
-            event,
-        })
     }
 
     pub fn to_stored(self) -> std::result::Result<Stored, Damage> {

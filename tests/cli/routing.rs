@@ -108,6 +108,32 @@ fn bad_routes_are_refused_when_the_settings_are_read() {
 }
 
 #[test]
+fn targets_that_take_large_chunks_side_by_side_still_fail_apart() {
+    let rig = routed(
+        "[queues.default]
+         copy_to = ['all', { queue = 'odd', where = '.payload.n % 2 == 1' }, 'small']
+         [queues.all]\n[queues.odd]\n[queues.small]\nmax_size = '5MB'",
+    );
+    let padding = format!(",\"x\":\"{}\"}}", "x".repeat(2000));
+    rig.feed("enqueue", events(1..=4000).replace('}', &padding))
+        .exits(0);
+    rig.run("forward").exits(75);
+    let taken = rig.run("dump -q small").rows().len() as u64;
+    rig.run("forward -q small --to file:out").exits(0);
+    assert!((2000..2500).contains(&taken), "{taken}");
+    rig.run("forward").exits(0);
+    assert_eq!(rig.numbers("dump -q all"), Vec::from_iter(1..=4000));
+    assert_eq!(
+        rig.numbers("dump -q odd"),
+        Vec::from_iter((1..4000).step_by(2))
+    );
+    assert_eq!(
+        rig.numbers("dump -q small"),
+        Vec::from_iter(taken + 1..=4000)
+    );
+}
+
+#[test]
 fn a_follower_copies_through_a_chain_of_queues() {
     let rig = routed(
         "[queues.in]\ncopy_to = ['half']\n[queues.half]\ncopy_to = ['end']\n[queues.end]\nto = 'file:out'",

@@ -36,9 +36,10 @@ fn check(input: &[u8]) {
         (Escape::Header, char::is_control),
     ];
     for (escape, is_structure) in structures {
-        let Ok(rendered) = template.render(record, escape) else {
+        let mut rendered = String::new();
+        if template.render_into(record, escape, &mut rendered).is_err() {
             continue;
-        };
+        }
         assert_eq!(count(&rendered, is_structure), count(&shape, is_structure));
         if escape == Escape::FilePath {
             let climbs = |path: &str| path.split('/').filter(|part| *part == "..").count();

@@ -67,9 +67,9 @@ impl Cursor {
         };
         let read_to = progress.read_to;
         // A target is past the offer only if the source was restored from a backup. Other events may lie there now.
-        for lane in 0..LANES.len() {
-            progress.read_to[lane] = read_to[lane].min(offer.ends[lane]);
-            progress.filtered_from[lane] = progress.filtered_from[lane].min(offer.ends[lane]);
+        for (lane, end) in offer.ends.into_iter().enumerate() {
+            progress.read_to[lane] = read_to[lane].min(end);
+            progress.filtered_from[lane] = progress.filtered_from[lane].min(end);
         }
         if progress.filter_hash != target.filter_hash {
             progress.filter_hash = target.filter_hash;

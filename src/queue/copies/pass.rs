@@ -7,13 +7,17 @@ use crate::error::{Error, Result};
 use crate::event::{Delivery, Fault, Meta, Reason, Record, Time};
 use crate::queue::outbox::{Disposition, Outgoing, PendingCommit, Revision, Settlement};
 use crate::queue::{Queue, give_way};
-use crate::store::{Flight, Frames, Pos, Scanner, Span, State, Stored, Txn};
+use crate::store::{Flight, Frames, Pos, Scanner, Span, Spares, State, Stored, Txn};
+use crate::sys::threads::share_out;
 
 /// Chunks double in size, so that finding a target still shut costs little.
 const FIRST_CHUNK_BYTES: u64 = 64 << 10;
 const MAX_CHUNK_BYTES: u64 = 8 << 20;
 /// About what an event takes in memory beyond its stored size.
 const OVERHEAD_BYTES: u64 = 320;
+/// Targets take a chunk of this size at the same time, so that one writes while another waits for its sync.
+const PARALLEL_BYTES: usize = 1 << 20;
+const MAX_THREADS: usize = 4;
 
 struct Recipient<'a> {
     target: &'a Target,
@@ -39,8 +43,10 @@ impl Recipient<'_> {
 /// Events that lie together in one segment.
 struct Chunk {
     span: Span,
-    /// Each with whether it fits each recipient.
-    events: Vec<(Stored, Vec<bool>)>,
+    /// Each with the number of its copy.
+    events: Vec<(Stored, usize)>,
+    /// For each copy, whether it fits each recipient.
+    fits: Vec<bool>,
     /// The events that have nowhere to go.
     strays: Vec<Settlement>,
 }
@@ -58,6 +64,11 @@ pub struct Pass<'a, 'b> {
     /// How many more events may be read.
     allowance: u64,
     on_settled: OnSettled<'b>,
+    spares: Spares,
+    /// The events of the last chunk that was read, as targets are given them.
+    copies: Frames,
+    /// One for each thread that gives events to targets.
+    buffers: [Frames; MAX_THREADS],
 }
 
 impl<'a, 'b> Pass<'a, 'b> {
@@ -86,6 +97,9 @@ impl<'a, 'b> Pass<'a, 'b> {
             has_lost_events: false,
             allowance: limit,
             on_settled,
+            spares: Spares::new((MAX_CHUNK_BYTES / OVERHEAD_BYTES / 2) as usize),
+            copies: Frames::default(),
+            buffers: Default::default(),
         })
     }
 
@@ -133,8 +147,10 @@ impl<'a, 'b> Pass<'a, 'b> {
     ) -> Result<Option<Chunk>> {
         let mut chunk: Option<Chunk> = None;
         let mut bytes = 0;
+        self.copies.clear();
         while bytes < most_bytes && self.allowance > 0 {
-            let stored = match scanner.next_stored()? {
+            let item = scanner.next()?;
+            let stored = match item.map(|item| item.and_then(|frame| self.spares.copy(frame))) {
                 Some(Ok(stored)) => stored,
                 Some(Err(_)) => {
                     self.source.step_over_damage(LANES[lane])?;
@@ -145,6 +161,7 @@ impl<'a, 'b> Pass<'a, 'b> {
             let chunk = chunk.get_or_insert_with(|| Chunk {
                 span: stored.span,
                 events: Vec::new(),
+                fits: Vec::new(),
                 strays: Vec::new(),
             });
             if !chunk.span.in_segment_of(stored.span) {
@@ -154,18 +171,25 @@ impl<'a, 'b> Pass<'a, 'b> {
             self.allowance -= 1;
             bytes += stored.bytes() + OVERHEAD_BYTES;
             chunk.span.to = stored.span.to;
-            match self.route(&stored, lane) {
-                Ok(fits) => chunk.events.push((stored, fits)),
-                Err((code, why)) => chunk.strays.push(reject(stored, code, &why)),
+            let copy = self.copies.len();
+            match self.route(&stored, lane, &mut chunk.fits) {
+                Ok(()) => {
+                    push_copy(&stored, &mut self.copies);
+                    chunk.events.push((stored, copy));
+                }
+                Err((code, why)) => {
+                    chunk.fits.truncate(copy * self.recipients.len());
+                    chunk.strays.push(reject(stored, code, &why));
+                }
             }
         }
         Ok(chunk)
     }
 
-    /// Whether the event fits each recipient.
-    fn route(&self, stored: &Stored, lane: usize) -> Result<Vec<bool>, Stray> {
+    /// Appends whether the event fits each recipient.
+    fn route(&self, stored: &Stored, lane: usize, fits: &mut Vec<bool>) -> Result<(), Stray> {
         let record = Record::of(self.source.name().as_str(), &stored.event);
-        let mut fits = Vec::with_capacity(self.recipients.len());
+        let row = fits.len();
         let mut is_placed = false;
         for recipient in &self.recipients {
             let fit = recipient.target.fits(record)?;
@@ -173,10 +197,10 @@ impl<'a, 'b> Pass<'a, 'b> {
             fits.push(fit);
         }
         if is_placed {
-            return Ok(fits);
+            return Ok(());
         }
         let (code, mut why) = fits_none();
-        if fits.contains(&true) {
+        if fits[row..].contains(&true) {
             why =
                 "the queues that it fits had passed it before their conditions were changed".into();
         }
@@ -237,13 +261,14 @@ impl<'a, 'b> Pass<'a, 'b> {
 
     /// Finds the targets that would refuse their very next event, so that no commit is made for them.
     fn notice_shut_targets(&mut self, chunk: &Chunk, lane: usize) {
+        let width = self.recipients.len();
         for (n, recipient) in self.recipients.iter_mut().enumerate() {
             let read_to = recipient.read_to(lane);
             let mut events = chunk.events.iter();
             let next = events.find(|(event, _)| event.span.start() >= read_to);
-            if let (Some(cursor), Some((event, fits))) = (&recipient.cursor, next)
+            if let (Some(cursor), Some((event, copy))) = (&recipient.cursor, next)
                 && recipient.failure.is_none()
-                && fits[n]
+                && chunk.fits[copy * width + n]
                 && event.event.meta.error.is_none()
             {
                 recipient.failure = cursor.check_room(event.span.bytes()).err();
@@ -252,30 +277,36 @@ impl<'a, 'b> Pass<'a, 'b> {
     }
 
     fn give(&mut self, chunk: &Chunk, lane: usize) {
-        let mut copies = Frames::default();
-        for (stored, _) in &chunk.events {
-            push_copy(stored, &mut copies);
-        }
-        let mut frames = Frames::default();
-        for (n, recipient) in self.recipients.iter_mut().enumerate() {
-            let read_to = recipient.read_to(lane);
-            let (Some(cursor), None) = (&mut recipient.cursor, &recipient.failure) else {
-                continue;
-            };
-            if read_to >= chunk.span.end() {
-                continue;
-            }
-            frames.clear();
-            let mut starts = Vec::new();
-            for (copy, (stored, fits)) in chunk.events.iter().enumerate() {
-                if fits[n] && stored.span.start() >= read_to {
-                    frames.push_from(&copies, copy);
-                    starts.push(stored.span.start());
+        let width = self.recipients.len();
+        let copies = &self.copies;
+        let threads = match copies.byte_len() {
+            ..PARALLEL_BYTES => 1,
+            _ => width.min(MAX_THREADS),
+        };
+        let jobs = self.recipients.iter_mut().enumerate();
+        share_out(
+            &mut self.buffers[..threads],
+            jobs,
+            |frames, (n, recipient)| {
+                let read_to = recipient.read_to(lane);
+                let (Some(cursor), None) = (&mut recipient.cursor, &recipient.failure) else {
+                    return;
+                };
+                if read_to >= chunk.span.end() {
+                    return;
                 }
-            }
-            let read_to = |taken: usize| starts.get(taken).copied().unwrap_or(chunk.span.end());
-            recipient.failure = cursor.take(&mut frames, lane, read_to).err();
-        }
+                frames.clear();
+                let mut starts = Vec::new();
+                for (stored, copy) in &chunk.events {
+                    if chunk.fits[copy * width + n] && stored.span.start() >= read_to {
+                        frames.push_from(copies, *copy);
+                        starts.push(stored.span.start());
+                    }
+                }
+                let read_to = |taken: usize| starts.get(taken).copied().unwrap_or(chunk.span.end());
+                recipient.failure = cursor.take(frames, lane, read_to).err();
+            },
+        );
     }
 
     /// Takes events of the chunk in flight out of the source.
@@ -295,6 +326,9 @@ impl<'a, 'b> Pass<'a, 'b> {
             source.log(settled.iter().map(Settlement::entry));
             if (self.on_settled)(&settled).is_break() {
                 self.allowance = 0;
+            }
+            for settlement in settled {
+                self.spares.recycle(settlement.event.stored);
             }
             if !pending.is_empty() {
                 give_way();

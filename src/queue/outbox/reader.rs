@@ -11,10 +11,9 @@ use super::timetable::Timetable;
 use crate::error::Result;
 use crate::event::{Lane, Time};
 use crate::queue::Queue;
-use crate::store::{Damage, Pos, Scanner, State, Stored, Txn};
+use crate::store::{Damage, Pos, Scanner, Spares, State, Stored, Txn};
 
 const MAX_SPARES: usize = 1000;
-const MAX_SPARE_BYTES: usize = 1024;
 
 /// Whether events have to be read: to send one or, in a sequential queue, to stop at the first retry.
 fn is_of_use(next_due: NextDue, now: Time, is_sequential: bool) -> bool {
@@ -109,8 +108,7 @@ pub(super) struct Reader {
     pending_expected: u64,
     /// Read, but not wanted in the batch before.
     put_back: Option<Outgoing>,
-    /// Settled events whose memory is used again. Allocating afresh is a fifth of a drain's time.
-    spares: Vec<Stored>,
+    spares: Spares,
 }
 
 impl Reader {
@@ -136,7 +134,7 @@ impl Reader {
             pending_gaps: GapTracker::default(),
             pending_expected: 0,
             put_back: None,
-            spares: Vec::new(),
+            spares: Spares::new(MAX_SPARES),
         })
     }
 
@@ -186,11 +184,7 @@ impl Reader {
     }
 
     pub fn recycle(&mut self, stored: Stored) {
-        let is_small = stored.event.payload.capacity() <= MAX_SPARE_BYTES
-            && stored.span.bytes() <= MAX_SPARE_BYTES as u64;
-        if is_small && self.spares.len() < MAX_SPARES {
-            self.spares.push(stored);
-        }
+        self.spares.recycle(stored);
     }
 
     pub fn put_back(&mut self, event: Outgoing) {
@@ -231,11 +225,7 @@ impl Reader {
 
     fn next_pending(&mut self, lanes: &mut Lanes<'_>) -> Result<Option<Outgoing>> {
         while let Some(item) = self.pending.next()? {
-            let stored = item.and_then(|frame| match self.spares.pop() {
-                Some(spare) => frame.to_stored_in(spare.event),
-                None => frame.to_stored(),
-            });
-            match stored {
+            match item.and_then(|frame| self.spares.copy(frame)) {
                 Ok(stored) => {
                     self.pending_expected = self.pending_expected.saturating_sub(1);
                     return Ok(Some(self.pending_gaps.follow(stored)));

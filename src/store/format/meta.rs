@@ -16,6 +16,7 @@ type Extras = Vec<(u32, Vec<u8>)>;
 struct Fields<M>(M);
 
 impl Encode for Fields<&Meta> {
+    #[inline]
     fn encode<E: Encoder>(&self, encoder: &mut E) -> Result<(), EncodeError> {
         let meta = self.0;
         meta.id.encode(encoder)?;
@@ -56,6 +57,7 @@ impl Decode<()> for Fields<Meta> {
     }
 }
 
+#[inline]
 pub fn encode_into(meta: &Meta, out: &mut Vec<u8>) {
     codec::encode_into(&Fields(meta), out);
     let mut extras = Extras::new();
