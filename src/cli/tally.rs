@@ -31,6 +31,9 @@ pub struct Summary {
     /// How many of the dead are in the fallback spool.
     #[serde(skip_serializing_if = "is_zero")]
     not_committed: u64,
+    /// How many of the queue's oldest events made room for these.
+    #[serde(skip_serializing_if = "is_zero")]
+    dropped: u64,
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -56,6 +59,7 @@ impl Summary {
         let diverted = (kept - receipt.taken) as u64;
         self.dead += receipt.dead as u64 + diverted;
         self.not_committed += diverted;
+        self.dropped += receipt.dropped;
     }
 
     pub fn in_words(&self, queue: &QueueName) -> String {
@@ -72,6 +76,12 @@ impl Summary {
         }
         if let Some(duplicates @ 1..) = self.duplicates {
             words += &format!(", {} dropped", counted(duplicates, "duplicate"));
+        }
+        if self.dropped > 0 {
+            words += &format!(
+                "; it is full, and dropped its {} oldest",
+                number(self.dropped)
+            );
         }
         words
     }

@@ -64,6 +64,10 @@ impl Receipt {
         }
     }
 
+    pub fn may_have_raised_alert(&self) -> bool {
+        self.dead > 0 || self.dropped > 0
+    }
+
     /// The numbers of the first `count` events, without the duplicates.
     pub fn originals(&self, count: usize) -> impl Iterator<Item = usize> {
         (0..count).filter(|n| self.duplicates.binary_search(n).is_err())

@@ -83,9 +83,7 @@ impl Ingest {
             results.push(self.divert_refused(batch.frames, receipt));
         }
         if let Some(queue) = &mut self.queue
-            && results
-                .iter()
-                .any(|it| it.receipt.dead > 0 || it.receipt.dropped > 0)
+            && results.iter().any(|it| it.receipt.may_have_raised_alert())
         {
             queue.alert(&self.settings);
         }
@@ -112,7 +110,7 @@ impl Ingest {
         let queue = &self.queue()?.queue;
         let receipt = queue.accept_with_bookmarks(events, reader, expected, next)?;
         if let Some(queue) = &mut self.queue
-            && receipt.dead > 0
+            && receipt.may_have_raised_alert()
         {
             queue.alert(&self.settings);
         }

@@ -10,13 +10,17 @@ fn the_oldest_pending_events_are_dropped_counted_and_alerted_once() {
         "max_size = '2kB'\nwhen_full = 'drop-oldest'\nalert_command = 'cat >> \"$HOME/alerts\"'",
     );
     rig.run("hold --where '.payload.n == 1'").exits(0);
-    for first in [3, 53] {
-        rig.feed("enqueue", events(first..=first + 49)).exits(0);
-    }
+    rig.write("log", events(3..=52));
+    let by_tail = rig.run("tail log --json").exits(0).row();
+    let alerted_by_tail = rig.read("alerts");
+    let by_enqueue = rig.feed("enqueue --json", events(53..=102)).exits(0).row();
+    let dropped = [by_tail, by_enqueue].map(|summary| summary["dropped"].as_u64().unwrap());
+    assert_eq!(rig.read("alerts"), alerted_by_tail);
     let kept = rig.numbers("dump");
     assert_eq!(kept, Vec::from_iter(kept[0]..=102));
     let status = rig.status();
     assert_eq!(status["totals"]["discarded"], kept[0] - 2);
+    assert_eq!(dropped[0] + dropped[1], kept[0] - 2);
     assert!(status["bytes"].as_u64().unwrap() <= 2000);
     assert_eq!(rig.lanes(), [kept.len() as u64, 0, 1, 0]);
     let alerts = crate::support::rows(&rig.read("alerts"));
