@@ -3,9 +3,10 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::docs::blocks;
 use crate::serve::{JSON, Server};
-use crate::support::endpoint::closed_port;
-use crate::support::{Rig, events, upto, wait_for};
+use crate::support::endpoint::{Endpoint, closed_port};
+use crate::support::{PROJECT, Rig, events, upto, wait_for};
 
 /// The status and the body of the answer.
 fn post(server: &Server, query: &str, key: &str, body: &str) -> (u16, Value) {
@@ -133,4 +134,31 @@ fn single_events_reach_a_central_spool_once_whichever_side_is_killed() {
 fn batches_reach_a_central_spool_once_whichever_side_is_killed() {
     let sending = "body = 'ndjson'\nbatch = 10\nconcurrency = 4";
     relay_under_kills(4000, sending, "dedup_key = '.payload.n'");
+}
+
+#[test]
+fn the_webhook_relay_of_the_manual_passes_each_hook_on_once() {
+    let service = Endpoint::new(|_| 503);
+    let host = format!("http://{}", service.address);
+    let page = std::fs::read_to_string(format!("{PROJECT}/docs/recipes.md")).unwrap();
+    let rig = Rig::new();
+    rig.configure(&blocks(&page, "toml")[0].replace("https://builds.example.com", &host));
+    let serve = "spool serve --listen 127.0.0.1:8787 ";
+    let flags = page.lines().find_map(|line| line.strip_prefix(serve));
+    let server = Server::start(&rig, flags.unwrap());
+    let hook = |n: u64| {
+        let headers = format!("{JSON}X-GitHub-Event: push\r\nX-GitHub-Delivery: hook-{n}\r\n");
+        assert_eq!(
+            server.ask("POST /queues/hooks", &headers, events(n..=n)).0,
+            200
+        );
+    };
+    [1, 2, 1].into_iter().for_each(hook);
+    rig.run("forward").exits(75);
+    service.answer(|_| 200);
+    rig.run("forward").exits(0);
+    [2, 3].into_iter().for_each(hook);
+    rig.run("forward").exits(0);
+    assert_eq!(service.taken(), [1, 2, 3]);
+    assert!(service.requests()[0].target.contains("/hooks/push "));
 }

@@ -30,7 +30,7 @@ const ERASE_LINE: &str = "\x1b[2K";
 static ID: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\b([0-9a-f]{8}(-[0-9a-f]{4}){3}-)?[0-9a-f]{12}\b").unwrap());
 static TIME_OR_AGE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\d{4}-\d\d-\d\dT[\d:.]+Z|\b\d+(s|m| ms)\b").unwrap());
+    LazyLock::new(|| Regex::new(r"\d{4}-?\d\d-?\d\d[T ][\d:.]*\dZ?|\b\d+(s|m| ms)\b").unwrap());
 
 struct Terminal {
     shell: Running,
