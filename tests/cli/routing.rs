@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::endpoint::Endpoint;
-use crate::support::{Rig, events, rows, upto, wait_for};
+use crate::support::{Rig, events, upto, wait_for};
 
 fn routed(tables: &str) -> Rig {
     let rig = Rig::new();
@@ -165,6 +165,8 @@ fn moved_letters_keep_their_ids_and_errors() {
 #[test]
 #[cfg(feature = "sqlite")]
 fn the_recipe_takes_orders_to_an_api_and_a_database() {
+    use crate::support::rows;
+
     let page = std::fs::read_to_string(format!("{}/docs/routing.md", crate::support::PROJECT));
     let page = page.unwrap();
     let (_, recipe) = page

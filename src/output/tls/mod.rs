@@ -62,6 +62,7 @@ impl Credentials {
         })
     }
 
+    #[cfg(any(feature = "mysql", feature = "postgres"))]
     pub fn client_config(&self, scrutiny: Scrutiny) -> ClientConfig {
         self.config_with(Verifier {
             pins: Chain::new(),

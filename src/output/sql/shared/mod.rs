@@ -1,5 +1,8 @@
 //! What the databases share: the mapping to columns, the values, and the rules of blame.
 
+// No database but PostgreSQL needs all of it.
+#![cfg_attr(not(feature = "postgres"), allow(dead_code))]
+
 pub mod blame;
 pub mod column;
 pub mod decimal;
