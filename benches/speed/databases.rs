@@ -1,0 +1,90 @@
+//! Loading real servers, beside their own loaders.
+
+use crate::FILL;
+use crate::race::{race, show};
+use crate::support::Rig;
+use crate::support::mariadb::MariaDb;
+use crate::support::opensearch::OpenSearch;
+use crate::support::postgres::Cluster;
+
+/// Writes the waiting events to `rows`, as a database's loader reads them.
+const TABULATE: &str = r#"spool dump | sed -E 's/^\{"id":"([^"]*)".*"enqueued_at":"([^"]*)Z".*"payload":(.*)\}$/\1\t\2\t\3/' > rows"#;
+
+pub fn postgres(rig: &Rig) {
+    let cluster = Cluster::new();
+    let psql = format!("psql -q {} -c", cluster.url());
+    let forward = format!("spool forward --to {}", cluster.url());
+    rig.sh(&format!(
+        "{FILL}; {TABULATE}; {forward} --create-table --limit 1"
+    ))
+    .exits(0);
+    cluster.query("CREATE TABLE wider (LIKE events INCLUDING ALL, customer int)");
+    let columns = "id = '/id', enqueued_at = '/enqueued_at', payload = '/payload', customer = '.payload.customer.id'";
+    rig.write(
+        "wider.toml",
+        format!("[defaults]\ndb_table = 'wider'\ncolumns = {{ {columns} }}"),
+    );
+    let empty = format!("{psql} 'TRUNCATE events, wider' -c CHECKPOINT");
+    let refill = format!("{FILL}; {empty}");
+    let [ours, wider, copy] = race(
+        rig,
+        [
+            (&refill, &forward),
+            (&refill, &format!("{forward} --config wider.toml")),
+            (&empty, &format!("{psql} '\\copy events from rows'")),
+        ],
+    );
+    show("Load a million into PostgreSQL", ours, "psql \\copy", copy);
+    show(
+        "The same, with a plain-path column",
+        wider,
+        "without it",
+        ours,
+    );
+}
+
+pub fn mariadb(rig: &Rig) {
+    let server = MariaDb::shared();
+    let client = format!("{} --local-infile shop -e", server.client());
+    let forward = format!("spool forward --to {}?sslmode=disable", server.url());
+    rig.sh(&format!(
+        "{FILL}; {TABULATE}; {forward} --create-table --limit 1"
+    ))
+    .exits(0);
+    let empty = format!("{client} 'TRUNCATE events'");
+    let load = format!(r#"{client} 'LOAD DATA LOCAL INFILE "rows" INTO TABLE events'"#);
+    let [ours, load] = race(
+        rig,
+        [(&format!("{FILL}; {empty}"), &forward), (&empty, &load)],
+    );
+    show("Load a million into MariaDB", ours, "LOAD DATA", load);
+}
+
+/// Both use `create` with the same kind of id, and ask for the same short answer.
+pub fn opensearch(rig: &Rig) {
+    let cluster = OpenSearch::start("-Xms2g -Xmx2g");
+    let index = format!("{}/orders", cluster.url);
+    let fill = "rm -rf s; head -n 200000 events | spool enqueue";
+    let pairs = r#"jq -c '{create: {_id: .id}}, .payload'"#;
+    rig.sh(&format!(
+        "{fill}; rm -rf parts; mkdir parts; spool dump | {pairs} | split -l 2000 -a 3 -d - parts/"
+    ))
+    .exits(0);
+    let empty = format!("curl -sS -X DELETE {index}; curl -fsS -X PUT {index}");
+    let curl = format!(
+        "curl -fsS -H Expect: -H 'Content-Type: application/x-ndjson' -X POST -T 'parts/[000-199]' \
+         '{index}/_bulk?filter_path=errors,items.*.status,items.*.error' > /dev/null"
+    );
+    let forward = format!("spool forward --to {}", cluster.to("orders"));
+    // Java is slow until it has compiled what it runs.
+    rig.sh(&format!("{empty}; {curl}")).exits(0);
+    assert_eq!(cluster.count("orders"), 200_000);
+    let refill = format!("{fill}; {empty}");
+    let [ours, curl] = race(rig, [(&refill, &forward), (&empty, &curl)]);
+    show(
+        "Index 200,000 in OpenSearch, 1000 a request",
+        ours,
+        "curl",
+        curl,
+    );
+}

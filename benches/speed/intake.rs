@@ -1,0 +1,171 @@
+//! Taking events in.
+
+use crate::race::{race, show, show_memory};
+use crate::support::Rig;
+use crate::support::endpoint::closed_port;
+use crate::support::servers::start_listening;
+use crate::{EVENTS, FILL, SQLITE_IMPORT, repeated, writer};
+
+pub fn bulk(rig: &Rig) {
+    let entrants = [
+        ("rm -rf s", "spool enqueue events"),
+        ("rm -f copy", "dd if=events of=copy bs=1M conv=fdatasync"),
+        ("rm -f db*", SQLITE_IMPORT),
+    ];
+    let [ours, dd, sqlite] = race(rig, entrants);
+    show("Enqueue a million", ours, "dd conv=fdatasync", dd);
+    show("Enqueue a million", ours, "sqlite3 .import", sqlite);
+    show_memory(rig, "Enqueue a million", "enqueue events");
+}
+
+pub fn tail(rig: &Rig) {
+    let entrants = [
+        ("rm -rf s", "spool tail events"),
+        ("rm -rf s", "spool enqueue events"),
+    ];
+    let [ours, enqueue] = race(rig, entrants);
+    show("Tail a million", ours, "enqueue", enqueue);
+    rig.sh("rm -rf s logs; mkdir logs; split -l 1000 -a 3 -d events logs/app.log.; gzip -1 logs/*")
+        .exits(0);
+    show_memory(rig, "Tail 1,000 archives", "tail 'logs/app.log*'");
+    let [idle, list] = ["spool tail 'logs/app.log*'", "ls -l logs > /dev/null"]
+        .map(|command| repeated(command, 100));
+    let [idle, list] = race(rig, [("", &idle), ("", &list)]);
+    show(
+        "100 `tail`s with nothing new, among 1,000 archives",
+        idle,
+        "ls -l",
+        list,
+    );
+}
+
+pub fn single(rig: &Rig) {
+    rig.sh(&format!(
+        "{FILL}; rm -rf empty db*; spool enqueue --dir empty one; sqlite3 db 'CREATE TABLE q(body)'"
+    ))
+    .exits(0);
+    let insert = r#"sqlite3 db '.timeout 60000' "PRAGMA synchronous=FULL; INSERT INTO q VALUES (readfile('one'))""#;
+    let append = "dd if=one of=appended oflag=append conv=notrunc,fdatasync status=none";
+    let loops = [
+        "spool enqueue one",
+        "spool enqueue --dir empty one",
+        append,
+        insert,
+    ]
+    .map(|command| repeated(command, 400));
+    let [ours, empty, dd, sqlite] = race(rig, loops.each_ref().map(|script| ("", script.as_str())));
+    show(
+        "400 processes, one event each",
+        ours,
+        "dd conv=fdatasync",
+        dd,
+    );
+    show(
+        "400 processes, one event each",
+        ours,
+        "sqlite3 INSERT",
+        sqlite,
+    );
+    show(
+        "The same, with a million waiting",
+        ours,
+        "an empty spool",
+        empty,
+    );
+    let eight = ["spool enqueue one", insert]
+        .map(|command| repeated(&format!("({}) & :", repeated(command, 50)), 8) + "; wait");
+    let [ours, sqlite] = race(rig, eight.each_ref().map(|script| ("", script.as_str())));
+    show("The same, eight at a time", ours, "sqlite3 INSERT", sqlite);
+}
+
+pub fn dedup(rig: &Rig) {
+    let keyed = "enqueue --dedup-key .payload.order";
+    let bulk = format!("spool {keyed} events");
+    let refill = format!("rm -rf s; {bulk}");
+    let entrants = [
+        ("rm -rf s", "spool enqueue events"),
+        ("rm -rf s", bulk.as_str()),
+        (refill.as_str(), bulk.as_str()),
+    ];
+    let [plain, new, again] = race(rig, entrants);
+    show("Enqueue a million with a dedup key", new, "without", plain);
+    show("The same million again", again, "without", plain);
+    rig.sh("rm -rf s").exits(0);
+    let work = "Enqueue a million with a dedup key";
+    show_memory(rig, work, &format!("{keyed} events"));
+
+    rig.sh("rm -rf s empty; seq 10000000 | spool enqueue --dedup-key .payload; spool forward --to file:/dev/null")
+        .exits(0);
+    // The shell's process id makes the keys of each round new.
+    let [full, empty] = ["s", "empty"].map(|dir| {
+        let one = format!("spool enqueue --dir {dir} --dedup-key .payload -d \"[$$,$n]\"");
+        repeated(&one, 400)
+    });
+    let [full, empty] = race(rig, [("", &full), ("rm -rf empty", &empty)]);
+    let work = "400 single `enqueue`, with ten million keys remembered";
+    show(work, full, "with none", empty);
+}
+
+pub fn logstash(rig: &Rig) {
+    let field = |n: u64| {
+        (
+            ["a", "b", "c", "d", "e", "f", "g", "h"][n as usize],
+            writer::wrapped("org.jruby.RubyString", &writer::text(&"x".repeat(30))),
+        )
+    };
+    let entry = writer::entry(
+        &writer::typed(&(0..8).map(field).collect::<Vec<_>>()),
+        &"why ".repeat(90),
+    );
+    rig.write(
+        "main/1.log",
+        writer::segment(std::iter::repeat_n(entry, EVENTS)),
+    );
+    let entrants = [
+        ("", "spool logstash inspect main > /dev/null"),
+        ("rm -rf s", "spool logstash import main"),
+        (
+            "rm -f copy",
+            "dd if=main/1.log of=copy bs=1M conv=fdatasync",
+        ),
+    ];
+    let [inspect, import, dd] = race(rig, entrants);
+    show(
+        "List a million Logstash letters (1 GB)",
+        inspect,
+        "dd conv=fdatasync",
+        dd,
+    );
+    show("Import them", import, "dd conv=fdatasync", dd);
+    show_memory(rig, "Import them", "logstash import main -q other");
+}
+
+pub fn serve(rig: &Rig) {
+    let (_held, port) = closed_port();
+    rig.sh("rm -rf s").exits(0);
+    let _server = start_listening(
+        rig.command(&format!("serve --listen 127.0.0.1:{port}")),
+        port,
+    );
+    rig.write(
+        "post.lua",
+        "wrk.method, wrk.body, wrk.headers['Content-Type'] = 'POST', io.open('one'):read('*a'), 'application/json'",
+    );
+    for connections in [1, 64] {
+        let report = rig
+            .sh(&format!(
+                "wrk -t1 -c{connections} -d5s -s post.lua http://127.0.0.1:{port}/queues/default"
+            ))
+            .exits(0)
+            .out;
+        let rate = report
+            .lines()
+            .find_map(|line| line.strip_prefix("Requests/sec:"))
+            .filter(|_| !report.contains("Non-2xx"))
+            .expect("wrk reports");
+        println!(
+            "| `serve`, one event a request, wrk -c{connections} | {}/s | | | |",
+            rate.trim().split('.').next().unwrap_or_default()
+        );
+    }
+}

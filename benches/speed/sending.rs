@@ -1,0 +1,92 @@
+//! Sending events to HTTP endpoints, and to other queues.
+
+use std::time::Duration;
+
+use crate::FILL;
+use crate::race::{race, show, show_memory};
+use crate::support::Rig;
+use crate::support::endpoint::{Endpoint, closed_port};
+use crate::support::servers::start_nginx;
+
+pub fn drain(rig: &Rig) {
+    let (_held, port) = closed_port();
+    let (_nginx, url) = (
+        start_nginx(rig, port, "", ""),
+        format!("http://127.0.0.1:{port}/unlogged"),
+    );
+    rig.sh("rm -rf parts; mkdir parts; split -l 1000 -a 3 -d events parts/")
+        .exits(0);
+    let forward = format!("forward --to {url} --body ndjson");
+    let curl = format!("curl -fsS -H Expect: -X POST -T 'parts/[000-999]' {url}");
+    let [ours, curl] = race(
+        rig,
+        [
+            (FILL, &format!("spool {forward}")),
+            ("cat parts/* > /dev/null", &curl),
+        ],
+    );
+    show(
+        "Drain a million to nginx, 1000 a request",
+        ours,
+        "curl",
+        curl,
+    );
+    rig.sh(FILL).exits(0);
+    show_memory(rig, "Drain a million", &forward);
+    // Every event gives the same value, so both drains make the same requests.
+    let [templated, fixed] = ["{{ .payload.customer.country }}", "NL"]
+        .map(|country| format!("spool forward --to '{url}/{country}' --body ndjson"));
+    let [templated, fixed] = race(rig, [(FILL, &templated), (FILL, &fixed)]);
+    show(
+        "The same, with a plain path in the URL",
+        templated,
+        "a fixed URL",
+        fixed,
+    );
+}
+
+pub fn concurrency(rig: &Rig) {
+    let endpoint = Endpoint::new(|_| {
+        std::thread::sleep(Duration::from_millis(50));
+        200
+    });
+    let fill = "rm -rf s; head -n 320 events | spool enqueue";
+    let [many, one] = [32, 1].map(|requests| {
+        format!(
+            "spool forward --to http://{} --concurrency {requests}",
+            endpoint.address
+        )
+    });
+    let [many, one] = race(rig, [(fill, &many), (fill, &one)]);
+    show(
+        "320 requests of 50 ms, 32 at once",
+        many,
+        "one at a time",
+        one,
+    );
+}
+
+pub fn routing(rig: &Rig) {
+    let queues = "[queues.default]\ncopy_to = ['a', 'b', 'c']\n[queues.a]\n[queues.b]\n[queues.c]";
+    rig.write("routes.toml", queues);
+    let entrants = [
+        (FILL, "spool forward --config routes.toml"),
+        ("rm -rf s", "spool enqueue events"),
+    ];
+    let [copy, enqueue] = race(rig, entrants);
+    show("Copy a million to three queues", copy, "enqueue", enqueue);
+
+    let endpoint = Endpoint::new(|_| {
+        std::thread::sleep(Duration::from_millis(10));
+        200
+    });
+    let fill = "rm -rf s; head -n 10000 events | spool enqueue";
+    let unordered = format!(
+        "spool forward --to http://{} --concurrency 32",
+        endpoint.address
+    );
+    let keyed = format!("{unordered} --order-key '.payload.customer.id % 1000'");
+    let [keyed, unordered] = race(rig, [(fill, &keyed), (fill, &unordered)]);
+    let work = "10,000 requests of 10 ms, 32 at once, with 1,000 keys";
+    show(work, keyed, "unordered", unordered);
+}
