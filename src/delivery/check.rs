@@ -119,7 +119,6 @@ impl Checker {
 fn compile_expressions(settings: &Settings) -> Result<()> {
     for (key, code) in [
         ("transform", &settings.transform),
-        ("wrap", &settings.wrap),
         ("document_id", &settings.document_id),
         ("splunk_time", &settings.splunk_time),
     ] {
@@ -127,7 +126,7 @@ fn compile_expressions(settings: &Settings) -> Result<()> {
             settings.repeatable_expression(key, code)?;
         }
     }
-    Ok(())
+    settings.wrap_expression().map(drop)
 }
 
 /// Reaches each output, several at a time. The failures have no secrets in them.

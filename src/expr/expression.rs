@@ -7,7 +7,7 @@ use super::json;
 use super::path::{Found, PlainPath};
 use super::program::{self, Failure, Program, Wanted};
 use super::projection::Projection;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::event::{Record, clip};
 
 /// jaq's errors quote the values that they are about, however large.
@@ -45,6 +45,15 @@ impl Expression {
             };
             Ok(Self(Arc::new(form)))
         })
+    }
+
+    /// Refuses one that reads a field which no record has. It would give null for every event.
+    pub fn over_records(self) -> Result<Self> {
+        let Some(field) = self.unknown_field() else {
+            return Ok(self);
+        };
+        let hint = format!("a field of the payload is written .payload.{field}");
+        Err(Error::usage(format!("an event's record has no .{field}")).hint(hint))
     }
 
     /// A field that it reads and that no record has, as when `.total` was meant for `.payload.total`.

@@ -6,7 +6,8 @@ use crate::error::{Error, Result};
 
 impl Settings {
     pub fn expression(&self, key: &str, code: &str) -> Result<Expression> {
-        Expression::compile(code).map_err(|error| self.locate(key, error))
+        let compiled = Expression::compile(code).and_then(Expression::over_records);
+        compiled.map_err(|error| self.locate(key, error))
     }
 
     pub fn order_expression(&self) -> Result<Option<Expression>> {
@@ -16,7 +17,16 @@ impl Settings {
 
     /// An expression that shapes a request. See [`Expression::compile_repeatable`].
     pub fn repeatable_expression(&self, key: &str, code: &str) -> Result<Expression> {
-        Expression::compile_repeatable(code).map_err(|error| self.locate(key, error))
+        let compiled = Expression::compile_repeatable(code).and_then(Expression::over_records);
+        compiled.map_err(|error| self.locate(key, error))
+    }
+
+    /// The one expression whose input is not a record, but an array of payloads.
+    pub fn wrap_expression(&self) -> Result<Option<Expression>> {
+        let compiled = self.wrap.as_deref().map(Expression::compile_repeatable);
+        compiled
+            .transpose()
+            .map_err(|error| self.locate("wrap", error))
     }
 
     /// `text` is as it was written. Each `${VAR}` outside the expressions is filled in here, after

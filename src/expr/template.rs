@@ -32,16 +32,6 @@ struct Placeholder {
     after: String,
 }
 
-impl Placeholder {
-    fn lack_of_value(&self) -> String {
-        let mut why = format!("the event has no value for {}", self.code);
-        if let Some(field) = self.expression.unknown_field() {
-            why += &format!("; a field of the payload is written .payload.{field}");
-        }
-        why
-    }
-}
-
 #[derive(Clone)]
 pub struct Template {
     prefix: String,
@@ -59,7 +49,7 @@ impl Template {
             let (after, next) = split_literal(&inside[end + "}}".len()..]);
             placeholders.push(Placeholder {
                 code: code.to_owned(),
-                expression: Expression::compile_repeatable(code)?,
+                expression: Expression::compile_repeatable(code)?.over_records()?,
                 after: after.to_owned(),
             });
             rest = next;
@@ -110,7 +100,7 @@ impl Template {
             let code = &placeholder.code;
             let value = match placeholder.expression.borrowed_text(record) {
                 Ok(Some(value)) => value,
-                Ok(None) => return Err(placeholder.lack_of_value()),
+                Ok(None) => return Err(format!("the event has no value for {code}")),
                 Err(why) => return Err(format!("{code} failed: {why}")),
             };
             let has_only_dots = value.bytes().all(|byte| byte == b'.');

@@ -148,7 +148,7 @@ fn a_value_in_a_url_stays_in_its_place() {
 #[test]
 fn a_value_in_a_header_stays_one_line() {
     let endpoint = Endpoint::new(|_| 200);
-    let headers = r#"header = ['X-V: <{{ .payload.v }}> {{literal}} ${RAW}', 'X-Flag: {{ .missing }}',
+    let headers = r#"header = ['X-V: <{{ .payload.v }}> {{literal}} ${RAW}', 'X-Flag: {{ .payload.missing }}',
         'Idempotency-Key: {{ .payload | {n: {n}} | "}}\(.n.n)" }}']"#;
     let rig = rig_with_values(&(endpoint.to() + headers), &["é", "a\r\nX-Evil: 1", "\0"]);
     rig.sh("RAW='{{ .id }}' spool forward -H 'X-Flag: fixed'")
@@ -355,9 +355,23 @@ fn no_value_of_a_transform_or_wrap_is_left_out() {
 }
 
 #[test]
-fn a_template_that_forgets_the_payload_is_told_so() {
-    let rig = Rig::holding(1, "to = 'file:{{ .n }}.jsonl'");
-    rig.run("forward").exits(65).says("is written .payload.n");
+fn any_setting_that_forgets_the_payload_is_refused() {
+    for setting in [
+        "to = 'file:{{ .n }}.jsonl'",
+        "to = 'http://localhost/{{ .n }}'",
+        "to = 'http://localhost/'\nheader = ['X-N: {{ .n }}']",
+        "to = 'opensearch+http://localhost/i'\ndocument_id = '.n'",
+        "to = '-'\norder_key = '.n'",
+        "[queues.a]\n[queues.default]\ncopy_to = [{ queue = 'a', where = '.n > 1' }]",
+    ] {
+        let rig = Rig::holding(1, setting);
+        for command in ["check", "forward"] {
+            rig.run(command).exits(2).says("is written .payload.n");
+        }
+        assert_eq!(rig.run("dump --count").out, "1\n");
+    }
+    let keyed = Rig::new().run("enqueue -d 1 --dedup-key '[.id, .n]'");
+    keyed.exits(2).says("is written .payload.n");
 }
 
 #[test]
@@ -391,10 +405,10 @@ fn a_setting_that_cannot_work_is_refused_at_its_line() {
         refused(&(http.clone() + setting), words);
     }
     for url in [
-        "127.0.0.{{ .n }}:1/",
-        "127.0.0.1:{{ .n }}/",
-        "{{ .n }}@127.0.0.1:1/",
-        "127.0.0.1:1{{ .n }}",
+        "127.0.0.{{ .payload.n }}:1/",
+        "127.0.0.1:{{ .payload.n }}/",
+        "{{ .payload.n }}@127.0.0.1:1/",
+        "127.0.0.1:1{{ .payload.n }}",
     ] {
         refused(&format!("to = 'http://{url}'"), "not in the host");
     }

@@ -56,9 +56,12 @@ fn a_mapping_or_an_upsert_that_cannot_work_is_refused_at_its_line() {
     for (settings, words) in [
         (
             "columns = { n = '.n' }",
-            "line 3: columns: n does not point",
+            "line 3: columns: an event's record has no .n",
         ),
-        ("columns = { n = '.total | floor' }", "does not point"),
+        (
+            "columns = { n = '.total | floor' }",
+            "is written .payload.total",
+        ),
         ("columns = { n = 'payload/n' }", "line 3: columns"),
         ("columns = { n = '' }", "does not point"),
         ("upsert = ['n']", "line 3: upsert: n is not one of"),

@@ -67,15 +67,12 @@ pub fn open(
 }
 
 fn wrap_of(settings: &Settings) -> Result<Option<Expression>> {
-    let Some(code) = &settings.wrap else {
-        return Ok(None);
-    };
-    if settings.body != Some(BodyShape::Array) {
+    if settings.wrap.is_some() && settings.body != Some(BodyShape::Array) {
         return Err(settings
             .bad("wrap", "it needs body = \"array\"")
             .hint("to shape a request of one event, use transform"));
     }
-    settings.repeatable_expression("wrap", code).map(Some)
+    settings.wrap_expression()
 }
 
 #[derive(Clone)]

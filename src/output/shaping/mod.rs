@@ -82,7 +82,7 @@ fn refuse_idle_settings(settings: &Settings) -> Result<()> {
     }
     // A command may have templates of its own, as in `docker inspect -f '{{ .Id }}'`.
     let may_have_braces = writes_lines || speaks_http;
-    if !may_have_braces && Template::parse(to).is_ok_and(|it| !it.is_literal()) {
+    if !may_have_braces && !Template::parse(to).is_ok_and(|it| it.is_literal()) {
         return Err(settings.bad("to", format!("a {kind} output cannot have a template")));
     }
     Ok(())

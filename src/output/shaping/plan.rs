@@ -201,17 +201,6 @@ impl Planner {
 }
 
 fn transform_of(settings: &Settings) -> Result<Option<Expression>> {
-    let Some(code) = &settings.transform else {
-        return Ok(None);
-    };
-    let transform = settings.repeatable_expression("transform", code)?;
-    // `{text: .message}` would deliver `{"text":null}` for every event, and so lose them all.
-    if let Some(field) = transform.unknown_field() {
-        return Err(settings
-            .bad("transform", format!("an event's record has no .{field}"))
-            .hint(format!(
-                "a field of the payload is written .payload.{field}"
-            )));
-    }
-    Ok(Some(transform))
+    let compile = |code: &str| settings.repeatable_expression("transform", code);
+    settings.transform.as_deref().map(compile).transpose()
 }

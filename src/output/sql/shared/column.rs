@@ -93,10 +93,6 @@ impl Column {
             return Err(not_in_record(name, settings));
         }
         let expression = settings.repeatable_expression("columns", code)?;
-        // `.total` for `.payload.total` would store NULL for every event.
-        if expression.unknown_field().is_some() {
-            return Err(not_in_record(name, settings));
-        }
         // A constant that does not fit its column is no event's fault.
         let source = if code.contains("payload") || code.contains("labels") {
             Source::Event
