@@ -75,6 +75,7 @@ impl Spool {
             super::give_way();
         }
         let mut backed_up = BackedUp::default();
+        let names: Vec<QueueName> = backups.keys().cloned().collect();
         for (name, backup) in backups {
             let queue = copy.force_queue(&name)?;
             let mut is_damaged = false;
@@ -88,6 +89,9 @@ impl Spool {
             backed_up.queues += 1;
             backed_up.events += Lane::ALL.map(|lane| state.count(lane)).iter().sum::<u64>();
             backed_up.lost += lost;
+        }
+        for queue in copy.queues(&names) {
+            queue?.rewind_to_sources()?;
         }
         Ok(backed_up)
     }

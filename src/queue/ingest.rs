@@ -181,7 +181,7 @@ impl Queue {
         if count > 0 {
             txn.restore_reserve()?;
         }
-        let fitting = self.count_fitting(&txn.state, lane, batch.frames);
+        let fitting = self.count_fitting(&txn.state, lane, batch);
         if fitting < count {
             receipt.refusal = Some(self.full_error());
             receipt.taken = if batch.is_indivisible { 0 } else { fitting };

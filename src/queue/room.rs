@@ -1,10 +1,10 @@
 //! Staying within `max_size`. Kept deliveries go first and then, with `when_full = "drop-oldest"`, pending events.
 
-use super::{Entry, Queue};
+use super::{Entry, NewEvents, Queue};
 use crate::config::WhenFull;
 use crate::error::{Error, Kind, Result};
 use crate::event::{AlertKind, Fault, Lane, Reason};
-use crate::store::{Frames, Note, State, Txn};
+use crate::store::{Note, State, Txn};
 
 /// The pending events that one commit dropped.
 #[derive(Default)]
@@ -20,11 +20,17 @@ impl Queue {
     }
 
     /// How many of the frames, from the first on, the queue has or can make room for in `lane`.
-    pub(super) fn count_fitting(&self, state: &State, lane: Lane, frames: &Frames) -> usize {
-        if self.settings.max_size.is_none() {
+    pub(super) fn count_fitting(&self, state: &State, lane: Lane, batch: &NewEvents<'_>) -> usize {
+        let frames = &*batch.frames;
+        let Some(max_size) = self.settings.max_size else {
             return frames.len();
-        }
-        let mut room = self.room(state);
+        };
+        // No live event is dropped for dead letters that are being moved or rescued.
+        let mut room = if batch.obeys_mode {
+            self.room(state)
+        } else {
+            max_size.0.saturating_sub(state.bytes())
+        };
         for n in 0..frames.len() {
             let bytes = (frames.start_of(n + 1) - frames.start_of(n)) as u64;
             if bytes > room {

@@ -108,17 +108,31 @@ impl Store {
 
     /// Announces a replay, which may take many commits. Any number may run at once.
     pub fn begin_replay(&self) -> Result<Lock> {
-        self.lock_retry_lane(LockMode::Shared, "a forwarder still has it locked")
+        self.lock_lane(
+            Lane::Retry,
+            LockMode::Shared,
+            "a forwarder still has it locked",
+        )
     }
 
     /// Waits until no replay is running, and keeps new ones from starting.
     pub fn exclude_replays(&self) -> Result<Lock> {
-        self.lock_retry_lane(LockMode::Exclusive, "a replay into it is still running")
+        self.lock_lane(
+            Lane::Retry,
+            LockMode::Exclusive,
+            "a replay into it is still running",
+        )
     }
 
-    fn lock_retry_lane(&self, mode: LockMode, why_busy: &str) -> Result<Lock> {
+    /// Waits until no other move of dead letters is running. The deferred lane's folder has no other lock.
+    pub fn begin_move(&self) -> Result<Lock> {
+        let why_busy = "another `dlq move` is still running";
+        self.lock_lane(Lane::Deferred, LockMode::Exclusive, why_busy)
+    }
+
+    fn lock_lane(&self, lane: Lane, mode: LockMode, why_busy: &str) -> Result<Lock> {
         let began = Instant::now();
-        let folder = self.open_lane_to_lock(Lane::Retry)?;
+        let folder = self.open_lane_to_lock(lane)?;
         if let Some(folder) = &folder
             && !folder.lock(mode, self.options.lock_timeout)?
         {

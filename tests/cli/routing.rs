@@ -206,3 +206,89 @@ fn the_recipe_takes_orders_to_an_api_and_a_database() {
     });
     assert_eq!(rows(&stored.unwrap()), rows(&orders.join(" ")));
 }
+
+const TWO_TARGETS: &str = "[queues.default]\ncopy_to = ['a', 'b']\n[queues.a]\n[queues.b]";
+
+#[test]
+fn a_limit_is_not_spent_on_what_waits_for_a_shut_target() {
+    let rig = Rig::holding(30, TWO_TARGETS);
+    rig.run("mode -q b reject").exits(0);
+    for copied in [10, 20, 30] {
+        rig.run("forward --limit 10").exits(75);
+        assert_eq!(rig.numbers("dump -q a"), upto(copied));
+    }
+}
+
+#[test]
+fn retry_does_not_double_an_event_that_one_target_has() {
+    let rig = routed(TWO_TARGETS);
+    rig.feed("enqueue --delay 1h", events(1..=1)).exits(0);
+    rig.run("mode -q b reject").exits(0);
+    rig.run("forward").exits(75);
+    rig.run("retry -q default --all")
+        .says("in the queues of copy_to");
+    rig.sh("spool mode -q b open; spool forward").exits(0);
+    assert_eq!(rig.numbers("dump"), [1, 1]);
+}
+
+#[test]
+fn an_edited_letter_keeps_its_turn_in_another_queue() {
+    for (passing, listing) in [
+        ("replay --all; spool forward", "dump -q a"),
+        ("move --all --to-queue a", "dlq inspect -q a"),
+    ] {
+        let rig = Rig::holding(3, TWO_TARGETS);
+        rig.sh(&format!(
+            "export SPOOL_QUEUE=default; spool hold --all
+             spool dlq edit --where '.payload.n == 1' --jq '.payload.x = 1'; spool dlq {passing}"
+        ))
+        .exits(0);
+        assert_eq!(rig.numbers(listing), upto(3), "{passing}");
+    }
+}
+
+#[test]
+fn a_target_that_drops_its_oldest_says_so_and_drops_nothing_for_a_move() {
+    let dropping = format!("{TWO_TARGETS}\nmax_size = '4kB'\nwhen_full = 'drop-oldest'");
+    let rig = Rig::holding(100, &dropping);
+    rig.run("forward")
+        .exits(0)
+        .says("b: it is full, and dropped");
+    let kept = rig.numbers("dump -q b");
+    rig.run("hold -q a --all").exits(0);
+    rig.run("dlq move -q a --all --to-queue b").exits(75);
+    assert_eq!(rig.numbers("dump -q b"), kept);
+}
+
+#[test]
+fn two_moves_out_of_one_queue_take_turns() {
+    let rig = Rig::holding(2000, "");
+    rig.sh("spool hold --all
+            spool dlq move -q default --where '.payload.n % 2 == 0' --to-queue even & other=$!
+            spool dlq move -q default --where '.payload.n % 2 == 1' --to-queue odd; wait $other")
+        .exits(0);
+    let counts = ["default", "even", "odd"]
+        .map(|name| rig.run(&format!("dlq inspect -q {name}")).rows().len());
+    assert_eq!(counts, [0, 1000, 1000]);
+}
+
+#[test]
+fn a_backup_has_no_target_that_is_ahead_of_its_source() {
+    let rig = Rig::holding(1, TWO_TARGETS);
+    // The source is put back to an earlier commit, as when it is copied before its targets.
+    rig.sh(
+        "spool mode -q b reject; spool forward || test $? = 75; cp -a s/queues/default earlier
+            seq 2 6 | sed 's/.*/{\"n\":&}/' | spool enqueue; spool forward || test $? = 75
+            rm -r s/queues/default; mv earlier s/queues/default
+            spool backup copy; rm -r s; mv copy s; spool mode -q b open",
+    )
+    .exits(0);
+    rig.feed("enqueue", events(7..=9)).exits(0);
+    // The other target moves the offer on while this one cannot be reached.
+    let lock = std::fs::File::open(rig.path("s/queues/a")).unwrap();
+    lock.lock().unwrap();
+    rig.run("forward -q default --lock-timeout 50ms").exits(75);
+    drop(lock);
+    rig.run("forward").exits(0);
+    assert_eq!(rig.numbers("dump -q a"), upto(9));
+}

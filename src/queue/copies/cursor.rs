@@ -3,10 +3,10 @@
 use bincode::{Decode, Encode};
 
 use super::{LANES, Target};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::event::Mode;
 use crate::queue::{Bookmark, Frames, NewEvents, Queue, Reader};
-use crate::store::{self, Owner, Pos, State};
+use crate::store::{self, Owner, Pos, Span, State};
 
 const VERSION: u8 = 1;
 
@@ -46,6 +46,62 @@ pub struct Progress {
     pub read_to: Positions,
 }
 
+impl Progress {
+    /// `None` unless it is progress through the source that made this offer.
+    fn decode(value: &[u8], offer: &Offer) -> Option<Self> {
+        match store::decode::<(u8, Self)>(value)? {
+            (VERSION, progress) if progress.token == offer.token => Some(progress),
+            _ => None,
+        }
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        store::encode(&(VERSION, self))
+    }
+
+    /// A target is past the offer only if its source is an older copy, where other events will come to lie.
+    /// Returns whether it was.
+    fn rewind_to(&mut self, offer: &Offer) -> bool {
+        let before = self.read_to;
+        for (lane, end) in offer.ends.into_iter().enumerate() {
+            self.read_to[lane] = before[lane].min(end);
+            self.filtered_from[lane] = self.filtered_from[lane].min(end);
+        }
+        self.read_to != before
+    }
+}
+
+impl Queue {
+    /// For a queue in a backup, whose sources were copied before it. Left until after a restore, this could be
+    /// missed once, and the offer could meanwhile pass the bookmark.
+    pub(in crate::queue) fn rewind_to_sources(&self) -> Result<()> {
+        for (key, value) in self.bookmarks(Reader::Copy)? {
+            let name = String::from_utf8_lossy(&key).parse();
+            let Some(source) = self.spool.queue(&name.map_err(Error::failed)?)? else {
+                continue;
+            };
+            let offer = Offer::of(&source.snapshot()?);
+            if let Some(mut progress) = Progress::decode(&value, &offer)
+                && progress.rewind_to(&offer)
+            {
+                let value = Some(progress.encode());
+                let bookmark = Bookmark { key, value };
+                self.store.transact(|txn| {
+                    self.set_bookmarks(txn, Reader::Copy, vec![bookmark.clone()])
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether some target of `copy_to` may have the event that lies here.
+    pub(in crate::queue) fn has_offered(&self, state: &State, span: Span) -> bool {
+        let lane = LANES.iter().position(|lane| *lane == span.lane);
+        self.settings.copy_to.is_some()
+            && lane.is_some_and(|lane| span.start() < Offer::of(state).ends[lane])
+    }
+}
+
 pub struct Cursor {
     queue: Queue,
     stored: Bookmark,
@@ -57,20 +113,14 @@ impl Cursor {
         let queue = source.spool.ensure_queue(&target.name)?;
         let key = source.name().as_str().as_bytes().to_vec();
         let value = queue.bookmark(Reader::Copy, &key)?;
-        let found: Option<(u8, Progress)> = value.as_deref().and_then(store::decode);
-        let mut progress = match found {
-            Some((VERSION, progress)) if progress.token == offer.token => progress,
-            _ => Progress {
-                token: offer.token,
-                ..Progress::default()
-            },
-        };
-        let read_to = progress.read_to;
-        // A target is past the offer only if the source was restored from a backup. Other events may lie there now.
-        for (lane, end) in offer.ends.into_iter().enumerate() {
-            progress.read_to[lane] = read_to[lane].min(end);
-            progress.filtered_from[lane] = progress.filtered_from[lane].min(end);
-        }
+        let found = value
+            .as_deref()
+            .and_then(|value| Progress::decode(value, offer));
+        let mut progress = found.unwrap_or(Progress {
+            token: offer.token,
+            ..Progress::default()
+        });
+        let was_ahead = progress.rewind_to(offer);
         if progress.filter_hash != target.filter_hash {
             progress.filter_hash = target.filter_hash;
             progress.filtered_from = progress.read_to;
@@ -80,7 +130,7 @@ impl Cursor {
             stored: Bookmark { key, value },
             progress,
         };
-        if progress.read_to != read_to {
+        if was_ahead {
             let at = progress.read_to[0];
             cursor.take(&mut Frames::default(), 0, |_| at)?;
         }
@@ -117,7 +167,7 @@ impl Cursor {
         let mut stored = self.stored.clone();
         let next = |taken: usize| {
             progress.read_to[lane] = read_to(taken);
-            stored.value = Some(store::encode(&(VERSION, progress)));
+            stored.value = Some(progress.encode());
             vec![stored.clone()]
         };
         let expected = std::slice::from_ref(&self.stored);
@@ -126,6 +176,12 @@ impl Cursor {
             .accept_with_bookmarks(events, Reader::Copy, expected, next)?;
         self.progress = progress;
         self.stored = stored;
+        if receipt.dropped > 0 {
+            let dropped = receipt.dropped;
+            self.queue.warn(&format!(
+                "it is full, and dropped its {dropped} oldest for new copies"
+            ));
+        }
         match receipt.refusal {
             Some(refusal) if receipt.taken < offered => Err(refusal),
             _ => Ok(()),

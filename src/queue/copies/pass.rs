@@ -215,6 +215,8 @@ impl<'a, 'b> Pass<'a, 'b> {
         let read_by_all = |pass: &Self| pass.recipients.iter().map(|it| it.read_to(lane)).min();
         let first_end = chunk.events.first().map(|(first, _)| first.span.end());
         if !is_wanted && chunk.strays.is_empty() && first_end > read_by_all(self) {
+            // Otherwise each run would spend its limit on what waits for a shut target.
+            self.allowance += chunk.events.len() as u64;
             return Ok(());
         }
 

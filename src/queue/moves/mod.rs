@@ -64,9 +64,11 @@ impl Queue {
         if matches!(change, Change::Move(target) if *target == self.name()) {
             return Ok(());
         }
-        // A sequential queue is not sent while this is held, so that it gets the replay whole.
-        let _replay = match change {
+        let _lock = match change {
+            // A sequential queue is not sent while this is held, so that it gets the replay whole.
             Change::Replay { .. } if !is_dry_run => Some(self.store.begin_replay()?),
+            // Two at once would keep replacing each other's intent.
+            Change::Move(_) if !is_dry_run => Some(self.store.begin_move()?),
             _ => None,
         };
         // The transaction finishes any recovery, so that the scan starts from a durable state.

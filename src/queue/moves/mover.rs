@@ -118,6 +118,10 @@ impl<'a> Mover<'a> {
             return Ok(());
         }
         watcher.before(self.queue, &self.chunk)?;
+        if self.passes_to_another_queue() {
+            // There they arrive anew, in this order. An edit may have put a letter behind later ones.
+            self.chunk.sort_by_key(|stored| stored.event.arrival);
+        }
         while !self.chunk.is_empty() {
             self.commit_some(watcher)?;
             give_way();
@@ -125,10 +129,19 @@ impl<'a> Mover<'a> {
         Ok(())
     }
 
+    fn passes_to_another_queue(&self) -> bool {
+        match self.change {
+            Change::Move(_) => true,
+            Change::Replay { .. } => self.queue.settings.copy_to.is_some(),
+            _ => false,
+        }
+    }
+
     /// Commits as many events from the front of the chunk as one transaction has room for.
     fn commit_some(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
         let queue = self.queue;
         let mut in_flight = Vec::new();
+        let mut copied = Vec::new();
         let (moved, state) = queue.store.transact(|txn| {
             if self.lane == Lane::Dead && queue.finish_interrupted_move(txn)? {
                 self.own_epoch = None;
@@ -137,6 +150,11 @@ impl<'a> Mover<'a> {
             self.discard_copies(txn)?;
             self.drop_removed(txn)?;
             in_flight.extend(self.take_in_flight(txn)?);
+            if matches!(self.change, Change::MakeDue) {
+                // In its new place it would be copied again.
+                let is_copied = |stored: &mut Stored| queue.has_offered(&txn.state, stored.span);
+                copied.extend(self.chunk.extract_if(.., is_copied));
+            }
             self.move_events(txn)
         })?;
         self.commits += 1;
@@ -148,6 +166,10 @@ impl<'a> Mover<'a> {
         self.changed.in_flight += in_flight.len() as u64;
         for stored in &in_flight {
             watcher.skipped(stored.event.meta.id, "it is being sent just now");
+        }
+        for stored in &copied {
+            let why = "it is being copied, so retry it in the queues of copy_to";
+            watcher.skipped(stored.event.meta.id, why);
         }
         queue.log(moved.iter().map(|meta| self.change.log_entry(meta)));
         Ok(())
