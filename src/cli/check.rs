@@ -168,7 +168,11 @@ fn print(rows: &[Row<'_>], console: &Console) -> Result<()> {
             Verdict::Faulty => Cell::new("faulty", Tone::Bad),
             Verdict::Down => Cell::new("down", Tone::Warning),
         };
-        let output = row.output.as_deref().unwrap_or_default();
+        let output = match (&row.output, row.result) {
+            (Some(output), _) => output,
+            (None, Verdict::Ok) => "none, so its events are only stored",
+            (None, _) => "",
+        };
         vec![row.queue.into(), result, output.into()]
     };
     let titles = [

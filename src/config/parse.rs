@@ -169,6 +169,11 @@ fn explain(message: &str) -> (String, Option<String>) {
     {
         return (format!("found text in quotes, expected{expected}"), None);
     }
+    if message.starts_with("duplicate key") {
+        let hint = "write each [table] once, with all of its settings under it";
+        let message = "this table or setting is given earlier too";
+        return (message.to_owned(), Some(hint.to_owned()));
+    }
     let Some(rest) = message.strip_prefix("unknown field ") else {
         return (message.trim().to_owned(), None);
     };

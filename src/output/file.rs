@@ -98,6 +98,19 @@ struct FileOutput {
     open_stream: Option<File>,
 }
 
+impl FileOutput {
+    /// It has the full path, since one from `spool.toml` is relative to that file.
+    fn refusal(&self) -> String {
+        match &self.settings.destination {
+            Destination::Stdout(_) => "cannot write".to_owned(),
+            Destination::Path(path) => format!("cannot write {}", path.display()),
+            Destination::Template(names) => {
+                format!("cannot write in {}", names.fixed_folder.display())
+            }
+        }
+    }
+}
+
 impl Output for FileOutput {
     fn send(&mut self, batch: &[&Event]) -> Outcomes {
         self.send_transformed(batch, batch)
@@ -132,7 +145,7 @@ impl Output for FileOutput {
         };
         match result {
             Ok(()) => Outcome::Delivered.into(),
-            Err(cause) => outcomes_of_failure(batch, writer.written, &cause),
+            Err(cause) => outcomes_of_failure(batch, writer.written, &self.refusal(), &cause),
         }
     }
 
@@ -169,21 +182,25 @@ impl Output for FileOutput {
             Destination::Path(path) => check_writable(&path.with_file_name(".")),
         };
         checked.map_err(|cause| {
-            Failure::new(Class::Unavailable, "io:write", "cannot write")
+            Failure::new(Class::Unavailable, "io:write", &self.refusal())
                 .because([cause.to_string()])
         })
     }
 }
 
 /// The events that were written, in whole or in part, are in doubt. The rest were not sent.
-fn outcomes_of_failure(batch: &[&Event], written: usize, cause: &io::Error) -> Outcomes {
+fn outcomes_of_failure(
+    batch: &[&Event],
+    written: usize,
+    what: &str,
+    cause: &io::Error,
+) -> Outcomes {
     let code = match cause.kind() {
         ErrorKind::TimedOut => "io:timeout",
         _ => "io:write",
     };
-    let failed = |class| {
-        Outcome::Failed(Failure::new(class, code, "cannot write").because([cause.to_string()]))
-    };
+    let failed =
+        |class| Outcome::Failed(Failure::new(class, code, what).because([cause.to_string()]));
     let unsent = match cause.kind() {
         ErrorKind::Interrupted => Outcome::NotAttempted,
         _ => failed(Class::Unavailable),

@@ -113,7 +113,7 @@ fn no_such_queue<'a>(name: &QueueName, known: impl Iterator<Item = &'a QueueName
     let error = Error::usage(format!("there is no queue named {name}"));
     match config::nearest(name.as_str(), known.map(QueueName::as_str)) {
         Some(near) => error.hint(format!(
-            "the nearest is -q {near}; a new queue needs a table in spool.toml if others have one"
+            "the nearest is {near}; a new queue needs a table in spool.toml if others have one"
         )),
         None => error,
     }

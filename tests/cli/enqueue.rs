@@ -236,7 +236,9 @@ fn what_cannot_be_committed_goes_to_the_fallback_and_alerts_once() {
 fn a_typo_creates_no_queue_once_queues_are_named() {
     let rig = Rig::new();
     rig.configure("[queues.orders]");
-    rig.run("enqueue -q ordrs -d 1").exits(2).says("-q orders");
+    rig.run("enqueue -q ordrs -d 1")
+        .exits(2)
+        .says("nearest is orders");
     rig.run("enqueue -q ../up -d 1").exits(2);
     assert_eq!(rig.file_count("s"), 1);
 }

@@ -343,3 +343,17 @@ fn following_only_what_is_printed_one_of_six_causes_is_fixed_replayed_and_undone
     assert_eq!((fixed(), rig.lanes()), (0, [0, 0, 80, 0]));
     assert_eq!(rig.run("dlq summary --by cause").rows().len(), 6);
 }
+
+#[test]
+fn an_archive_that_has_other_letters_is_not_offered_for_a_replay() {
+    let rig = held("1 2");
+    let edit = |n: u32| {
+        let selection = format!("--where '.payload == {n}'");
+        rig.run(&format!(
+            "dlq edit {selection} --jq '.payload += 10' --archive undo --table"
+        ))
+        .exits(0)
+    };
+    assert!(edit(1).out.contains("replay - < undo"));
+    assert_eq!(edit(2).says("has records already").out, "");
+}

@@ -398,9 +398,15 @@ fn every_setting_that_init_writes_is_valid_and_a_second_init_changes_nothing() {
                 .to_owned()
         })
         .collect();
-    rig.write("s/spool.toml", enabled.join("\n"));
+    rig.write("s/spool.toml", enabled.join("\n") + "\n");
     assert_eq!(rig.run("init --json").exits(0).row()["wrote_config"], false);
-    assert_eq!(rig.status()["queue"], "orders");
+    assert_eq!(
+        rig.run("status -q orders").exits(0).row()["queue"],
+        "orders"
+    );
+    rig.sh("echo [defaults] >> s/spool.toml; spool status")
+        .exits(2)
+        .says("write each [table] once");
 }
 
 #[test]

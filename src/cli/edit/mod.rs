@@ -7,7 +7,7 @@ mod watcher;
 
 use std::collections::HashMap;
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::builder::NonEmptyStringValueParser;
 
@@ -47,6 +47,14 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     } else {
         EditWatcher::for_edit(&context.console, args.archive.as_deref())
     };
+    let mut own_archive = args.archive.as_deref();
+    let has_records = |path: &mut &Path| path.metadata().is_ok_and(|file| file.len() > 0);
+    if let Some(path) = own_archive.take_if(has_records) {
+        context.console.warn(&format!(
+            "{} has records already, which an undo or a replay from it would take as well",
+            path.display()
+        ));
+    }
     let Some(code) = &args.jq else {
         return run_without_program(args, watcher, context);
     };
@@ -55,7 +63,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         by: &user_description(),
     };
     let edited = changing::run_watched(&change, &mut watcher, &args.change, context)?;
-    advice::show(args, edited, context);
+    advice::show(args, edited, own_archive, context);
     Ok(())
 }
 

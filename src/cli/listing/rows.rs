@@ -1,7 +1,7 @@
 //! Events as the rows of a table.
 
-use crate::cli::table::{Cell, Fit, MAX_CELL_BYTES, Screen, Table, Tone, age, short_message};
-use crate::event::{Body, Record};
+use crate::cli::table::{Cell, Fit, MAX_CELL_BYTES, Screen, Table, Tone, age, short_message, span};
+use crate::event::{Body, Record, Time};
 
 /// The columns are sized from this many rows.
 const SAMPLE_ROWS: usize = 1000;
@@ -29,6 +29,7 @@ enum Column {
     Queue,
     Lane,
     Age,
+    Due,
     Tries,
     Reason,
     Code,
@@ -45,6 +46,7 @@ impl Column {
             Self::Queue => ("QUEUE", Fit::Left),
             Self::Lane => ("LANE", Fit::Left),
             Self::Age => ("AGE", Fit::Right),
+            Self::Due => ("DUE", Fit::Right),
             Self::Tries => ("TRIES", Fit::Right),
             Self::Reason => ("REASON", Fit::Left),
             Self::Code => ("CODE", Fit::Left),
@@ -61,6 +63,10 @@ impl Column {
             Self::Queue => record.queue.into(),
             Self::Lane => record.lane.name().into(),
             Self::Age => age(record.meta.time_in(record.lane)).into(),
+            Self::Due => match record.meta.due_at.filter(|due| *due > Time::now()) {
+                Some(due) => format!("in {}", span(due.since(Time::now()))).into(),
+                None => "-".into(),
+            },
             Self::Tries => record.meta.tries.to_string().into(),
             Self::Reason => Cell::new(error.map_or("", |fault| fault.reason.name()), Tone::Warning),
             Self::Code => {
@@ -101,7 +107,9 @@ impl Rows {
             columns.push(Column::Queue);
         }
         match layout.subject {
-            Subject::WaitingEvents => columns.extend([Column::Lane, Column::Age, Column::Tries]),
+            Subject::WaitingEvents => {
+                columns.extend([Column::Lane, Column::Age, Column::Due, Column::Tries])
+            }
             Subject::DeadLetters => {
                 columns.push(Column::Age);
                 if screen.width >= WIDE_SCREEN {

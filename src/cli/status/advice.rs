@@ -136,6 +136,13 @@ fn not_sending(status: &Status, args: &Args) -> Option<Advice> {
         let words = format!("has {events} waiting, and no output in spool.toml.");
         return Some(Advice::new(words, &["forward --to OUTPUT"]));
     }
+    if status.retry > 0 && status.state == Health::Ready && status.rate.is_none() {
+        let events = counted(status.retry, "event");
+        let words = format!(
+            "has {events} in the retry lane. To see when each is due, and send those that are:"
+        );
+        return Some(Advice::new(words, &["dump", "forward"]));
+    }
     None
 }
 
