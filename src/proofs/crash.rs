@@ -5,6 +5,7 @@ use std::cell::Cell;
 use fastrand::Rng;
 
 use super::effort;
+use super::faults::TROUBLES;
 use super::model::{Op, Verdict, View, busy_spool, files_with, open, require, spool_after};
 use crate::event::{Lane, Mode, Time};
 use crate::store::sim::{Cut, Fault, SKIPPED_SYNC, SYNCS_SEEN, Sim, Trouble};
@@ -13,18 +14,6 @@ thread_local! {
     /// How many disks this thread has compared with the model.
     static STATES: Cell<u64> = const { Cell::new(0) };
 }
-
-/// Each with whether it lasts. A quick run tries the first three at every call, and the rest only
-/// in the random sequences.
-const TROUBLES: [(Trouble, bool); 7] = [
-    (Trouble::Kill, true),
-    (Trouble::Io, false),
-    (Trouble::NoSpace, true),
-    (Trouble::Io, true),
-    (Trouble::NoSpace, false),
-    (Trouble::ShortWrite, false),
-    (Trouble::ShortWrite, true),
-];
 
 fn view(sim: &Sim) -> Result<View, String> {
     STATES.set(STATES.get() + 1);
@@ -293,6 +282,7 @@ macro_rules! scenarios {
             #[test]
             fn $name() {
                 let run = $run;
+                // A quick run meets the other faults only in the random sequences.
                 run(if effort() > 1 { &TROUBLES } else { &TROUBLES[..3] }).unwrap();
                 println!("{} crash states", STATES.get());
             }

@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::store::sim::{Cut, Fault, Sim, Trouble};
 
 /// Each with whether it lasts.
-const TROUBLES: [(Trouble, bool); 7] = [
+pub const TROUBLES: [(Trouble, bool); 7] = [
     (Trouble::Kill, true),
     (Trouble::Io, false),
     (Trouble::NoSpace, true),
