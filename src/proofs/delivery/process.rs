@@ -20,7 +20,7 @@ use crate::event::{Lane, Reason};
 use crate::output::Route;
 
 const TROUBLED_TIME: Duration = Duration::from_secs(400);
-/// Enough for the longest retry delay, several times.
+/// How long the queues may go without shrinking, once the trouble is over. It is several of the longest retry delay.
 const CALM_TIME: Duration = Duration::from_secs(1500);
 const LONGEST_SLEEP: Duration = Duration::from_secs(10);
 
@@ -141,7 +141,9 @@ pub fn simulate(seed: u64) -> std::result::Result<BTreeMap<&'static str, u64>, S
         world.note("bad setting");
     }
     let mut process = Process::start(&world, run.options);
-    while world.verdict.is_ok() && world.steady < TROUBLED_TIME + CALM_TIME {
+    let mut deadline = TROUBLED_TIME + CALM_TIME;
+    let mut fewest_waiting = usize::MAX;
+    while world.verdict.is_ok() && world.steady < deadline {
         let has_visited = process.visit_next(&mut world, &run);
         if world.is_forwarder_dead() {
             world.recover_from_death();
@@ -151,8 +153,16 @@ pub fn simulate(seed: u64) -> std::result::Result<BTreeMap<&'static str, u64>, S
         if has_visited {
             continue;
         }
-        if world.is_calm && is_drained(&mut world) {
-            break;
+        if world.is_calm {
+            let waiting = tend(&mut world);
+            if waiting == 0 {
+                break;
+            }
+            // An ordered queue waits out the retries of each rejected event in turn.
+            if waiting < fewest_waiting {
+                fewest_waiting = waiting;
+                deadline = world.steady + CALM_TIME;
+            }
         }
         if scenario.follows {
             check_not_stuck(&mut world);
@@ -199,9 +209,9 @@ fn check_not_stuck(world: &mut World) {
     }
 }
 
-/// Does what a person would once the trouble is over. Returns whether nothing is left waiting.
-fn is_drained(world: &mut World) -> bool {
-    let mut is_drained = world.upstream().is_empty();
+/// Does what a person would once the trouble is over. Returns how many events are left waiting.
+fn tend(world: &mut World) -> usize {
+    let mut left = world.upstream().len();
     for queue in 0..world.ledgers.len() {
         let Some(contents) = world.contents(queue) else {
             continue;
@@ -235,7 +245,7 @@ fn is_drained(world: &mut World) -> bool {
         if has_only_poison && world.steady + 10 * LONGEST_SLEEP < TROUBLED_TIME + CALM_TIME / 2 {
             world.enqueue(queue, 4);
         }
-        is_drained &= waiting.is_empty();
+        left += waiting.len();
     }
-    is_drained
+    left
 }
