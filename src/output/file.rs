@@ -182,7 +182,7 @@ impl Output for FileOutput {
             Destination::Path(path) => check_writable(&path.with_file_name(".")),
         };
         checked.map_err(|cause| {
-            Failure::new(Class::Unavailable, "io:write", &self.refusal())
+            Failure::new(Class::Unavailable, "io:write", self.refusal())
                 .because([cause.to_string()])
         })
     }
