@@ -38,7 +38,7 @@ pub fn drain(rig: &Rig) {
         .map(|country| format!("spool forward --to '{url}/{country}' --body ndjson"));
     let [templated, fixed] = race(rig, [(FILL, &templated), (FILL, &fixed)]);
     show(
-        "The same, with a plain path in the URL",
+        "The same, with a field of the event in the URL",
         templated,
         "a fixed URL",
         fixed,
