@@ -404,7 +404,7 @@ fn every_setting_that_init_writes_is_valid_and_a_second_init_changes_nothing() {
         rig.run("status -q orders").exits(0).row()["queue"],
         "orders"
     );
-    rig.sh("echo [defaults] >> s/spool.toml; spool status")
+    rig.sh("echo '[defaults]' >> s/spool.toml; spool status")
         .exits(2)
         .says("write each [table] once");
 }
