@@ -36,7 +36,7 @@ pub fn postgres(rig: &Rig) {
     );
     show("Load a million into PostgreSQL", ours, "psql \\copy", copy);
     show(
-        "The same, with a plain-path column",
+        "The same, with a field of the event in a column",
         wider,
         "without it",
         ours,
