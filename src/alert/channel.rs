@@ -5,7 +5,7 @@ use std::process::Stdio;
 use super::Alert;
 #[cfg(feature = "mail")]
 use super::mail;
-use crate::config::Settings;
+use crate::config::{Secrets, Settings};
 use crate::error::{Error, Result};
 use crate::sys::process::{self, Ending};
 
@@ -93,7 +93,9 @@ fn run_command(alert: &Alert, settings: &Settings) -> Result<()> {
         Ending::Signalled(signal) => format!("signal: {signal}"),
         Ending::TimedOut => return Err(Error::failed("it took too long")),
     };
-    let message = format!("{ending} {}", finished.stderr.trim());
+    let mut secrets = Secrets::default();
+    secrets.add_command(script(settings));
+    let message = format!("{ending} {}", secrets.hide(finished.stderr.trim()));
     Err(Error::failed(message.trim_end()))
 }
 

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 pub use faults::FileFaults;
 pub use layer::Layer;
-pub use secrets::{HIDDEN, Secrets};
+pub use secrets::{HIDDEN, Secrets, hide_opaque_parts};
 pub use settings::Settings;
 pub use values::{
     BodyShape, Code, Delays, InDoubt, Method, OnOutage, OnReject, Ordering, Pattern, Period,

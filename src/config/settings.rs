@@ -231,6 +231,11 @@ impl Settings {
         self.require_trust(|key| key != "fallback_dir")
     }
 
+    /// The file of settings, whether or not it exists.
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
     /// A path from the file is relative to the file, so that it means the same from cron.
     pub fn path(&self, key: &str, path: &Path) -> PathBuf {
         match self.file.parent() {

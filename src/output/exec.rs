@@ -27,7 +27,7 @@ pub fn open(
     stdout: &Stdout,
     secrets: &mut Secrets,
 ) -> Result<NewOutput> {
-    secrets.add_variables_of(script);
+    secrets.add_command(script);
     let settings = Arc::new(ExecSettings {
         script: script.to_owned(),
         queue: settings.queue.to_string(),

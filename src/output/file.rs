@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -10,13 +10,14 @@ use std::time::{Duration, Instant};
 use super::file_names::FileNames;
 use super::{
     Class, Failure, Grouping, NewOutput, Outcome, Outcomes, Output, Preview, Request, Stdout,
-    write_lines,
+    own_files, write_lines,
 };
 use crate::config::Settings;
 use crate::error::Result;
-use crate::event::Event;
+use crate::event::{Event, escape};
 use crate::sys::process::is_stdout_closed;
 use crate::sys::signals::is_stopping;
+use crate::sys::terminal;
 use crate::sys::user_files::{self, ATOMIC_WRITE_BYTES, AppendLock, FileKind, check_writable};
 
 /// The waits between tries for a FIFO's reader or for a lock.
@@ -43,8 +44,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub fn open(path: &str, settings: &Settings) -> Result<NewOutput> {
     let names = FileNames::of(path, settings)?;
     let path = settings.path("to", path.as_ref());
+    if names.is_none() {
+        own_files::refuse(&path, settings)?;
+    }
     let history = lock(&HISTORIES).entry(path.clone()).or_default().clone();
     Ok(new_output(FileSettings {
+        is_terminal: terminal::is_own(&path),
         destination: names.map_or(Destination::Path(path), Destination::Template),
         timeout: settings.timeout(),
         history,
@@ -54,6 +59,7 @@ pub fn open(path: &str, settings: &Settings) -> Result<NewOutput> {
 pub fn open_stdout(stdout: &Stdout, settings: &Settings) -> Result<NewOutput> {
     let history = lock(&HISTORIES).entry(PathBuf::new()).or_default().clone();
     Ok(new_output(FileSettings {
+        is_terminal: lock(stdout).is_terminal(),
         destination: Destination::Stdout(stdout.clone()),
         timeout: settings.timeout(),
         history,
@@ -86,6 +92,8 @@ enum Destination {
 
 struct FileSettings {
     destination: Destination,
+    /// A terminal would obey the control characters in a payload, so they are escaped.
+    is_terminal: bool,
     timeout: Duration,
     history: Arc<Mutex<History>>,
 }
@@ -118,7 +126,15 @@ impl Output for FileOutput {
 
     fn send_transformed(&mut self, batch: &[&Event], stored: &[&Event]) -> Outcomes {
         self.lines.clear();
-        write_lines(batch, &mut self.lines);
+        let mut starts = Vec::with_capacity(batch.len());
+        for event in batch {
+            starts.push(self.lines.len());
+            if self.settings.is_terminal {
+                write_escaped_line(event, &mut self.lines);
+            } else {
+                write_lines(&[event], &mut self.lines);
+            }
+        }
         let history = &self.settings.history;
         let mut writer = Writer::new(&self.lines, self.settings.timeout);
         let result = match &self.settings.destination {
@@ -145,7 +161,7 @@ impl Output for FileOutput {
         };
         match result {
             Ok(()) => Outcome::Delivered.into(),
-            Err(cause) => outcomes_of_failure(batch, writer.written, &self.refusal(), &cause),
+            Err(cause) => outcomes_of_failure(&starts, writer.written, &self.refusal(), &cause),
         }
     }
 
@@ -188,9 +204,17 @@ impl Output for FileOutput {
     }
 }
 
+fn write_escaped_line(event: &Event, out: &mut Vec<u8>) {
+    let text = String::from_utf8_lossy(&event.payload);
+    let line = escape(text.strip_suffix('\n').unwrap_or(&text));
+    out.extend_from_slice(line.as_bytes());
+    out.push(b'\n');
+}
+
 /// The events that were written, in whole or in part, are in doubt. The rest were not sent.
+/// `starts` has the offset of each event's line.
 fn outcomes_of_failure(
-    batch: &[&Event],
+    starts: &[usize],
     written: usize,
     what: &str,
     cause: &io::Error,
@@ -205,22 +229,16 @@ fn outcomes_of_failure(
         ErrorKind::Interrupted => Outcome::NotAttempted,
         _ => failed(Class::Unavailable),
     };
-    let mut begun = 0;
-    let mut offset = 0;
-    while offset < written {
-        let payload = &batch[begun].payload;
-        offset += payload.len() + usize::from(!payload.ends_with(b"\n"));
-        begun += 1;
-    }
+    let begun = starts.partition_point(|start| *start < written);
     if begun == 0 {
         return unsent.into();
     }
-    if begun == batch.len() {
+    if begun == starts.len() {
         return failed(Class::InDoubt).into();
     }
     Outcomes::Runs(vec![
         (begun, failed(Class::InDoubt)),
-        (batch.len() - begun, unsent),
+        (starts.len() - begun, unsent),
     ])
 }
 

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use super::own_files::{self, OwnFiles};
 use super::{Class, Failure, SettingTemplate};
 use crate::config::Settings;
 use crate::error::Result;
@@ -16,6 +17,7 @@ pub struct FileNames {
     base: PathBuf,
     /// The deepest folder that is the same for every event. It must exist.
     pub fixed_folder: PathBuf,
+    own_files: OwnFiles,
 }
 
 impl FileNames {
@@ -36,15 +38,21 @@ impl FileNames {
         }
         let base = settings.path("to", Path::new(""));
         let folder_end = template.prefix().rfind('/').map_or(0, |slash| slash + 1);
+        let fixed_folder = base.join(&template.prefix()[..folder_end]);
+        own_files::refuse(&fixed_folder, settings)?;
         Ok(Some(Self {
-            fixed_folder: base.join(&template.prefix()[..folder_end]),
+            fixed_folder,
+            own_files: OwnFiles::of(settings),
             base,
             template: SettingTemplate::new("to", template, Escape::FilePath, settings),
         }))
     }
 
     pub fn path_for(&self, event: &Event) -> Result<PathBuf, Failure> {
-        Ok(self.base.join(self.template.render(event)?))
+        let path = self.base.join(self.template.render(event)?);
+        let checked = self.own_files.check(&path);
+        checked.map_err(|problem| Failure::of_event("to", &problem))?;
+        Ok(path)
     }
 
     /// Creates the folders that events name, below the fixed one.

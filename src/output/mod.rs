@@ -7,7 +7,9 @@ mod file_names;
 mod http;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod name;
 mod outcome;
+mod own_files;
 mod preview;
 mod shaping;
 mod sql;
@@ -21,6 +23,7 @@ pub use outcome::{Class, Failure, Outcome, Outcomes};
 pub use preview::{Preview, Request};
 pub use shaping::{Grouping, SettingTemplate, Trace};
 
+use self::name::name_of;
 use crate::config::{Secrets, Settings};
 use crate::error::Result;
 use crate::event::{Body, Event};
@@ -209,40 +212,6 @@ fn descriptors_for(to: &str) -> usize {
     }
 }
 
-/// The output as it was written, less the parts where secrets go: a login, a query, a command's arguments.
-fn name_of(written: &str) -> String {
-    if let Some(command) = written.strip_prefix("exec:") {
-        let mut words = command.split_whitespace();
-        let program = words.find(|word| !word.contains('=')).unwrap_or_default();
-        if program == command.trim() {
-            return format!("exec:{program}");
-        }
-        return format!("exec:{program} …");
-    }
-    let Some((scheme, mut rest)) = written.split_once("://") else {
-        return written.to_owned();
-    };
-    if let Some((before, after)) = rest.rsplit_once('@')
-        && has_password(before)
-    {
-        rest = after;
-    }
-    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    let host = authority.rsplit('@').next().unwrap_or_default();
-    let path = path.split(['?', '#']).next().unwrap_or_default();
-    format!("{scheme}://{host}{path}")
-}
-
-/// Whether what comes before a URL's last `@` is `USER:PASSWORD` rather than `HOST:PORT/PATH`.
-/// A database's password is often pasted in as it is, with any `/` or `?` that it has.
-fn has_password(text: &str) -> bool {
-    let Some((_, after_colon)) = text.split_once(':') else {
-        return false;
-    };
-    let port = after_colon.split(['/', '?', '#']).next();
-    port.unwrap_or_default().parse::<u16>().is_err()
-}
-
 /// Appends the payloads as they are, one on a line.
 fn write_lines(batch: &[&Event], out: &mut Vec<u8>) {
     for event in batch {
@@ -264,25 +233,6 @@ fn write_json(event: &Event, out: &mut Vec<u8>) -> std::result::Result<(), Failu
         body => {
             body.write_json(out);
             Ok(())
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_name_has_no_secret_in_it() {
-        for (written, name) in [
-            ("https://me:pw@host:8/in?key=k#f", "https://host:8/in"),
-            ("https://host:8/to/a@b", "https://host:8/to/a@b"),
-            (
-                "postgres://me:p/w?x@host/db?sslmode=require",
-                "postgres://host/db",
-            ),
-            ("exec:TOKEN=t curl -u me:pw", "exec:curl …"),
-            ("sqlite:events.db", "sqlite:events.db"),
-        ] {
-            assert_eq!(super::name_of(written), name);
         }
     }
 }

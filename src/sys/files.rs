@@ -17,22 +17,14 @@ use super::disk::{Access, Disk, DiskFile, FolderId, LARGE_WRITE_BYTES, LockMode}
 use super::os;
 use crate::error::{Error, Result};
 
+const QUEUES: &str = "queues";
+const SETGID: u32 = 0o2000;
+const GROUP: u32 = 0o070;
+const OTHERS: u32 = 0o007;
+
 /// Opens the spool directory. `None` if there is none.
 pub fn open_root(path: &Path) -> Result<Option<Arc<dyn Disk>>> {
-    let open = || -> io::Result<OsDir> {
-        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let dir: fs::File = rustix::fs::open(path, flags, Mode::empty())?.into();
-        let root = dir.metadata()?;
-        Ok(OsDir {
-            dir,
-            owner: Owner {
-                uid: root.uid(),
-                gid: root.gid(),
-                mode: root.mode(),
-            },
-        })
-    };
-    match open() {
+    match OsDir::root(path) {
         Ok(dir) => Ok(Some(Arc::new(dir))),
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(cause) => Err(Error::io("open the spool", path, cause)),
@@ -56,25 +48,19 @@ pub fn create_root(path: &Path) -> Result<Arc<dyn Disk>> {
 /// Opens the spool to a group. It may only read the file of settings, which is not obeyed if others can write it.
 pub fn share(path: &Path, gid: u32, settings: &str) -> Result<()> {
     let share = || -> io::Result<()> {
-        let dir = fs::File::open(path)?;
-        let mode = dir.metadata()?.mode() | 0o2070;
-        fchown(&dir, None, Some(gid))?;
-        dir.set_permissions(Permissions::from_mode(mode))?;
-        let root = OsDir {
-            owner: Owner {
-                uid: dir.metadata()?.uid(),
-                gid,
-                mode,
-            },
-            dir,
-        };
+        let mut root = OsDir::root(path)?;
+        let mode = root.dir.metadata()?.mode() | SETGID | GROUP;
+        fchown(&root.dir, None, Some(gid))?;
+        root.dir.set_permissions(Permissions::from_mode(mode))?;
+        root.owner.gid = gid;
+        root.owner.mode |= SETGID | GROUP;
         if let Ok(file) = root.open_at(settings, OFlags::RDONLY)
             && file.metadata()?.nlink() == 1
         {
             fchown(&file, None, Some(gid))?;
             file.set_permissions(Permissions::from_mode(file.metadata()?.mode() | 0o040))?;
         }
-        root.adopt_all(&["queues", "reserve"])
+        root.adopt_all(&[QUEUES, "reserve"])
     };
     share().map_err(|cause| {
         Error::io("share", path, cause)
@@ -82,7 +68,7 @@ pub fn share(path: &Path, gid: u32, settings: &str) -> Result<()> {
     })
 }
 
-/// Everyone who can enter the spool may read the file, and only its owner write it. Returns false if the name is taken.
+/// Everyone who may read the events may read the file, and only its owner write it. Returns false if the name is taken.
 pub fn add_settings(path: &Path, text: &str) -> Result<bool> {
     let add = || -> io::Result<()> {
         let mut file = fs::OpenOptions::new()
@@ -90,13 +76,8 @@ pub fn add_settings(path: &Path, text: &str) -> Result<bool> {
             .create_new(true)
             .mode(0o600)
             .open(path)?;
-        let root = path.parent().unwrap_or(path).metadata()?;
-        Owner {
-            uid: root.uid(),
-            gid: root.gid(),
-            mode: root.mode(),
-        }
-        .adopt(&file, 0o644)?;
+        let root = OsDir::root(path.parent().unwrap_or(path))?;
+        root.owner.adopt(&file, 0o644)?;
         io::Write::write_all(&mut file, text.as_bytes())
     };
     match add() {
@@ -107,7 +88,7 @@ pub fn add_settings(path: &Path, text: &str) -> Result<bool> {
     }
 }
 
-/// The spool directory's owner, group and permissions, which everything created inside it takes.
+/// The owner, group and permissions that everything created inside a spool takes.
 #[derive(Clone, Copy)]
 struct Owner {
     uid: u32,
@@ -147,7 +128,34 @@ struct OsDir {
     owner: Owner,
 }
 
+/// The permissions of a directory that somebody must have chosen. `mkdir` lets everyone read, so
+/// others get nothing, and the group gets its own only if it was set apart from them.
+fn deliberate(mode: u32) -> u32 {
+    let is_group_set_apart = mode & SETGID != 0 || (mode & GROUP) >> 3 != mode & OTHERS;
+    if is_group_set_apart {
+        mode & !OTHERS
+    } else {
+        mode & !(GROUP | OTHERS)
+    }
+}
+
 impl OsDir {
+    /// A spool's directory. Its own permissions are left alone, since it may hold more than the spool.
+    fn root(path: &Path) -> io::Result<Self> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let dir: fs::File = rustix::fs::open(path, flags, Mode::empty())?.into();
+        let root = dir.metadata()?;
+        // Whoever has been let into the queues as well keeps that access to new files.
+        let queues = path.join(QUEUES).symlink_metadata();
+        let granted = queues.map_or(0, |queues| queues.mode() & root.mode());
+        let owner = Owner {
+            uid: root.uid(),
+            gid: root.gid(),
+            mode: deliberate(root.mode()) | granted,
+        };
+        Ok(Self { dir, owner })
+    }
+
     fn open_at(&self, name: &str, flags: OFlags) -> io::Result<fs::File> {
         // NONBLOCK keeps a planted pipe from holding the open up. It has no effect on ordinary files.
         let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK;

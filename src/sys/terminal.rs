@@ -1,7 +1,7 @@
 //! Where messages for people go: the terminal, and the log file.
 
 use std::fs::{File, OpenOptions};
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -11,6 +11,17 @@ pub fn columns(stream: &File) -> Option<usize> {
     match size.ws_col {
         0 => None,
         columns => Some(columns.into()),
+    }
+}
+
+/// Whether `path` names the terminal that this process runs in. Another terminal device may be a
+/// serial line, to a machine that needs its control characters.
+pub fn is_own(path: &Path) -> bool {
+    match path.to_str() {
+        Some("/dev/tty") => true,
+        Some("/dev/stdout" | "/dev/fd/1") => io::stdout().is_terminal(),
+        Some("/dev/stderr" | "/dev/fd/2") => io::stderr().is_terminal(),
+        _ => false,
     }
 }
 

@@ -40,6 +40,7 @@ mod odbc;
 mod opensearch;
 mod operator;
 mod order_keys;
+mod own_files;
 mod package;
 mod policy;
 #[cfg(feature = "postgres")]
@@ -52,6 +53,7 @@ mod room;
 mod routing;
 mod running;
 mod schedules;
+mod secrets;
 #[cfg(feature = "serve")]
 mod serve;
 mod sharing;

@@ -15,6 +15,67 @@ fn a_new_spool_is_private_whatever_the_umask() {
     );
 }
 
+/// The permissions that anything in this folder gives to its group and to others.
+fn access_in(rig: &Rig, folder: &str) -> u32 {
+    let entries = walkdir::WalkDir::new(rig.path(folder)).min_depth(1);
+    let modes = entries
+        .into_iter()
+        .map(|entry| entry.unwrap().metadata().unwrap().mode());
+    modes.fold(0, |all, mode| all | mode & 0o077)
+}
+
+#[test]
+fn a_new_spool_in_a_folder_that_exists_gives_others_nothing() {
+    for (mode, access) in [
+        ("755", 0),
+        ("1777", 0),
+        ("750", 0o050),
+        ("775", 0o070),
+        ("2777", 0o070),
+    ] {
+        for first in ["init", "enqueue -d 1"] {
+            let rig = Rig::new();
+            rig.sh(&format!(
+                "umask 000; mkdir -m {mode} s; spool {first}; spool enqueue -q new -d 2; spool init"
+            ))
+            .exits(0);
+            assert_eq!(access_in(&rig, "s"), access, "{mode}, {first}");
+        }
+    }
+}
+
+#[test]
+fn sharing_with_a_group_gives_others_nothing() {
+    let rig = Rig::new();
+    rig.sh("mkdir -m 755 s; spool enqueue -d 1; spool init --group $(id -g); spool enqueue -q new -d 2")
+        .exits(0);
+    assert_eq!(access_in(&rig, "s"), 0o070);
+}
+
+#[test]
+fn a_spool_that_was_opened_to_everyone_stays_open() {
+    let rig = Rig::holding(1, "");
+    rig.sh("chmod -R a+rwX s/queues; chmod 777 s; spool enqueue -q new -d 2")
+        .exits(0);
+    assert_eq!(access_in(&rig, "s/queues/new"), 0o077);
+}
+
+#[test]
+fn backups_archives_and_drafts_are_private() {
+    let rig = Rig::holding(1, "");
+    rig.write("editor", "#!/bin/sh\ncp -p \"$1\" kept/draft\n");
+    rig.chmod("editor", 0o755);
+    let id = rig.run("dump").row()["id"].to_string();
+    rig.sh(&format!(
+        "umask 000; mkdir kept kept/backup; spool hold --all; spool backup kept/backup
+         EDITOR=./editor spool dlq edit {id}
+         spool dlq purge --all --archive kept/archive",
+    ))
+    .exits(0);
+    assert!(rig.path("kept/draft").exists());
+    assert_eq!(access_in(&rig, "kept"), 0);
+}
+
 #[test]
 fn a_planted_link_is_never_followed() {
     for name in [

@@ -46,9 +46,8 @@ impl Endpoint {
     ) -> Result<Self> {
         let (mut url, url_template) = url_template::parse(to, settings)?;
         let server = Server::of(&url).ok_or_else(|| settings.bad("to", "it names no server"))?;
-        let url_login = secrets.add_login(&url);
+        let url_login = secrets.add_url(&url);
         url_template::strip_login(&mut url);
-        secrets.add_query(&url);
 
         let tokens = Tokens::of(&server, token_scheme, settings, secrets)?;
         let mut headers = HeaderMap::new();

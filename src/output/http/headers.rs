@@ -112,15 +112,28 @@ fn split(
     if name == header::HOST && !line.is_literal() {
         return Err("an event may not choose the host");
     }
-    let sample = line.filled_with("1");
-    if line.is_literal() && !PLAIN_HEADERS.contains(&name) {
-        secrets.add(sample.trim());
-        secrets.add(sample.split_whitespace().next_back().unwrap_or_default());
+    if !PLAIN_HEADERS.contains(&name) {
+        for fixed in line.literals_mut() {
+            add_secrets(fixed, secrets);
+        }
     }
-    if HeaderValue::from_str(sample.trim()).is_err() {
+    if HeaderValue::from_str(line.filled_with("1").trim()).is_err() {
         return Err("a header's value may not have control characters");
     }
     Ok((name, line))
+}
+
+/// Adds the fixed text of a header, and the credentials that an endpoint would take out of it: the
+/// last word of `Bearer TOKEN`, and each value of `a=ONE; b="TWO"`.
+fn add_secrets(fixed: &str, secrets: &mut Secrets) {
+    secrets.add(fixed.trim());
+    for item in fixed.split([';', ',']) {
+        let last_word = item.split_whitespace().next_back().unwrap_or_default();
+        secrets.add(last_word);
+        if let Some((_, value)) = last_word.split_once('=') {
+            secrets.add(value.trim_matches('"'));
+        }
+    }
 }
 
 /// The lines that a dry run shows, for an output's `own` headers and the user's `fixed` ones.

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use regex_lite::{Captures, Regex};
+use regex_lite::Regex;
 
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
@@ -18,7 +18,6 @@ static TITLE: LazyLock<Regex> = LazyLock::new(|| regex(r"(?is)<title\b[^>]*>(.*?
 static MARKUP: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"(?is)<!--.*?(-->|$)|<script\b.*?(</script>|$)|<style\b.*?(</style>|$)|<[a-z/!?][^>]*>?")
 });
-static ENTITY: LazyLock<Regex> = LazyLock::new(|| regex(r"&(#?\w{1,8});"));
 
 /// An answer's body as it is, unless it is an HTML page.
 pub fn readable(body: &str) -> String {
@@ -36,27 +35,6 @@ pub fn readable(body: &str) -> String {
 
 fn words(html: &str) -> String {
     let text = MARKUP.replace_all(html, " ");
-    let text = ENTITY.replace_all(&text, |entity: &Captures<'_>| {
-        character_of(&entity[1]).map_or_else(|| entity[0].to_owned(), String::from)
-    });
+    let text = html_escape::decode_html_entities(&text);
     text.split_whitespace().collect::<Vec<_>>().join(" ")
-}
-
-fn character_of(entity: &str) -> Option<char> {
-    match entity {
-        "amp" => Some('&'),
-        "apos" => Some('\''),
-        "gt" => Some('>'),
-        "lt" => Some('<'),
-        "nbsp" => Some(' '),
-        "quot" => Some('"'),
-        _ => {
-            let number = entity.strip_prefix('#')?;
-            let code = match number.strip_prefix(['x', 'X']) {
-                Some(hex) => u32::from_str_radix(hex, 16),
-                None => number.parse(),
-            };
-            char::from_u32(code.ok()?)
-        }
-    }
 }

@@ -63,7 +63,7 @@ impl Proxy {
         };
         let url = url.ok()?;
         let login = secrets
-            .add_login(&url)
+            .add_url(&url)
             .map(|(user, password)| basic_login(&user, &password, secrets));
         Some(Self {
             server: Server::of(&url)?,

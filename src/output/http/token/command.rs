@@ -25,7 +25,7 @@ impl TokenCommand {
         if let Some(other) = settings.keys().iter().find(|key| others.contains(key)) {
             return Err(settings.bad("token_command", format!("it does not go with {other}")));
         }
-        secrets.add_variables_of(script);
+        secrets.add_command(script);
         Ok(Some(Self {
             script: script.clone(),
             timeout: settings.timeout(),

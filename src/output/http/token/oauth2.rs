@@ -45,10 +45,9 @@ impl ClientCredentials {
         let not_a_url = || settings.bad(URL_KEY, "write it like https://HOST/oauth2/token");
         let mut url = Url::parse(&address).map_err(|_| not_a_url())?;
         let server = Server::of(&url).ok_or_else(not_a_url)?;
-        if address.contains("{{") || secrets.add_login(&url).is_some() {
+        if address.contains("{{") || secrets.add_url(&url).is_some() {
             return Err(settings.bad(URL_KEY, "it cannot have a template or a login"));
         }
-        secrets.add_query(&url);
         url.set_fragment(None);
         let Some(id) = &settings.oauth2_client_id else {
             return Err(settings.bad(URL_KEY, "it needs oauth2_client_id"));

@@ -18,6 +18,7 @@ use super::shared::table::{Table, quoted};
 use super::shared::value::Value;
 use crate::config::Settings;
 use crate::error::Result;
+use crate::output::own_files;
 use crate::output::{Failure, NewOutput};
 
 const DEFAULT_TABLE: &str =
@@ -39,6 +40,7 @@ pub fn open(path: &str, settings: &Settings) -> Result<(NewOutput, String)> {
     // would go with it.
     let path = settings.path("to", path.as_ref());
     let path = std::path::absolute(path).map_err(|why| settings.bad("to", why))?;
+    own_files::refuse(&path, settings)?;
     let table = Arc::new(Table::new(settings)?);
     let timeout = settings.timeout().min(MAX_TIMEOUT);
     let resolved = Arc::new(SqliteSettings {
