@@ -1,7 +1,5 @@
 //! Replacing the payloads and labels of dead letters.
 
-use std::collections::HashMap;
-
 use super::{IdSet, Queue, Selection, Spool};
 use crate::config::QueueName;
 use crate::error::Result;
@@ -54,7 +52,8 @@ pub trait Edits {
     ) -> Result<Correction>;
 }
 
-impl Edits for HashMap<Id, Payload> {
+#[cfg(test)]
+impl Edits for std::collections::HashMap<Id, Payload> {
     fn correction_for(
         &self,
         _: &Queue,

@@ -224,7 +224,7 @@ fn a_piped_edit_stores_labels_and_reports_a_changed_queue() {
 }
 
 #[test]
-fn of_several_records_for_one_letter_the_last_counts() {
+fn several_records_for_one_letter_must_agree() {
     let (rig, _) = ten_letters();
     let letters = rig.letters();
     let short_id = &letters[1]["id"].as_str().unwrap()[24..];
@@ -233,10 +233,14 @@ fn of_several_records_for_one_letter_the_last_counts() {
         json!({"id": short_id, "payload": {"n": 22}}),
         json!({"id": "0123456789ab", "payload": 0}),
         json!({"id": letters[0]["id"], "payload": {"n": 111}}),
+        json!({"id": letters[1]["id"], "payload": {"n": 22}}),
     ];
     let ran = rig.feed("dlq edit -", json!(records).to_string());
-    ran.exits(65).says("0123456789ab is not edited");
-    assert_eq!(rig.numbers("dlq inspect")[8..], [111, 22]);
+    ran.exits(65)
+        .says("0123456789ab is not edited")
+        .says("several records");
+    assert_eq!(rig.letters()[0], letters[0]);
+    assert_eq!(rig.numbers("dlq inspect")[9], 22);
 }
 
 /// The lane was once read twice for every 8 MiB of records.

@@ -41,8 +41,10 @@ fn an_edit_is_previewed_keeps_digits_and_is_undone_to_the_byte() {
     rig.run(&format!("{edit} --archive no/such/folder"))
         .exits(1);
     assert_eq!(payloads(&rig), input);
-    for edited in [1, 0] {
-        let ran = rig.run(&format!("{edit} --archive old --json")).exits(0);
+    for (archive, edited) in [("old", 1), ("again", 0)] {
+        let ran = rig
+            .run(&format!("{edit} --archive {archive} --json"))
+            .exits(0);
         assert_eq!(ran.row(), json!({ "edited": edited }));
     }
     assert_eq!(
@@ -64,14 +66,19 @@ fn a_mistaken_program_changes_nothing_and_is_told_why() {
         ("--jq .", 2, "say which"),
         ("--all --jq '.a ='", 2, "--jq"),
         ("--all --jq '.payload | .n = 0'", 65, "the whole record"),
-        ("--all --jq '.n = 0'", 65, "sets .n, and only .payload"),
-        ("--all --jq '.payload.n = 0 | .a = 0'", 65, "sets .a,"),
+        ("--all --jq '.n'", 2, ".payload.n"),
+        ("--all --jq '.[.format] = 0'", 65, "sets .json, and only"),
         ("--all --jq '.error.code = 0'", 65, "sets .error"),
         ("--all --jq '.id = \"0123456789ab\"'", 65, "sets .id"),
-        ("--all --jq '.payload = .pyload'", 65, "payload is null"),
+        ("--all --jq '., .'", 65, "is not edited"),
+        ("--all --jq '.payload = .payload.m'", 65, "payload is null"),
         ("--all --jq '.labels.n = .payload.n'", 65, "tostring"),
         ("--all --jq '.payload.n += \"a\"'", 65, "is not edited"),
-        ("--all --jq 'select(.payload.n > 2) | .payload = 0'", 0, ""),
+        (
+            "--all --jq 'select(.payload.n > 2) | .payload = 0'",
+            65,
+            "--where",
+        ),
     ] {
         let ran = rig.run(&format!("dlq edit {arguments}"));
         ran.exits(code).says(words);
@@ -342,18 +349,4 @@ fn following_only_what_is_printed_one_of_six_causes_is_fixed_replayed_and_undone
     run(&format!("spool dlq import - < {archive}")).exits(0);
     assert_eq!((fixed(), rig.lanes()), (0, [0, 0, 80, 0]));
     assert_eq!(rig.run("dlq summary --by cause").rows().len(), 6);
-}
-
-#[test]
-fn an_archive_that_has_other_letters_is_not_offered_for_a_replay() {
-    let rig = held("1 2");
-    let edit = |n: u32| {
-        let selection = format!("--where '.payload == {n}'");
-        rig.run(&format!(
-            "dlq edit {selection} --jq '.payload += 10' --archive undo --table"
-        ))
-        .exits(0)
-    };
-    assert!(edit(1).out.contains("replay - < undo"));
-    assert_eq!(edit(2).says("has records already").out, "");
 }

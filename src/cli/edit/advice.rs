@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::ffi::OsString;
-use std::path::Path;
 
 use super::Args;
 use super::watcher::MAX_SHOWN;
@@ -10,8 +9,8 @@ use crate::cli::Context;
 use crate::cli::table::Screen;
 use crate::event::Time;
 
-/// `edited` is how many letters were changed, or would be. `own_archive` has their records and no others.
-pub fn show(args: &Args, edited: u64, own_archive: Option<&Path>, context: &Context) {
+/// `edited` is how many letters were changed, or would be.
+pub fn show(args: &Args, edited: u64, context: &Context) {
     let console = &context.console;
     if edited == 0 || !console.shows_tables() {
         return;
@@ -33,7 +32,7 @@ pub fn show(args: &Args, edited: u64, own_archive: Option<&Path>, context: &Cont
             command += &format!(" --archive {}", new_archive_name());
         }
         text += &advice("To make this change, and keep what will undo it:", &command);
-    } else if let Some(path) = own_archive {
+    } else if let Some(path) = &args.archive {
         let path = path.to_string_lossy();
         let on_archive = |verb: &str| {
             let command = format!("dlq {verb} - < {}", quoted(&path));

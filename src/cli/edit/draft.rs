@@ -6,6 +6,7 @@ use tempfile::TempPath;
 
 use crate::error::{Error, Result};
 use crate::event::{Event, Format};
+use crate::queue::{Correction, Edits, Payload, Queue};
 use crate::source::edit::format_after_edit;
 use crate::source::stream::{json, text_of};
 use crate::sys::process;
@@ -45,11 +46,12 @@ impl Draft {
         })
     }
 
-    /// Runs the editor, and returns what it saved. `None` if that is what the letter has already.
+    /// Runs the editor, and returns what it saved. `None` if that is what the letter has already,
+    /// or the file was emptied, which is the usual way to call off an edit.
     pub fn edit(&self) -> Result<Option<Vec<u8>>> {
         self.run_editor()?;
         let saved = std::fs::read(&self.path).map_err(unusable)?;
-        if saved == self.original {
+        if saved == self.original || saved.trim_ascii().is_empty() {
             return Ok(None);
         }
         if self.format == Format::Raw {
@@ -88,6 +90,31 @@ impl Draft {
             return Err(Error::failed(message).hint("set EDITOR to the editor that you want"));
         }
         Ok(())
+    }
+}
+
+/// A payload from the editor, for a letter that another edit may have changed meanwhile.
+pub struct Saved<'a> {
+    pub opened: &'a Event,
+    pub payload: Payload,
+}
+
+impl Edits for Saved<'_> {
+    fn correction_for(
+        &self,
+        _: &Queue,
+        letter: &Event,
+        _: &mut dyn FnMut(&str),
+    ) -> Result<Correction> {
+        if letter.payload != self.opened.payload {
+            let message =
+                "another edit changed the letter while the editor was open, so yours is not stored";
+            return Err(Error::failed(message));
+        }
+        Ok(Correction {
+            payload: Some(self.payload.clone()),
+            labels: None,
+        })
     }
 }
 

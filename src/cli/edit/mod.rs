@@ -5,23 +5,24 @@ mod differences;
 mod draft;
 mod watcher;
 
-use std::collections::HashMap;
+use std::cell::Cell;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use clap::builder::NonEmptyStringValueParser;
 
-use self::draft::Draft;
+use self::draft::{Draft, Saved};
 use self::watcher::EditWatcher;
 use super::Context;
 use super::changing::{self, ChangeArgs, ShowsProgress, Wording};
 use super::console::{Console, Exit};
+use super::table::counted;
 use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Id, Lane, clip};
 use crate::queue::{Change, Changed, Edits, IdSet, Reporter, Selection, Spool};
 use crate::source::edit::{
-    EditProgram, EditedRecords, NOT_AN_ID, RecordInput, check_payload, not_edited,
+    EditProgram, EditedRecords, KeepingDigits, NOT_AN_ID, RecordInput, check_payload, not_edited,
 };
 use crate::sys::host;
 
@@ -34,7 +35,7 @@ pub struct Args {
     /// Run this on the record of each selected letter, and store the payload and labels that result
     #[arg(long, value_name = "PROGRAM", value_parser = NonEmptyStringValueParser::new())]
     jq: Option<String>,
-    /// First append the old records to this file, from which `dlq edit -` undoes the edit
+    /// First write the old records to this new file, from which `dlq edit -` undoes the edit
     #[arg(long, value_name = "FILE")]
     archive: Option<PathBuf>,
     #[command(flatten)]
@@ -42,19 +43,14 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
+    if let Some(path) = &args.archive {
+        check_archive(path)?;
+    }
     let mut watcher = if args.change.dry_run {
         EditWatcher::for_dry_run(&context.console)
     } else {
         EditWatcher::for_edit(&context.console, args.archive.as_deref())
     };
-    let mut own_archive = args.archive.as_deref();
-    let has_records = |path: &mut &Path| path.metadata().is_ok_and(|file| file.len() > 0);
-    if let Some(path) = own_archive.take_if(has_records) {
-        context.console.warn(&format!(
-            "{} has records already, which an undo or a replay from it would take as well",
-            path.display()
-        ));
-    }
     let Some(code) = &args.jq else {
         return run_without_program(args, watcher, context);
     };
@@ -63,7 +59,23 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         by: &user_description(),
     };
     let edited = changing::run_watched(&change, &mut watcher, &args.change, context)?;
-    advice::show(args, edited, own_archive, context);
+    advice::show(args, edited, context);
+    Ok(())
+}
+
+/// An undo or a replay takes every record in an archive, so each edit needs its own.
+fn check_archive(path: &Path) -> Result<()> {
+    if path
+        .metadata()
+        .is_ok_and(|file| file.is_file() && file.len() > 0)
+    {
+        let message = format!(
+            "--archive: {} is not empty, and an undo from it would take back more than this edit",
+            path.display()
+        );
+        let hint = "name a new file; if this edit was cut short, first undo it with `spool dlq edit - < FILE`";
+        return Err(Error::usage(message).hint(hint));
+    }
     Ok(())
 }
 
@@ -87,6 +99,7 @@ fn run_without_program(args: &Args, watcher: EditWatcher<'_>, context: &Context)
         watcher,
         changed: Changed::default(),
         has_missed: false,
+        restored: Cell::new(0),
     };
     let mut outcome = if id == "-" {
         edit.apply_stdin()
@@ -106,6 +119,12 @@ fn run_without_program(args: &Args, watcher: EditWatcher<'_>, context: &Context)
              `spool hold -` if it still waits, and edit again; or to `spool dlq import -` if it has gone",
         );
     }
+    if edit.restored.get() > 0 {
+        let letters = counted(edit.restored.get(), "letter");
+        console.say(&format!(
+            "hint: long numbers came back rounded in {letters}, and keep their digits; --jq can round one on purpose"
+        ));
+    }
     Wording::EDIT.report(console, &edit.changed, args.change.dry_run, outcome)
 }
 
@@ -118,6 +137,8 @@ struct Edit<'a> {
     changed: Changed,
     /// Whether any id was not that of a dead letter.
     has_missed: bool,
+    /// How many letters were given a number that was only the rounding of their own.
+    restored: Cell<u64>,
 }
 
 impl Edit<'_> {
@@ -162,8 +183,11 @@ impl Edit<'_> {
             };
             let outcome = match check_payload(draft.format, &text, &queue) {
                 Ok(payload) => {
-                    let id = letter.meta.id;
-                    self.store(IdSet::new(vec![id]), &HashMap::from([(id, payload)]))
+                    let saved = Saved {
+                        opened: &letter,
+                        payload,
+                    };
+                    self.store(IdSet::new(vec![letter.meta.id]), &saved)
                 }
                 Err(why) if self.asks_to_edit_again(&why) => continue,
                 Err(why) => Err(Error::failed(format!(
@@ -184,6 +208,8 @@ impl Edit<'_> {
         let total_bytes = self.spool.bytes_in(&self.names, &[Lane::Dead])?;
         let progress = self.console.byte_progress("edit", total_bytes);
         self.watcher.set_progress(progress);
+        let restored = &self.restored;
+        let edits = &KeepingDigits { edits, restored };
         let change = Change::Edit { edits, by };
         let mut selection = Selection::of_ids(ids);
         for queue in self.spool.queues(&self.names) {

@@ -2,12 +2,14 @@
 //! whole letters from an archive.
 
 mod archived;
+mod digits;
 mod import;
 mod input;
 mod program;
 mod record;
 mod records;
 
+pub use digits::KeepingDigits;
 pub use import::{Batch, Import};
 pub use input::RecordInput;
 pub use program::EditProgram;
@@ -15,13 +17,30 @@ pub use records::EditedRecords;
 
 use super::stream::json;
 use crate::event::{Event, Format, Labels, MAX_LABEL_BYTES, clip};
-use crate::queue::{Payload, Queue, is_invalid_input};
+use crate::queue::{Correction, Payload, Queue, is_invalid_input};
 
 pub const NOT_AN_ID: &str = "that is not an id";
 
 /// The warning about a letter that is left as it is.
 pub fn not_edited(id: &str, why: &str) -> String {
     format!("{} is not edited: {why}", clip(id, 80))
+}
+
+/// The correction, or else none, with a warning that says why.
+fn or_unchanged(
+    correction: Result<Correction, String>,
+    letter: &Event,
+    warn: &mut dyn FnMut(&str),
+) -> Correction {
+    correction.unwrap_or_else(|why| {
+        warn(&not_edited(&letter.meta.id.to_string(), &why));
+        Correction::default()
+    })
+}
+
+/// Whether the letter has this payload already, but for the space between its tokens.
+fn is_same_json(letter: &Event, payload: &[u8]) -> bool {
+    letter.meta.format == Format::Json && json::indented(&letter.payload) == json::indented(payload)
 }
 
 /// Input that was not valid JSON is stored as text, but an edit has to make it JSON.

@@ -5,14 +5,18 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::not_edited;
+use super::or_unchanged;
 use super::record::EditedRecord;
 use crate::error::Result;
 use crate::event::{Event, Format, Lane, Record, clip};
 use crate::expr::Expression;
 use crate::queue::{Correction, Edits, Queue};
+use crate::source::stream::json;
 
 const NOT_A_RECORD: &str = "the program must give the whole record, as '.payload.total = 0' does";
+const NO_RECORD: &str = "the program gives no record for it; --where chooses the letters to edit";
+const NEW_NULL: &str = "the program puts a null in it, which is what jq makes of a missing field; \
+                        if that is meant, write `// null` after the field";
 
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
@@ -20,6 +24,7 @@ pub struct EditProgram {
     program: Expression,
     /// Gives the payload as jq prints it when nothing has been changed.
     identity: Expression,
+    mentions_null: bool,
 }
 
 impl EditProgram {
@@ -28,8 +33,15 @@ impl EditProgram {
             let hint = "write a jq program that changes the record, like '.payload.total = 0'";
             error.context("--jq").hint(hint)
         })?;
+        let program = program
+            .over_records()
+            .map_err(|error| error.context("--jq"))?;
         let identity = Expression::compile("[.payload] | .[0]")?;
-        Ok(Self { program, identity })
+        Ok(Self {
+            program,
+            identity,
+            mentions_null: code.contains("null"),
+        })
     }
 
     fn run(&self, queue: &Queue, letter: &Event) -> std::result::Result<Correction, String> {
@@ -40,25 +52,38 @@ impl EditProgram {
             payload: &letter.payload,
         };
         let mut output = Vec::new();
-        if !self.program.json(record, &mut output)? {
-            return Ok(Correction::default());
+        if !self.program.only_json(record, &mut output)? {
+            return Err(NO_RECORD.to_owned());
         }
         let edited: EditedRecord = serde_json::from_slice(&output).map_err(|_| NOT_A_RECORD)?;
         check_other_fields(record, &output)?;
         let mut correction = edited.correction(letter, queue)?;
+        if let Some((Format::Json, payload)) = &correction.payload
+            && !self.mentions_null
+            && has_more_nulls(payload, &letter.payload)
+        {
+            return Err(NEW_NULL.to_owned());
+        }
         // jq spells some escapes in its own way, which is no reason to store a payload again.
         if let Some((Format::Json, payload)) = &correction.payload
             && letter.meta.format == Format::Json
             && letter.payload.contains(&b'\\')
         {
             let mut unchanged = Vec::new();
-            self.identity.json(record, &mut unchanged)?;
+            self.identity.only_json(record, &mut unchanged)?;
             if *payload == unchanged {
                 correction.payload = None;
             }
         }
         Ok(correction)
     }
+}
+
+/// In `old`, the word counts inside strings too, since `fromjson` can bring it out of one.
+fn has_more_nulls(new: &[u8], old: &[u8]) -> bool {
+    let new = String::from_utf8_lossy(new);
+    let nulls = json::bare_words(&new).filter(|word| *word == "null");
+    nulls.count() > memchr::memmem::find_iter(old, "null").count()
 }
 
 /// Refuses a change that would be ignored. A program that sets `.total` was meant to set `.payload.total`.
@@ -95,9 +120,6 @@ impl Edits for EditProgram {
         letter: &Event,
         warn: &mut dyn FnMut(&str),
     ) -> Result<Correction> {
-        Ok(self.run(queue, letter).unwrap_or_else(|why| {
-            warn(&not_edited(&letter.meta.id.to_string(), &why));
-            Correction::default()
-        }))
+        Ok(or_unchanged(self.run(queue, letter), letter, warn))
     }
 }

@@ -6,10 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{check_labels, check_payload, format_after_edit, is_one_line};
+use super::{check_labels, check_payload, format_after_edit, is_one_line, is_same_json};
 use crate::event::{Event, Format, Labels, clip};
 use crate::queue::{Correction, Payload, Queue};
-use crate::source::stream::json;
 
 /// The fields of a record that an edit reads.
 #[derive(Deserialize, Serialize)]
@@ -26,6 +25,13 @@ impl EditedRecord {
     pub fn names_other_queue(&self, queue: &Queue) -> bool {
         let name = self.queue.as_ref();
         name.is_some_and(|name| name != queue.name().as_str())
+    }
+
+    /// Whether the two would make the same edit.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.payload.get() == other.payload.get()
+            && self.format == other.format
+            && self.labels == other.labels
     }
 
     /// What differs from the letter, or why none of it can be stored.
@@ -87,8 +93,7 @@ impl EditedRecord {
             return check_payload(format, &bytes, queue).map(Some);
         }
         let (format, payload) = check_payload(Format::Json, self.payload.get().as_bytes(), queue)?;
-        // Indenting both hides differences in the space between tokens.
-        if is_json && json::indented(&letter.payload) == json::indented(&payload) {
+        if is_same_json(letter, &payload) {
             return Ok(None);
         }
         Ok(Some((format, payload)))

@@ -4,16 +4,18 @@
 //! letters applies the whole batch, in whatever order the records came.
 
 use std::cell::RefCell;
-use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 use tempfile::SpooledTempFile;
 
 use super::input::{RecordInput, unusable};
 use super::record::EditedRecord;
-use super::{NOT_AN_ID, not_edited};
+use super::{NOT_AN_ID, not_edited, or_unchanged};
 use crate::error::Result;
-use crate::event::{Event, Id};
+use crate::event::{Event, Id, Record, clip};
 use crate::queue::{Correction, Edits, IdList, IdSet, Queue};
 
 /// Each record costs about 60 bytes of memory.
@@ -28,8 +30,26 @@ struct IndexEntry {
     length: usize,
 }
 
+/// What the input says of one letter.
+enum Given {
+    Nothing,
+    One(EditedRecord),
+    /// Records that differ, as from a jq program with several outputs.
+    Several,
+}
+
+impl Given {
+    fn add(&mut self, record: EditedRecord) {
+        match self {
+            Self::Nothing => *self = Self::One(record),
+            Self::One(first) if first.agrees_with(&record) => {}
+            _ => *self = Self::Several,
+        }
+    }
+}
+
 pub struct EditedRecords {
-    /// Sorted by id, and then with the last record first.
+    /// Sorted by id.
     index: Vec<IndexEntry>,
     file: RefCell<SpooledTempFile>,
     is_last: bool,
@@ -44,7 +64,7 @@ impl EditedRecords {
         let mut ids = IdList::default();
         let mut offset = 0;
         while index.len() < MAX_RECORDS
-            && let Some(record) = input.next::<EditedRecord>()?
+            && let Some(record) = next_record(input)?
         {
             let Ok(id) = record.id.parse() else {
                 warn(&not_edited(&record.id, NOT_AN_ID));
@@ -59,7 +79,7 @@ impl EditedRecords {
         }
         let file = writer.into_inner().map_err(unusable)?;
         let is_last = index.len() < MAX_RECORDS;
-        index.sort_unstable_by_key(|entry| (entry.id, Reverse(entry.offset)));
+        index.sort_unstable_by_key(|entry| entry.id);
         let records = Self {
             index,
             file: RefCell::new(file),
@@ -77,21 +97,25 @@ impl EditedRecords {
         self.is_last
     }
 
-    /// The last record with this id that does not name another queue. Failing that, the last with
-    /// this id: the letter was selected, so that record names a queue which the spool lacks.
-    fn record_for(&self, id: Id, queue: &Queue) -> io::Result<Option<EditedRecord>> {
-        let mut foreign = None;
+    /// The records with this id that do not name another queue. Failing that, all with this id: the
+    /// letter was selected, so they name a queue which the spool lacks.
+    fn records_for(&self, id: Id, queue: &Queue) -> io::Result<Given> {
+        let (mut own, mut foreign) = (Given::Nothing, Given::Nothing);
         for id in [id, id.short()] {
             let start = self.index.partition_point(|entry| entry.id < id);
             for entry in self.index[start..].iter().take_while(|it| it.id == id) {
                 let record = self.load(entry)?;
-                if !record.names_other_queue(queue) {
-                    return Ok(Some(record));
+                if record.names_other_queue(queue) {
+                    foreign.add(record);
+                } else {
+                    own.add(record);
                 }
-                foreign.get_or_insert(record);
             }
         }
-        Ok(foreign)
+        Ok(match own {
+            Given::Nothing => foreign,
+            own => own,
+        })
     }
 
     fn load(&self, entry: &IndexEntry) -> io::Result<EditedRecord> {
@@ -103,6 +127,23 @@ impl EditedRecords {
     }
 }
 
+/// Refuses a field that would be ignored, as when jq has set `.total` for `.payload.total`.
+fn next_record(input: &mut RecordInput<'_>) -> Result<Option<EditedRecord>> {
+    let Some(json) = input.next::<Box<RawValue>>()? else {
+        return Ok(None);
+    };
+    let refusal = |why: serde_json::Error| input.refusal(&why.to_string());
+    let record = serde_json::from_str(json.get()).map_err(refusal)?;
+    let fields: BTreeMap<String, IgnoredAny> = serde_json::from_str(json.get()).map_err(refusal)?;
+    let is_unknown = |name: &&String| !Record::FIELDS.contains(&name.as_str());
+    if let Some(name) = fields.keys().find(is_unknown) {
+        let name = clip(name, 80);
+        let refusal = input.refusal(&format!("an event's record has no .{name}"));
+        return Err(refusal.hint(format!("a field of the payload is written .payload.{name}")));
+    }
+    Ok(Some(record))
+}
+
 impl Edits for EditedRecords {
     fn correction_for(
         &self,
@@ -111,17 +152,19 @@ impl Edits for EditedRecords {
         warn: &mut dyn FnMut(&str),
     ) -> Result<Correction> {
         let id = letter.meta.id;
-        let Some(record) = self.record_for(id, queue).map_err(unusable)? else {
-            return Ok(Correction::default());
+        let record = match self.records_for(id, queue).map_err(unusable)? {
+            Given::Nothing => return Ok(Correction::default()),
+            Given::One(record) => record,
+            Given::Several => {
+                let why = "the input has several records for it, which differ".to_owned();
+                return Ok(or_unchanged(Err(why), letter, warn));
+            }
         };
         if record.names_other_queue(queue) {
             warn(&format!(
                 "{id} keeps its queue: an edit changes only the payload and the labels"
             ));
         }
-        Ok(record.correction(letter, queue).unwrap_or_else(|why| {
-            warn(&not_edited(&id.to_string(), &why));
-            Correction::default()
-        }))
+        Ok(or_unchanged(record.correction(letter, queue), letter, warn))
     }
 }

@@ -191,6 +191,17 @@ fn count_opening_brackets(bytes: &[u8]) -> usize {
     total
 }
 
+/// The numbers, `true`, `false`, `null` and any other words that stand outside strings.
+pub fn bare_words(text: &str) -> impl Iterator<Item = &str> {
+    let mut strings = Strings::default();
+    let is_separator = move |character: char| {
+        let byte = u8::try_from(character).unwrap_or(u8::MAX);
+        let is_in_word = byte.is_ascii_alphanumeric() || b"+-.".contains(&byte);
+        !(strings.is_outside(byte) && is_in_word)
+    };
+    text.split(is_separator).filter(|word| !word.is_empty())
+}
+
 pub fn leaves_brackets_open(bytes: &[u8]) -> bool {
     let mut depth = Depth::default();
     for byte in bytes {
