@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::Context;
-use super::console::{Console, Progress};
+use super::console::{Console, Exit, Progress};
 use super::listing::{Layout, ListArgs, Lister, Subject};
 use super::table::counted;
 use crate::config::Size;
@@ -128,7 +128,7 @@ fn inspect(mut args: ListArgs, options: Options, console: &Console) -> Result<()
     let mut progress = lister.progress(total_bytes(&files));
     let outcome = args.selection.each_pass(console, NOUN, |selection| {
         for found in &files {
-            if let Some(letters) = Letters::open(found, options, console)? {
+            if let Some(letters) = open(found, options, console)? {
                 list_file(found, letters, selection, &mut lister, &mut progress)?;
             }
             if selection.is_finished() {
@@ -138,6 +138,19 @@ fn inspect(mut args: ListArgs, options: Options, console: &Console) -> Result<()
         Ok(())
     });
     lister.finish(NOUN, outcome)
+}
+
+/// `None` if the file has gone. Its events may be under another name, so the run is not complete.
+fn open<'a>(
+    found: &'a Found,
+    options: Options,
+    console: &'a Console,
+) -> Result<Option<Letters<'a>>> {
+    let letters = Letters::open(found, options, console)?;
+    if letters.is_none() {
+        console.raise(Exit::TryLater);
+    }
+    Ok(letters)
 }
 
 fn list_file(
@@ -191,7 +204,7 @@ fn import(
         imported: 0,
     };
     let outcome = files.iter().try_for_each(|found| {
-        let Some(mut letters) = Letters::open(found, options, console)? else {
+        let Some(mut letters) = open(found, options, console)? else {
             return Ok(());
         };
         let mut counted_bytes = 0;

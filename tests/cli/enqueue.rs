@@ -194,9 +194,9 @@ fn bulk_input_is_stored_where_no_thread_can_be_started() {
 }
 
 #[test]
-fn skipping_more_lines_than_there_are_reports_only_those_that_exist() {
+fn skipping_more_lines_than_there_are_is_refused() {
     let ran = Rig::new().feed("enqueue --json --skip-lines 500", events(1..=100));
-    let summary = ran.exits(0).row();
+    let summary = ran.exits(2).says("none of it was stored").row();
     assert_eq!([&summary["enqueued"], &summary["stored_lines"]], [0, 100]);
 }
 

@@ -292,3 +292,13 @@ fn exact(json: &str) -> Value {
         _ => serde_json::from_str(json).unwrap(),
     }
 }
+
+#[test]
+fn a_file_that_goes_during_a_run_makes_it_one_to_try_again() {
+    let rig = Rig::new();
+    rig.write("main/1.log.tmp", letters(1..=1));
+    // Ids are read once the files are found, and the blank lines are more than a pipe holds.
+    let script = "spool logstash inspect main --ids > ids
+        (yes '' | head -n 2000000; mv main/1.log.tmp main/1.log; cat ids) | spool logstash inspect main -";
+    rig.sh(script).exits(75).says("run this again");
+}

@@ -57,6 +57,7 @@ mod secrets;
 #[cfg(feature = "serve")]
 mod serve;
 mod sharing;
+mod slips;
 mod splunk;
 #[cfg(feature = "sqlite")]
 mod sqlite;

@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 use crate::support::endpoint::{Endpoint, Reply};
 use crate::support::{Rig, events, rows, upto};
 
-fn held(input: &str) -> Rig {
+pub fn held(input: &str) -> Rig {
     let rig = Rig::new();
     rig.feed("enqueue --source erp", input).exits(0);
     rig.run("hold --all").exits(0);
     rig
 }
 
-fn payloads(rig: &Rig) -> String {
+pub fn payloads(rig: &Rig) -> String {
     rig.run("dlq inspect --payload").exits(0).out
 }
 

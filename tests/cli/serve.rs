@@ -462,3 +462,11 @@ fn every_id_answered_under_load_outlasts_a_kill() {
     );
     assert_eq!(rig.lanes()[0], stored.len() as u64);
 }
+
+#[test]
+fn split_arrays_may_be_spelt_as_the_flag_is() {
+    let rig = Rig::new();
+    let server = Server::start(&rig, "");
+    assert_eq!(server.status_at("default?split-arrays", "[1,2]"), 200);
+    assert_eq!(rig.run("dump --payload").out, "1\n2\n");
+}

@@ -136,7 +136,9 @@ fn source_of(head: &Parts) -> Result<Option<String>, Refusal> {
 }
 
 fn splits_arrays(head: &Parts) -> Result<bool, Refusal> {
-    let value = parameter(head, "split_arrays").map(|value| value.to_lowercase());
+    // A sender may add parameters of its own, so an unknown one is no error. The flag's spelling must not pass for one.
+    let value = parameter(head, "split_arrays").or_else(|| parameter(head, "split-arrays"));
+    let value = value.map(|value| value.to_lowercase());
     match value.as_deref() {
         None | Some("false" | "0") => Ok(false),
         Some("true" | "1" | "") => Ok(true),

@@ -117,9 +117,9 @@ impl Sink for Encoder<'_> {
                 return;
             }
             self.meta.id = Id::at(self.meta.enqueued_at);
-            match piece.problem {
+            match self.flaw_in(&piece) {
                 None => self.chunk.frames.push(0, self.meta, piece.payload),
-                Some(why) => self.push_dead_letter(&piece, why),
+                Some(flaw) => self.push_dead_letter(&piece, &flaw),
             }
             if piece.problem.is_some() || self.options.format == Format::Lines {
                 self.look_for_mismatch(&piece);
@@ -187,15 +187,30 @@ impl Encoder<'_> {
         None
     }
 
-    fn push_dead_letter(&mut self, piece: &Piece<'_>, why: &str) {
-        let expected = match self.options.csv {
-            Some(_) => "a valid row",
-            None => "valid JSON",
-        };
-        let message = format!(
-            "{} line {} is not {expected}: {why}",
-            self.input_name, piece.first_line
-        );
+    /// Why the piece is no event, as the end of a sentence about its line.
+    #[inline]
+    fn flaw_in(&self, piece: &Piece<'_>) -> Option<String> {
+        if let Some(why) = piece.problem {
+            let expected = match self.options.csv {
+                Some(_) => "a valid row",
+                None => "valid JSON",
+            };
+            return Some(format!("is not {expected}: {why}"));
+        }
+        // The decoder puts U+FFFD for what it cannot read. UTF-8 does not pass through it.
+        let encoding = self
+            .options
+            .encoding
+            .filter(|it| *it != encoding_rs::UTF_8)?;
+        memchr::memmem::find(piece.payload, "\u{fffd}".as_bytes())?;
+        let name = encoding.name();
+        Some(format!(
+            "is not {name}: it has bytes that stand for no character"
+        ))
+    }
+
+    fn push_dead_letter(&mut self, piece: &Piece<'_>, flaw: &str) {
+        let message = format!("{} line {} {flaw}", self.input_name, piece.first_line);
         let mut meta = self.meta.clone();
         meta.format = Format::Lines;
         meta.die(Fault::new(Reason::Invalid, &message));

@@ -1,11 +1,10 @@
 //! `spool enqueue`
 
-use std::ffi::OsString;
-use std::fs::Metadata;
-use std::io::{self, IsTerminal};
-use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
+mod inputs;
 
+use std::ops::ControlFlow;
+
+use self::inputs::Inputs;
 use super::Context;
 use super::console::{Console, Progress};
 use super::input::InputArgs;
@@ -13,9 +12,9 @@ use super::table::counted;
 use super::tally::Tally;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Format, SOURCE_LABEL};
-use crate::queue::{NewEvents, Reporter};
+use crate::queue::NewEvents;
 use crate::source::Ingest;
-use crate::source::stream::{self, Chunk, InputPosition, ReadOptions, Reader, Source};
+use crate::source::stream::{self, Chunk, InputPosition, ReadOptions, Reader};
 
 /// Store events, from files, -d or stdin
 ///
@@ -31,12 +30,8 @@ Examples:
   spool enqueue --format csv --encoding windows-1252 orders.csv.gz
   journalctl -f -o json | spool enqueue")]
 pub struct Args {
-    /// Files to read; - is stdin
-    #[arg(value_name = "FILE")]
-    files: Vec<PathBuf>,
-    /// Read this text
-    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
-    data: Vec<OsString>,
+    #[command(flatten)]
+    inputs: Inputs,
     #[command(flatten)]
     input: InputArgs,
     /// Pass over this many lines, which an earlier run stored
@@ -47,57 +42,6 @@ pub struct Args {
     skip_events: u64,
 }
 
-impl Args {
-    /// The inputs, and their total size if it is known. A wrong name is found here, before anything
-    /// is stored.
-    fn sources(&self, console: &Console) -> Result<(Vec<Source>, Option<u64>)> {
-        let mut paths: Vec<&Path> = self.files.iter().map(PathBuf::as_path).collect();
-        if self.files.is_empty() && self.data.is_empty() {
-            paths.push(Path::new("-"));
-            if console.stdin.is_terminal() {
-                console.say("reading events from the terminal; Ctrl-D ends them");
-            }
-        }
-        let mut sources = Vec::new();
-        let mut total_bytes = Some(0);
-        for path in paths {
-            let (source, metadata) =
-                examine(path, console).map_err(|cause| unreadable(path, cause))?;
-            sources.push(source);
-            total_bytes = match total_bytes {
-                Some(total) if metadata.is_file() => Some(total + metadata.len()),
-                _ => None,
-            };
-        }
-        for text in &self.data {
-            let bytes = text.as_encoded_bytes().to_vec();
-            sources.push(Source::Bytes { name: "-d", bytes });
-        }
-        Ok((sources, total_bytes))
-    }
-}
-
-fn unreadable(path: &Path, cause: io::Error) -> Error {
-    let error = Error::io("read", path, cause).with_kind(Kind::Usage);
-    if path.to_string_lossy().starts_with(['{', '[']) {
-        return error.hint("to store this text as an event, put -d before it");
-    }
-    error
-}
-
-fn examine(path: &Path, console: &Console) -> io::Result<(Source, Metadata)> {
-    let (source, metadata) = if path == Path::new("-") {
-        let stdin = console.stdin.try_clone()?;
-        (Source::Stdin(stdin), console.stdin.metadata()?)
-    } else {
-        (Source::File(path.to_owned()), path.metadata()?)
-    };
-    if metadata.is_dir() {
-        return Err(io::ErrorKind::IsADirectory.into());
-    }
-    Ok((source, metadata))
-}
-
 pub fn run(args: &Args, context: &Context) -> Result<()> {
     let console = &context.console;
     let mut options = args.input.read_options()?;
@@ -105,7 +49,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         lines: args.skip_lines,
         events: args.skip_events,
     };
-    let (sources, total_bytes) = args.sources(console)?;
+    let (sources, total_bytes) = args.inputs.sources(console)?;
     let ingest = args.input.open_queue(context, &mut options)?;
     let progress = match total_bytes {
         Some(total) => console.byte_progress("storing", total),
@@ -197,13 +141,15 @@ impl Run<'_> {
             words += "; it is a whole array, and --split-arrays would make each element an event";
         }
         self.console.summary(summary, &words);
-        if outcome.is_ok() && self.stored.lines < options.skip.lines {
-            self.console.warn(&format!(
-                "the input ends before --skip-lines {}, so none of it was stored; is it the same input as before?",
-                options.skip.lines
-            ));
-        }
         self.ingest.finish();
+        if outcome.is_ok() && self.stored.lines < options.skip.lines {
+            let message = format!(
+                "the input ends before --skip-lines {}, so none of it was stored",
+                options.skip.lines
+            );
+            let hint = "give the same input as before, or leave out --skip-lines for another";
+            return Err(Error::usage(message).hint(hint));
+        }
         outcome.map_err(|mut error| {
             let advice = how_to_resume(self.stored, options.format, error.kind);
             error.message += &format!("; {advice}");
