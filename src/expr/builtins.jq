@@ -13,27 +13,14 @@ def JOIN($index; key): [JOIN($index; .[]; key)];
 
 # Paths
 
-def setpath($path; $value):
-  def set($level):
-    if $level == ($path | length) then $value
-    else $path[$level] as $key
-      | if $key | isnumber then
-          (if . == null then [] end) | . + [range(length; $key + 1) | null]
-        elif . == null then {}
-        end
-      | .[$key] |= set($level + 1)
-    end;
-  set(0);
-# The last path goes first, so that deleting one element does not move the next.
-def delpaths($paths):
-  reduce ($paths | unique | reverse[]) as $path (.;
-    if $path == [] then null
-    elif getpath($path[:-1]) | . != null and (($path[-1] | isobject) or has($path[-1])) then
-      getpath($path) |= empty
-    end);
 def del(paths): delpaths([path(paths)]);
 def pick(paths):
   . as $whole | reduce path(paths) as $path (null; setpath($path; $whole | getpath($path)));
+def walk(change):
+  def visit: if isobject then map_values(visit) elif isarray then map(visit) end | change;
+  visit;
+def in(container): . as $key | container | has($key);
+def inside(whole): . as $part | whole | contains($part);
 
 def from_entries:
   reduce .[] as $entry ({};
@@ -44,6 +31,9 @@ def with_entries(change): to_entries | map(change) | from_entries;
 
 # Streams
 
+def last(outputs): reduce outputs as $output (null; $output);
+def nth($n; outputs):
+  if $n < 0 then error("nth doesn't support negative indices") else first(skip($n; outputs)) end;
 def tostream:
   def events($path):
     if (isarray or isobject) and length > 0 then
@@ -70,15 +60,14 @@ def flatten($levels):
   if $levels < 0 then error("flatten depth must not be negative") else [spread($levels)] end;
 def _reverse_array: reverse;
 def reverse: if . == null then [] else _reverse_array end;
-def _indices_in($part): indices($part);
-def indices($part): if . != null then _indices_in($part) end;
 def index($part): indices($part)[0];
 def rindex($part): indices($part)[-1];
 def _without_prefix($prefix): ltrimstr($prefix);
 def ltrimstr($prefix): if isstring and ($prefix | isstring) then _without_prefix($prefix) end;
 def _without_suffix($suffix): rtrimstr($suffix);
 def rtrimstr($suffix): if isstring and ($suffix | isstring) then _without_suffix($suffix) end;
-def join($separator): [.[] | if . == null then "" else tostring end] | _join_strings($separator);
+def transpose: . as $rows | [range(map(length) | max // 0) as $column | $rows | map(.[$column])];
+def join($separator): [.[]] | _join($separator);
 def split($separator):
   if isstring and ($separator | isstring) then . / $separator
   else error("split takes a string and a separator that is a string")
@@ -104,8 +93,8 @@ def sub($pattern; replacement; $flags):
   _regex_gaps($pattern; $flags) as $gaps
   | [capture($pattern; $flags) | [replacement]] as $texts
   | (range($texts | map(length) | max // 0) as $choice
-     | [$gaps[0], (range($texts | length) as $n | $texts[$n][$choice] // "", $gaps[$n + 1])]
-     | _join_strings(""))
+     | [$gaps[0], (range($texts | length) as $n | "" + $texts[$n][$choice], $gaps[$n + 1])]
+     | _join(""))
     // .;
 def sub($pattern; replacement): sub($pattern; replacement; null);
 def gsub($pattern; replacement; $flags): sub($pattern; replacement; $flags + "g");
@@ -120,6 +109,7 @@ def _row($format; $separator; quote):
         elif isarray or isobject then error("\($format) cannot have an \(type) in a row")
         end)
   | join($separator);
+def @json: tojson;
 def @csv: _row("@csv"; ","; "\"" + _replace("\""; "\"\"") + "\"");
 def @tsv:
   _row("@tsv"; "\t"; _replace("\\"; "\\\\") | _replace("\t"; "\\t") | _replace("\n"; "\\n") | _replace("\r"; "\\r"));
@@ -138,14 +128,23 @@ def format($name):
   else error("\($name) is not a format")
   end;
 
-# Numbers
+# Times
 
+def todateiso8601: strftime("%Y-%m-%dT%H:%M:%SZ");
+def todate: todateiso8601;
+
+# Numbers and booleans
+
+def toboolean:
+  if isboolean then .
+  elif . == "true" or . == "false" then . == "true"
+  else error("\(type) (\(tojson)) cannot be parsed as a boolean")
+  end;
 def gamma: lgamma;
 def lgamma_r: [lgamma, if . < 0 and . != floor and floor % 2 != 0 then -1 else 1 end];
 
 # An expression is given one record, as a program is under `jq -n`, and comes from no file.
 
-def input: error("there are no more inputs");
 def inputs: empty;
 def input_filename: null;
 def input_line_number: 0;

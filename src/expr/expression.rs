@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::json;
 use super::path::{Found, PlainPath};
-use super::program::{self, Failure, Program, Wanted};
+use super::program::{self, Failure, Program, Purpose, Wanted};
 use super::projection::Projection;
 use crate::error::{Error, Result};
 use crate::event::{Record, clip};
@@ -40,7 +40,7 @@ impl Expression {
                 Some(path) => Form::Path(path),
                 None => {
                     let projection = Projection::of(&term);
-                    Form::Program(Program::of(term, forbidden)?, projection)
+                    Form::Program(Program::of(term, Purpose::Value, forbidden)?, projection)
                 }
             };
             Ok(Self(Arc::new(form)))

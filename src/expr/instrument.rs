@@ -2,24 +2,31 @@
 //!
 //! The checks are filters that pass their input on unchanged. They go wherever an expression can repeat or a value can
 //! grow, so a plain comparison of fields gets none. Their names begin with `!`, which no expression can spell.
+//!
+//! Assignments and orderings become calls of native filters here too, since jaq's own differ from what is wanted.
 
 use std::mem::take;
 
 use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Def, Pattern};
-use jaq_core::ops::Math;
+use jaq_core::ops::{Cmp, Math};
 use jaq_core::path::Part;
 
-pub type Term<'a> = jaq_core::load::parse::Term<&'a str>;
+use super::outputs;
+use super::syntax::Term;
 
 pub const STEP: &str = "!step";
 pub const CHECK: &str = "!check";
 pub const NOTE_ADDITION: &str = "!note_addition";
 pub const CHECK_SUM: &str = "!check_sum";
-pub const SUBTRACT: &str = "!subtract";
 pub const MULTIPLY: &str = "!multiply";
 pub const DIVIDE: &str = "!divide";
-pub const REMAINDER: &str = "!remainder";
+pub const UPDATE: &str = "!update";
+pub const ASSIGN: &str = "!assign";
+pub const LESS: &str = "!less";
+pub const AT_MOST: &str = "!at_most";
+pub const GREATER: &str = "!greater";
+pub const AT_LEAST: &str = "!at_least";
 /// The right side of an assignment.
 const ASSIGNED: &str = "$!assigned";
 
@@ -69,9 +76,15 @@ impl Rewriter {
         if depth > MAX_DEPTH {
             return Err(TooDeep);
         }
+        if self.author == Author::User {
+            *term = outputs::as_in_jq(take(term));
+        }
         *term = flattened(take(term));
         self.children(term, depth + 1)?;
         *term = with_checks(take(term));
+        if self.author == Author::User {
+            *term = with_checked_ordering(take(term));
+        }
         if self.author == Author::User && depth.is_multiple_of(LEVELS_PER_STEP) {
             *term = pipe(call(STEP), take(term));
         }
@@ -95,6 +108,10 @@ impl Rewriter {
             }
             Term::Obj(entries) => {
                 for (key, value) in entries {
+                    if let (Term::Var(name @ ("$__loc__" | "$ENV")), None) = (&*key, &*value) {
+                        *value = Some(Term::Var(name));
+                        *key = Term::Str(None, vec![StrPart::Str(&name[1..])]);
+                    }
                     // In `{$name}` the variable must stay as it is written.
                     if !matches!(key, Term::Var(_)) {
                         children.push(key);
@@ -260,7 +277,7 @@ fn operation<'a>(left: Term<'a>, operator: BinaryOp<&'a str>, right: Term<'a>) -
     let assigned = Term::Var(ASSIGNED);
     let new_value = match operator {
         BinaryOp::Math(math) => return arithmetic(left, math, right),
-        BinaryOp::Update => return update(left, noted(right)),
+        BinaryOp::Update => return Term::Call(UPDATE, vec![left, right]),
         BinaryOp::Assign => noted(assigned),
         BinaryOp::UpdateAlt => binary(Term::Id, BinaryOp::Alt, noted(assigned)),
         BinaryOp::UpdateMath(math) => arithmetic(Term::Id, math, assigned),
@@ -268,27 +285,35 @@ fn operation<'a>(left: Term<'a>, operator: BinaryOp<&'a str>, right: Term<'a>) -
     };
     // `path = value` puts the value in many places, and each of them must count.
     let bind = BinaryOp::Pipe(Some(Pattern::Var(ASSIGNED)));
-    binary(right, bind, update(left, new_value))
-}
-
-fn update<'a>(path: Term<'a>, new_value: Term<'a>) -> Term<'a> {
-    pipe(binary(path, BinaryOp::Update, new_value), call(CHECK_SUM))
+    binary(right, bind, Term::Call(ASSIGN, vec![left, new_value]))
 }
 
 fn arithmetic<'a>(left: Term<'a>, math: Math, right: Term<'a>) -> Term<'a> {
     let is_on_numbers = matches!(left, Term::Num(_)) || matches!(right, Term::Num(_));
-    let native = match math {
-        Math::Add | Math::Sub if is_on_numbers => return binary(left, BinaryOp::Math(math), right),
-        Math::Add => {
+    match math {
+        Math::Add if !is_on_numbers => {
             let sum = binary(left, BinaryOp::Math(math), noted(right));
-            return pipe(sum, call(CHECK_SUM));
+            pipe(sum, call(CHECK_SUM))
         }
-        Math::Sub => SUBTRACT,
-        Math::Mul => MULTIPLY,
-        Math::Div => DIVIDE,
-        Math::Rem => REMAINDER,
+        Math::Add | Math::Sub | Math::Rem => binary(left, BinaryOp::Math(math), right),
+        Math::Mul => Term::Call(MULTIPLY, vec![left, right]),
+        Math::Div => Term::Call(DIVIDE, vec![left, right]),
+    }
+}
+
+/// The built-in definitions keep jq's order of all values.
+fn with_checked_ordering(term: Term<'_>) -> Term<'_> {
+    let Term::BinOp(left, BinaryOp::Cmp(comparison), right) = term else {
+        return term;
     };
-    Term::Call(native, vec![left, right])
+    let native = match comparison {
+        Cmp::Lt => LESS,
+        Cmp::Le => AT_MOST,
+        Cmp::Gt => GREATER,
+        Cmp::Ge => AT_LEAST,
+        Cmp::Eq | Cmp::Ne => return Term::BinOp(left, BinaryOp::Cmp(comparison), right),
+    };
+    Term::Call(native, vec![*left, *right])
 }
 
 fn noted(term: Term<'_>) -> Term<'_> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::limits::Exceeded;
-use super::program::{self, Failure, Program};
+use super::program::{self, Failure, Program, Purpose};
 use super::projection::Projection;
 use crate::error::{Error, Result};
 use crate::event::{Body, Id, Record};
@@ -30,7 +30,7 @@ impl Jq {
         let compiled = program::with_stack_for(code, || {
             let term = program::parse(code)?;
             let projection = Projection::of(&term);
-            Ok((Program::of(term, &[])?, projection))
+            Ok((Program::of(term, Purpose::Condition, &[])?, projection))
         });
         let (program, projection) = compiled.map_err(|mut error| {
             if error.hint.is_some() {

@@ -1,22 +1,32 @@
 //! jq expressions over an event's record.
 //!
-//! jaq runs them. Around it, `builtins` and `regex` supply what it lacks or does differently from jq, `instrument` and
-//! `limits` stop an expression that would never end or would use up the memory, and `projection` makes the usual ones quick.
-//! A plain `path` does not need jaq at all.
+//! jaq runs them, on a `value` that behaves as jq's. `builtins` lists the filters that it lacks or has differently,
+//! `instrument` and `limits` stop an expression that would never end or would use up the memory, and `projection` makes
+//! the usual ones quick. A plain `path` does not need jaq at all.
 
+mod access;
+mod arithmetic;
 mod builtins;
 mod expression;
+mod functions;
 mod instrument;
 mod jq;
 mod json;
 mod limits;
+mod number;
+mod outputs;
 mod path;
 mod program;
 mod projection;
 mod regex;
+mod run;
 mod settings;
 mod skim;
+mod syntax;
 mod template;
+mod time;
+mod update;
+mod value;
 
 pub use expression::Expression;
 pub use jq::Jq;

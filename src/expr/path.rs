@@ -130,7 +130,7 @@ fn follow<'a>(json: &'a [u8], steps: &[Step]) -> Result<&'a str, String> {
     let mut rest = json.trim_ascii_start();
     for step in steps {
         let inner = match (rest.first().copied(), step) {
-            (Some(b'n'), _) | (Some(b'{'), Step::Index(_)) => None,
+            (Some(b'n'), _) => None,
             (Some(b'{'), Step::Key(key)) => key.find_in(rest),
             (Some(b'['), Step::Index(index)) => element(rest, *index),
             (first, Step::Key(key)) => {
@@ -153,6 +153,7 @@ fn kind_of(first_byte: Option<u8>) -> &'static str {
     match first_byte {
         Some(b'"') => "a string",
         Some(b'[') => "an array",
+        Some(b'{') => "an object",
         Some(b't' | b'f') => "a boolean",
         _ => "a number",
     }

@@ -2,17 +2,20 @@
 
 use std::thread;
 
-use jaq_core::data::HasLut;
 use jaq_core::load::parse::Def;
-use jaq_core::load::{self, Arena, File, Loader};
-use jaq_core::{Compiler, Ctx, DataT, Filter, Lut, ValT, Vars};
+use jaq_core::load::{Arena, File, Loader};
+use jaq_core::{Compiler, Ctx, Filter, ValT, Vars};
 use jaq_json::Val;
 
-use super::builtins;
-use super::instrument::{Author, MAX_DEPTH, Term, TooDeep, instrument};
+use super::instrument::{Author, MAX_DEPTH, TooDeep, instrument};
 use super::limits::{self, Exceeded, Guard};
+pub use super::run::Purpose;
+use super::run::{Exception, Run, Types};
+use super::syntax::{self, Term};
+use super::update::NOT_A_PATH;
+use super::value::Value;
+use super::{builtins, functions};
 use crate::error::{Error, Result};
-use crate::event::clip;
 
 /// jaq's parser may recurse once for each character. A longer expression is parsed on a thread with a stack to match.
 const SHORT_EXPRESSION_BYTES: usize = 256;
@@ -25,26 +28,6 @@ const STACK_PER_EXPRESSION_BYTE: usize = if cfg!(debug_assertions) {
 /// jaq takes a syntax tree only as a definition, so the expression becomes one.
 const MAIN: &str = "_where";
 
-/// Tells jaq the types that filters work on.
-pub struct Types;
-
-impl DataT for Types {
-    type V<'a> = Val;
-    type Data<'a> = &'a Run<'a>;
-}
-
-/// What native filters can reach while an expression runs on one input.
-pub struct Run<'a> {
-    lut: &'a Lut<Types>,
-    pub guard: Guard,
-}
-
-impl<'a> HasLut<'a, Types> for &'a Run<'a> {
-    fn lut(&self) -> &'a Lut<Types> {
-        self.lut
-    }
-}
-
 /// Why an expression gave no answer for an input.
 pub enum Failure {
     /// An error, as jq would give.
@@ -54,6 +37,7 @@ pub enum Failure {
 
 pub struct Program {
     filter: Filter<Types>,
+    purpose: Purpose,
 }
 
 /// Calls `compile` where the stack is large enough to parse and compile `code`.
@@ -92,7 +76,7 @@ const SEVERAL_OUTPUTS: &str =
 
 impl Program {
     /// `forbidden` names native filters that the expression may not call.
-    pub fn of(mut body: Term<'_>, forbidden: &[&str]) -> Result<Self> {
+    pub fn of(mut body: Term<'_>, purpose: Purpose, forbidden: &[&str]) -> Result<Self> {
         if let Err(TooDeep) = instrument(&mut body, Author::User) {
             let message = format!("it is nested more than {MAX_DEPTH} deep");
             return Err(Error::usage(message));
@@ -123,7 +107,7 @@ impl Program {
                 None => invalid("it cannot be compiled"),
             }
         })?;
-        Ok(Self { filter })
+        Ok(Self { filter, purpose })
     }
 
     /// As jq's `select` would: whether any output is neither false nor null.
@@ -148,13 +132,16 @@ impl Program {
         let run = Run {
             lut: &self.filter.lut,
             guard: Guard::new(json.len()),
+            purpose: self.purpose,
         };
         let mut outputs = self
             .filter
             .id
-            .run((Ctx::<Types>::new(&run, Vars::new([])), input));
+            .run((Ctx::<Types>::new(&run, Vars::new([])), Value(input)));
         let mut found = match wanted {
-            Wanted::FirstTrue => outputs.find(|output| output.as_ref().map_or(true, Val::as_bool)),
+            Wanted::FirstTrue => {
+                outputs.find(|output| output.as_ref().map_or(true, Value::as_bool))
+            }
             Wanted::First | Wanted::Only => outputs.next(),
         };
         if wanted == Wanted::Only && matches!(found, Some(Ok(_))) {
@@ -167,40 +154,29 @@ impl Program {
         if let Some(exceeded) = run.guard.exceeded() {
             return Err(Failure::Exceeded(exceeded));
         }
-        // jaq's own `unwrap_valr` would end the process on `halt`.
-        found.transpose().map_err(|exception| {
-            Failure::Error(match exception.get_err() {
-                Ok(error) => error.to_string(),
-                Err(_) => "it halted".to_owned(),
-            })
-        })
+        match found.transpose() {
+            Ok(output) => Ok(output.map(|value| value.0)),
+            Err(exception) => Err(Failure::Error(describe(exception))),
+        }
+    }
+}
+
+/// jaq's own `unwrap_valr` would end the process on `halt`.
+fn describe(exception: Exception<'_>) -> String {
+    match exception.get_err().map_err(Exception::get_halt) {
+        Ok(error) => {
+            let error = error.into_val();
+            functions::text_in(&error.0).map_or_else(|_| error.to_string(), str::to_owned)
+        }
+        Err(Ok(NOT_A_PATH)) => {
+            "invalid path expression: only a part of the input, such as .a[0], can be assigned or deleted".to_owned()
+        }
+        Err(_) => "it halted".to_owned(),
     }
 }
 
 pub fn parse(code: &str) -> Result<Term<'_>> {
-    if let Some(term) = load::parse(code, |parser| parser.term()) {
-        return Ok(term);
-    }
-    // Only the loader says what is wrong.
-    let arena = Arena::default();
-    let loaded = Loader::new([]).load(&arena, File { code, path: () });
-    let errors = loaded.err().unwrap_or_default();
-    let problem = errors.first().and_then(|(_, error)| describe(error));
-    Err(invalid(
-        problem.as_deref().unwrap_or("modules are not supported"),
-    ))
-}
-
-fn describe(error: &load::Error<&str>) -> Option<String> {
-    let (expected, found) = match error {
-        load::Error::Io(_) => return None,
-        load::Error::Lex(errors) => errors.first().map(|(what, at)| (what.as_str(), *at))?,
-        load::Error::Parse(errors) => errors.first().map(|(what, at)| (what.as_str(), *at))?,
-    };
-    Some(match found {
-        "" => format!("expected {expected} at the end"),
-        _ => format!("expected {expected} at `{}`", clip(found, 20)),
-    })
+    syntax::parse(code).map_err(|problem| invalid(&problem))
 }
 
 fn invalid(problem: &str) -> Error {

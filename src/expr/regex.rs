@@ -5,16 +5,19 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
+use jaq_core::Error;
 use jaq_core::box_iter::box_once;
-use jaq_core::{Error, Exn};
 use jaq_json::Val;
 use jaq_std::ValT as _;
 use regex_automata::meta::Regex;
 use regex_automata::util::syntax;
 use regex_automata::{Input, PatternID};
 
-use super::builtins::{Call, Outputs, halt};
+use super::access::count_characters;
+use super::functions::text_in;
 use super::limits::Guard;
+use super::run::{Call, Outcome, Outputs, fail, halt};
+use super::value::Value;
 
 const MAX_CACHED: usize = 16;
 /// In jq these cover all of Unicode. In the library they would be ASCII.
@@ -39,12 +42,12 @@ struct Flags {
 }
 
 impl Flags {
-    fn parse(flags: &Val) -> Result<Self, Error<Val>> {
+    fn parse(flags: &Val) -> Result<Self, Error<Value>> {
         let mut parsed = Self::default();
         if *flags == Val::Null {
             return Ok(parsed);
         }
-        for flag in text_of(flags)?.chars() {
+        for flag in text_in(flags).map_err(Error::str)?.chars() {
             match flag {
                 'g' => parsed.is_global = true,
                 'i' => parsed.ignores_case = true,
@@ -71,7 +74,7 @@ struct Compiled {
 }
 
 impl Compiled {
-    fn new(pattern: &str, flags: Flags) -> Result<Self, Error<Val>> {
+    fn new(pattern: &str, flags: Flags) -> Result<Self, Error<Value>> {
         let mut translated = pattern.to_owned();
         for (class, unicode) in POSIX_CLASSES {
             translated = translated.replace(class, unicode);
@@ -105,14 +108,14 @@ impl Compiled {
         [text].into_iter().chain(shortened)
     }
 
-    fn find<'a>(&self, text: &Val, guard: &Guard) -> Result<Matches, Exn<'a, Val>> {
+    fn find<'a>(&self, text: &Val, guard: &Guard) -> Outcome<'a, Matches> {
         let names = self.regex.group_info().pattern_names(PatternID::ZERO);
         let mut matches = Matches {
             text: text.clone(),
             names: names.map(|name| name.map_or(Val::Null, string)).collect(),
             groups: Vec::new(),
         };
-        for bytes in self.texts_to_try(text.try_as_utf8_bytes()?) {
+        for bytes in self.texts_to_try(text_in(text).map_err(fail)?.as_bytes()) {
             if matches.groups.is_empty() {
                 matches.groups = self.find_groups(bytes, guard)?;
             }
@@ -120,7 +123,7 @@ impl Compiled {
         Ok(matches)
     }
 
-    fn find_groups<'a>(&self, text: &[u8], guard: &Guard) -> Result<Vec<Group>, Exn<'a, Val>> {
+    fn find_groups<'a>(&self, text: &[u8], guard: &Guard) -> Outcome<'a, Vec<Group>> {
         let mut groups = Vec::new();
         let mut captures = self.regex.create_captures();
         let mut start = 0;
@@ -135,7 +138,13 @@ impl Compiled {
             if found.is_empty() && self.flags.skips_empty {
                 continue;
             }
-            groups.extend(captures.iter().map(|span| span.map(|span| span.range())));
+            // In jq, every group of an empty match is empty, even one that took no part.
+            let absent = found.is_empty().then(|| found.range());
+            groups.extend(
+                captures
+                    .iter()
+                    .map(|span| span.map(|span| span.range()).or(absent.clone())),
+            );
             if !self.flags.is_global {
                 break;
             }
@@ -152,12 +161,12 @@ thread_local! {
 /// Calls `search` with the pattern and the flags that are the arguments of `call`, and with its input.
 fn with_regex<'a, T>(
     call: Call<'a>,
-    search: impl FnOnce(&Compiled, &Val, &Guard) -> Result<T, Exn<'a, Val>>,
-) -> Result<T, Exn<'a, Val>> {
-    let (mut context, input) = call;
-    let flags = Flags::parse(&context.pop_var())?;
+    search: impl FnOnce(&Compiled, &Val, &Guard) -> Outcome<'a, T>,
+) -> Outcome<'a, T> {
+    let (mut context, Value(input)) = call;
+    let flags = Flags::parse(&context.pop_var().0)?;
     let pattern = context.pop_var();
-    let pattern = text_of(&pattern)?;
+    let pattern = text_in(&pattern.0).map_err(fail)?;
     let run = context.data();
     CACHE.with_borrow_mut(|cache| {
         let is_wanted = |known: &&Compiled| known.pattern == pattern && known.flags == flags;
@@ -206,8 +215,7 @@ impl Matches {
     }
 
     fn count_characters(&self, range: Range<usize>) -> usize {
-        let is_first_byte = |byte: &&u8| **byte & 0xC0 != 0x80;
-        self.bytes()[range].iter().filter(is_first_byte).count()
+        count_characters(&self.bytes()[range])
     }
 
     /// The object that `match` gives. `offset` is how many characters come before the match.
@@ -252,10 +260,10 @@ impl Matches {
 pub fn test(call: Call<'_>) -> Outputs<'_> {
     box_once(with_regex(call, |compiled, text, guard| {
         if compiled.flags.skips_empty {
-            return Ok(Val::from(compiled.find(text, guard)?.count() > 0));
+            return Ok(Value::from(compiled.find(text, guard)?.count() > 0));
         }
-        let mut texts = compiled.texts_to_try(text.try_as_utf8_bytes()?);
-        Ok(Val::from(texts.any(|text| compiled.regex.is_match(text))))
+        let mut texts = compiled.texts_to_try(text_in(text).map_err(fail)?.as_bytes());
+        Ok(Value::from(texts.any(|text| compiled.regex.is_match(text))))
     }))
 }
 
@@ -282,7 +290,7 @@ fn for_each_match<'a>(
     match with_regex(call, Compiled::find) {
         Ok(matches) => Box::new((0..matches.count()).map(move |index| {
             run.guard.step().map_err(halt)?;
-            Ok(output(&matches, index))
+            Ok(Value(output(&matches, index)))
         })),
         Err(exception) => box_once(Err(exception)),
     }
@@ -301,12 +309,8 @@ pub fn gaps(call: Call<'_>) -> Outputs<'_> {
             start = found.end;
         }
         gaps.push(matches.part(start..matches.bytes().len()));
-        Ok(Val::from_iter(gaps))
+        Ok(Value(Val::from_iter(gaps)))
     }))
-}
-
-fn text_of(value: &Val) -> Result<&str, Error<Val>> {
-    std::str::from_utf8(value.try_as_utf8_bytes()?).map_err(Error::str)
 }
 
 fn string(text: &str) -> Val {

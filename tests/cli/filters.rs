@@ -66,6 +66,122 @@ fn jq_itself_gives_what_the_table_says() {
     }
 }
 
+/// The body that `transform` makes of the event `{"id": 1234567890123456789, "price": 1.10}`, or why it makes none.
+fn transformed(program: &str) -> Result<String, String> {
+    let rig = Rig::holding(0, "");
+    rig.feed("enqueue", r#"{"id": 1234567890123456789, "price": 1.10}"#)
+        .exits(0);
+    rig.write("filter", format!(".payload | [{program}]"));
+    let ran = rig.sh("spool forward --dry-run --json --to file:out --transform \"$(cat filter)\"");
+    let request = ran.row();
+    let body = request["body"].as_str().map(|body| body.trim().to_owned());
+    body.ok_or_else(|| request["message"].to_string())
+}
+
+#[test]
+fn a_number_keeps_its_digits_until_it_is_computed_with() {
+    for (program, body) in [
+        (
+            ".id, .price, -.id",
+            "[1234567890123456789,1.10,-1234567890123456789]",
+        ),
+        (r#""\(.id) \(.price)""#, r#"["1234567890123456789 1.10"]"#),
+        (
+            ".id, .price | tostring | tonumber",
+            "[1234567890123456789,1.10]",
+        ),
+        (
+            ".new = 1 | del(.new)",
+            r#"[{"id":1234567890123456789,"price":1.10}]"#,
+        ),
+        (".id % 1000, .id - 1234567890123456788", "[789,1]"),
+        (
+            ".id + 1, .price * 10, 1700000000 * 1e9",
+            "[1234567890123456800,11,1700000000000000000]",
+        ),
+    ] {
+        assert_eq!(transformed(program).as_deref(), Ok(body), "{program}");
+    }
+}
+
+#[test]
+fn a_time_with_an_offset_is_the_right_instant() {
+    for (text, format, utc) in [
+        (
+            "2024-03-05 12:00:00 +0200",
+            "%F %T %z",
+            "2024-03-05T10:00:00Z",
+        ),
+        (
+            "2024-03-05T01:00:00+05:30",
+            "%FT%T%z",
+            "2024-03-04T19:30:00Z",
+        ),
+        ("-03 2024-12-31 22:00", "%z %F %R", "2025-01-01T01:00:00Z"),
+        ("12:00:00 +0200", "%T %z", "1900-01-01T10:00:00Z"),
+        (
+            "2024-07-01 12:00 Europe/Paris",
+            "%F %R %Q",
+            "2024-07-01T10:00:00Z",
+        ),
+        ("1709632800", "%s", "2024-03-05T10:00:00Z"),
+    ] {
+        let program = format!(r#""{text}" | strptime("{format}") | todate, (mktime | todate)"#);
+        assert_eq!(transformed(&program), Ok(format!(r#"["{utc}","{utc}"]"#)));
+    }
+    let why = transformed(r#""12:00 CET" | strptime("%R %Z")"#).unwrap_err();
+    assert!(why.contains("the zone must be"), "{why}");
+}
+
+#[test]
+fn a_string_is_never_ordered_against_a_number() {
+    let rig = Rig::holding(1, "");
+    for operator in ["<", "<=", ">", ">="] {
+        for program in [
+            format!(r#""5" {operator} 1000"#),
+            format!(r#"1000 {operator} "5""#),
+        ] {
+            assert!(transformed(&program).unwrap_err().contains("tonumber"));
+            assert_eq!(count(&rig, &program).says("tonumber").out, "0\n");
+        }
+    }
+    let ordered = transformed(r#"["5", 1000] | sort, min, max, unique, group_by(.)"#);
+    assert_eq!(
+        ordered.unwrap(),
+        r#"[[1000,"5"],1000,"5",[1000,"5"],[[1000],["5"]]]"#
+    );
+}
+
+#[test]
+fn a_condition_is_never_true_by_the_order_of_types() {
+    let rig = Rig::holding(1, "");
+    for filter in [
+        ".payload.total < 10",
+        "10 >= .payload.total",
+        "[] > 10",
+        r#"true <= "a""#,
+    ] {
+        assert_eq!(count(&rig, filter).says("cannot be compared").out, "0\n");
+        let as_value = filter.replace(".payload", "");
+        assert_eq!(transformed(&as_value).unwrap(), "[true]");
+    }
+    for filter in [
+        "(.payload.total > 10) == false",
+        "null <= null",
+        "false < true",
+    ] {
+        assert_eq!(count(&rig, filter).exits(0).out, "1\n", "{filter}");
+    }
+}
+
+#[test]
+fn try_does_not_hide_an_assignment_to_what_is_not_a_path() {
+    for program in ["try ((.price + 1) = 2) catch 0", "del(keys)?", "path(1)?"] {
+        let why = transformed(program).unwrap_err();
+        assert!(why.contains("invalid path expression"), "{why}");
+    }
+}
+
 #[test]
 fn an_expression_that_outgrows_a_limit_is_stopped() {
     let rig = Rig::holding(3, "");
@@ -74,10 +190,7 @@ fn an_expression_that_outgrows_a_limit_is_stopped() {
         ("def f: 1 + f; f".to_owned(), "recursed"),
         ("def f: try f catch f; f".to_owned(), "recursed"),
         ("def f(g): f(g + 1); f(0)".to_owned(), "recursed"),
-        (
-            "null | setpath([range(100000) | 0]; 1)".to_owned(),
-            "recursed",
-        ),
+        ("null | setpath([range(100000) | 0]; 1)".to_owned(), "deep"),
         ("null | path(def f: .a | f; f)".to_owned(), "deep"),
         ("reduce range(1e6) as $n (0; [.])".to_owned(), "deep"),
         (
@@ -92,7 +205,9 @@ fn an_expression_that_outgrows_a_limit_is_stopped() {
         ("\"x\" * 2e7 | explode".to_owned(), "larger"),
         ("\"x\" * 2e7 / \"\"".to_owned(), "larger"),
         ("[repeat(\"x\" * 1e6)]".to_owned(), "memory"),
-        ("2 | until(false; . * .)".to_owned(), "integer"),
+        ("[] | .[1e12] = 1".to_owned(), "larger"),
+        ("[range(1e4) | 0] | .[] = \"x\" * 1e6".to_owned(), "larger"),
+        ("[range(1e4) | 0] | .[] |= \"x\" * 1e6".to_owned(), "larger"),
         (forty_times("[., .]"), "larger"),
         (forty_times(". + ."), "MiB"),
         (forty_times("\"\\(.)\\(.)\""), "MiB"),
