@@ -13,6 +13,8 @@ def JOIN($index; key): [JOIN($index; .[]; key)];
 
 # Paths
 
+def getpath($path):
+  if $path | isarray then reduce $path[] as $key (.; .[$key]) else error("Path must be specified as an array") end;
 def del(paths): delpaths([path(paths)]);
 def pick(paths):
   . as $whole | reduce path(paths) as $path (null; setpath($path; $whole | getpath($path)));
@@ -58,6 +60,7 @@ def truncate_stream(events):
 def flatten($levels):
   def spread($left): .[] | if isarray and $left > 0 then spread($left - 1) end;
   if $levels < 0 then error("flatten depth must not be negative") else [spread($levels)] end;
+def flatten: flatten(infinite);
 def _reverse_array: reverse;
 def reverse: if . == null then [] else _reverse_array end;
 def index($part): indices($part)[0];
@@ -140,6 +143,9 @@ def toboolean:
   elif . == "true" or . == "false" then . == "true"
   else error("\(type) (\(tojson)) cannot be parsed as a boolean")
   end;
+def nearbyint: rint;
+def _significand: significand;
+def significand: _significand + 0;
 def gamma: lgamma;
 def lgamma_r: [lgamma, if . < 0 and . != floor and floor % 2 != 0 then -1 else 1 end];
 
