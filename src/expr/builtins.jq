@@ -13,6 +13,7 @@ def JOIN($index; key): [JOIN($index; .[]; key)];
 
 # Paths
 
+def recurse: ..;
 def getpath($path):
   if $path | isarray then reduce $path[] as $key (.; .[$key]) else error("Path must be specified as an array") end;
 def del(paths): delpaths([path(paths)]);

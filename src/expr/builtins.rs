@@ -4,7 +4,7 @@ use jaq_core::box_iter::box_once;
 use jaq_core::load::parse::Def;
 use jaq_core::native::{Filter, Fun, v as variables};
 use jaq_core::ops::Cmp;
-use jaq_core::{Bind, Error, Native, RunPtr};
+use jaq_core::{Bind, Error, Native, RunPtr, ValT as _};
 use jaq_json::Val;
 use jaq_std::ValT as _;
 
@@ -63,7 +63,10 @@ pub fn natives() -> Vec<Fun<Types>> {
     let jaq = jaq_core::funs()
         .chain(jaq_std::funs())
         .filter(|(name, ..)| !JAQ_REGEX_FILTERS.contains(name));
-    let mut natives = vec![(instrument::STEP, variables(0), step())];
+    let mut natives = vec![
+        (instrument::STEP, variables(0), step()),
+        (instrument::RECURSE, variables(0), recurse()),
+    ];
     natives.extend(
         own_natives()
             .into_iter()
@@ -188,6 +191,29 @@ fn step() -> Native<Types> {
             box_once(stepped.map(|()| input).map_err(halt))
         },
     )
+}
+
+/// `..`. jaq's own would make an error, and drop it, for each value that has no children.
+fn recurse() -> Native<Types> {
+    Native::<Types>::new(|(_, input)| {
+        Box::new(descend((input, ()), |_, _| ()).map(|(value, ())| Ok(value)))
+    })
+    .with_paths(|(_, input)| Box::new(descend(input, |path, key| path.clone().cons(key)).map(Ok)))
+}
+
+/// A value and everything in it, parents first, each with its path.
+fn descend<P>(root: (Value, P), extend: fn(&P, Value) -> P) -> impl Iterator<Item = (Value, P)> {
+    let mut waiting = vec![root];
+    std::iter::from_fn(move || {
+        let (value, path) = waiting.pop()?;
+        if let Val::Arr(_) | Val::Obj(_) = value.0 {
+            let first_child = waiting.len();
+            let children = value.clone().key_values().flatten();
+            waiting.extend(children.map(|(key, child)| (child, extend(&path, key))));
+            waiting[first_child..].reverse();
+        }
+        Some((value, path))
+    })
 }
 
 /// Gives the input back if it passes `check`.

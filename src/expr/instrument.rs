@@ -21,6 +21,7 @@ pub const NOTE_ADDITION: &str = "!note_addition";
 pub const CHECK_SUM: &str = "!check_sum";
 pub const MULTIPLY: &str = "!multiply";
 pub const DIVIDE: &str = "!divide";
+pub const RECURSE: &str = "!recurse";
 pub const UPDATE: &str = "!update";
 pub const ASSIGN: &str = "!assign";
 pub const LESS: &str = "!less";
@@ -248,7 +249,7 @@ fn with_checks(term: Term<'_>) -> Term<'_> {
     let is_iteration = |part: &Part<Term<'_>>| matches!(part, Part::Range(None, None));
     let is_interpolation = |part: &StrPart<&str, Term<'_>>| matches!(part, StrPart::Term(_));
     let check = match &term {
-        Term::Recurse => STEP,
+        Term::Recurse => return pipe(call(RECURSE), call(STEP)),
         Term::Path(_, path) if path.0.iter().any(|(part, _)| is_iteration(part)) => STEP,
         Term::Call("range", arguments) if arguments.len() == 3 => STEP,
         Term::Call(name, _) if GROWING.contains(name) => CHECK,

@@ -64,13 +64,15 @@ fn update_each(call: Call<'_>) -> Outcome<'_> {
     let paths: Vec<_> = paths_of((context, Value(value.clone()))).collect::<Result<_, _>>()?;
     let mut deleted = Vec::new();
     for path in paths {
-        guard.step().map_err(halt)?;
         let step_in = |part: Val, key: &Val| access::index(&part, key);
         let old = path.iter().try_fold(value.clone(), step_in).map_err(fail)?;
         let output = change.run((change_context.clone(), Value(old))).next();
         match output.transpose()? {
             Some(Value(new)) => value = set(guard, value, &path, new)?,
-            None => deleted.push(path),
+            None => {
+                guard.step().map_err(halt)?;
+                deleted.push(path);
+            }
         }
     }
     delete_paths(guard, value, deleted).map(Value)
