@@ -31,6 +31,15 @@ pub enum Kind {
     Failed,
 }
 
+/// The setting that an error is about, by its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    /// Its own value is wrong.
+    Value(&'static str),
+    /// It needs another setting, which is missing or has another value.
+    Lack(&'static str),
+}
+
 #[derive(Clone, Debug)]
 pub struct Error {
     pub kind: Kind,
@@ -39,6 +48,7 @@ pub struct Error {
     /// The file that it is about, and the byte in it.
     pub path: Option<PathBuf>,
     pub offset: Option<u64>,
+    pub blame: Option<Box<Blame>>,
     /// The lower-level error behind it. The message quotes that too.
     pub source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
@@ -51,6 +61,7 @@ impl Error {
             hint: None,
             path: None,
             offset: None,
+            blame: None,
             source: None,
         }
     }
@@ -106,6 +117,13 @@ impl Error {
     pub fn caused_by(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
         Self {
             source: Some(Arc::new(source)),
+            ..self
+        }
+    }
+
+    pub fn blaming(self, blame: Blame) -> Self {
+        Self {
+            blame: Some(Box::new(blame)),
             ..self
         }
     }

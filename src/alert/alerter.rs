@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::channel::Channel;
 use super::workers::{self, JobHandle};
 use super::{Alert, channels};
-use crate::config::Settings;
+use crate::config::{Settings, setting};
 use crate::error::Result;
 use crate::event::{AlertKind, Time};
 use crate::queue::{Incident, Incidents, Note, OwedResolutions, Queue, Spool, State};
@@ -42,7 +42,7 @@ impl Notice {
         let mut notices = Vec::new();
         let incidents = Incidents::of(state);
         let owed = OwedResolutions::of(state);
-        let tells_of_ends = settings.alert_resolved == Some(true);
+        let tells_of_ends = settings.is_on(&setting::ALERT_RESOLVED);
         for kind in AlertKind::ALL {
             for channel in channels(settings) {
                 if let Some(incident) = incidents.get(kind) {
@@ -181,7 +181,9 @@ impl Alerter {
     }
 
     fn repeat(&self) -> Option<Duration> {
-        self.settings.alert_repeat.map(|period| period.0)
+        self.settings
+            .get(&setting::ALERT_REPEAT)
+            .map(|period| period.0)
     }
 
     fn timer_of(&self, notice: &Notice) -> Option<&Timer> {

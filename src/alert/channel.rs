@@ -5,7 +5,7 @@ use std::process::Stdio;
 use super::Alert;
 #[cfg(feature = "mail")]
 use super::mail;
-use crate::config::{Secrets, Settings};
+use crate::config::{Group, Secrets, Settings, setting};
 use crate::error::{Error, Result};
 use crate::sys::process::{self, Ending};
 
@@ -28,7 +28,7 @@ impl Channel {
     fn is_on(self, settings: &Settings) -> bool {
         match self {
             Self::Command => !script(settings).is_empty(),
-            Self::Mail => !settings.alert_addresses().is_empty(),
+            Self::Mail => !settings.list(&setting::ALERT_EMAIL).is_empty(),
         }
     }
 }
@@ -50,7 +50,7 @@ pub fn check_settings(settings: &Settings) -> Result<()> {
 }
 
 fn require_trust(settings: &Settings) -> Result<()> {
-    settings.require_trust(|key| key.starts_with("alert_") || key.starts_with("smtp_"))
+    settings.require_trust(|group| group == Group::Alerts)
 }
 
 impl Alert {
@@ -74,7 +74,7 @@ impl Alert {
 }
 
 fn script(settings: &Settings) -> &str {
-    settings.alert_command.as_deref().unwrap_or_default()
+    settings.text(&setting::ALERT_COMMAND).unwrap_or_default()
 }
 
 fn run_command(alert: &Alert, settings: &Settings) -> Result<()> {
@@ -114,7 +114,7 @@ mod mail {
     fn missing_feature(settings: &Settings) -> Error {
         settings
             .bad(
-                "alert_email",
+                &setting::ALERT_EMAIL,
                 "this spool was built without the feature `mail`",
             )
             .hint("build it with `--features mail`, or use alert_command")

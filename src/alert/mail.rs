@@ -13,7 +13,7 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use url::Url;
 
 use super::Alert;
-use crate::config::{Secrets, Settings};
+use crate::config::{Key, Secrets, Settings, setting};
 use crate::error::{self, Error, Result};
 use crate::event::escape;
 use crate::output::tls::{self, Scrutiny, Trust};
@@ -21,8 +21,8 @@ use crate::sys::process;
 
 /// Checks the settings without connecting.
 pub fn check_settings(settings: &Settings) -> Result<()> {
-    for address in settings.alert_addresses() {
-        mailbox(settings, "alert_email", address)?;
+    for address in settings.list(&setting::ALERT_EMAIL) {
+        mailbox(settings, &setting::ALERT_EMAIL, address)?;
     }
     sender(settings)?;
     Server::new(settings)?;
@@ -35,8 +35,8 @@ pub fn send(alert: &Alert, settings: &Settings) -> Result<Vec<String>> {
     let from = sender(settings)?;
     let mut recipients = Vec::new();
     let mut refusals = Vec::new();
-    for address in settings.alert_addresses() {
-        match mailbox(settings, "alert_email", address) {
+    for address in settings.list(&setting::ALERT_EMAIL) {
+        match mailbox(settings, &setting::ALERT_EMAIL, address) {
             Ok(recipient) => recipients.push(recipient),
             Err(error) => refusals.push(format!("{address}: {error}")),
         }
@@ -72,7 +72,7 @@ pub fn send(alert: &Alert, settings: &Settings) -> Result<Vec<String>> {
 }
 
 /// A name with no domain, such as `root`, is that user on this machine.
-fn mailbox(settings: &Settings, key: &str, text: &str) -> Result<Mailbox> {
+fn mailbox(settings: &Settings, key: Key, text: &str) -> Result<Mailbox> {
     let parsed = if text.contains('@') {
         text.parse()
     } else {
@@ -84,8 +84,8 @@ fn mailbox(settings: &Settings, key: &str, text: &str) -> Result<Mailbox> {
 }
 
 fn sender(settings: &Settings) -> Result<Mailbox> {
-    let text = settings.smtp_from.as_deref().unwrap_or("spool");
-    mailbox(settings, "smtp_from", text)
+    let text = settings.text(&setting::SMTP_FROM).unwrap_or("spool");
+    mailbox(settings, &setting::SMTP_FROM, text)
 }
 
 fn compose(alert: &Alert, from: &Mailbox, recipients: &[Mailbox]) -> Result<Message> {
@@ -160,14 +160,14 @@ struct Server {
 
 impl Server {
     fn new(settings: &Settings) -> Result<Self> {
-        let written = settings.smtp_url.as_deref().unwrap_or_default();
+        let written = settings.text(&setting::SMTP_URL).unwrap_or_default();
         let mut secrets = Secrets::default();
-        let url = Url::parse(&settings.expand("smtp_url", written, &mut secrets)?)
-            .map_err(|why| settings.bad("smtp_url", format!("it is not a URL: {why}")))?;
+        let url = Url::parse(&settings.expand(&setting::SMTP_URL, written, &mut secrets)?)
+            .map_err(|why| settings.bad(&setting::SMTP_URL, format!("it is not a URL: {why}")))?;
         let login = secrets.add_login(&url);
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         if host.is_empty() {
-            return Err(settings.bad("smtp_url", "it names no server"));
+            return Err(settings.bad(&setting::SMTP_URL, "it names no server"));
         }
         let asked = url.query_pairs().find(|(name, _)| name == "tls");
         let asked = asked.map(|(_, value)| value);
@@ -179,12 +179,12 @@ impl Server {
             ("smtp", None | Some("none")) => (Encryption::None, 25),
             _ => {
                 let forms = "write it as smtp://HOST, smtp://HOST?tls=required or smtps://HOST";
-                return Err(settings.bad("smtp_url", forms));
+                return Err(settings.bad(&setting::SMTP_URL, forms));
             }
         };
-        let trust = match &settings.smtp_ca_file {
+        let trust = match settings.get(&setting::SMTP_CA_FILE) {
             Some(path) if encryption != Encryption::None => {
-                Trust::only(tls::certificates(settings, "smtp_ca_file", path)?)
+                Trust::only(tls::certificates(settings, &setting::SMTP_CA_FILE, path)?)
             }
             _ => Trust::system(),
         };

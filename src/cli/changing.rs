@@ -11,6 +11,7 @@ use super::table::{counted, number};
 use crate::config::QueueName;
 use crate::error::{Error, Result};
 use crate::event::{Id, Record};
+use crate::expr::Purpose;
 use crate::output::append_lines;
 use crate::queue::{Change, Changed, Horizon, Queue, Reporter, Selection, Spool, Stored, Watcher};
 
@@ -195,7 +196,7 @@ pub fn run_watched(
     let mut changed = Changed::default();
     let outcome = args
         .selection
-        .each_pass(console, wording.noun, |selection| {
+        .each_pass(console, wording.noun, Purpose::Change, |selection| {
             if asks {
                 confirm(change, console, &spool, &names, selection)?;
             }
@@ -209,12 +210,34 @@ pub fn run_watched(
             let total_bytes = spool.bytes_in(&names, change.sources())?;
             watcher.set_progress(console.byte_progress(wording.verb, total_bytes));
             for queue in spool.queues(&names) {
-                queue?.change(change, selection, args.dry_run, watcher, &mut changed)?;
+                let queue = queue?;
+                match queue.settings.check() {
+                    Ok(()) => {
+                        queue.change(change, selection, args.dry_run, watcher, &mut changed)?
+                    }
+                    Err(fault) => refuse_in(&queue, fault, change, selection, console)?,
+                }
             }
             Ok(())
         });
     wording.report(console, &changed, args.dry_run, outcome)?;
     Ok(changed.events)
+}
+
+/// Reports a fault in a queue's settings if it keeps any selected event from being changed. The other queues go on.
+fn refuse_in(
+    queue: &Queue,
+    fault: Error,
+    change: &Change<'_>,
+    selection: &mut Selection,
+    console: &Console,
+) -> Result<()> {
+    let mut found = Changed::default();
+    queue.change(change, selection, true, &mut (), &mut found)?;
+    if found.events > 0 {
+        console.error(&fault.context(queue.name()), Exit::Usage);
+    }
+    Ok(())
 }
 
 /// How many events the change would take. The selection is left as it was.

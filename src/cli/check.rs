@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Context;
 use super::console::{Console, Exit, unless_pipe_closed};
 use super::table::{Cell, Fit, Screen, Table, Tone, counted};
-use crate::config::{Config, FileFaults, QueueName};
+use crate::config::{Config, QueueName, setting};
 use crate::delivery::check::{Checked, check_queue, reach_all};
 use crate::error::{Error, Result};
 use crate::event::{MAX_MESSAGE_BYTES, clip};
@@ -56,14 +56,7 @@ struct Row<'a> {
 pub fn run(args: &Args, context: &Context) -> Result<()> {
     let console = &context.console;
     let dir = context.dir()?;
-    let mut file = FileFaults::default();
-    let config = Config::load_leniently(&dir, context.config.as_deref(), &mut file)?;
-    for error in &file.errors {
-        console.error(error, Exit::Usage);
-    }
-    let Some(config) = config.map(Arc::new) else {
-        return Ok(());
-    };
+    let config = Arc::new(Config::load(&dir, context.config.as_deref())?);
     let opener = Opener {
         dir,
         config: config.clone(),
@@ -72,17 +65,13 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     };
     let mut names = opener.names_to_check(context.queue.as_ref(), context.config.is_some())?;
     config.add_targets(&mut names);
-    let check = |name| check_queue(config.settings(name), &file.left_out, &console.stdout);
+    let check = |name| check_queue(config.settings(name), &console.stdout);
     let queues: Vec<_> = names.iter().map(|name| (name, check(name))).collect();
-    report_faults(&queues, console);
+    report_faults(&queues, &config, console);
 
     let mut rows = rows_of(&queues, &config);
     if args.connect {
         connect(&mut rows, console);
-    }
-    if !file.errors.is_empty() {
-        // A queue would be shown as it is without the settings that could not be read.
-        return Ok(());
     }
     unless_pipe_closed(print(&rows, console))?;
     if names
@@ -96,7 +85,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
 }
 
 /// A fault that several queues share is reported once.
-fn report_faults(queues: &[(&QueueName, Checked)], console: &Console) {
+fn report_faults(queues: &[(&QueueName, Checked)], config: &Config, console: &Console) {
     let mut faults = Vec::new();
     let mut owners: HashMap<&str, Vec<&str>> = HashMap::new();
     for (name, checked) in queues {
@@ -109,6 +98,14 @@ fn report_faults(queues: &[(&QueueName, Checked)], console: &Console) {
         }
     }
     for fault in faults {
+        if config
+            .shared_faults()
+            .iter()
+            .any(|it| it.message == fault.message)
+        {
+            console.error(fault, Exit::Usage);
+            continue;
+        }
         let names = match &owners[&*fault.message][..] {
             names if names.len() <= MAX_NAMED_QUEUES => names.join(", "),
             names => counted(names.len() as u64, "queue"),
@@ -134,7 +131,7 @@ fn rows_of<'a>(queues: &'a [(&QueueName, Checked)], config: &Config) -> Vec<Row<
             rows.push(row(None, Verdict::Faulty, None));
         } else if checked.routes.is_empty() {
             let settings = config.settings(name);
-            let targets = settings.targets().iter();
+            let targets = settings.list(&setting::COPY_TO).iter();
             let targets: Vec<_> = targets.map(|target| target.queue.as_str()).collect();
             let output = (!targets.is_empty()).then(|| format!("copy_to {}", targets.join(", ")));
             rows.push(row(output, Verdict::Ok, None));

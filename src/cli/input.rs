@@ -6,7 +6,7 @@ use regex_automata::meta::Regex;
 
 use super::Context;
 use super::selection::parse_label;
-use crate::config::{Layer, Period};
+use crate::config::{Layer, Period, setting};
 use crate::error::{self, Error, Result};
 use crate::event::{Format, Labels, MAX_LABEL_BYTES, SOURCE_LABEL, Schedule, Time};
 use crate::source::Ingest;
@@ -115,12 +115,9 @@ impl InputArgs {
     /// Creates the queue if need be, and completes `options` from its settings.
     pub fn open_queue(&self, context: &Context, options: &mut ReadOptions) -> Result<Ingest> {
         let queue = context.queue.clone().unwrap_or_default();
-        let flags = Layer {
-            dedup_key: self.dedup_key.clone(),
-            ..Layer::default()
-        };
+        let flags = Layer::default().with_flag(&setting::DEDUP_KEY, self.dedup_key.clone());
         let ingest = Ingest::open(&context.opener()?, &queue, &flags)?;
-        options.max_event_bytes = ingest.settings.max_event_size();
+        options.max_event_bytes = ingest.settings.storage.max_event_bytes;
         Ok(ingest)
     }
 

@@ -10,6 +10,7 @@ use super::table::counted;
 use crate::config::Size;
 use crate::error::{Error, Result};
 use crate::event::{Id, Lane, Record};
+use crate::expr::Purpose;
 use crate::queue::Selection;
 use crate::source::logstash::{self, Decimals, Found, Importer, Letters, Options};
 
@@ -126,17 +127,19 @@ fn inspect(mut args: ListArgs, options: Options, console: &Console) -> Result<()
     };
     let mut lister = Lister::new(&args, console, layout);
     let mut progress = lister.progress(total_bytes(&files));
-    let outcome = args.selection.each_pass(console, NOUN, |selection| {
-        for found in &files {
-            if let Some(letters) = open(found, options, console)? {
-                list_file(found, letters, selection, &mut lister, &mut progress)?;
+    let outcome = args
+        .selection
+        .each_pass(console, NOUN, Purpose::Search, |selection| {
+            for found in &files {
+                if let Some(letters) = open(found, options, console)? {
+                    list_file(found, letters, selection, &mut lister, &mut progress)?;
+                }
+                if selection.is_finished() {
+                    break;
+                }
             }
-            if selection.is_finished() {
-                break;
-            }
-        }
-        Ok(())
-    });
+            Ok(())
+        });
     lister.finish(NOUN, outcome)
 }
 
@@ -193,7 +196,7 @@ fn import(
     let name = context.queue.clone().unwrap_or_default();
     let queue = context.opener()?.create_queue(&name)?;
     let options = Options {
-        max_event_bytes: queue.settings.max_event_size(),
+        max_event_bytes: queue.settings.storage.max_event_bytes,
         decimals,
         includes_acked: false,
     };

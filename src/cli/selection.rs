@@ -10,7 +10,7 @@ use super::table::counted;
 use crate::config::{Code, Pattern, Period, QueueName};
 use crate::error::{Error, Result};
 use crate::event::{Lane, Reason, Time, clip};
-use crate::expr::{Expression, Jq};
+use crate::expr::{Jq, Purpose};
 use crate::queue::{CauseName, IdList, Reporter, Selection};
 use crate::source::stream::{GivenId, Values};
 
@@ -44,14 +44,11 @@ fn parse_message(text: &str) -> std::result::Result<Pattern, String> {
     text.parse()
 }
 
-/// Warns if the expression of this option reads `.total` where `.payload.total` must be meant.
-pub fn warn_of_unknown_field(option: &str, code: &str, console: &Console) {
-    if let Ok(expression) = Expression::compile(code)
-        && let Some(field) = expression.unknown_field()
-    {
-        console.warn(&format!(
-            "{option} reads .{field}, which no record has; a field of the payload is written .payload.{field}"
-        ));
+/// Warns of a slip that does not stop a listing, as when `.total` is written for `.payload.total`.
+pub fn warn_of_slip(option: &str, code: &str, purpose: Purpose, console: &Console) {
+    if let Some(slip) = purpose.slip_in(code) {
+        let hint = slip.hint.as_deref().unwrap_or_default();
+        console.warn(&format!("{option}: {}; {hint}", slip.message));
     }
 }
 
@@ -141,10 +138,10 @@ impl SelectionArgs {
     }
 
     /// The selection, less its ids.
-    fn compile(&self) -> Result<Selection> {
+    fn compile(&self, purpose: Purpose) -> Result<Selection> {
         let filter = match &self.filter {
             Some(text) if text.trim().is_empty() => return Err(Error::usage("--where is empty")),
-            Some(text) => Some(Jq::compile(text)?),
+            Some(text) => Some(Jq::compile(text, purpose)?),
             None => None,
         };
         let mut until = self.until;
@@ -174,11 +171,12 @@ impl SelectionArgs {
         &self,
         console: &Console,
         noun: &str,
+        purpose: Purpose,
         mut pass: impl FnMut(&mut Selection) -> Result<()>,
     ) -> Result<()> {
-        let mut selection = self.compile()?;
+        let mut selection = self.compile(purpose)?;
         if let Some(code) = &self.filter {
-            warn_of_unknown_field("--where", code, console);
+            warn_of_slip("--where", code, purpose, console);
         }
         let mut pass = |selection: &mut Selection| {
             pass(selection)?;
@@ -202,6 +200,9 @@ impl SelectionArgs {
             }
         }
         if let Some((count, id, why)) = selection.filter.and_then(|filter| filter.failures) {
+            if purpose == Purpose::Change {
+                console.raise(Exit::WithLosses);
+            }
             let count = counted(count, "record");
             let why = clip(&why, 200);
             console.warn(&format!(

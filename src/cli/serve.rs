@@ -57,7 +57,7 @@ mod server {
     use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 
     use super::{Args, Context};
-    use crate::config::{Layer, Secrets, Settings};
+    use crate::config::{Layer, Secrets, Settings, setting};
     use crate::error::{Error, Result};
     use crate::source::http::{self, Options, Server};
     use crate::sys::signals;
@@ -68,7 +68,7 @@ mod server {
         let options = options(args, context)?;
         let addresses = addresses(args)?;
         let opener = context.opener()?;
-        http::check_config(&opener.config)?;
+        http::check_config(&opener, context.queue.as_ref())?;
         if let Some(name) = &context.queue {
             opener.create_queue(name)?;
         } else {
@@ -94,12 +94,11 @@ mod server {
         if args.max_body.0 > MAX_BODY_BYTES {
             return Err(Error::usage("--max-body: it can be at most 1GiB"));
         }
-        let flags = Layer {
-            token_file: args.token_file.clone(),
-            timeout: Some(args.timeout),
-            ..Layer::default()
-        };
-        let token_settings = Settings::default().with_flags(&flags)?;
+        let flags = Layer::default()
+            .with_flag(&setting::TOKEN_FILE, args.token_file.clone())
+            .with_flag(&setting::TIMEOUT, Some(args.timeout));
+        let token_settings = Settings::default().with_flags(&flags);
+        token_settings.check()?;
         Ok(Options {
             token: token_settings.token(&mut Secrets::default())?,
             token_settings,

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::console::{Console, Exit};
 use super::table::{counted, number};
-use crate::config::{QueueName, Settings};
+use crate::config::{QueueName, Settings, setting};
 use crate::error::{Kind, Result};
 use crate::event::Mode;
 use crate::queue::{Receipt, Reporter};
@@ -101,7 +101,7 @@ impl<'a> Tally<'a> {
             prints_ids,
             warned_of: BTreeSet::new(),
             summary: Summary {
-                duplicates: settings.dedup_key.is_some().then_some(0),
+                duplicates: settings.has(&setting::DEDUP_KEY).then_some(0),
                 ..Summary::default()
             },
         }

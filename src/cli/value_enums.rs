@@ -3,7 +3,6 @@
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
-use crate::config::{BodyShape, InDoubt, Method, OnOutage, OnReject, Ordering, Signing};
 use crate::event::{Lane, Mode, Reason};
 use crate::source::tail::Origin;
 
@@ -23,45 +22,6 @@ macro_rules! value_enum {
         }
     };
 }
-
-value_enum!(BodyShape {
-    Single = "single",
-    Ndjson = "ndjson",
-    Array = "array",
-    Lines = "lines",
-});
-
-value_enum!(Method {
-    Post = "POST",
-    Put = "PUT",
-    Patch = "PATCH",
-    Delete = "DELETE",
-});
-
-value_enum!(Signing {
-    StandardWebhooks = "standard-webhooks",
-    HmacSha256 = "hmac-sha256",
-});
-
-value_enum!(Ordering {
-    Continuous = "continuous",
-    Sequential = "sequential",
-});
-
-value_enum!(OnReject {
-    Dlq = "dlq",
-    Discard = "discard",
-});
-
-value_enum!(InDoubt {
-    Resend = "resend",
-    Hold = "hold",
-});
-
-value_enum!(OnOutage {
-    Retry = "retry",
-    Pause = "pause",
-});
 
 value_enum!(Origin {
     Start = "start": "Store what the files already hold",

@@ -1,128 +1,103 @@
-//! Every setting, as one layer of them: the flags of `forward`, a queue's table, or `[defaults]`.
+//! One layer of settings: `[defaults]`, a queue's table, or the options of a command.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::sync::Arc;
 
-use serde::Deserialize;
+use super::declaration::{AnyValue, Key, Setting};
+use super::reading::SettingValue;
 
-use super::routing::Target;
-use super::values::{
-    BodyShape, Delays, InDoubt, Method, OnOutage, OnReject, Ordering, Period, QueueName, Rule,
-    Scalar, Signing, Size, WhenFull, one_or_many,
-};
-
-/// Declares the layer, so that merging two of them cannot leave a setting out.
-macro_rules! layer {
-    ($($(#[$attribute:meta])* $name:ident: $kind:ty,)+) => {
-        #[derive(Clone, Default, Deserialize)]
-        #[serde(default, deny_unknown_fields)]
-        pub struct Layer {
-            $($(#[$attribute])* pub $name: Option<$kind>,)+
-        }
-
-        impl Layer {
-            /// This layer's settings, and those of `under` where this one gives none.
-            pub fn over(&self, under: &Self) -> Self {
-                Self { $($name: self.$name.as_ref().or(under.$name.as_ref()).cloned(),)+ }
-            }
-
-            pub fn remove(&mut self, key: &str) {
-                $(if key == stringify!($name) {
-                    self.$name = None;
-                })+
-            }
-
-            /// The names of the settings that it gives.
-            pub fn keys(&self) -> Vec<&'static str> {
-                let mut keys = Vec::new();
-                $(if self.$name.is_some() {
-                    keys.push(stringify!($name));
-                })+
-                keys
-            }
-        }
-    };
+/// Where a setting was given. A later one wins over an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    Defaults,
+    Queue,
+    Flags,
 }
 
-layer! {
-    to: String,
-    #[serde(deserialize_with = "one_or_many")]
-    failover: Vec<String>,
-    copy_to: Vec<Target>,
-    transform: String,
-    method: Method,
-    body: BodyShape,
-    wrap: String,
-    batch: NonZeroU32,
-    batch_bytes: Size,
-    #[serde(deserialize_with = "one_or_many")]
-    header: Vec<String>,
-    token_file: PathBuf,
-    token_env: String,
-    token_command: String,
-    oauth2_token_url: String,
-    oauth2_client_id: String,
-    oauth2_scope: String,
-    user: String,
-    sign: Signing,
-    sign_key_file: PathBuf,
-    sign_header: String,
-    pin_cert: PathBuf,
-    ca_file: PathBuf,
-    client_cert: PathBuf,
-    client_key: PathBuf,
-    proxy: String,
-    gzip: bool,
-    timeout: Period,
-    concurrency: NonZeroU32,
-    rate: f64,
+#[derive(Clone)]
+pub(super) struct Given {
+    pub key: Key,
+    pub value: AnyValue,
+    pub level: Level,
+    /// Its line in the file. An option has none.
+    pub line: Option<usize>,
+}
 
-    db_table: String,
-    create_table: bool,
-    columns: BTreeMap<String, String>,
-    #[serde(deserialize_with = "one_or_many")]
-    upsert: Vec<String>,
-    document_id: String,
-    splunk_index: String,
-    splunk_source: String,
-    splunk_sourcetype: String,
-    splunk_host: String,
-    splunk_time: String,
-    splunk_ack: bool,
-    splunk_ack_timeout: Period,
-    kafka_key: String,
-    kafka_properties: BTreeMap<String, Scalar>,
+#[derive(Clone, Default)]
+pub struct Layer(BTreeMap<&'static str, Given>);
 
-    ordering: Ordering,
-    order_key: String,
-    max_tries: u32,
-    retry_delay: Delays,
-    pause_after_rejects: u32,
-    on_reject: OnReject,
-    in_doubt: InDoubt,
-    on_outage: OnOutage,
-    expire_after: Period,
-    rules: Vec<Rule>,
+impl Layer {
+    /// Adds an option, if it was given.
+    pub fn with_flag<T: SettingValue>(
+        mut self,
+        key: &'static Setting<T>,
+        value: Option<T>,
+    ) -> Self {
+        if let Some(value) = value {
+            self.set_flag(key, Arc::new(value));
+        }
+        self
+    }
 
-    alert_command: String,
-    #[serde(deserialize_with = "one_or_many")]
-    alert_email: Vec<String>,
-    alert_repeat: Period,
-    alert_resolved: bool,
-    smtp_url: String,
-    smtp_from: String,
-    smtp_ca_file: PathBuf,
+    /// `value` is what the setting's `from_flag` gave.
+    pub fn set_flag(&mut self, key: Key, value: AnyValue) {
+        self.insert(Given {
+            key,
+            value,
+            level: Level::Flags,
+            line: None,
+        });
+    }
 
-    dedup_key: String,
-    dedup_window: Period,
-    transaction_log: QueueName,
-    fallback_dir: PathBuf,
-    segment_size: Size,
-    dlq_segment_size: Size,
-    max_size: Size,
-    when_full: WhenFull,
-    keep_delivered: Period,
-    max_event_size: Size,
-    compress: bool,
+    /// The value that was given, and not the default.
+    pub fn get<T: SettingValue>(&self, key: &Setting<T>) -> Option<&T> {
+        self.0.get(key.name)?.value.downcast_ref()
+    }
+
+    /// The value that was given, or else the default that the setting is declared with.
+    pub fn value<T: SettingValue>(&self, key: &Setting<T>) -> T {
+        let given = self.get(key).cloned();
+        given.unwrap_or_else(|| key.default_value())
+    }
+
+    pub fn is_on(&self, key: &Setting<bool>) -> bool {
+        self.get(key) == Some(&true)
+    }
+
+    pub fn text(&self, key: &Setting<String>) -> Option<&str> {
+        self.get(key).map(String::as_str)
+    }
+
+    pub fn list<T: SettingValue>(&self, key: &Setting<Vec<T>>) -> &[T] {
+        self.get(key).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn has(&self, key: Key) -> bool {
+        self.0.contains_key(key.name)
+    }
+
+    pub fn level_of(&self, key: Key) -> Option<Level> {
+        self.given(key).map(|given| given.level)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = Key> + use<'_> {
+        self.0.values().map(|given| given.key)
+    }
+
+    pub(super) fn given(&self, key: Key) -> Option<&Given> {
+        self.0.get(key.name)
+    }
+
+    pub(super) fn insert(&mut self, given: Given) {
+        self.0.insert(given.key.name, given);
+    }
+
+    pub(super) fn remove(&mut self, key: Key) -> Option<Given> {
+        self.0.remove(key.name)
+    }
+
+    /// Puts the settings of `upper` in place of these.
+    pub(super) fn cover_with(&mut self, upper: &Self) {
+        self.0.extend(upper.0.clone());
+    }
 }

@@ -4,41 +4,41 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer, de};
+use toml::de::DeValue;
 
-use crate::event::{Labels, parse_duration};
+use super::reading::{FlagForm, Mistake, SettingValue, Toml, integer};
+use crate::event::parse_duration;
 
 /// Short enough that adding it to any clock's reading cannot overflow.
 const MAX_PERIOD: Duration = Duration::from_secs(100 * 365 * 86_400);
 /// A larger size is read as this one. No disk holds it, and a few such sizes can be added safely.
 const MAX_SIZE: u64 = 1 << 60;
 
-/// Reads a setting from its text, whether the file has it as a string or as a bare number.
-fn parse<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
-    deserializer: D,
-) -> Result<T, D::Error> {
-    let text = match toml::Value::deserialize(deserializer)? {
-        toml::Value::String(text) => text,
-        toml::Value::Integer(number) => number.to_string(),
-        other => {
-            let problem = format!("expected text in quotes, found a {}", other.type_str());
-            return Err(de::Error::custom(problem));
-        }
-    };
-    text.parse().map_err(de::Error::custom)
-}
-
-macro_rules! deserialize_from_text {
+macro_rules! read_as_text {
     ($($name:ty),+) => {$(
-        impl<'de> Deserialize<'de> for $name {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                parse(deserializer)
+        impl SettingValue for $name {
+            fn from_text(text: &str) -> Result<Self, String> {
+                text.parse()
             }
         }
     )+};
 }
 
-deserialize_from_text!(Period, Size, QueueName, Pattern, Code);
+read_as_text!(Period, Size, Code);
+
+/// For the values of which any text could be one.
+macro_rules! read_only_in_quotes {
+    ($($name:ty),+) => {$(
+        impl SettingValue for $name {
+            fn from_toml(value: &Toml<'_>) -> Result<Self, Mistake> {
+                let read = String::from_toml(value)?.parse();
+                read.map_err(|problem: String| Mistake::at(value, problem))
+            }
+        }
+    )+};
+}
+
+read_only_in_quotes!(QueueName, Pattern);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Period(pub Duration);
@@ -66,25 +66,21 @@ impl Delays {
     }
 }
 
-impl FromStr for Delays {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
+impl SettingValue for Delays {
+    fn from_text(text: &str) -> Result<Self, String> {
         let periods = text.split(',').map(|part| part.trim().parse());
         Ok(Self(periods.collect::<Result<_, _>>()?))
     }
-}
 
-impl<'de> Deserialize<'de> for Delays {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let delays = match toml::Value::deserialize(deserializer)? {
-            toml::Value::Array(items) if items.is_empty() => {
-                return Err(de::Error::custom("give at least one duration"));
-            }
-            list @ toml::Value::Array(_) => list.try_into().map(Self),
-            one => parse(one),
-        };
-        delays.map_err(|why| de::Error::custom(why.message()))
+    fn from_toml(value: &Toml<'_>) -> Result<Self, Mistake> {
+        if let Some(text) = value.get_ref().as_str() {
+            return Self::from_text(text).map_err(|problem| Mistake::at(value, problem));
+        }
+        let periods = Vec::from_toml(value)?;
+        if periods.is_empty() {
+            return Err(Mistake::at(value, "give at least one duration"));
+        }
+        Ok(Self(periods))
     }
 }
 
@@ -175,129 +171,56 @@ impl FromStr for Code {
 #[derive(Clone)]
 pub struct Scalar(pub String);
 
-impl<'de> Deserialize<'de> for Scalar {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match toml::Value::deserialize(deserializer)? {
-            toml::Value::String(text) => Ok(Self(text)),
-            toml::Value::Table(_) => Err(de::Error::custom(
-                "put a name that has dots in quotes, like \"linger.ms\"",
-            )),
-            toml::Value::Array(_) => {
-                Err(de::Error::custom("expected text, a number, true or false"))
+impl SettingValue for Scalar {
+    fn from_toml(value: &Toml<'_>) -> Result<Self, Mistake> {
+        let text = match value.get_ref() {
+            DeValue::String(text) => Some(text.to_string()),
+            DeValue::Boolean(switch) => Some(switch.to_string()),
+            DeValue::Float(number) => Some(number.as_str().to_owned()),
+            DeValue::Table(_) => {
+                let problem = "put a name that has dots in quotes, like \"linger.ms\"";
+                return Err(Mistake::at(value, problem));
             }
-            other => Ok(Self(other.to_string())),
-        }
-    }
-}
-
-/// Reads a list of strings, or one string as a list of one.
-pub fn one_or_many<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<Vec<String>>, D::Error> {
-    let items = match toml::Value::deserialize(deserializer)? {
-        toml::Value::Array(items) => items,
-        one => vec![one],
-    };
-    let mut texts = Vec::new();
-    for item in items {
-        let toml::Value::String(text) = item else {
-            return Err(de::Error::custom(
-                "expected text in quotes, or a list of such",
-            ));
+            other => integer(other).map(|number| number.to_string()),
         };
-        texts.push(text);
+        let text = text.ok_or_else(|| Mistake::at(value, "write text, a number, true or false"))?;
+        Ok(Self(text))
     }
-    Ok(Some(texts))
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum BodyShape {
-    #[default]
-    Single,
-    Ndjson,
-    Array,
-    Lines,
+/// Declares a value that is one of a few words, in either case.
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum $name {
+            $($variant,)+
+        }
+
+        impl SettingValue for $name {
+            const FORM: FlagForm = FlagForm::Choice(&[$($word),+]);
+
+            fn from_text(text: &str) -> Result<Self, String> {
+                $(if text.eq_ignore_ascii_case($word) {
+                    return Ok(Self::$variant);
+                })+
+                Err(format!("write one of {}", [$($word),+].join(", ")))
+            }
+        }
+    };
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Method {
-    #[serde(alias = "post")]
-    Post,
-    #[serde(alias = "put")]
-    Put,
-    #[serde(alias = "patch")]
-    Patch,
-    #[serde(alias = "delete")]
-    Delete,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Signing {
-    StandardWebhooks,
-    HmacSha256,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Ordering {
-    Continuous,
-    Sequential,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum OnReject {
-    Dlq,
-    Discard,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum InDoubt {
-    Resend,
-    Hold,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum OnOutage {
-    Retry,
-    Pause,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum WhenFull {
-    Refuse,
-    DropOldest,
-}
-
-/// What a rule makes of an answer. Where several rules apply, the greatest wins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Then {
-    Delivered,
-    Reject,
-    Retry,
-    Soft,
-    Store,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Rule {
-    #[serde(default)]
-    pub labels: Labels,
-    #[serde(default)]
-    pub codes: Vec<Code>,
-    pub message: Option<Pattern>,
-    pub then: Then,
-    /// These two go only with `Then::Retry`, in place of the queue's.
-    pub max_tries: Option<u32>,
-    pub retry_delay: Option<Delays>,
+choice! { BodyShape { Single = "single", Ndjson = "ndjson", Array = "array", Lines = "lines" } }
+choice! { Method { Post = "POST", Put = "PUT", Patch = "PATCH", Delete = "DELETE" } }
+choice! { Signing { StandardWebhooks = "standard-webhooks", HmacSha256 = "hmac-sha256" } }
+choice! { Ordering { Continuous = "continuous", Sequential = "sequential" } }
+choice! { OnReject { Dlq = "dlq", Discard = "discard" } }
+choice! { InDoubt { Resend = "resend", Hold = "hold" } }
+choice! { OnOutage { Retry = "retry", Pause = "pause" } }
+choice! { WhenFull { Refuse = "refuse", DropOldest = "drop-oldest" } }
+choice! {
+    /// What a rule makes of an answer. Where several rules apply, the greatest wins.
+    Then { Delivered = "delivered", Reject = "reject", Retry = "retry", Soft = "soft", Store = "store" }
 }
 
 #[cfg(test)]

@@ -20,7 +20,7 @@ pub fn dry_run(
     let mut flights = state.flights.clone().into_iter();
     let pending_end = state.lane(Lane::Pending).end;
     let now = Time::now();
-    let expired_before = settings.expire_after.map(|after| now.minus(after.0));
+    let expired_before = settings.policy.expire_after.map(|after| now.minus(after));
     let mut cache = QueueCache::read_only(queue, &state)?;
     let mut outbox = Outbox::open(queue, &mut cache, state, now, pending_end)?.without_mending();
     let mut output = (route.new_output)();

@@ -17,7 +17,7 @@ use serde::Serialize;
 pub use dry_run::dry_run;
 pub use supervisor::{Queues, Supervisor};
 
-use crate::config::{QueueName, Settings};
+use crate::config::{QueueName, Settings, setting};
 use crate::error::{Error, Result};
 use crate::output::Route;
 use crate::queue::outbox::Disposition;
@@ -68,10 +68,11 @@ enum Destination {
 
 impl Destination {
     fn open(settings: &Settings, owner: &dyn Owner) -> Result<Self> {
-        if settings.copy_to.is_some() {
+        settings.check()?;
+        if settings.has(&setting::COPY_TO) {
             return owner.open_copier(settings).map(Self::Queues);
         }
-        settings.order_expression()?;
+        settings.expression(&setting::ORDER_KEY)?;
         owner.open_route(settings).map(Self::Output)
     }
 }

@@ -98,6 +98,9 @@ impl<'a> Record<'a> {
         "payload",
     ];
 
+    pub const ERROR_FIELDS: &'static [&'static str] =
+        &["reason", "code", "message", "at", "output"];
+
     /// The record of an event that is on its way in or out.
     pub fn of(queue: &'a str, event: &'a Event) -> Self {
         Self {

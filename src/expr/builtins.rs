@@ -231,9 +231,9 @@ fn operands((mut context, _): Call<'_>) -> (Value, Value) {
 }
 
 fn order(call: Call<'_>, operator: Cmp) -> Outputs<'_> {
-    let purpose = call.0.data().purpose;
+    let comparing = call.0.data().comparing;
     let (left, right) = operands(call);
-    let holds = functions::order(&left.0, operator, &right.0, purpose);
+    let holds = functions::order(&left.0, operator, &right.0, comparing);
     box_once(holds.map(Value::from).map_err(fail))
 }
 

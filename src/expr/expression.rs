@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::json;
 use super::path::{Found, PlainPath};
-use super::program::{self, Failure, Program, Purpose, Wanted};
+use super::program::{self, Failure, Program, Wanted};
 use super::projection::Projection;
-use crate::error::{Error, Result};
+use super::purpose::Purpose;
+use super::{json, parts};
+use crate::error::Result;
 use crate::event::{Record, clip};
 
 /// jaq's errors quote the values that they are about, however large.
@@ -24,81 +25,41 @@ enum Form {
 
 impl Expression {
     /// The error does not say where the expression was given. The caller adds that.
-    pub fn compile(code: &str) -> Result<Self> {
-        Self::compile_without(code, &["env"])
-    }
-
-    /// For what shapes a request. It may not read the clock, since a resend must be the same request.
-    pub fn compile_repeatable(code: &str) -> Result<Self> {
-        Self::compile_without(code, &["env", "now"])
-    }
-
-    fn compile_without(code: &str, forbidden: &[&str]) -> Result<Self> {
+    pub fn compile(code: &str, purpose: Purpose) -> Result<Self> {
         program::with_stack_for(code, || {
-            let term = program::parse(code)?;
-            let form = match PlainPath::of(&term) {
-                Some(path) => Form::Path(path),
-                None => {
-                    let projection = Projection::of(&term);
-                    Form::Program(Program::of(term, Purpose::Value, forbidden)?, projection)
-                }
-            };
-            Ok(Self(Arc::new(form)))
+            let mut term = purpose.parse(code)?;
+            if let Some(path) = PlainPath::of(&term) {
+                return Ok(Self(Arc::new(Form::Path(path))));
+            }
+            let projection = Projection::of(&term);
+            if let Some(missing) = purpose.missing_part() {
+                term = parts::require(term, missing);
+            }
+            let program = Program::of(term, purpose.comparing(), purpose.forbidden())?;
+            Ok(Self(Arc::new(Form::Program(program, projection))))
         })
     }
 
-    /// Refuses one that reads a field which no record has. It would give null for every event.
-    pub fn over_records(self) -> Result<Self> {
-        let Some(field) = self.unknown_field() else {
-            return Ok(self);
-        };
-        let hint = format!("a field of the payload is written .payload.{field}");
-        Err(Error::usage(format!("an event's record has no .{field}")).hint(hint))
-    }
-
-    /// A field that it reads and that no record has, as when `.total` was meant for `.payload.total`.
-    /// An expression that is not simple may read one unnoticed.
-    pub fn unknown_field(&self) -> Option<&str> {
-        let is_unknown = |name: &&str| !Record::FIELDS.contains(name);
-        match &*self.0 {
-            Form::Path(path) => path.first_key().filter(is_unknown),
-            Form::Program(_, Projection::Whole) => None,
-            Form::Program(_, Projection::Keys(keys)) => keys
-                .iter()
-                .map(|(key, _)| key.name.as_str())
-                .find(is_unknown),
-        }
-    }
-
-    /// Appends the first output as compact JSON. It is `Ok(false)` if there is none, or it is null.
-    /// Nothing is appended unless it is `Ok(true)`.
+    /// Appends the output as compact JSON. It is `Ok(false)` if there is none, or it is null. A second
+    /// output is an error. Nothing is appended unless it is `Ok(true)`.
     pub fn json(&self, record: Record<'_>, out: &mut Vec<u8>) -> Result<bool, String> {
-        self.write(record, Wanted::First, out)
-    }
-
-    /// The same, where to leave out a second output would lose data. That is an error.
-    pub fn only_json(&self, record: Record<'_>, out: &mut Vec<u8>) -> Result<bool, String> {
-        self.write(record, Wanted::Only, out)
-    }
-
-    fn write(&self, record: Record<'_>, wanted: Wanted, out: &mut Vec<u8>) -> Result<bool, String> {
         append_or_undo(out, |out| match &*self.0 {
             Form::Path(path) => write_found(&path.find(record)?, out),
             Form::Program(program, projection) => {
-                write_output(program, &projection.input_for(record), wanted, out)
+                write_output(program, &projection.input_for(record), out)
             }
         })
     }
 
-    /// As `only_json`, with any valid JSON as the input in place of a record.
-    pub fn only_json_from(&self, input: &[u8], out: &mut Vec<u8>) -> Result<bool, String> {
+    /// The same, with any valid JSON as the input in place of a record.
+    pub fn json_from(&self, input: &[u8], out: &mut Vec<u8>) -> Result<bool, String> {
         append_or_undo(out, |out| match &*self.0 {
             Form::Path(path) => write_found(&path.find_in(input)?, out),
-            Form::Program(program, _) => write_output(program, input, Wanted::Only, out),
+            Form::Program(program, _) => write_output(program, input, out),
         })
     }
 
-    /// The first output: a string without its quotes, or anything else as JSON. Null is `None`.
+    /// The output: a string without its quotes, or anything else as JSON. Null is `None`.
     pub fn text(&self, record: Record<'_>) -> Result<Option<String>, String> {
         Ok(self.borrowed_text(record)?.map(Cow::into_owned))
     }
@@ -162,13 +123,8 @@ fn write_found(found: &Found<'_>, out: &mut Vec<u8>) -> Result<bool, String> {
     Ok(true)
 }
 
-fn write_output(
-    program: &Program,
-    input: &[u8],
-    wanted: Wanted,
-    out: &mut Vec<u8>,
-) -> Result<bool, String> {
-    match program.find_output(input, wanted).map_err(describe)? {
+fn write_output(program: &Program, input: &[u8], out: &mut Vec<u8>) -> Result<bool, String> {
+    match program.find_output(input, Wanted::Only).map_err(describe)? {
         None | Some(jaq_json::Val::Null) => Ok(false),
         Some(value) => json::write_value(&value, out).map(|()| true),
     }
@@ -265,9 +221,9 @@ mod tests {
         ];
         events.extend((0..300).map(|_| (Format::Json, random_json(&mut random, 3).into_bytes())));
         for code in paths {
-            let fast = Expression::compile(&code).unwrap();
-            let slow = Expression::compile(&format!("(. | .) | {code}")).unwrap();
-            let projected = Expression::compile(&format!("{code} | .")).unwrap();
+            let fast = Expression::compile(&code, Purpose::Display).unwrap();
+            let slow = Expression::compile(&format!("(. | .) | {code}"), Purpose::Display).unwrap();
+            let projected = Expression::compile(&format!("{code} | ."), Purpose::Display).unwrap();
             assert!(matches!(*fast.0, Form::Path(_)), "{code}");
             assert!(matches!(*slow.0, Form::Program(_, Projection::Whole)));
             for (format, payload) in &events {
@@ -303,8 +259,63 @@ mod tests {
             meta: &meta,
             payload: b"1",
         };
-        let keys = Expression::compile(r#"keys_unsorted | join(" ")"#).unwrap();
+        let keys = Expression::compile(r#"keys_unsorted | join(" ")"#, Purpose::Display).unwrap();
         assert_eq!(keys.text(record).unwrap(), Some(Record::FIELDS.join(" ")));
+    }
+
+    #[test]
+    fn a_key_or_a_template_that_lacks_a_part_has_no_value() {
+        let meta = Meta::new(Format::Json, [("source".into(), "erp".into())].into());
+        let text = |code: &str, purpose, payload: &str| {
+            let record = Record {
+                queue: "q",
+                lane: Lane::Pending,
+                meta: &meta,
+                payload: payload.as_bytes(),
+            };
+            Expression::compile(code, purpose)
+                .unwrap()
+                .text(record)
+                .unwrap()
+        };
+        for code in [
+            "[.labels.source, .payload.id]",
+            r#"["order", .payload.id?]"#,
+            "{id: .payload.id}",
+            ".payload | {n, id}",
+            ".payload | pick(.n, .id)",
+            r#""order-\(.payload.id)""#,
+            ".payload.id | tostring",
+            ".labels.source + .payload.id",
+            r#"[.payload.n, .payload.id] | join("-")"#,
+            "[.payload.n, (.payload.uuid // .payload.id)]",
+            r#"[.payload.n, (try getpath(["payload", "id"]))]"#,
+            "[.payload] | map([.n, .id])",
+            ".payload.id as $id | [.payload.n, $id]",
+            "if .payload.n then [.payload.n, .payload.id] else 0 end",
+        ] {
+            for purpose in [Purpose::DedupKey, Purpose::DocumentId, Purpose::Template] {
+                assert!(
+                    text(code, purpose, r#"{"n":1,"id":"7"}"#).is_some(),
+                    "{code}"
+                );
+                assert_eq!(text(code, purpose, r#"{"n":1}"#), None, "{code}");
+            }
+            assert_eq!(
+                text(code, Purpose::DedupKey, r#"{"n":1,"id":""}"#),
+                None,
+                "{code}"
+            );
+        }
+        for (code, key) in [
+            (r#"[.payload.n, .payload.id // "none"]"#, r#"[1,"none"]"#),
+            ("[.payload.n, .payload.no]", "[1,false]"),
+            (".payload | del(.no)", r#"{"n":1,"none":null}"#),
+            (r#".payload.id | if . then . else "none" end"#, "none"),
+        ] {
+            let payload = r#"{"n":1,"no":false,"none":null}"#;
+            assert_eq!(text(code, Purpose::DedupKey, payload).as_deref(), Some(key));
+        }
     }
 
     #[test]
@@ -312,9 +323,9 @@ mod tests {
         let run = |code: &str| {
             let mut out = Vec::new();
             let input = br#"{"big":9007199254740993,"price":1.10}"#;
-            let outcome = Expression::compile(code)
+            let outcome = Expression::compile(code, Purpose::Display)
                 .unwrap()
-                .only_json_from(input, &mut out);
+                .json_from(input, &mut out);
             (outcome.ok(), String::from_utf8(out).unwrap())
         };
         for (code, json) in [

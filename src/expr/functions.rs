@@ -8,15 +8,15 @@ use serde::de::IgnoredAny;
 use super::access::{self, count_characters, occurrences};
 use super::arithmetic::{mismatch, negate};
 use super::json::{describe, type_of};
-use super::run::Purpose;
+use super::run::Comparing;
 use super::{limits, number};
 
 /// `<`, `<=`, `>` and `>=`. jq orders values of different types by their types, which is seldom what was meant.
-pub fn order(left: &Val, operator: Cmp, right: &Val, purpose: Purpose) -> Result<bool, String> {
+pub fn order(left: &Val, operator: Cmp, right: &Val, comparing: Comparing) -> Result<bool, String> {
     let holds = operator.run(left, right);
     let cure = match (type_of(left), type_of(right)) {
         ("string", "number") | ("number", "string") => "convert the string with tonumber",
-        (one, other) if one == other || !holds || purpose == Purpose::Value => return Ok(holds),
+        (one, other) if one == other || !holds || comparing == Comparing::AsJq => return Ok(holds),
         ("null", _) | (_, "null") => "give a missing field a default, as in (.payload.total // 0)",
         _ => "their types differ",
     };

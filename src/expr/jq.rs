@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use super::limits::Exceeded;
-use super::program::{self, Failure, Program, Purpose};
+use super::program::{self, Failure, Program};
 use super::projection::Projection;
+use super::purpose::Purpose;
 use crate::error::{Error, Result};
 use crate::event::{Body, Id, Record};
 
@@ -26,18 +27,16 @@ pub struct Jq {
 }
 
 impl Jq {
-    pub fn compile(code: &str) -> Result<Self> {
+    pub fn compile(code: &str, purpose: Purpose) -> Result<Self> {
         let compiled = program::with_stack_for(code, || {
-            let term = program::parse(code)?;
+            let term = purpose.parse(code)?;
             let projection = Projection::of(&term);
-            Ok((Program::of(term, Purpose::Condition, &[])?, projection))
+            Ok((
+                Program::of(term, purpose.comparing(), purpose.forbidden())?,
+                projection,
+            ))
         });
-        let (program, projection) = compiled.map_err(|mut error| {
-            if error.hint.is_some() {
-                error = error.hint("write a jq condition, like '.payload.total > 100'");
-            }
-            error.context("--where")
-        })?;
+        let (program, projection) = compiled.map_err(|error| error.context("--where"))?;
         Ok(Self {
             program,
             projection,
@@ -161,7 +160,7 @@ mod tests {
         ];
         let meta = Meta::new(Format::Json, [("key".into(), "a".into())].into());
         for code in narrow.into_iter().chain(whole) {
-            let mut projected = Jq::compile(code).unwrap();
+            let mut projected = Jq::compile(code, Purpose::Search).unwrap();
             assert_eq!(
                 matches!(projected.projection, Projection::Whole),
                 whole.contains(&code),
@@ -169,7 +168,7 @@ mod tests {
             );
             let mut plain = Jq {
                 projection: Projection::Whole,
-                ..Jq::compile(code).unwrap()
+                ..Jq::compile(code, Purpose::Search).unwrap()
             };
             let records = payloads.map(|payload| Record {
                 queue: "q",

@@ -8,6 +8,7 @@ mod access;
 mod arithmetic;
 mod builtins;
 mod expression;
+mod fields;
 mod functions;
 mod instrument;
 mod jq;
@@ -15,12 +16,13 @@ mod json;
 mod limits;
 mod number;
 mod outputs;
+mod parts;
 mod path;
 mod program;
 mod projection;
+mod purpose;
 mod regex;
 mod run;
-mod settings;
 mod skim;
 mod syntax;
 mod template;
@@ -37,4 +39,5 @@ pub use jq::Jq;
     feature = "sqlite"
 ))]
 pub use path::Pointer;
+pub use purpose::Purpose;
 pub use template::{Escape, Template};

@@ -44,13 +44,6 @@ impl PlainPath {
         Some(Self(steps))
     }
 
-    pub fn first_key(&self) -> Option<&str> {
-        match self.0.first()? {
-            Step::Key(key) => Some(&key.name),
-            Step::Index(_) => None,
-        }
-    }
-
     pub fn find<'a>(&self, record: Record<'a>) -> Result<Found<'a>, String> {
         let (field, rest) = match &self.0[..] {
             [Step::Key(field), rest @ ..] => (field.name.as_str(), rest),

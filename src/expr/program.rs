@@ -9,7 +9,7 @@ use jaq_json::Val;
 
 use super::instrument::{Author, MAX_DEPTH, TooDeep, instrument};
 use super::limits::{self, Exceeded, Guard};
-pub use super::run::Purpose;
+use super::run::Comparing;
 use super::run::{Exception, Run, Types};
 use super::syntax::{self, Term};
 use super::update::NOT_A_PATH;
@@ -37,7 +37,7 @@ pub enum Failure {
 
 pub struct Program {
     filter: Filter<Types>,
-    purpose: Purpose,
+    comparing: Comparing,
 }
 
 /// Calls `compile` where the stack is large enough to parse and compile `code`.
@@ -64,7 +64,6 @@ pub fn with_stack_for<T: Send>(
 /// Which of a program's outputs is its result.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wanted {
-    First,
     /// The first that is neither false nor null.
     FirstTrue,
     /// A second output is an error.
@@ -72,11 +71,11 @@ pub enum Wanted {
 }
 
 const SEVERAL_OUTPUTS: &str =
-    "it gave several values, and only one can be sent; collect them with [ ], or join them";
+    "it gave several values, and only one can be used; collect them with [ ], or choose one";
 
 impl Program {
     /// `forbidden` names native filters that the expression may not call.
-    pub fn of(mut body: Term<'_>, purpose: Purpose, forbidden: &[&str]) -> Result<Self> {
+    pub fn of(mut body: Term<'_>, comparing: Comparing, forbidden: &[&str]) -> Result<Self> {
         if let Err(TooDeep) = instrument(&mut body, Author::User) {
             let message = format!("it is nested more than {MAX_DEPTH} deep");
             return Err(Error::usage(message));
@@ -107,7 +106,7 @@ impl Program {
                 None => invalid("it cannot be compiled"),
             }
         })?;
-        Ok(Self { filter, purpose })
+        Ok(Self { filter, comparing })
     }
 
     /// As jq's `select` would: whether any output is neither false nor null.
@@ -132,7 +131,7 @@ impl Program {
         let run = Run {
             lut: &self.filter.lut,
             guard: Guard::new(json.len()),
-            purpose: self.purpose,
+            comparing: self.comparing,
         };
         let mut outputs = self
             .filter
@@ -142,7 +141,7 @@ impl Program {
             Wanted::FirstTrue => {
                 outputs.find(|output| output.as_ref().map_or(true, Value::as_bool))
             }
-            Wanted::First | Wanted::Only => outputs.next(),
+            Wanted::Only => outputs.next(),
         };
         if wanted == Wanted::Only && matches!(found, Some(Ok(_))) {
             match outputs.next() {

@@ -14,19 +14,19 @@ impl DataT for Types {
     type Data<'a> = &'a Run<'a>;
 }
 
-/// What an expression is for.
+/// How `<` and the like treat values of different types.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    Value,
-    /// It selects events. An ordering that is true only by jq's order of types, such as `null < 10`, is an error.
-    Condition,
+pub enum Comparing {
+    AsJq,
+    /// An ordering that is true only by jq's order of types, such as `null < 10`, is an error.
+    Strictly,
 }
 
 /// What native filters can reach while an expression runs on one input.
 pub struct Run<'a> {
     pub lut: &'a Lut<Types>,
     pub guard: Guard,
-    pub purpose: Purpose,
+    pub comparing: Comparing,
 }
 
 impl<'a> HasLut<'a, Types> for &'a Run<'a> {

@@ -2,7 +2,8 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::Expression;
+use super::expression::Expression;
+use super::purpose::Purpose;
 use crate::error::{Error, Result};
 use crate::event::Record;
 
@@ -49,7 +50,7 @@ impl Template {
             let (after, next) = split_literal(&inside[end + "}}".len()..]);
             placeholders.push(Placeholder {
                 code: code.to_owned(),
-                expression: Expression::compile_repeatable(code)?.over_records()?,
+                expression: Expression::compile(code, Purpose::Template)?,
                 after: after.to_owned(),
             });
             rest = next;

@@ -12,7 +12,7 @@ use super::{
     Class, Failure, Grouping, NewOutput, Outcome, Outcomes, Output, Preview, Request, Stdout,
     own_files, write_lines,
 };
-use crate::config::Settings;
+use crate::config::{Settings, setting};
 use crate::error::Result;
 use crate::event::{Event, escape};
 use crate::sys::process::is_stdout_closed;
@@ -43,7 +43,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 pub fn open(path: &str, settings: &Settings) -> Result<NewOutput> {
     let names = FileNames::of(path, settings)?;
-    let path = settings.path("to", path.as_ref());
+    let path = settings.relative_to_file(&setting::TO, path.as_ref());
     if names.is_none() {
         own_files::refuse(&path, settings)?;
     }

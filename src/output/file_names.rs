@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::own_files::{self, OwnFiles};
 use super::{Class, Failure, SettingTemplate};
-use crate::config::Settings;
+use crate::config::{Settings, setting};
 use crate::error::Result;
 use crate::event::Event;
 use crate::expr::{Escape, Template};
@@ -23,7 +23,8 @@ pub struct FileNames {
 impl FileNames {
     /// `None` if the path has no template.
     pub fn of(path: &str, settings: &Settings) -> Result<Option<Self>> {
-        let template = Template::parse(path).map_err(|error| settings.locate("to", error))?;
+        let template =
+            Template::parse(path).map_err(|error| settings.locate(&setting::TO, error))?;
         if template.is_literal() {
             return Ok(None);
         }
@@ -31,12 +32,12 @@ impl FileNames {
         if template.prefix().is_empty() && fixed_text.split('/').next() == Some("") {
             return Err(settings
                 .bad(
-                    "to",
+                    &setting::TO,
                     "an event could name any file here, such as spool.toml",
                 )
                 .hint("give a folder or an ending, like file:out/{{ .payload.day }}.jsonl"));
         }
-        let base = settings.path("to", Path::new(""));
+        let base = settings.relative_to_file(&setting::TO, Path::new(""));
         let folder_end = template.prefix().rfind('/').map_or(0, |slash| slash + 1);
         let fixed_folder = base.join(&template.prefix()[..folder_end]);
         own_files::refuse(&fixed_folder, settings)?;
@@ -44,7 +45,7 @@ impl FileNames {
             fixed_folder,
             own_files: OwnFiles::of(settings),
             base,
-            template: SettingTemplate::new("to", template, Escape::FilePath, settings),
+            template: SettingTemplate::new(&setting::TO, template, Escape::FilePath, settings),
         }))
     }
 

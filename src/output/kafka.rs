@@ -11,7 +11,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 use rdkafka::{ClientConfig, ClientContext, bindings};
 
 use super::{Class, Failure, NewOutput, Outcome, Outcomes, Output};
-use crate::config::{Secrets, Settings};
+use crate::config::{Secrets, Settings, setting};
 use crate::error::Result;
 use crate::event::Event;
 
@@ -52,11 +52,14 @@ impl KafkaSettings {
     fn new(address: &str, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
         let Some((brokers, topic)) = split_address(address) else {
             return Err(settings
-                .bad("to", "write it like kafka://HOST:9092,HOST:9092/TOPIC")
+                .bad(
+                    &setting::TO,
+                    "write it like kafka://HOST:9092,HOST:9092/TOPIC",
+                )
                 .hint("a login goes in kafka_properties"));
         };
         let mut default_key = None;
-        if settings.is_sequential() {
+        if settings.policy.is_sequential() {
             default_key = Some(settings.queue.to_string());
         }
         Ok(Self {
@@ -65,7 +68,7 @@ impl KafkaSettings {
             timeout: settings
                 .timeout()
                 .min(Duration::from_millis(i32::MAX as u64)),
-            key_label: settings.kafka_key.clone(),
+            key_label: settings.get(&setting::KAFKA_KEY).cloned(),
             default_key,
         })
     }
@@ -102,12 +105,16 @@ fn client_config(
     config.set("message.timeout.ms", timeout_ms.to_string());
     // The client is given a whole batch at once, so waiting for more messages gains nothing.
     config.set("linger.ms", "1");
-    for (name, value) in settings.kafka_properties.iter().flatten() {
+    for (name, value) in settings
+        .get(&setting::KAFKA_PROPERTIES)
+        .into_iter()
+        .flatten()
+    {
         if FIXED_PROPERTIES.contains(&name.trim_start_matches("topic.")) {
             let problem = format!("{name} cannot be changed, or events could be lost");
-            return Err(settings.bad("kafka_properties", problem));
+            return Err(settings.bad(&setting::KAFKA_PROPERTIES, problem));
         }
-        let value = settings.expand("kafka_properties", &value.0, secrets)?;
+        let value = settings.expand(&setting::KAFKA_PROPERTIES, &value.0, secrets)?;
         if SECRET_WORDS.iter().any(|word| name.contains(word)) {
             secrets.add(&value);
         }
@@ -116,9 +123,12 @@ fn client_config(
     match config.create_native_config() {
         Ok(_) => Ok(config),
         Err(KafkaError::ClientConfig(_, problem, ..)) => {
-            Err(settings.bad("kafka_properties", secrets.hide(&problem)))
+            Err(settings.bad(&setting::KAFKA_PROPERTIES, secrets.hide(&problem)))
         }
-        Err(_) => Err(settings.bad("kafka_properties", "a name or a value has a NUL in it")),
+        Err(_) => Err(settings.bad(
+            &setting::KAFKA_PROPERTIES,
+            "a name or a value has a NUL in it",
+        )),
     }
 }
 

@@ -24,7 +24,7 @@ pub use preview::{Preview, Request};
 pub use shaping::{Grouping, SettingTemplate, Trace};
 
 use self::name::name_of;
-use crate::config::{Secrets, Settings};
+use crate::config::{Secrets, Settings, setting};
 use crate::error::Result;
 use crate::event::{Body, Event};
 
@@ -122,7 +122,7 @@ impl Route {
     }
 
     fn open_unshaped(settings: &Settings, stdout: &Stdout) -> Result<Self> {
-        let written = settings.to.as_deref().unwrap_or_default();
+        let written = settings.text(&setting::TO).unwrap_or_default();
         let mut secrets = Secrets::default();
         let warnings = Warnings::default();
         // A command's variables are left to its shell. Pasted into it, their values would be run.
@@ -130,9 +130,9 @@ impl Route {
         let to = if is_command {
             written.to_owned()
         } else {
-            settings.expand("to", written, &mut secrets)?
+            settings.expand(&setting::TO, written, &mut secrets)?
         };
-        let mut batch = match settings.batch {
+        let mut batch = match settings.get(&setting::BATCH) {
             Some(batch) => batch.get() as usize,
             None if is_command => 1,
             None => DEFAULT_BATCH,
@@ -141,7 +141,7 @@ impl Route {
         let new_output = match to.split_once(':').unwrap_or((&to, "")) {
             ("-", "") => file::open_stdout(stdout, settings)?,
             ("file" | "exec" | "odbc" | "sqlite", "") => {
-                return Err(settings.bad("to", "nothing follows the colon"));
+                return Err(settings.bad(&setting::TO, "nothing follows the colon"));
             }
             ("file", path) => file::open(path, settings)?,
             ("exec", command) => exec::open(command, settings, stdout, &mut secrets)?,
@@ -163,14 +163,14 @@ impl Route {
             ("kafka", address) => kafka::open(address, settings, &mut secrets)?,
             #[cfg(not(feature = "kafka"))]
             ("kafka", _) => {
-                return Err(settings.bad("to", "this spool was built without Kafka").hint(
+                return Err(settings.bad(&setting::TO, "this spool was built without Kafka").hint(
                     "build it with `cargo install --locked --path . --features kafka`, which needs make, \
                      a C++ compiler, and the headers of OpenSSL and zlib",
                 ));
             }
             _ => {
                 return Err(settings
-                    .bad("to", "this is not a kind of output")
+                    .bad(&setting::TO, "this is not a kind of output")
                     .hint(format!("use {KINDS}")));
             }
         };
@@ -185,7 +185,7 @@ impl Route {
             warnings,
             failover: Vec::new(),
         };
-        if route.fails_by_item && settings.is_sequential() {
+        if route.fails_by_item && settings.policy.is_sequential() {
             route.batch = 1;
         }
         Ok(route)

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::{self, Settings};
+use crate::config::{self, Settings, setting};
 use crate::error::Result;
 
 /// What a spool keeps in its directory. Any other name there is the user's.
@@ -37,7 +37,11 @@ impl OwnFiles {
 /// Refuses a path that `to` gives for every event.
 pub fn refuse(path: &Path, settings: &Settings) -> Result<()> {
     let checked = OwnFiles::of(settings).check(path);
-    checked.map_err(|problem| settings.bad("to", problem).hint("name another file"))
+    checked.map_err(|problem| {
+        settings
+            .bad(&setting::TO, problem)
+            .hint("name another file")
+    })
 }
 
 /// Of any spool, so that one named by `fallback_dir`, or a backup, is as safe as this one.

@@ -53,11 +53,7 @@ impl Reporter for Heard {
 }
 
 pub fn open_with(sim: &Sim, settings: &str, heard: Arc<Heard>) -> Result<Queue> {
-    let config = Arc::new(Config::parse(
-        &format!("{SETTINGS}{settings}"),
-        "spool.toml".into(),
-        None,
-    )?);
+    let config = Arc::new(Config::parse(&format!("{SETTINGS}{settings}"))?);
     Opener {
         dir: "spool".into(),
         config,

@@ -10,7 +10,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use bincode::{Decode, Encode};
 
 use super::{NewEvents, Queue, Receipt};
-use crate::config::Settings;
+use crate::config::setting;
 use crate::error::Result;
 use crate::event::{Event, Fault, Id, Mode, Reason, Record, Time};
 use crate::expr::Expression;
@@ -79,15 +79,6 @@ impl Keys {
     }
 }
 
-impl Settings {
-    /// `dedup_key`, compiled.
-    pub fn dedup_expression(&self) -> Result<Option<Expression>> {
-        let code = self.dedup_key.as_deref();
-        code.map(|code| self.expression("dedup_key", code))
-            .transpose()
-    }
-}
-
 impl Queue {
     /// Works out the keys of a batch. An event that `dedup_key` fails on becomes a dead letter.
     pub(super) fn keys_of(
@@ -134,7 +125,7 @@ impl Queue {
         let compiled = match self.dedup_key.get() {
             Some(compiled) => compiled,
             None => {
-                let compiled = self.settings.dedup_expression()?;
+                let compiled = self.settings.expression(&setting::DEDUP_KEY)?;
                 self.dedup_key.get_or_init(|| compiled)
             }
         };
@@ -157,7 +148,7 @@ impl Queue {
             return Ok(receipts);
         }
         let now = Time::now();
-        let cutoff = now.minus(self.settings.dedup_window());
+        let cutoff = now.minus(self.settings.storage.dedup_window);
         let mut digests = Vec::new();
         for keys in keys {
             digests.extend(keys.request.map(|request| request.0));
@@ -181,13 +172,13 @@ impl Queue {
     }
 
     pub(super) fn forget_old_keys(&self, txn: &mut Txn<'_>) -> Result<()> {
-        let cutoff = Time::now().minus(self.settings.dedup_window());
+        let cutoff = Time::now().minus(self.settings.storage.dedup_window);
         self.store.forget_keys(txn, cutoff)
     }
 }
 
-/// Whether a key is an empty string, or an array of only those and nulls. That is what an empty CSV cell gives, and
-/// `[.payload.a, .payload.b]` where both are missing. Taken as a key, it would drop all such events but the first.
+/// Whether a key is an empty string, as an empty CSV cell gives, or an array of only those and nulls. Taken as a key, it
+/// would drop all such events but the first.
 fn is_blank(key: &[u8]) -> bool {
     let items = match key {
         [b'[', items @ .., b']'] => items,

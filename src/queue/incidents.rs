@@ -6,6 +6,7 @@ use bincode::{Decode, Encode};
 
 use super::outbox::BlockedKeys;
 use super::{OwedResolutions, Queue};
+use crate::config::setting;
 use crate::error::Result;
 use crate::event::{AlertKind, Lane, Reason, Time};
 use crate::store::{Lock, Note, Owner, Role, State};
@@ -48,6 +49,10 @@ impl Incidents {
 
     pub fn get_mut(&mut self, kind: AlertKind) -> Option<&mut Incident> {
         self.0.get_mut(&(kind as u8))
+    }
+
+    pub(super) fn notes_mut(&mut self) -> impl Iterator<Item = &mut Note> {
+        self.0.values_mut().map(|incident| &mut incident.note)
     }
 
     fn raise(&mut self, kind: AlertKind, note: impl FnOnce() -> Note) {
@@ -151,7 +156,7 @@ impl Queue {
     /// index into `Incident::sent_at`.
     pub fn record_alert_sent(&self, kind: AlertKind, note: &Note, channel: usize) -> Result<()> {
         self.store.update(|state| {
-            if self.settings.alert_resolved == Some(true) {
+            if self.settings.is_on(&setting::ALERT_RESOLVED) {
                 OwedResolutions::add(state, kind, channel);
             }
             Incidents::update(state, |incidents| {

@@ -18,7 +18,7 @@ impl Queue {
         txn: &mut Txn<'_>,
         settled: impl Iterator<Item = &'a Settlement>,
     ) -> Result<()> {
-        if self.settings.keep_delivered.is_none() {
+        if self.settings.storage.keep_delivered.is_none() {
             return Ok(());
         }
         let mut frames = Frames::default();
@@ -65,7 +65,7 @@ impl Queue {
 
     /// Gives up the deliveries that are past `keep_delivered`, or all of them if it is not set.
     pub(super) fn forget_old_deliveries(&self, state: State) -> Result<State> {
-        let period = self.settings.keep_delivered.map(|period| period.0);
+        let period = self.settings.storage.keep_delivered;
         let Some(period) = period else {
             return self.forget_deliveries_before(Time(u64::MAX), state);
         };

@@ -15,6 +15,7 @@ mod kept;
 mod metrics;
 mod modes;
 mod moves;
+mod notes;
 pub mod outbox;
 mod pace;
 mod repair;

@@ -16,20 +16,20 @@ pub(super) struct Dropped {
 
 impl Queue {
     fn drops_oldest(&self) -> bool {
-        self.settings.when_full == Some(WhenFull::DropOldest)
+        self.settings.storage.when_full == WhenFull::DropOldest
     }
 
     /// How many of the frames, from the first on, the queue has or can make room for in `lane`.
     pub(super) fn count_fitting(&self, state: &State, lane: Lane, batch: &NewEvents<'_>) -> usize {
         let frames = &*batch.frames;
-        let Some(max_size) = self.settings.max_size else {
+        let Some(max_size) = self.settings.storage.max_bytes else {
             return frames.len();
         };
         // No live event is dropped for dead letters that are being moved or rescued.
         let mut room = if batch.obeys_mode {
             self.room(state)
         } else {
-            max_size.0.saturating_sub(state.bytes())
+            max_size.saturating_sub(state.bytes())
         };
         for n in 0..frames.len() {
             let bytes = (frames.start_of(n + 1) - frames.start_of(n)) as u64;
@@ -51,12 +51,12 @@ impl Queue {
         if self.drops_oldest() {
             staying -= state.lane(Lane::Pending).tally.bytes;
         }
-        let max_size = self.settings.max_size;
-        max_size.map_or(u64::MAX, |max| max.0.saturating_sub(staying))
+        let max_size = self.settings.storage.max_bytes;
+        max_size.map_or(u64::MAX, |max| max.saturating_sub(staying))
     }
 
     pub(super) fn full_error(&self) -> Error {
-        let max_size = bytesize::ByteSize(self.settings.max_size.map_or(0, |max| max.0));
+        let max_size = bytesize::ByteSize(self.settings.storage.max_bytes.unwrap_or(0));
         let message = format!("the queue {} is at its max_size of {max_size}", self.name());
         Error::new(Kind::QueueFull, message)
             .hint("forward or purge what it holds, or raise max_size")
@@ -64,12 +64,12 @@ impl Queue {
 
     /// Brings the queue back within `max_size`, after events have been appended.
     pub(super) fn make_room(&self, txn: &mut Txn<'_>) -> Result<Dropped> {
-        let Some(max_size) = self.settings.max_size else {
+        let Some(max_size) = self.settings.storage.max_bytes else {
             return Ok(Dropped::default());
         };
-        let kept_room = max_size.0.saturating_sub(txn.state.bytes());
+        let kept_room = max_size.saturating_sub(txn.state.bytes());
         self.forget_delivered_while(txn, |kept, _| kept > kept_room)?;
-        let excess = txn.state.bytes().saturating_sub(max_size.0);
+        let excess = txn.state.bytes().saturating_sub(max_size);
         if excess == 0 || !self.drops_oldest() {
             return Ok(Dropped::default());
         }
@@ -94,7 +94,7 @@ impl Queue {
             txn.remove(&stored, true);
             dropped.events += 1;
             first.get_or_insert(stored.event.meta.id);
-            if self.settings.transaction_log.is_some() {
+            if self.settings.storage.transaction_log.is_some() {
                 let entry = Entry::new("discarded", &stored.event.meta);
                 dropped.entries.push(entry);
             }

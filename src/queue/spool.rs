@@ -82,6 +82,7 @@ impl Opener {
 
     /// Opens a queue for new events, creating the spool and the queue if the settings allow.
     pub fn create_queue(&self, name: &QueueName) -> Result<Queue> {
+        self.config.settings(name).check()?;
         match Root::open(&self.dir)? {
             Some(root) => self.on(root).ensure_queue(name),
             None if self.config.allows(name) => self.create()?.ensure_queue(name),
@@ -178,8 +179,9 @@ impl Spool {
         names.iter().filter_map(|name| self.queue(name).transpose())
     }
 
-    /// Opens a queue, or creates it if the settings allow.
+    /// Opens a queue to store events in, or creates it if the settings allow. Its settings must have no fault.
     pub fn ensure_queue(&self, name: &QueueName) -> Result<Queue> {
+        self.config.settings(name).check()?;
         match self.queue(name)? {
             Some(queue) => Ok(queue),
             None => self.check_name(name).and_then(|()| self.force_queue(name)),
@@ -226,10 +228,10 @@ impl Spool {
     fn store_options(&self, settings: &Settings) -> Options {
         let reporter = self.reporter.clone();
         Options {
-            segment_bytes: settings.segment_size(),
-            dlq_segment_bytes: settings.dlq_segment_size(),
+            segment_bytes: settings.storage.segment_bytes,
+            dlq_segment_bytes: settings.storage.dlq_segment_bytes,
             lock_timeout: self.lock_timeout,
-            compress: settings.compress == Some(true),
+            compress: settings.storage.compress,
             on_damage: Arc::new(move |message| reporter.damage(message)),
             before_commit: |state| {
                 super::incidents::close_finished(state);

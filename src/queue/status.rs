@@ -9,7 +9,7 @@ use super::outbox::{BlockedKey, BlockedKeys, is_due};
 use super::pace::Pace;
 use super::{Age, Incidents, Queue, Spool};
 use crate::config::QueueName;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::event::{AlertKind, Id, Lane, Meta, Mode, Time};
 use crate::store::{Note, State, Totals};
 
@@ -106,6 +106,8 @@ pub struct Status {
     /// Whether it is a transaction log with no output, whose events are kept rather than sent.
     #[serde(skip)]
     pub is_kept_log: bool,
+    #[serde(skip)]
+    pub settings_fault: Option<Error>,
     /// Whether there is damage at the front of the pending or retry lane.
     #[serde(skip)]
     pub has_unreadable_events: bool,
@@ -214,7 +216,9 @@ impl Spool {
             front.read(&queue, Lane::Retry, &state)?;
             front.read(&queue, Lane::Pending, &state)?;
         }
-        let has_output = self.config.settings(name).has_destination();
+        let settings = self.config.settings(name);
+        let has_output = settings.has_destination();
+        let settings_fault = settings.check().err();
         let is_kept_log = !has_output && self.is_transaction_log(name)?;
         let mut oldest_age = None;
         if !is_kept_log {
@@ -223,7 +227,10 @@ impl Spool {
         let incidents = Incidents::of(&state);
         let blocked = BlockedKeys::of(&state);
         let is_open = |kind: &AlertKind| incidents.get(*kind).is_some();
-        let health = Health::of(&state);
+        let health = match settings_fault {
+            Some(_) => Health::Misconfigured,
+            None => Health::of(&state),
+        };
         let pace = Pace::of(&state, Time::now()).filter(|_| health == Health::Ready);
         // What waits behind a blocked key will not go at any rate.
         let pace = pace.filter(|_| BlockedKeys::of(&state).count == 0);
@@ -250,6 +257,7 @@ impl Spool {
             tail_behind_bytes: None,
             oldest_age,
             is_kept_log,
+            settings_fault,
             has_unreadable_events: front.is_damaged,
         })
     }

@@ -41,7 +41,7 @@ impl Spool {
         }
         let mut logs = BTreeSet::new();
         for queue in self.queue_names()? {
-            logs.extend(self.config.settings(&queue).transaction_log.clone());
+            logs.extend(self.config.settings(&queue).storage.transaction_log.clone());
         }
         Ok(self.logs.names.get_or_init(|| logs).contains(name))
     }
@@ -88,7 +88,7 @@ impl Queue {
     /// Logs steps that have been committed, and counts those that the log cannot take. The write
     /// lock must not be held.
     pub fn log(&self, entries: impl Iterator<Item = Entry>) {
-        let Some(log_name) = &self.settings.transaction_log else {
+        let Some(log_name) = &self.settings.storage.transaction_log else {
             return;
         };
         let queue = self.name().as_str();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::alert::Alerter;
-use crate::config::{Layer, QueueName, Settings};
+use crate::config::{Group, Layer, QueueName, Settings, setting};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Fault, Mode, Reason};
 use crate::queue::{
@@ -41,8 +41,9 @@ impl Ingest {
     /// are stored.
     pub fn open(opener: &Opener, name: &QueueName, flags: &Layer) -> Result<Self> {
         let mut ingest = Self::new(opener.clone(), name);
-        ingest.settings = ingest.settings.with_flags(flags)?;
-        ingest.settings.dedup_expression()?;
+        ingest.settings = ingest.settings.with_flags(flags);
+        ingest.settings.check()?;
+        ingest.settings.expression(&setting::DEDUP_KEY)?;
         match ingest.queue() {
             Err(error) if error.kind == Kind::Usage => Err(error),
             _ => Ok(ingest),
@@ -146,11 +147,11 @@ impl Ingest {
 
     fn open_fallback(&self) -> Result<OpenQueue> {
         let settings = &self.settings;
-        let Some(dir) = &settings.fallback_dir else {
+        let Some(dir) = settings.path(&setting::FALLBACK_DIR) else {
             return Err(Error::failed("fallback_dir is not set"));
         };
-        settings.require_trust(|key| key == "fallback_dir")?;
-        let opener = self.opener.elsewhere(&settings.path("fallback_dir", dir))?;
+        settings.require_trust(|group| group == Group::Intake)?;
+        let opener = self.opener.elsewhere(&dir)?;
         OpenQueue::new(&opener, &settings.queue, |opener, name| {
             opener.create()?.force_queue(name)
         })
@@ -159,7 +160,7 @@ impl Ingest {
     /// Moves what the queue refused to the fallback spool, if there is one. A refusal by the mode is final.
     fn divert_refused(&mut self, frames: &Frames, mut receipt: Receipt) -> IngestResult {
         let mut diverted = None;
-        if self.settings.fallback_dir.is_some()
+        if self.settings.has(&setting::FALLBACK_DIR)
             && receipt.taken < frames.len()
             && let Some(mut cause) = receipt.refusal.take_if(|error| error.kind != Kind::Closed)
         {

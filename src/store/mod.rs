@@ -188,6 +188,17 @@ impl Store {
         })
     }
 
+    /// Overwrites what earlier commits left in the state's file, which may quote an event that has since been purged.
+    pub fn wipe_earlier_commits(&self) -> Result<()> {
+        for _slot in 0..2 {
+            self.transact(|txn| {
+                txn.wipe_slot();
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
     /// Changes the state alone.
     pub fn update(&self, mut update: impl FnMut(&mut State)) -> Result<State> {
         let fill = |txn: &mut Txn<'_>| {

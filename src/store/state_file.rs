@@ -52,6 +52,12 @@ impl Commit {
         })
     }
 
+    /// Adds unused sectors up to the end of the slot. Otherwise those of a longer commit stay there.
+    pub fn fill_slot(&mut self) {
+        let count = SLOT_SECTORS - self.sectors.len() / SECTOR_BYTES;
+        self.sectors.extend(unused_sector().repeat(count));
+    }
+
     /// Writes both copies of its slot, without syncing.
     ///
     /// A commit that was read is written with the very same bytes, so a write that is torn cannot harm it.
@@ -170,13 +176,17 @@ pub fn read(file: &File) -> Result<Option<Commit>> {
     Ok(None)
 }
 
-/// A whole file with `state` in both slots. Every block is written now, so that no commit ever needs a new one.
-pub fn image(state: &State) -> Result<Vec<u8>> {
+fn unused_sector() -> [u8; SECTOR_BYTES] {
     let unused = Stamp {
         version: VERSION,
         ..Stamp::default()
     };
-    let mut image = unused.sector(&[]).repeat(4 * SLOT_SECTORS);
+    unused.sector(&[])
+}
+
+/// A whole file with `state` in both slots. Every block is written now, so that no commit ever needs a new one.
+pub fn image(state: &State) -> Result<Vec<u8>> {
+    let mut image = unused_sector().repeat(4 * SLOT_SECTORS);
     for copy in 0..4 {
         let sectors = Commit::new(copy % 2, state.clone())?.sectors;
         image[(copy * SLOT_BYTES) as usize..][..sectors.len()].copy_from_slice(&sectors);

@@ -31,6 +31,7 @@ pub struct Txn<'a> {
     /// Lanes whose start is looked at again even if nothing is removed from them.
     recounted: [bool; Lane::STORED.len()],
     has_reserve: bool,
+    wipes_slot: bool,
 }
 
 impl<'a> Txn<'a> {
@@ -49,6 +50,7 @@ impl<'a> Txn<'a> {
             runs: Vec::new(),
             recounted: Default::default(),
             has_reserve: false,
+            wipes_slot: false,
         })
     }
 
@@ -113,6 +115,11 @@ impl<'a> Txn<'a> {
             }
             _ => self.runs.push(Run { span, erase }),
         }
+    }
+
+    /// Has the commit written even if nothing changed, and over the whole of its slot.
+    pub(super) fn wipe_slot(&mut self) {
+        self.wipes_slot = true;
     }
 
     pub(super) fn recount(&mut self, lane: Lane) {
@@ -181,10 +188,13 @@ impl<'a> Txn<'a> {
         }
         self.plan_removals()?;
         (self.store.options.before_commit)(&mut self.state);
-        if self.state == self.before.state {
+        if self.state == self.before.state && !self.wipes_slot {
             return Ok(std::mem::take(&mut self.state));
         }
-        let commit = Commit::new(self.before.generation + 1, std::mem::take(&mut self.state))?;
+        let mut commit = Commit::new(self.before.generation + 1, std::mem::take(&mut self.state))?;
+        if self.wipes_slot {
+            commit.fill_slot();
+        }
         // From here on the commit may be on the disk, so what was appended must stay whatever happens.
         self.appenders = Default::default();
         let unknown = |error: Error| {

@@ -61,7 +61,7 @@ fn the_end_of_an_incident_is_told_once_and_only_if_asked_for() {
     }
     let rig = Rig::holding(1, "");
     rig.configure("alert_resolved = true");
-    rig.run("status").exits(2).says("needs alert_command");
+    rig.run("check").exits(2).says("needs alert_command");
 }
 
 #[test]

@@ -34,8 +34,14 @@ fn keys_match_only_when_they_are_the_same_value() {
         (".payload.k", r#"{"k":1}"#, r#"{"k":"1"}"#, 0),
         (".payload.k", r#"{"k":false}"#, r#"{"k":false}"#, 1),
         (".payload", "9007199254740992", "9007199254740993", 0),
-        ("[.payload.a, .payload.b]", r#"{"a":1}"#, r#"{"a":1}"#, 1),
+        (
+            "[.payload.a, .payload.b // 0]",
+            r#"{"a":1}"#,
+            r#"{"a":1}"#,
+            1,
+        ),
         // These have no key.
+        ("[.payload.a, .payload.b]", r#"{"a":1}"#, r#"{"a":1}"#, 0),
         (".payload.k", "{}", "{}", 0),
         (".payload.k", r#"{"k":""}"#, r#"{"k":""}"#, 0),
         ("[.payload.a, .payload.b]", "{}", "{}", 0),

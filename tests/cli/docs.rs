@@ -71,10 +71,9 @@ fn every_configuration_is_accepted() {
             command = "forward";
             forwarded += 1;
         }
-        rig.sh(&format!(
-            "KAFKA_PASSWORD=x spool --config s/given.toml {command}"
-        ))
-        .exits(0);
+        let script = format!("KAFKA_PASSWORD=x spool --config s/given.toml {command}");
+        let ran = rig.sh(&script).exits(0);
+        assert!(!ran.out.contains("misconfigured"), "{}", ran.err);
     }
     assert!(forwarded > 0);
 }

@@ -8,7 +8,7 @@ use crate::support::PROJECT;
 
 /// A module may use only those that come after it.
 const LAYERS: [&str; 12] = [
-    "cli", "source", "delivery", "alert", "output", "queue", "store", "expr", "config", "sys",
+    "cli", "source", "delivery", "alert", "output", "queue", "store", "config", "expr", "sys",
     "event", "error",
 ];
 

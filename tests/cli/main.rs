@@ -52,6 +52,7 @@ mod requests;
 mod room;
 mod routing;
 mod running;
+mod safe_defaults;
 mod schedules;
 mod secrets;
 #[cfg(feature = "serve")]

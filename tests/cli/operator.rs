@@ -81,7 +81,7 @@ fn common_errors_say_what_to_do_next() {
         "spool pause; spool forward --to -",
         "spool mode reject; spool enqueue -d 1",
         "spool enqueue -q other -d 1; spool hold --all",
-        "printf '[defaults]\\nmax_trys = 3' > s/spool.toml; spool status",
+        "printf '[defaults]\\nmax_trys = 3' > s/spool.toml; spool enqueue -d 1",
     ] {
         let ran = rig.sh(line);
         writeln!(
@@ -400,11 +400,8 @@ fn every_setting_that_init_writes_is_valid_and_a_second_init_changes_nothing() {
         .collect();
     rig.write("s/spool.toml", enabled.join("\n") + "\n");
     assert_eq!(rig.run("init --json").exits(0).row()["wrote_config"], false);
-    assert_eq!(
-        rig.run("status -q orders").exits(0).row()["queue"],
-        "orders"
-    );
-    rig.sh("echo '[defaults]' >> s/spool.toml; spool status")
+    assert_eq!(rig.run("status -q orders").exits(0).row()["state"], "ready");
+    rig.sh("echo '[defaults]' >> s/spool.toml; spool check")
         .exits(2)
         .says("write each [table] once");
 }

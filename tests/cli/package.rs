@@ -50,7 +50,7 @@ fn a_new_installation_runs_the_main_job_and_its_removal_keeps_the_spool() {
         "bash-completion/completions/spool",
         "spool.fish",
         "_spool",
-        "docs/upgrading.md",
+        "docs/changelog.md",
     ] {
         assert!(files.contains(&format!("/{name}\n")), "{name}");
     }

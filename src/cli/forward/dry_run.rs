@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::cli::Context;
 use crate::cli::console::{Console, Exit, unless_pipe_closed};
 use crate::cli::table::counted;
-use crate::config::{QueueName, Settings};
+use crate::config::{QueueName, Settings, setting};
 use crate::delivery::dry_run;
 use crate::error::{Kind, Result};
 use crate::event::{Id, escape};
@@ -66,6 +66,7 @@ fn show_queue(
     settings: &Settings,
     limit: Option<u64>,
 ) -> Result<()> {
+    settings.check()?;
     settings.require_trust_to_forward()?;
     let name = settings.queue.as_str();
     let show = |line: Line<'_>| {
@@ -85,7 +86,7 @@ fn show_queue(
         }
     }
     let mut shown = 0;
-    if settings.copy_to.is_some() {
+    if settings.has(&setting::COPY_TO) {
         let copier = Copier::new(settings)?;
         if let Some(queue) = &queue {
             let limit = limit.unwrap_or(1);

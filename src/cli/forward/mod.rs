@@ -6,7 +6,7 @@ mod reports;
 use self::reports::Reports;
 use super::Context;
 use super::setting_flags::SettingFlags;
-use crate::config::{Layer, Period, QueueName, Settings};
+use crate::config::{Layer, Period, QueueName, Settings, setting};
 use crate::delivery::{Queues, RunOptions, Supervisor};
 use crate::error::{Error, Result};
 use crate::queue::Spool;
@@ -54,7 +54,7 @@ pub struct Args {
 pub fn run(args: &Args, context: &Context) -> Result<()> {
     let chosen = Chosen {
         args,
-        flags: args.settings.to_layer(),
+        flags: args.settings.0.clone(),
         context,
     };
     let (spool, mut names) = if chosen.names_an_output() || args.all_queues {
@@ -66,7 +66,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     if names.is_empty() {
         names.push(QueueName::default());
     }
-    if chosen.flags.to.is_none() {
+    if !chosen.flags.has(&setting::TO) {
         spool.config.add_targets(&mut names);
     }
     let mut first = Vec::new();
@@ -101,27 +101,34 @@ struct Chosen<'a> {
 impl Chosen<'_> {
     /// Such flags are for one queue, unless `--all-queues` says otherwise.
     fn names_an_output(&self) -> bool {
-        self.flags.to.is_some() || self.flags.failover.is_some()
+        self.flags.has(&setting::TO) || self.flags.has(&setting::FAILOVER)
     }
 }
 
 impl Queues for Chosen<'_> {
-    fn load_spool(&self) -> Result<Spool> {
-        self.context.opener()?.open()
+    fn load_spool(&self, current: &Spool) -> Result<Spool> {
+        let spool = self.context.opener()?.open()?;
+        spool.config.check_against(&current.config)?;
+        Ok(spool)
     }
 
     fn settings(&self, spool: &Spool, name: &QueueName) -> Result<Option<Settings>> {
         let configured = spool.config.settings(name);
-        let has_own_output = configured.has_destination() && configured.to.as_deref() != Some("-");
+        let has_own_output =
+            configured.has_destination() && configured.text(&setting::TO) != Some("-");
         let is_allowed = self.args.force || self.args.dry_run;
-        if self.flags.to.as_deref() == Some("-") && has_own_output && !is_allowed {
+        if self.flags.text(&setting::TO) == Some("-") && has_own_output && !is_allowed {
             let message =
                 format!("--to - would take the events of {name} away from its configured output");
             let hint =
                 "`spool dump --payload` prints them and leaves them there; --force takes them";
             return Err(Error::usage(message).hint(hint));
         }
-        let settings = configured.with_flags(&self.flags)?;
+        let settings = configured.with_flags(&self.flags);
+        // A fault in the file stops only its queue. One in the options stops the command.
+        if configured.check().is_ok() {
+            settings.check()?;
+        }
         if !settings.has_destination() {
             return Ok(None);
         }

@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use crate::alert;
 use crate::cli::Context;
-use crate::cli::console::{Exit, Progress};
+use crate::cli::console::{Console, Exit, Progress};
 use crate::cli::table::{counted, number};
-use crate::config::Settings;
+use crate::config::{Level, Settings, setting};
 use crate::delivery::{Halt, Owner, Report, RunOptions, Summary};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Lane, Time};
@@ -42,7 +42,7 @@ impl<'a> Reports<'a> {
     ) -> Self {
         // The bar would be drawn over what these outputs print.
         let prints = |settings: &Settings| {
-            let to = settings.to.as_deref().unwrap_or_default();
+            let to = settings.text(&setting::TO).unwrap_or_default();
             to == "-" || to.starts_with("exec:")
         };
         let prints_on_terminal = context.console.is_stdout_terminal() && queues.iter().any(prints);
@@ -139,7 +139,10 @@ impl Owner for Reports<'_> {
     fn open_route(&self, settings: &Settings) -> Result<Route> {
         settings.require_trust_to_forward()?;
         alert::check_settings(settings)?;
-        Route::open_traced(settings, &self.context.console.stdout, self.trace.clone())
+        let console = &self.context.console;
+        let route = Route::open_traced(settings, &console.stdout, self.trace.clone())?;
+        warn_of_withheld_logins(settings, &route, console);
+        Ok(route)
     }
 
     fn open_copier(&self, settings: &Settings) -> Result<Copier> {
@@ -191,6 +194,19 @@ impl Owner for Reports<'_> {
         }
         self.print_summary(&report);
     }
+}
+
+/// A queue's own `to` does without the logins of `[defaults]` as a matter of course. An option may have been meant to
+/// use them.
+fn warn_of_withheld_logins(settings: &Settings, route: &Route, console: &Console) {
+    if settings.withheld.is_empty() || settings.level_of(&setting::TO) != Some(Level::Flags) {
+        return;
+    }
+    let names: Vec<&str> = settings.withheld.iter().map(|key| key.name).collect();
+    let (queue, names, output) = (&settings.queue, names.join(", "), &route.name);
+    console.warn(&format!(
+        "{queue}: {output} does not get the file's {names}, which is for another host; give it as an option"
+    ));
 }
 
 fn waiting(state: &State) -> u64 {

@@ -10,6 +10,7 @@ use super::Context;
 use super::selection::{SelectionArgs, noun_for};
 use crate::error::Result;
 use crate::event::Lane;
+use crate::expr::Purpose;
 
 #[derive(clap::Args, Clone)]
 pub struct ListArgs {
@@ -42,15 +43,17 @@ pub fn list(args: &ListArgs, context: &Context, lanes: &[Lane]) -> Result<()> {
     let mut lister = Lister::new(args, console, layout);
     let mut progress = lister.progress(spool.bytes_in(&names, lanes)?);
     let noun = noun_for(lanes);
-    let outcome = args.selection.each_pass(console, noun, |selection| {
-        if let (Subject::Everything, Some(ids)) = (subject, &mut selection.ids) {
-            ids.look_for_every_copy();
-        }
-        let has_read = |bytes| progress.add_bytes(bytes);
-        spool.select(&names, lanes, selection, has_read, |queue, picked| {
-            lister.flush_if_full()?;
-            Ok(lister.stored(queue, picked))
-        })
-    });
+    let outcome = args
+        .selection
+        .each_pass(console, noun, Purpose::Search, |selection| {
+            if let (Subject::Everything, Some(ids)) = (subject, &mut selection.ids) {
+                ids.look_for_every_copy();
+            }
+            let has_read = |bytes| progress.add_bytes(bytes);
+            spool.select(&names, lanes, selection, has_read, |queue, picked| {
+                lister.flush_if_full()?;
+                Ok(lister.stored(queue, picked))
+            })
+        });
     lister.finish(noun, outcome)
 }

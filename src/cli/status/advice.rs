@@ -26,6 +26,7 @@ impl Advice {
 
 pub fn for_queue(status: &Status, spool: &Spool, args: &Args) -> Vec<Advice> {
     let all = [
+        faulty_settings(status),
         untrusted_settings(status, spool),
         paused(status),
         blocked(status),
@@ -55,6 +56,12 @@ fn cause(status: &Status) -> String {
         Some(code) => format!(" ({code}, {ago}: {message})"),
         None => format!(" ({ago}: {message})"),
     }
+}
+
+fn faulty_settings(status: &Status) -> Option<Advice> {
+    let fault = status.settings_fault.as_ref()?;
+    let words = format!("takes and sends nothing until its settings are mended ({fault}):");
+    Some(Advice::new(words, &["check"]))
 }
 
 fn untrusted_settings(status: &Status, spool: &Spool) -> Option<Advice> {

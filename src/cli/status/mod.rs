@@ -8,7 +8,7 @@ use super::Context;
 use super::console::{Exit, unless_pipe_closed};
 use crate::config::Period;
 use crate::error::Result;
-use crate::queue::{Age, Spool, Status};
+use crate::queue::{Age, Reporter, Spool, Status};
 
 /// Show each queue's state, and what to do about it
 #[derive(clap::Args)]
@@ -72,6 +72,9 @@ fn print(statuses: &[Status], spool: &Spool, args: &Args, context: &Context) -> 
     }
     for status in statuses {
         console.write_json(status)?;
+        if let Some(fault) = &status.settings_fault {
+            console.warn(&format!("{}: {fault}", status.queue));
+        }
     }
     Ok(())
 }

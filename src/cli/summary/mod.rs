@@ -9,11 +9,11 @@ use clap::builder::NonEmptyStringValueParser;
 use self::histogram::Histogram;
 use super::Context;
 use super::console::{Console, unless_pipe_closed};
-use super::selection::{SelectionArgs, noun_for, warn_of_unknown_field};
+use super::selection::{SelectionArgs, noun_for, warn_of_slip};
 use super::table::{Screen, counted};
 use crate::error::Result;
 use crate::event::{Id, Lane, MAX_MESSAGE_BYTES, Record, clip};
-use crate::expr::Expression;
+use crate::expr::{Expression, Purpose};
 use crate::queue::{FaultGroup, FaultGroups, GroupKey, Reporter};
 
 const LANES: &[Lane] = &[Lane::Dead];
@@ -41,11 +41,12 @@ impl Grouping {
             None if console.shows_tables() => Self::Cause,
             None => Self::Code,
             Some(code) => {
-                warn_of_unknown_field("--by", code, console);
                 let hint = "write cause, code, or a jq expression like .labels.source";
-                let expression = Expression::compile(code);
+                let expression = Expression::compile(code, Purpose::Display);
+                let expression = expression.map_err(|error| error.context("--by").hint(hint))?;
+                warn_of_slip("--by", code, Purpose::Display, console);
                 Self::Value(ValueReader {
-                    expression: expression.map_err(|error| error.context("--by").hint(hint))?,
+                    expression,
                     failures: None,
                 })
             }
@@ -94,7 +95,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     let mut histogram = Histogram::default();
     let mut progress = console.byte_progress("reading", spool.bytes_in(&names, LANES)?);
     args.selection
-        .each_pass(console, noun_for(LANES), |selection| {
+        .each_pass(console, noun_for(LANES), Purpose::Search, |selection| {
             let has_read = |bytes| progress.add_bytes(bytes);
             spool.select(&names, LANES, selection, has_read, |queue, mut picked| {
                 let meta = match picked.meta() {

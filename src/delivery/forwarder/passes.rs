@@ -108,7 +108,7 @@ impl Forwarder {
         let has_due_retries = !run.options.follow
             && end.has_retries_waiting()
             && !end.is_held_up()
-            && !queue.settings.may_retry_for_ever()
+            && !queue.settings.policy.may_retry_for_ever()
             && end.next_due.is_some_and(|due| due <= host.now().wall);
         has_due_retries || end.stop == Some(Stop::Replayed)
     }
@@ -138,15 +138,15 @@ impl Forwarder {
     pub(super) fn next_chore(&self, queue: &Queue, state: &State) -> Option<Duration> {
         let mut waits = Vec::new();
         let is_held_up = state.paused || state.blocked_by.is_some();
-        if let Some(after) = queue.settings.expire_after
+        if let Some(after) = queue.settings.policy.expire_after
             && (has_work(state) || is_held_up)
         {
-            waits.push(FOLLOW_RUN.min(after.0 / 4));
+            waits.push(FOLLOW_RUN.min(after / 4));
         }
-        if let Some(kept) = queue.settings.keep_delivered
+        if let Some(kept) = queue.settings.storage.keep_delivered
             && state.count(Lane::Delivered) > 0
         {
-            waits.push(FOLLOW_RUN.min(kept.0 / 4));
+            waits.push(FOLLOW_RUN.min(kept / 4));
         }
         if let Some(alerter) = &self.alerter {
             waits.extend(alerter.next_due(state));

@@ -19,7 +19,7 @@ const QUOTED_BYTES: usize = 300;
 
 impl Scheduler<'_> {
     pub(super) fn take_up_flight(&mut self, flight: &Flight, events: Vec<Outgoing>, now: Now) {
-        let holds_doubt = self.settings.in_doubt == Some(InDoubt::Hold);
+        let holds_doubt = self.settings.policy.in_doubt == InDoubt::Hold;
         if flight.sending && holds_doubt && Safeguard::HoldInterrupted.is_on() {
             let what =
                 "the forwarder stopped while this was in flight, so it may or may not have arrived";
@@ -81,7 +81,7 @@ impl Scheduler<'_> {
     }
 
     fn deliver(&mut self, mut batch: Batch, now: Now) {
-        if self.settings.keep_delivered.is_some() {
+        if self.settings.storage.keep_delivered.is_some() {
             for event in &mut batch.events {
                 event.stored.event.meta.delivery = Some(Delivery {
                     at: now.wall,

@@ -30,14 +30,15 @@ const MEMORY_RETRY_WHILE_SENDING: Duration = Duration::from_millis(500);
 pub fn batch_limits(settings: &Settings, route: &Route, allowed: usize) -> BatchLimits {
     // A tenth of a second's worth at a time keeps the rate even.
     let paced = settings
+        .policy
         .rate
         .map_or(usize::MAX, |rate| (rate / 10.0) as usize);
-    let payload_bytes = settings.batch_bytes();
+    let payload_bytes = settings.policy.batch_bytes;
     BatchLimits {
         events: route.batch.min(paced).min(allowed).max(1),
         payload_bytes,
         memory_bytes: payload_bytes.saturating_mul(2).max(MIN_BATCH_MEMORY),
-        spans: MIN_BATCH_SPANS.max(MAX_FLIGHT_SPANS / settings.concurrency()),
+        spans: MIN_BATCH_SPANS.max(MAX_FLIGHT_SPANS / settings.policy.concurrency),
         isolates_raw: route.isolates_raw,
         separates_keys: route.fails_by_item,
     }
@@ -74,7 +75,7 @@ impl Scheduler<'_> {
         let most = if now.steady < self.senders_short_until {
             self.senders
         } else {
-            self.settings.concurrency()
+            self.settings.policy.concurrency
         };
         most.saturating_sub(self.in_flight.len())
     }
@@ -83,7 +84,7 @@ impl Scheduler<'_> {
         if count < self.in_flight.len() + self.launching {
             self.senders_short_until = now.steady + SENDERS_RETRY;
         }
-        self.senders = count.min(self.settings.concurrency());
+        self.senders = count.min(self.settings.policy.concurrency);
     }
 
     pub(super) fn ready_events(&self) -> usize {
@@ -108,7 +109,7 @@ impl Scheduler<'_> {
 
     pub(super) fn take_batch(&mut self, mut events: Vec<Outgoing>, now: Now) {
         self.has_read_all = events.is_empty();
-        if self.settings.expire_after.is_some() {
+        if self.settings.policy.expire_after.is_some() {
             let is_expired = |event: &mut Outgoing| self.is_expired(&event.event.meta, now.wall);
             let expired: Vec<Outgoing> = events.extract_if(.., is_expired).collect();
             self.expire(expired, now);
@@ -125,8 +126,8 @@ impl Scheduler<'_> {
     }
 
     pub(super) fn is_expired(&self, meta: &Meta, now: Time) -> bool {
-        let after = self.settings.expire_after;
-        after.is_some_and(|after| meta.waiting_since() < now.minus(after.0))
+        let after = self.settings.policy.expire_after;
+        after.is_some_and(|after| meta.waiting_since() < now.minus(after))
     }
 
     /// Cuts the batches at the front of `ready` to size. Returns how many of them may be sent now.
@@ -170,7 +171,7 @@ impl Scheduler<'_> {
 
     /// When `rate` allows the request after one of this many events, which it allowed at `launch`.
     fn launch_after(&self, launch: Duration, events: usize, now: Now) -> Duration {
-        let Some(rate) = self.settings.rate else {
+        let Some(rate) = self.settings.policy.rate else {
             return launch;
         };
         let from = launch.max(now.steady.saturating_sub(RATE_CATCH_UP));

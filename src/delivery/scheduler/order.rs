@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Command, Scheduler};
-use crate::config::Settings;
+use crate::config::{Settings, setting};
 use crate::delivery::safeguard::Safeguard;
 use crate::queue::outbox::Key;
 
@@ -23,9 +23,9 @@ pub enum Order {
 
 impl Order {
     pub fn of(settings: &Settings) -> Self {
-        if settings.is_sequential() {
+        if settings.policy.is_sequential() {
             Self::Sequential
-        } else if settings.order_key.is_some() {
+        } else if settings.has(&setting::ORDER_KEY) {
             Self::Keyed
         } else {
             Self::Continuous
@@ -80,7 +80,7 @@ impl Scheduler<'_> {
 
     /// Whether reading on might find work for a sender that the keys of `ready` leave idle.
     pub(super) fn may_read_past_busy_keys(&self) -> bool {
-        let most = (KEYED_READ_AHEAD * self.settings.concurrency()).min(MAX_KEYED_READ_AHEAD);
+        let most = (KEYED_READ_AHEAD * self.settings.policy.concurrency).min(MAX_KEYED_READ_AHEAD);
         self.order == Order::Keyed && self.ready_events() < most
     }
 

@@ -71,9 +71,9 @@ pub fn decide<'a>(
 ) -> Decision<'a> {
     let message = failure.message();
     let rules: Vec<&Rule> = settings
+        .policy
         .rules
         .iter()
-        .flatten()
         .filter(|rule| fits(rule, failure, &message, attempt.evidence))
         .collect();
     let mut missing_labels = Vec::new();
@@ -144,7 +144,7 @@ fn for_event(
     attempt: Attempt,
     meta: &Meta,
 ) -> Action {
-    let outage = if settings.on_outage == Some(OnOutage::Pause) {
+    let outage = if settings.policy.on_outage == OnOutage::Pause {
         Action::Pause
     } else {
         Action::Store
@@ -164,7 +164,7 @@ fn for_event(
         Some(Then::Store) => return outage,
         None => {}
     }
-    let holds_doubt = settings.in_doubt == Some(InDoubt::Hold);
+    let holds_doubt = settings.policy.in_doubt == InDoubt::Hold;
     let is_new_doubt = attempt.doubts < DOUBTS_UNTIL_UNEXPLAINED && !attempt.is_probing;
     match (failure.class, attempt.evidence) {
         (Class::Accepted, _) => Action::Deliver,
@@ -186,12 +186,12 @@ fn for_event(
 /// `rule` may have tries and delays of its own.
 pub fn for_rejected(settings: &Settings, rule: Option<&Rule>, meta: &Meta) -> Action {
     let max_tries = rule.and_then(|rule| rule.max_tries);
-    match max_tries.unwrap_or(settings.max_tries()) {
+    match max_tries.unwrap_or(settings.policy.max_tries) {
         _ if meta.periodic => Action::Discard,
         max if max == 0 || meta.tries.saturating_add(1) < max => {
-            Action::Retry(settings.retry_delay(rule, meta.tries))
+            Action::Retry(settings.policy.retry_delay(rule, meta.tries))
         }
-        _ if settings.on_reject == Some(OnReject::Discard) => Action::Discard,
+        _ if settings.policy.on_reject == OnReject::Discard => Action::Discard,
         _ => Action::Die(Reason::Rejected),
     }
 }
@@ -206,9 +206,7 @@ mod tests {
 
     fn settings(text: &str) -> Settings {
         let text = format!("[defaults]\n{}", text.replace("; ", "\n"));
-        Config::parse(&text, "spool.toml".into(), None)
-            .unwrap()
-            .settings(&Default::default())
+        Config::parse(&text).unwrap().settings(&Default::default())
     }
 
     /// Events are written as `label=value,tries=2,periodic`, with `|` between the events of a batch.

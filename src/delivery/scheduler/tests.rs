@@ -99,7 +99,7 @@ impl Rig {
     /// One run from cron, which knows nothing of the runs before it.
     fn run(&mut self) {
         let text = format!("[defaults]\nconcurrency = {}", self.concurrency);
-        let config = Config::parse(&text, "spool.toml".into(), None).unwrap();
+        let config = Config::parse(&text).unwrap();
         let settings = config.settings(&Default::default());
         let route = route(self.batch);
         let mut state = State {

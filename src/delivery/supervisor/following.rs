@@ -103,7 +103,7 @@ impl Supervisor<'_> {
             self.spool = spool;
         }
         if is_asked || has_new_file {
-            match self.queues.load_spool() {
+            match self.queues.load_spool(&self.spool) {
                 Ok(spool) => self.spool = spool,
                 Err(error) => {
                     let message = format!("{error}; going on with the settings from before");

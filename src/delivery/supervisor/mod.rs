@@ -25,7 +25,7 @@ use self::workers::{Job, Workers};
 use super::budget::Budget;
 use super::forwarder::{Forwarder, Next, Run, Setup, Visit};
 use super::{Destination, Owner, RunOptions};
-use crate::config::{QueueName, Settings};
+use crate::config::{QueueName, Settings, setting};
 use crate::error::{Error, Result};
 use crate::queue::{STATE_FILE, Spool};
 use crate::sys::watch::Watcher;
@@ -36,8 +36,8 @@ const TICK: Duration = Duration::from_millis(250);
 
 /// Which queues a run sends, and under which settings.
 pub trait Queues {
-    /// Opens the spool and reads its settings afresh.
-    fn load_spool(&self) -> Result<Spool>;
+    /// Opens the spool and reads its settings afresh. It fails if they would stop a queue that runs now.
+    fn load_spool(&self, current: &Spool) -> Result<Spool>;
     /// `None` if the queue has no output.
     fn settings(&self, spool: &Spool, name: &QueueName) -> Result<Option<Settings>>;
     /// Whether a follower also sends the queues that appear, or get an output, while it runs.
@@ -148,7 +148,7 @@ impl<'a> Supervisor<'a> {
     /// A run visits each queue once, so a target has to wait until its sources have copied to it.
     fn put_sources_first(&mut self, queues: &[Settings]) {
         for source in queues {
-            for target in source.targets() {
+            for target in source.list(&setting::COPY_TO) {
                 if let Some(&target) = self.numbers.get(&target.queue) {
                     self.agenda.put_after(target, self.numbers[&source.queue]);
                 }

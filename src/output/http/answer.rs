@@ -57,7 +57,7 @@ pub struct RuleNeeds {
 
 impl RuleNeeds {
     pub fn of(settings: &Settings) -> Self {
-        let rules = settings.rules.as_deref().unwrap_or_default();
+        let rules = &settings.policy.rules;
         let successes = rules
             .iter()
             .flat_map(|rule| &rule.codes)

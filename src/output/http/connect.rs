@@ -16,7 +16,7 @@ use super::exchange::{Request, TargetForm, exchange};
 use super::proxy::{self, Proxy};
 use super::resolve::Resolver;
 use super::stream::Stream;
-use crate::config::{Secrets, Settings};
+use crate::config::{Secrets, Settings, setting};
 use crate::error::Result;
 use crate::output::tls::{self, Chain, Credentials};
 use crate::output::{Class, Failure};
@@ -75,11 +75,11 @@ pub struct Connector {
 impl Connector {
     /// For the output's own server.
     pub fn new(server: Server, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
-        if settings.pin_cert.is_some()
+        if settings.has(&setting::PIN_CERT)
             && !server.has_tls
-            && !settings.is_for_replaced_output("pin_cert")
+            && !settings.is_below_output(&setting::PIN_CERT)
         {
-            return Err(settings.bad("pin_cert", "it has no effect without https"));
+            return Err(settings.bad(&setting::PIN_CERT, "it has no effect without https"));
         }
         Self::open(server, true, settings, secrets)
     }
@@ -101,8 +101,8 @@ impl Connector {
         settings: &Settings,
         secrets: &mut Secrets,
     ) -> Result<Self> {
-        let pins = match &settings.pin_cert {
-            Some(path) => tls::certificates(settings, "pin_cert", path)?,
+        let pins = match settings.get(&setting::PIN_CERT) {
+            Some(path) => tls::certificates(settings, &setting::PIN_CERT, path)?,
             None => Chain::new(),
         };
         Ok(Self {

@@ -12,7 +12,7 @@ use super::connect::{Connector, Server};
 use super::headers::{self, Header, HeaderTemplates};
 use super::token::Tokens;
 use super::url_template;
-use crate::config::{HIDDEN, Secrets, Settings};
+use crate::config::{HIDDEN, Secrets, Settings, setting};
 use crate::error::Result;
 use crate::event::Event;
 use crate::output::{Failure, Grouping, Request, SettingTemplate};
@@ -45,7 +45,8 @@ impl Endpoint {
         secrets: &mut Secrets,
     ) -> Result<Self> {
         let (mut url, url_template) = url_template::parse(to, settings)?;
-        let server = Server::of(&url).ok_or_else(|| settings.bad("to", "it names no server"))?;
+        let server =
+            Server::of(&url).ok_or_else(|| settings.bad(&setting::TO, "it names no server"))?;
         let url_login = secrets.add_url(&url);
         url_template::strip_login(&mut url);
 
@@ -61,7 +62,7 @@ impl Endpoint {
             url_template,
             headers,
             header_templates,
-            gzip: settings.gzip == Some(true),
+            gzip: settings.is_on(&setting::GZIP),
             ..Self::bare(url, Connector::new(server, settings, secrets)?, settings)
         };
         if let Some(tokens) = &tokens
@@ -131,7 +132,7 @@ impl Endpoint {
 pub fn uri_of(url: &Url, settings: &Settings) -> Result<Uri> {
     url.as_str()
         .parse()
-        .map_err(|why| settings.bad("to", format!("it is not a URL: {why}")))
+        .map_err(|why| settings.bad(&setting::TO, format!("it is not a URL: {why}")))
 }
 
 fn authorization(
@@ -140,10 +141,17 @@ fn authorization(
     settings: &Settings,
     secrets: &mut Secrets,
 ) -> Result<Option<HeaderValue>> {
-    let value = match (&settings.user, settings.token(secrets)?, url_login) {
+    let value = match (
+        settings.get(&setting::USER),
+        settings.token(secrets)?,
+        url_login,
+    ) {
         (Some(user), Some(password), _) => basic_login(user, &password, secrets),
         (Some(_), None, _) => {
-            return Err(settings.bad("user", "it needs token_file or token_env for the password"));
+            return Err(settings.lacks(
+                &setting::USER,
+                "it needs token_file or token_env for the password",
+            ));
         }
         (None, Some(token), _) => {
             let line = format!("{token_scheme} {token}");

@@ -2,7 +2,7 @@
 
 use ureq_proto::http::{HeaderMap, HeaderName, HeaderValue, header};
 
-use crate::config::{HIDDEN, Secrets, Settings};
+use crate::config::{HIDDEN, Secrets, Settings, setting};
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::expr::{Escape, Template};
@@ -60,8 +60,8 @@ pub fn add_users(
     let [from_file, from_flags] = settings.header_lines();
     let mut headers = Vec::new();
     for line in from_file {
-        let line = settings.template("header", line, secrets)?;
-        headers.push(split(line, secrets).map_err(|why| settings.bad("header", why))?);
+        let line = settings.template(&setting::HEADER, line, secrets)?;
+        headers.push(split(line, secrets).map_err(|why| settings.bad(&setting::HEADER, why))?);
     }
     let mut flagged = Vec::new();
     for line in from_flags {
@@ -85,7 +85,8 @@ pub fn add_users(
             let value = HeaderValue::from_str(value.prefix().trim()).expect("`split` checked it");
             fixed.append(name, value);
         } else {
-            let template = SettingTemplate::new("header", value.clone(), Escape::Header, settings);
+            let template =
+                SettingTemplate::new(&setting::HEADER, value.clone(), Escape::Header, settings);
             templates.0.push((name.clone(), template));
         }
     }

@@ -11,7 +11,7 @@ use super::endpoint::{Endpoint, uri_of};
 use super::headers::Header;
 use super::sign::Signer;
 use super::url_template::event_uri;
-use crate::config::{BodyShape, Method, Secrets, Settings};
+use crate::config::{BodyShape, Method, Secrets, Settings, setting};
 use crate::error::Result;
 use crate::event::{Body, Event, Id};
 use crate::expr::Expression;
@@ -32,15 +32,15 @@ pub fn open(
     secrets: &mut Secrets,
 ) -> Result<(NewOutput, usize)> {
     let mut endpoint = Endpoint::new(to, "Bearer", settings, secrets)?;
-    endpoint.method = match settings.method {
-        Some(Method::Post) | None => http::Method::POST,
-        Some(Method::Put) => http::Method::PUT,
-        Some(Method::Patch) => http::Method::PATCH,
-        Some(Method::Delete) => http::Method::DELETE,
+    endpoint.method = match settings.value(&setting::METHOD) {
+        Method::Post => http::Method::POST,
+        Method::Put => http::Method::PUT,
+        Method::Patch => http::Method::PATCH,
+        Method::Delete => http::Method::DELETE,
     };
-    if settings.body.is_none() && settings.batch.is_some_and(|batch| batch.get() > 1) {
+    if !settings.has(&setting::BODY) && settings.has(&setting::BATCH) && batch > 1 {
         return Err(settings
-            .bad("batch", "a batch needs a shape")
+            .lacks(&setting::BATCH, "a batch needs a shape")
             .hint("set body to ndjson, array or lines"));
     }
     let http = HttpSettings {
@@ -48,7 +48,7 @@ pub fn open(
         is_bulk: bulk::is_bulk_url(&endpoint.url),
         signer: Signer::of(&endpoint, settings, secrets)?,
         endpoint: Arc::new(endpoint),
-        shape: settings.body.unwrap_or_default(),
+        shape: settings.value(&setting::BODY),
         wrap: wrap_of(settings)?,
     };
     let most_events = match http.shape {
@@ -67,12 +67,12 @@ pub fn open(
 }
 
 fn wrap_of(settings: &Settings) -> Result<Option<Expression>> {
-    if settings.wrap.is_some() && settings.body != Some(BodyShape::Array) {
+    if settings.has(&setting::WRAP) && settings.value(&setting::BODY) != BodyShape::Array {
         return Err(settings
-            .bad("wrap", "it needs body = \"array\"")
+            .lacks(&setting::WRAP, "it needs body = \"array\"")
             .hint("to shape a request of one event, use transform"));
     }
-    settings.wrap_expression()
+    settings.expression(&setting::WRAP)
 }
 
 #[derive(Clone)]
@@ -207,7 +207,7 @@ fn content_type_of(event: &Event) -> &'static str {
 /// finds the event that caused it.
 fn wrap_array(wrap: &Expression, body: &mut Vec<u8>) -> Result<&'static str, Failure> {
     let mut wrapped = Vec::with_capacity(body.len());
-    match wrap.only_json_from(body, &mut wrapped) {
+    match wrap.json_from(body, &mut wrapped) {
         Ok(true) => {}
         Ok(false) => return Err(Failure::of_event("wrap", "it gave no value")),
         Err(why) => return Err(Failure::of_event("wrap", &why)),

@@ -8,7 +8,7 @@ use url::{Host, Url};
 
 use super::connect::Server;
 use super::endpoint::basic_login;
-use crate::config::{Secrets, Settings};
+use crate::config::{Secrets, Settings, setting};
 use crate::error::{Error, Result};
 
 const FORM: &str = "the proxy must be like http://HOST:PORT or https://HOST:PORT";
@@ -21,12 +21,12 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn choose(to: &Server, settings: &Settings, secrets: &mut Secrets) -> Result<Option<Self>> {
-        match settings.proxy.as_deref() {
+        match settings.text(&setting::PROXY) {
             Some("none") => Ok(None),
             Some(written) => {
-                let address = settings.expand("proxy", written, secrets)?;
+                let address = settings.expand(&setting::PROXY, written, secrets)?;
                 let proxy = Self::parse(&address, secrets)
-                    .ok_or_else(|| settings.bad("proxy", format!("{FORM}, or none")))?;
+                    .ok_or_else(|| settings.bad(&setting::PROXY, format!("{FORM}, or none")))?;
                 Ok(Some(proxy))
             }
             None => Self::from_environment(to, secrets),

@@ -9,7 +9,7 @@ use ureq_proto::http::{HeaderName, HeaderValue, header};
 
 use super::endpoint::Endpoint;
 use super::headers::Header;
-use crate::config::{Secrets, Settings, Signing};
+use crate::config::{Key, Secrets, Settings, Signing, setting};
 use crate::error::Result;
 use crate::event::Time;
 
@@ -40,9 +40,10 @@ impl Signer {
         settings: &Settings,
         secrets: &mut Secrets,
     ) -> Result<Option<Self>> {
-        let Some(scheme) = settings.sign else {
-            return match settings.keys().iter().find(|it| it.starts_with("sign_")) {
-                Some(key) => Err(settings.bad(key, "it needs sign")),
+        let Some(&scheme) = settings.get(&setting::SIGN) else {
+            let parts: [Key; 2] = [&setting::SIGN_KEY_FILE, &setting::SIGN_HEADER];
+            return match parts.into_iter().find(|key| settings.has(key)) {
+                Some(key) => Err(settings.lacks(key, "it needs sign")),
                 None => Ok(None),
             };
         };
@@ -53,12 +54,12 @@ impl Signer {
         };
         if endpoint.gzip {
             let why = "receivers differ on whether they check the compressed body";
-            return Err(settings.bad("sign", format!("it does not go with gzip: {why}")));
+            return Err(settings.bad(&setting::SIGN, format!("it does not go with gzip: {why}")));
         }
         for (name, _) in signer.headers("", b"") {
             if endpoint.sets_header(&name) {
                 let problem = format!("it sets {name}, and so does another setting");
-                return Err(settings.bad("sign", problem));
+                return Err(settings.bad(&setting::SIGN, problem));
             }
         }
         Ok(Some(signer))
@@ -96,8 +97,8 @@ impl Signer {
 }
 
 fn header_of(scheme: Signing, settings: &Settings) -> Result<HeaderName> {
-    let bad = |problem| Err(settings.bad("sign_header", problem));
-    match (scheme, &settings.sign_header) {
+    let bad = |problem| Err(settings.bad(&setting::SIGN_HEADER, problem));
+    match (scheme, settings.get(&setting::SIGN_HEADER)) {
         (Signing::StandardWebhooks, None) => Ok(SIGNATURE),
         (Signing::StandardWebhooks, Some(_)) => bad("standard-webhooks has fixed headers"),
         (Signing::HmacSha256, None) => Ok(HUB_SIGNATURE),
@@ -110,11 +111,11 @@ fn header_of(scheme: Signing, settings: &Settings) -> Result<HeaderName> {
 }
 
 fn read_key(scheme: Signing, settings: &Settings, secrets: &mut Secrets) -> Result<hmac::Key> {
-    let Some(path) = &settings.sign_key_file else {
-        return Err(settings.bad("sign", "it needs sign_key_file"));
+    let Some(path) = settings.get(&setting::SIGN_KEY_FILE) else {
+        return Err(settings.lacks(&setting::SIGN, "it needs sign_key_file"));
     };
-    let bad = |problem| settings.bad("sign_key_file", problem);
-    let text = String::from_utf8(settings.read("sign_key_file", path)?).unwrap_or_default();
+    let bad = |problem| settings.bad(&setting::SIGN_KEY_FILE, problem);
+    let text = String::from_utf8(settings.read(&setting::SIGN_KEY_FILE, path)?).unwrap_or_default();
     let text = text.trim_start_matches('\u{feff}').trim();
     if text.is_empty() || text.contains(char::is_control) {
         return Err(bad("it must hold the key alone, as one line of text"));

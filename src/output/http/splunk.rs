@@ -14,7 +14,7 @@ use super::endpoint::{Endpoint, uri_of};
 use super::headers::Header;
 use super::splunk_envelope::Envelope;
 use super::url_template::event_uri;
-use crate::config::{Secrets, Settings};
+use crate::config::{Secrets, Settings, setting};
 use crate::error::Result;
 use crate::event::{Event, Id};
 use crate::output::{
@@ -23,7 +23,6 @@ use crate::output::{
 
 const COLLECTOR: &str = "/services/collector";
 const CHANNEL: HeaderName = HeaderName::from_static("x-splunk-request-channel");
-const DEFAULT_ACK_TIMEOUT: Duration = Duration::from_secs(120);
 const FIRST_POLL: Duration = Duration::from_millis(50);
 const LONGEST_POLL: Duration = Duration::from_secs(5);
 const NO_DATA: u64 = 5;
@@ -77,14 +76,11 @@ impl SplunkSettings {
         let endpoint = Endpoint::new(to, "Splunk", settings, secrets)?;
         if !endpoint.sets_header(&header::AUTHORIZATION) {
             return Err(settings
-                .bad("to", "Splunk needs a token")
+                .lacks(&setting::TO, "Splunk needs a token")
                 .hint("set token_file, token_env or token_command"));
         }
-        let ack_timeout = match (settings.splunk_ack, settings.splunk_ack_timeout) {
-            (Some(true), Some(period)) => Some(period.0),
-            (Some(true), None) => Some(DEFAULT_ACK_TIMEOUT),
-            _ => None,
-        };
+        let waits = settings.is_on(&setting::SPLUNK_ACK);
+        let ack_timeout = waits.then(|| settings.value(&setting::SPLUNK_ACK_TIMEOUT).0);
         Ok(Self {
             event_uri: uri_of(&collector_url(&endpoint.url, "event"), settings)?,
             ack_uri: uri_of(&collector_url(&endpoint.url, "ack"), settings)?,

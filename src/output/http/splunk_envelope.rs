@@ -4,7 +4,7 @@ use std::io::Write;
 
 use serde_json::Value;
 
-use crate::config::Settings;
+use crate::config::{Settings, setting};
 use crate::error::Result;
 use crate::event::{Body, Event, Record, Time, clip};
 use crate::expr::{Escape, Expression, Template};
@@ -26,16 +26,15 @@ impl Envelope {
     pub fn new(settings: &Settings) -> Result<Self> {
         let mut fixed_keys = String::new();
         let mut templates = Vec::new();
-        for (setting, text) in [
-            ("splunk_index", &settings.splunk_index),
-            ("splunk_source", &settings.splunk_source),
-            ("splunk_sourcetype", &settings.splunk_sourcetype),
-            ("splunk_host", &settings.splunk_host),
+        for (key, setting) in [
+            ("index", &setting::SPLUNK_INDEX),
+            ("source", &setting::SPLUNK_SOURCE),
+            ("sourcetype", &setting::SPLUNK_SOURCETYPE),
+            ("host", &setting::SPLUNK_HOST),
         ] {
-            let Some(text) = text else {
+            let Some(text) = settings.text(setting) else {
                 continue;
             };
-            let key = &setting["splunk_".len()..];
             let template =
                 Template::parse(text).map_err(|error| settings.locate(setting, error))?;
             if template.is_literal() {
@@ -45,10 +44,9 @@ impl Envelope {
                 templates.push((key, template));
             }
         }
-        let compile = |code| settings.repeatable_expression("splunk_time", code);
         Ok(Self {
             queue: settings.queue.to_string(),
-            time: settings.splunk_time.as_deref().map(compile).transpose()?,
+            time: settings.expression(&setting::SPLUNK_TIME)?,
             fixed_keys,
             templates,
         })

@@ -3,7 +3,7 @@
 use ureq_proto::http::Uri;
 use url::{Position, Url};
 
-use crate::config::Settings;
+use crate::config::{Settings, setting};
 use crate::error::Result;
 use crate::event::Event;
 use crate::expr::{Escape, Template};
@@ -11,10 +11,10 @@ use crate::output::{Failure, SettingTemplate};
 
 /// The URL with a stand-in for each value, and the template if it has any values.
 pub fn parse(to: &str, settings: &Settings) -> Result<(Url, Option<SettingTemplate>)> {
-    let template = Template::parse(to).map_err(|error| settings.locate("to", error))?;
+    let template = Template::parse(to).map_err(|error| settings.locate(&setting::TO, error))?;
     let filled_with = |value: &str| {
         Url::parse(&template.filled_with(value))
-            .map_err(|why| settings.bad("to", format!("it is not a URL: {why}")))
+            .map_err(|why| settings.bad(&setting::TO, format!("it is not a URL: {why}")))
     };
     let url = filled_with("1")?;
     if template.is_literal() {
@@ -23,12 +23,12 @@ pub fn parse(to: &str, settings: &Settings) -> Result<(Url, Option<SettingTempla
     if url[..Position::BeforePath] != filled_with("2")?[..Position::BeforePath] {
         return Err(settings
             .bad(
-                "to",
+                &setting::TO,
                 "a template may be in the path or the query, but not in the host, port or login",
             )
             .hint("write it like https://example.com/orders/{{ .payload.order }}"));
     }
-    let template = SettingTemplate::new("to", template, Escape::Url, settings);
+    let template = SettingTemplate::new(&setting::TO, template, Escape::Url, settings);
     Ok((url, Some(template)))
 }
 

@@ -15,7 +15,7 @@ pub use self::trace::Trace;
 use self::plan::{Part, Plan, Planner};
 use self::trace::Tracer;
 use super::{Class, Failure, Outcome, Outcomes, Output, Preview, Route};
-use crate::config::{BodyShape, Settings};
+use crate::config::{BodyShape, Group, Settings, setting};
 use crate::error::Result;
 use crate::event::Event;
 use crate::expr::Template;
@@ -27,7 +27,7 @@ const LONGEST_TURN: Duration = Duration::from_secs(1);
 pub fn wrap(mut route: Route, settings: &Settings, trace: Option<Trace>) -> Result<Route> {
     refuse_idle_settings(settings)?;
     let grouping = (route.new_output)().grouping();
-    if settings.transform.is_none() && grouping.templates.is_empty() && trace.is_none() {
+    if !settings.has(&setting::TRANSFORM) && grouping.templates.is_empty() && trace.is_none() {
         return Ok(route);
     }
     let tracer = trace.map(|trace| Arc::new(Tracer::new(trace, settings, &route, &grouping)));
@@ -46,44 +46,35 @@ pub fn wrap(mut route: Route, settings: &Settings, trace: Option<Trace>) -> Resu
 
 /// Refuses what could have no effect on this kind of output.
 fn refuse_idle_settings(settings: &Settings) -> Result<()> {
-    let written = settings.to.as_deref().unwrap_or_default();
-    let to = settings.expand("to", written, &mut Default::default());
+    let written = settings.text(&setting::TO).unwrap_or_default();
+    let to = settings.expand(&setting::TO, written, &mut Default::default());
     let to = to.as_deref().unwrap_or(written);
     let kind = to.split(':').next().unwrap_or_default();
     let is_http = matches!(kind, "http" | "https");
     let writes_lines = is_http || matches!(kind, "file" | "exec" | "-");
-    let wants_lines = settings.body == Some(BodyShape::Lines);
+    let wants_lines = settings.value(&setting::BODY) == BodyShape::Lines;
     let speaks_http = is_http || kind.contains("+http");
-    let of_group = settings.keys().into_iter().map(|key| match key {
-        "pin_cert" | "token_command" => (key, !speaks_http),
-        _ if key.starts_with("oauth2_") => (key, !speaks_http),
-        _ => (key, key.starts_with("sign") && !is_http),
-    });
-    for (key, is_idle) in of_group.chain([
-        ("method", settings.method.is_some() && !is_http),
-        ("wrap", settings.wrap.is_some() && !is_http),
-        (
-            "document_id",
-            settings.document_id.is_some() && !super::is_search_cluster(to),
-        ),
-        ("body", wants_lines && !writes_lines),
-        (
-            "upsert",
-            settings.upsert.is_some() && super::sql::feature_for(to).is_none(),
-        ),
-        (
-            "splunk_time",
-            settings.splunk_time.is_some() && !kind.starts_with("splunk+"),
-        ),
-    ]) {
-        if is_idle && !settings.is_for_replaced_output(key) {
+    for key in settings.keys() {
+        let is_read = match key.group {
+            Group::Http if key.is_login || *key == *setting::PIN_CERT => speaks_http,
+            Group::Request => is_http,
+            Group::Body => writes_lines || !wants_lines,
+            Group::Search => super::is_search_cluster(to),
+            Group::Splunk => kind.starts_with("splunk+"),
+            Group::Database => super::sql::feature_for(to).is_some(),
+            _ => true,
+        };
+        if !is_read && !settings.is_below_output(key) {
             return Err(settings.bad(key, format!("it has no effect on a {kind} output")));
         }
     }
     // A command may have templates of its own, as in `docker inspect -f '{{ .Id }}'`.
     let may_have_braces = writes_lines || speaks_http;
     if !may_have_braces && !Template::parse(to).is_ok_and(|it| it.is_literal()) {
-        return Err(settings.bad("to", format!("a {kind} output cannot have a template")));
+        return Err(settings.bad(
+            &setting::TO,
+            format!("a {kind} output cannot have a template"),
+        ));
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::Grouping;
-use crate::config::Settings;
+use crate::config::{Settings, setting};
 use crate::error::Result;
 use crate::event::{Event, Format, Meta, Record};
 use crate::expr::Expression;
@@ -68,14 +68,14 @@ struct Open {
 
 impl Planner {
     pub fn new(settings: &Settings, grouping: Grouping) -> Result<Self> {
-        let order = match &settings.order_key {
-            Some(code) => Order::Keyed(settings.expression("order_key", code)?),
-            None if settings.is_sequential() => Order::Sequential,
+        let order = match settings.expression(&setting::ORDER_KEY)? {
+            Some(key) => Order::Keyed(key),
+            None if settings.policy.is_sequential() => Order::Sequential,
             None => Order::Free,
         };
         Ok(Self {
             queue: settings.queue.to_string(),
-            transform: transform_of(settings)?,
+            transform: settings.expression(&setting::TRANSFORM)?,
             grouping,
             order,
         })
@@ -178,7 +178,7 @@ impl Planner {
 
     fn apply(&self, transform: &Expression, event: &Event) -> Result<Event, Failure> {
         let mut payload = Vec::new();
-        match transform.only_json(Record::of(&self.queue, event), &mut payload) {
+        match transform.json(Record::of(&self.queue, event), &mut payload) {
             Ok(true) => {}
             Ok(false) => return Err(Failure::of_event("transform", "it gave no value")),
             Err(why) => return Err(Failure::of_event("transform", &why)),
@@ -198,9 +198,4 @@ impl Planner {
             payload,
         })
     }
-}
-
-fn transform_of(settings: &Settings) -> Result<Option<Expression>> {
-    let compile = |code: &str| settings.repeatable_expression("transform", code);
-    settings.transform.as_deref().map(compile).transpose()
 }

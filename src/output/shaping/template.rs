@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::config::Settings;
+use crate::config::{Key, Settings};
 use crate::event::{Event, Record};
 use crate::expr::{Escape, Template};
 use crate::output::Failure;
@@ -17,14 +17,9 @@ pub struct SettingTemplate {
 }
 
 impl SettingTemplate {
-    pub fn new(
-        setting: &'static str,
-        template: Template,
-        escape: Escape,
-        settings: &Settings,
-    ) -> Self {
+    pub fn new(setting: Key, template: Template, escape: Escape, settings: &Settings) -> Self {
         Self {
-            setting,
+            setting: setting.name,
             template,
             escape,
             queue: settings.queue.as_str().into(),

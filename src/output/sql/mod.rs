@@ -22,7 +22,7 @@ mod shared;
 mod sqlite;
 
 use super::NewOutput;
-use crate::config::{Secrets, Settings};
+use crate::config::{Secrets, Settings, setting};
 use crate::error::Result;
 
 /// The build feature for a `to` that names a database.
@@ -58,7 +58,7 @@ pub fn open(
             let problem = format!("this spool was built without the feature `{missing}`");
             let hint =
                 format!("build it with `cargo install --locked --path . --features {missing}`");
-            Err(settings.bad("to", problem).hint(hint))
+            Err(settings.bad(&setting::TO, problem).hint(hint))
         }
     }
 }

@@ -19,7 +19,7 @@ use certificate::Certificate;
 pub use explain::explain;
 pub use trust::{Scrutiny, Trust};
 
-use crate::config::Settings;
+use crate::config::{Key, Settings, setting};
 use crate::error::Result;
 
 pub type Chain = Vec<CertificateDer<'static>>;
@@ -34,7 +34,7 @@ fn algorithms() -> &'static WebPkiSupportedAlgorithms {
 }
 
 /// Reads the PEM file that the setting `key` names.
-pub fn certificates(settings: &Settings, key: &str, path: &Path) -> Result<Chain> {
+pub fn certificates(settings: &Settings, key: Key, path: &Path) -> Result<Chain> {
     let pem = settings.read(key, path)?;
     match CertificateDer::pem_slice_iter(&pem).collect::<std::result::Result<Chain, _>>() {
         Ok(chain) if !chain.is_empty() => Ok(chain),
@@ -52,8 +52,8 @@ pub struct Credentials {
 impl Credentials {
     /// Reads `ca_file`, `client_cert` and `client_key`.
     pub fn read(settings: &Settings) -> Result<Self> {
-        let trust = match &settings.ca_file {
-            Some(path) => Trust::only(certificates(settings, "ca_file", path)?),
+        let trust = match settings.get(&setting::CA_FILE) {
+            Some(path) => Trust::only(certificates(settings, &setting::CA_FILE, path)?),
             None => Trust::system(),
         };
         Ok(Self {
@@ -101,13 +101,16 @@ impl Credentials {
 }
 
 fn read_identity(settings: &Settings) -> Result<Option<Arc<CertifiedKey>>> {
-    let (certificate, key_setting, key_path) = match (&settings.client_cert, &settings.client_key) {
+    let (certificate, key_setting, key_path) = match (
+        settings.get(&setting::CLIENT_CERT),
+        settings.get(&setting::CLIENT_KEY),
+    ) {
         (None, None) => return Ok(None),
-        (None, Some(_)) => return Err(settings.bad("client_key", "it needs client_cert")),
-        (Some(certificate), None) => (certificate, "client_cert", certificate),
-        (Some(certificate), Some(key)) => (certificate, "client_key", key),
+        (None, Some(_)) => return Err(settings.lacks(&setting::CLIENT_KEY, "it needs client_cert")),
+        (Some(certificate), None) => (certificate, &setting::CLIENT_CERT, certificate),
+        (Some(certificate), Some(key)) => (certificate, &setting::CLIENT_KEY, key),
     };
-    let chain = certificates(settings, "client_cert", certificate)?;
+    let chain = certificates(settings, &setting::CLIENT_CERT, certificate)?;
     let pem = settings.read(key_setting, key_path)?;
     let identity = identity(chain, &pem).map_err(|why| settings.bad(key_setting, why))?;
     Ok(Some(identity))

@@ -88,7 +88,7 @@ impl World {
             may_take_behind_gateway: !plan.holds_doubt,
             requests: 0,
         });
-        let config = Config::parse(&scenario.settings(), "spool.toml".into(), None);
+        let config = Config::parse(&scenario.settings());
         let mut world = Self {
             rng,
             disk: Sim::new(),

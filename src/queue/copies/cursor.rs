@@ -3,6 +3,7 @@
 use bincode::{Decode, Encode};
 
 use super::{LANES, Target};
+use crate::config::setting;
 use crate::error::{Error, Result};
 use crate::event::Mode;
 use crate::queue::{Bookmark, Frames, NewEvents, Queue, Reader};
@@ -97,7 +98,7 @@ impl Queue {
     /// Whether some target of `copy_to` may have the event that lies here.
     pub(in crate::queue) fn has_offered(&self, state: &State, span: Span) -> bool {
         let lane = LANES.iter().position(|lane| *lane == span.lane);
-        self.settings.copy_to.is_some()
+        self.settings.has(&setting::COPY_TO)
             && lane.is_some_and(|lane| span.start() < Offer::of(state).ends[lane])
     }
 }
@@ -140,7 +141,7 @@ impl Cursor {
     /// Fails if the target would refuse this many bytes. It takes no lock and writes nothing.
     pub fn check_room(&self, bytes: u64) -> Result<()> {
         let state = self.queue.snapshot()?;
-        let may_shrink = self.queue.settings.compress == Some(true);
+        let may_shrink = self.queue.settings.storage.compress;
         match state.mode {
             Mode::Reject => Err(self.queue.closed_error(None)),
             Mode::Discard => Ok(()),

@@ -11,10 +11,10 @@ use std::ops::ControlFlow;
 use self::pass::Pass;
 use super::Queue;
 use super::outbox::Settlement;
-use crate::config::{QueueName, Settings};
+use crate::config::{QueueName, Settings, setting};
 use crate::error::{Error, Result};
 use crate::event::{Id, Lane, Record};
-use crate::expr::Expression;
+use crate::expr::{Expression, Purpose};
 use crate::store::State;
 
 /// The lanes that are copied, in order. A scheduled event is copied at once, and waits in the targets.
@@ -54,9 +54,9 @@ pub type OnSettled<'a> = &'a mut dyn FnMut(&[Settlement]) -> ControlFlow<()>;
 impl Copier {
     pub fn new(settings: &Settings) -> Result<Self> {
         let mut targets = Vec::new();
-        for target in settings.targets() {
+        for target in settings.list(&setting::COPY_TO) {
             let code = target.filter.as_deref();
-            let compile = |code: &str| settings.repeatable_expression("copy_to", code);
+            let compile = |code: &str| settings.compile(&setting::COPY_TO, code, Purpose::Route);
             targets.push(Target {
                 name: target.queue.clone(),
                 filter: code.map(compile).transpose()?,

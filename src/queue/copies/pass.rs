@@ -243,7 +243,7 @@ impl<'a, 'b> Pass<'a, 'b> {
         self.give(&chunk, lane);
         let read_to = read_by_all(self);
         let now = Time::now();
-        let keeps = self.source.settings.keep_delivered.is_some();
+        let keeps = self.source.settings.storage.keep_delivered.is_some();
         let mut settlements = Vec::with_capacity(chunk.events.len());
         for (mut stored, _) in chunk.events {
             if Some(stored.span.end()) > read_to {

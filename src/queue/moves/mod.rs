@@ -64,6 +64,9 @@ impl Queue {
         if matches!(change, Change::Move(target) if *target == self.name()) {
             return Ok(());
         }
+        if !is_dry_run {
+            self.settings.check()?;
+        }
         let _lock = match change {
             // A sequential queue is not sent while this is held, so that it gets the replay whole.
             Change::Replay { .. } if !is_dry_run => Some(self.store.begin_replay()?),
@@ -77,6 +80,7 @@ impl Queue {
         } else {
             self.settle_move()?
         };
+        let changed_before = changed.events;
         let watcher = RefCell::new(watcher);
         for &lane in change.sources() {
             let epoch = state.lane(lane).epoch;
@@ -95,6 +99,9 @@ impl Queue {
         }
         if !is_dry_run && change.sources() == [Lane::Dead] {
             self.find_blocker()?;
+        }
+        if !is_dry_run && change.destination().is_none() && changed.events > changed_before {
+            self.store.wipe_earlier_commits()?;
         }
         Ok(())
     }

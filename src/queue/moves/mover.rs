@@ -4,8 +4,10 @@
 use std::ops::ControlFlow;
 
 use super::{CHUNK_BYTES, Change, Changed, Spread, Watcher, append_changed};
+use crate::config::setting;
 use crate::error::Result;
 use crate::event::{Lane, Meta, Time};
+use crate::queue::notes::forget_answers_about;
 use crate::queue::outbox::is_due;
 use crate::queue::{Queue, give_way, is_invalid_input};
 use crate::store::{Role, Span, Stored, Txn};
@@ -132,7 +134,7 @@ impl<'a> Mover<'a> {
     fn passes_to_another_queue(&self) -> bool {
         match self.change {
             Change::Move(_) => true,
-            Change::Replay { .. } => self.queue.settings.copy_to.is_some(),
+            Change::Replay { .. } => self.queue.settings.has(&setting::COPY_TO),
             _ => false,
         }
     }
@@ -155,7 +157,11 @@ impl<'a> Mover<'a> {
                 let is_copied = |stored: &mut Stored| queue.has_offered(&txn.state, stored.span);
                 copied.extend(self.chunk.extract_if(.., is_copied));
             }
-            self.move_events(txn)
+            let moved = self.move_events(txn)?;
+            if self.change.destination().is_none() {
+                forget_answers_about(&moved, &mut txn.state);
+            }
+            Ok(moved)
         })?;
         self.commits += 1;
         if self.own_epoch.is_some() {

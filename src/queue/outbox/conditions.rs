@@ -5,6 +5,7 @@ use super::keys::KeyIndex;
 use super::record::{Notice, end_outage};
 use super::retry_index::RetryIndex;
 use super::{FolderId, Lock, Pos, retry_after};
+use crate::config::setting;
 use crate::error::{Kind, Result};
 use crate::event::{Fault, Lane, Time};
 use crate::queue::{Condition, FAILED_CODE, MISCONFIGURED_CODE, Queue};
@@ -70,10 +71,10 @@ impl Queue {
     /// Brings the queue up to date with the settings and the clock: what has expired, and what
     /// blocks. Adds the number of expired events to `expired`, and returns the state to send from.
     pub fn prepare_to_send(&self, cache: &mut QueueCache, expired: &mut u64) -> Result<State> {
-        let is_sequential = self.settings.is_sequential();
+        let is_sequential = self.settings.policy.is_sequential();
         let mut state = self.store.update(|state| {
             state.sequential = is_sequential;
-            if self.settings.order_key.is_none() {
+            if !self.settings.has(&setting::ORDER_KEY) {
                 state.set_record(Owner::Order, None);
             }
         })?;
@@ -81,9 +82,9 @@ impl Queue {
             state = self.forget_old_deliveries(state)?;
         }
         let mut cutoff = Time::default();
-        if let Some(after) = self.settings.expire_after {
+        if let Some(after) = self.settings.policy.expire_after {
             let now = Time::now();
-            cutoff = now.minus(after.0);
+            cutoff = now.minus(after);
             let mut expiry = Expiry::new(self, &state, now, cutoff);
             let outcome = expiry.run(&state, &mut cache.retries);
             *expired += expiry.expired;
@@ -94,7 +95,7 @@ impl Queue {
             }
             state = self.store.snapshot()?;
         }
-        if !self.settings.keeps_order() {
+        if !self.settings.policy.keeps_order() {
             return Ok(state);
         }
         // A replay takes letters in the order in which they died, over many commits. Its earliest

@@ -215,7 +215,9 @@ impl<'a> Outbox<'a> {
     ) -> Result<T> {
         let outcome = self.try_commit(&mut fill);
         let is_full = matches!(&outcome, Err(error) if error.kind == Kind::DiskFull);
-        if is_full && self.may_keep_delivered && self.lanes.queue.settings.keep_delivered.is_some()
+        if is_full
+            && self.may_keep_delivered
+            && self.lanes.queue.settings.storage.keep_delivered.is_some()
         {
             self.may_keep_delivered = false;
             self.lanes.queue.spool.forget_delivered();

@@ -36,7 +36,7 @@ pub(super) struct Lanes<'a> {
 
 impl<'a> Lanes<'a> {
     pub fn new(queue: &'a Queue, index: &'a mut RetryIndex, state: &State, due_by: Time) -> Self {
-        let is_sequential = queue.settings.is_sequential();
+        let is_sequential = queue.settings.policy.is_sequential();
         index.update(state, |waits| {
             is_of_use(waits.next_due, due_by, is_sequential)
         });
@@ -68,7 +68,11 @@ impl<'a> Lanes<'a> {
     }
 
     fn is_of_use(&self, next_due: NextDue) -> bool {
-        is_of_use(next_due, self.due_by, self.queue.settings.is_sequential())
+        is_of_use(
+            next_due,
+            self.due_by,
+            self.queue.settings.policy.is_sequential(),
+        )
     }
 
     /// Sets the lane's damage aside and corrects its count.
@@ -220,7 +224,7 @@ impl Reader {
 
     /// In a sequential queue, nothing passes a retry that is not due.
     fn is_behind_waiting_retry(&self, lanes: &Lanes<'_>) -> bool {
-        self.next_due.retry.is_some() && lanes.queue.settings.is_sequential()
+        self.next_due.retry.is_some() && lanes.queue.settings.policy.is_sequential()
     }
 
     fn next_pending(&mut self, lanes: &mut Lanes<'_>) -> Result<Option<Outgoing>> {

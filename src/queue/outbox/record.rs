@@ -151,7 +151,7 @@ impl Notice {
                 state.not_before = None;
                 state.last_error = Some(note.clone());
                 state.rejects_running = state.rejects_running.saturating_add(1);
-                let most = settings.pause_after_rejects.unwrap_or(0);
+                let most = settings.policy.pause_after_rejects.unwrap_or(0);
                 if most > 0 && state.rejects_running >= most {
                     let note = paused_by_rejections(note, state.rejects_running);
                     Self::Pause(note).apply(settings, state);

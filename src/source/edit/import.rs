@@ -40,10 +40,9 @@ impl Import {
             let record = record.get();
             let archived = Archived::parse(record).map_err(|why| input.refusal(&why))?;
             let name = chosen.cloned().or(archived.queue).unwrap_or_default();
-            let batch = self
-                .0
-                .entry(name)
-                .or_insert_with_key(|name| Batch::new(config.settings(name).max_event_size()));
+            let batch = self.0.entry(name).or_insert_with_key(|name| {
+                Batch::new(config.settings(name).storage.max_event_bytes)
+            });
             if archived.letter.payload.len() > batch.max_event_bytes {
                 let refusal = input.refusal("its payload is larger than max_event_size");
                 return Err(refusal.hint("raise max_event_size in spool.toml"));

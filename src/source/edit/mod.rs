@@ -75,7 +75,7 @@ pub fn check_payload(format: Format, bytes: &[u8], queue: &Queue) -> Result<Payl
         }
         Format::Lines | Format::Raw => bytes.to_vec(),
     };
-    if payload.len() > queue.settings.max_event_size() {
+    if payload.len() > queue.settings.storage.max_event_bytes {
         return Err("it is larger than max_event_size".to_owned());
     }
     Ok((format, payload))

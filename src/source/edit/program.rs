@@ -9,7 +9,7 @@ use super::or_unchanged;
 use super::record::EditedRecord;
 use crate::error::Result;
 use crate::event::{Event, Format, Lane, Record, clip};
-use crate::expr::Expression;
+use crate::expr::{Expression, Purpose};
 use crate::queue::{Correction, Edits, Queue};
 use crate::source::stream::json;
 
@@ -29,14 +29,9 @@ pub struct EditProgram {
 
 impl EditProgram {
     pub fn compile(code: &str) -> Result<Self> {
-        let program = Expression::compile(code).map_err(|error| {
-            let hint = "write a jq program that changes the record, like '.payload.total = 0'";
-            error.context("--jq").hint(hint)
-        })?;
-        let program = program
-            .over_records()
-            .map_err(|error| error.context("--jq"))?;
-        let identity = Expression::compile("[.payload] | .[0]")?;
+        let program = Expression::compile(code, Purpose::Edit);
+        let program = program.map_err(|error| error.context("--jq"))?;
+        let identity = Expression::compile("[.payload] | .[0]", Purpose::Display)?;
         Ok(Self {
             program,
             identity,
@@ -52,7 +47,7 @@ impl EditProgram {
             payload: &letter.payload,
         };
         let mut output = Vec::new();
-        if !self.program.only_json(record, &mut output)? {
+        if !self.program.json(record, &mut output)? {
             return Err(NO_RECORD.to_owned());
         }
         let edited: EditedRecord = serde_json::from_slice(&output).map_err(|_| NOT_A_RECORD)?;
@@ -70,7 +65,7 @@ impl EditProgram {
             && letter.payload.contains(&b'\\')
         {
             let mut unchanged = Vec::new();
-            self.identity.only_json(record, &mut unchanged)?;
+            self.identity.json(record, &mut unchanged)?;
             if *payload == unchanged {
                 correction.payload = None;
             }

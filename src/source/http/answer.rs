@@ -92,6 +92,8 @@ impl Refusal {
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         match error.kind {
+            // A fault in the settings will be mended, and the sender is to try again then.
+            Kind::Usage if error.path.is_some() => Self::try_later("Misconfigured"),
             Kind::Usage => Self::no_such_queue(error.message),
             Kind::Closed => Self::new(StatusCode::INTERNAL_SERVER_ERROR, "ProcessingClosed", ""),
             Kind::TooLarge => Self::too_large(error.message),

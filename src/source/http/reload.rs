@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::Options;
-use crate::config::{Config, QueueName, Secrets, Settings};
+use crate::config::{Config, QueueName, Secrets, Settings, setting};
 use crate::error::Error;
 use crate::queue::Opener;
 use crate::sys::stamp::FileStamp;
@@ -42,11 +42,11 @@ impl LiveSettings {
                 token: options.token.as_deref().map(Arc::from),
             }),
         });
-        let token_file = options.token_settings.token_file.as_deref();
+        let token_file = options.token_settings.path(&setting::TOKEN_FILE);
         let reloader = Reloader {
             config,
             named_config: options.config_file.clone(),
-            token: token_file.map(WatchedFile::new),
+            token: token_file.as_deref().map(WatchedFile::new),
             token_settings: options.token_settings.clone(),
         };
         let weak = Arc::downgrade(&settings);
@@ -75,12 +75,36 @@ impl LiveSettings {
     }
 }
 
-/// Refuses a `dedup_key` that does not compile. Otherwise only a request would find it.
-pub fn check_config(config: &Config) -> Result<(), Error> {
-    for name in config.named_queues().chain([&QueueName::default()]) {
-        config.settings(name).dedup_expression()?;
+/// What keeps a queue from taking events. A `dedup_key` is compiled, since otherwise only a request would find its fault.
+fn fault_of(config: &Config, name: &QueueName) -> Option<Error> {
+    let settings = config.settings(name);
+    let compiled = settings.expression(&setting::DEDUP_KEY);
+    settings.check().and(compiled).err()
+}
+
+/// Fails if no queue that is served could take events. Otherwise warns of each that cannot.
+pub fn check_config(opener: &Opener, only_queue: Option<&QueueName>) -> Result<(), Error> {
+    let config = &opener.config;
+    let names = only_queue.map_or_else(|| config.queues_to_check(), |name| vec![name.clone()]);
+    let with_fault = |name| Some((name, fault_of(config, name)?));
+    let faults: Vec<_> = names.iter().filter_map(with_fault).collect();
+    if faults.len() == names.len() {
+        return Err(faults[0].1.clone());
+    }
+    for (name, fault) in faults {
+        opener
+            .reporter
+            .warn(&format!("{name} takes no events: {fault}"));
     }
     Ok(())
+}
+
+/// Fails if `new` would stop a queue that takes events under `old`.
+fn check_change(old: &Config, new: &Config) -> Result<(), Error> {
+    let mut names = new.queues_to_check().into_iter();
+    let stopped =
+        names.find_map(|name| fault_of(new, &name).filter(|_| fault_of(old, &name).is_none()));
+    stopped.map_or(Ok(()), Err)
 }
 
 struct Reloader {
@@ -107,7 +131,9 @@ impl Reloader {
         let report = |error: Error, kept: &str| settings.warn(&format!("{error}; {kept}"));
         if self.config.should_read(trigger) {
             let loaded = Config::load(&settings.spool_dir, self.named_config.as_deref());
-            match loaded.and_then(|config| check_config(&config).map(|()| config)) {
+            match loaded
+                .and_then(|config| check_change(&settings.config(), &config).map(|()| config))
+            {
                 Ok(config) => settings.lock().opener.config = Arc::new(config),
                 Err(error) => report(error, "the old settings stay in force"),
             }

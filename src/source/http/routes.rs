@@ -21,7 +21,7 @@ use super::committer::Committers;
 use super::reload::LiveSettings;
 use super::request::RequestOptions;
 use super::worker::Worker;
-use crate::config::{QueueName, Settings};
+use crate::config::{QueueName, Settings, setting};
 use crate::error::Error;
 use crate::queue::{Frames, Opener, QueueFolders, Status};
 
@@ -132,7 +132,7 @@ impl Routes {
             encoding: body::encoding_of(&head.headers)?,
             options,
             max_body_bytes: self.options.max_body_bytes,
-            max_event_bytes: settings.max_event_size(),
+            max_event_bytes: settings.storage.max_event_bytes,
             budget: self.budget.clone(),
         };
         let Events {
@@ -221,7 +221,8 @@ fn require_length(headers: &HeaderMap) -> Result<(), Refusal> {
 /// With a fallback spool, what does not fit is stored there.
 fn fits_in_empty_queue(frames: &Frames, settings: &Settings) -> bool {
     let bytes = frames.byte_len() as u64;
-    settings.fallback_dir.is_some() || settings.max_size.is_none_or(|max| bytes <= max.0)
+    settings.has(&setting::FALLBACK_DIR)
+        || settings.storage.max_bytes.is_none_or(|max| bytes <= max)
 }
 
 fn gather_metrics(opener: &Opener, only_queue: Option<&QueueName>) -> Result<String, Error> {

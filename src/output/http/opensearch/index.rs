@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::config::Settings;
+use crate::config::{Settings, setting};
 use crate::error::Result;
 use crate::event::{Event, clip};
 use crate::expr::Template;
@@ -47,18 +47,21 @@ pub fn parse(
     let name = last_segment(url.path());
     if let Some(problem) = problem_with(&name) {
         return Err(settings
-            .bad("to", format!("it must end in an index's name: {problem}"))
+            .bad(
+                &setting::TO,
+                format!("it must end in an index's name: {problem}"),
+            )
             .hint("write it like opensearch+https://HOST:9200/logs, without /_bulk"));
     }
     if url.query_pairs().any(|(name, _)| name == "filter_path") {
-        return Err(settings.bad("to", "spool sets filter_path itself"));
+        return Err(settings.bad(&setting::TO, "spool sets filter_path itself"));
     }
     let mut bulk = url.clone();
     bulk.set_path(url.path().trim_end_matches('/'));
     if template.is_some() {
         let sample = |value| Some(without_index(&Template::parse(to).ok()?.filled_with(value)));
         if sample("1") != sample("2") {
-            return Err(settings.bad("to", "only the index's name may have a template"));
+            return Err(settings.bad(&setting::TO, "only the index's name may have a template"));
         }
         bulk.path_segments_mut().expect("it has a host").pop();
     }

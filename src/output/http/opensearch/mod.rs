@@ -17,7 +17,7 @@ use super::client::Client;
 use super::endpoint::{Endpoint, uri_of};
 use super::exchange::MAX_BODY_BYTES;
 use super::headers::Header;
-use crate::config::{Secrets, Settings};
+use crate::config::{Secrets, Settings, setting};
 use crate::error::Result;
 use crate::event::Event;
 use crate::output::{Class, Failure, Grouping, NewOutput, Outcome, Outcomes, Output, Preview};
@@ -32,7 +32,6 @@ pub fn open(to: &str, settings: &Settings, secrets: &mut Secrets) -> Result<NewO
     let mut endpoint = Endpoint::new(to, "Bearer", settings, secrets)?;
     let template = endpoint.url_template.take();
     let (url, index) = index::parse(to, &endpoint.url, template, settings)?;
-    let compile = |code| settings.repeatable_expression("document_id", code);
     let cluster = Arc::new(Cluster {
         product: product.to_owned(),
         endpoint: Arc::new(endpoint),
@@ -40,7 +39,7 @@ pub fn open(to: &str, settings: &Settings, secrets: &mut Secrets) -> Result<NewO
         writer: BodyWriter {
             queue: settings.queue.to_string(),
             index,
-            document_id: settings.document_id.as_deref().map(compile).transpose()?,
+            document_id: settings.expression(&setting::DOCUMENT_ID)?,
         },
     });
     Ok(Box::new(move || {

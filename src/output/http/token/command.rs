@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Issued, is_token, outage};
-use crate::config::{Secrets, Settings};
+use crate::config::{Key, Secrets, Settings, setting};
 use crate::error::Result;
 use crate::output::Failure;
 use crate::sys::process::{self, Ending};
@@ -15,15 +15,22 @@ pub struct TokenCommand {
 
 impl TokenCommand {
     pub fn of(settings: &Settings, secrets: &mut Secrets) -> Result<Option<Self>> {
-        let Some(script) = &settings.token_command else {
+        let Some(script) = settings.get(&setting::TOKEN_COMMAND) else {
             return Ok(None);
         };
         if script.trim().is_empty() {
-            return Err(settings.bad("token_command", "it is empty"));
+            return Err(settings.bad(&setting::TOKEN_COMMAND, "it is empty"));
         }
-        let others = ["oauth2_token_url", "token_file", "token_env"];
-        if let Some(other) = settings.keys().iter().find(|key| others.contains(key)) {
-            return Err(settings.bad("token_command", format!("it does not go with {other}")));
+        let others: [Key; 3] = [
+            &setting::OAUTH2_TOKEN_URL,
+            &setting::TOKEN_FILE,
+            &setting::TOKEN_ENV,
+        ];
+        if let Some(other) = others.into_iter().find(|key| settings.has(key)) {
+            return Err(settings.bad(
+                &setting::TOKEN_COMMAND,
+                format!("it does not go with {}", other.name),
+            ));
         }
         secrets.add_command(script);
         Ok(Some(Self {

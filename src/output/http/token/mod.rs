@@ -12,7 +12,7 @@ use self::command::TokenCommand;
 use self::oauth2::ClientCredentials;
 use super::connect::Server;
 use super::endpoint::encode_login;
-use crate::config::{Secrets, Settings};
+use crate::config::{Key, Secrets, Settings, setting};
 use crate::error::Result;
 use crate::output::{Class, Failure};
 
@@ -67,17 +67,17 @@ impl Tokens {
         Ok(Some(Self {
             source,
             scheme,
-            user: settings.user.clone(),
+            user: settings.get(&setting::USER).cloned(),
             secrets: secrets.clone(),
             last_fetch: Mutex::default(),
         }))
     }
 
     /// The setting that turns it on.
-    pub fn setting(&self) -> &'static str {
+    pub fn setting(&self) -> Key {
         match self.source {
-            Source::Command(_) => "token_command",
-            Source::OAuth2(_) => "oauth2_token_url",
+            Source::Command(_) => &setting::TOKEN_COMMAND,
+            Source::OAuth2(_) => &setting::OAUTH2_TOKEN_URL,
         }
     }
 

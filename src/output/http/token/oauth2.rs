@@ -9,7 +9,7 @@ use ureq_proto::http::{HeaderValue, Uri, header};
 use url::{Url, form_urlencoded};
 
 use super::{Issued, is_token, outage};
-use crate::config::{Secrets, Settings};
+use crate::config::{Key, Secrets, Settings, setting};
 use crate::error::Result;
 use crate::output::http::answer::Answer;
 use crate::output::http::client::Client;
@@ -17,7 +17,6 @@ use crate::output::http::connect::{Connector, Server};
 use crate::output::http::endpoint::{Endpoint, basic_login};
 use crate::output::{Class, Failure, name_of};
 
-const URL_KEY: &str = "oauth2_token_url";
 const FORM: &str = "application/x-www-form-urlencoded";
 
 pub struct ClientCredentials {
@@ -35,30 +34,39 @@ pub struct ClientCredentials {
 
 impl ClientCredentials {
     pub fn of(api: &Server, settings: &Settings, secrets: &mut Secrets) -> Result<Option<Self>> {
-        let Some(written) = &settings.oauth2_token_url else {
-            return match settings.keys().iter().find(|it| it.starts_with("oauth2_")) {
-                Some(key) => Err(settings.bad(key, "it needs oauth2_token_url")),
+        let Some(written) = settings.get(&setting::OAUTH2_TOKEN_URL) else {
+            let parts: [Key; 2] = [&setting::OAUTH2_CLIENT_ID, &setting::OAUTH2_SCOPE];
+            return match parts.into_iter().find(|key| settings.has(key)) {
+                Some(key) => Err(settings.lacks(key, "it needs oauth2_token_url")),
                 None => Ok(None),
             };
         };
-        let address = settings.expand(URL_KEY, written, secrets)?;
-        let not_a_url = || settings.bad(URL_KEY, "write it like https://HOST/oauth2/token");
+        let address = settings.expand(&setting::OAUTH2_TOKEN_URL, written, secrets)?;
+        let not_a_url = || {
+            settings.bad(
+                &setting::OAUTH2_TOKEN_URL,
+                "write it like https://HOST/oauth2/token",
+            )
+        };
         let mut url = Url::parse(&address).map_err(|_| not_a_url())?;
         let server = Server::of(&url).ok_or_else(not_a_url)?;
         if address.contains("{{") || secrets.add_url(&url).is_some() {
-            return Err(settings.bad(URL_KEY, "it cannot have a template or a login"));
+            return Err(settings.bad(
+                &setting::OAUTH2_TOKEN_URL,
+                "it cannot have a template or a login",
+            ));
         }
         url.set_fragment(None);
-        let Some(id) = &settings.oauth2_client_id else {
-            return Err(settings.bad(URL_KEY, "it needs oauth2_client_id"));
+        let Some(id) = settings.get(&setting::OAUTH2_CLIENT_ID) else {
+            return Err(settings.lacks(&setting::OAUTH2_TOKEN_URL, "it needs oauth2_client_id"));
         };
-        let id = settings.expand("oauth2_client_id", id, secrets)?;
+        let id = settings.expand(&setting::OAUTH2_CLIENT_ID, id, secrets)?;
         let Some(secret) = settings.token(secrets)? else {
             let problem = "it needs token_file or token_env for the client's secret";
-            return Err(settings.bad(URL_KEY, problem));
+            return Err(settings.lacks(&setting::OAUTH2_TOKEN_URL, problem));
         };
-        if settings.user.is_some() {
-            return Err(settings.bad(URL_KEY, "it does not go with user"));
+        if settings.has(&setting::USER) {
+            return Err(settings.bad(&setting::OAUTH2_TOKEN_URL, "it does not go with user"));
         }
         let encode = |text: &str| String::from_iter(form_urlencoded::byte_serialize(text.as_ref()));
         let connector = Connector::beside(server, api, settings, secrets)?;
@@ -69,7 +77,7 @@ impl ClientCredentials {
             basic_login: basic_login(&encode(&id), &encode(&secret), secrets),
             id,
             secret,
-            scope: settings.oauth2_scope.clone(),
+            scope: settings.get(&setting::OAUTH2_SCOPE).cloned(),
             wants_form_login: AtomicBool::new(false),
         }))
     }

@@ -16,7 +16,7 @@ use super::portable::statement::{Piece, Statement};
 use super::portable::{self, Client, Description, MYSQL_SESSION, Refusal};
 use super::shared::table::Table;
 use super::shared::url::without_secrets;
-use crate::config::{Secrets, Settings};
+use crate::config::{Secrets, Settings, setting};
 use crate::output::{Class, Failure, NewOutput};
 
 const DEFAULT_TABLE: &str = "(id char(36) CHARACTER SET ascii PRIMARY KEY, \
@@ -39,7 +39,7 @@ pub fn open(
     let timeout = resolved.timeout;
     let new_output = portable::open::<Mysql>(resolved, Table::new(settings)?, timeout);
     // As it was written, so that the value of a ${VARIABLE} is not shown.
-    let written = settings.to.as_deref().unwrap_or_default();
+    let written = settings.text(&setting::TO).unwrap_or_default();
     Ok((new_output, without_secrets(written, settings::is_option)))
 }
 

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 
-use crate::config::{Secrets, Settings};
+use crate::config::{Secrets, Settings, setting};
 use crate::error::{Error, Result};
 use crate::output::sql::portable::MAX_TIMEOUT;
 use crate::output::sql::shared::url::split_login;
@@ -135,7 +135,7 @@ fn ssl_mode(name: &str) -> std::result::Result<SslMode, &'static str> {
 
 fn bad_url(settings: &Settings, why: &str) -> Error {
     let hint = "write it like mysql://USER@HOST:3306/DATABASE?sslmode=verify-full";
-    settings.bad("to", why).hint(hint)
+    settings.bad(&setting::TO, why).hint(hint)
 }
 
 impl MysqlSettings {
@@ -156,7 +156,7 @@ impl MysqlSettings {
             url.user.clone()
         };
         let place = match &url.socket {
-            Some(path) => Place::Socket(settings.path("to", path)),
+            Some(path) => Place::Socket(settings.relative_to_file(&setting::TO, path)),
             None => Place::Network(url.host.clone(), url.port.unwrap_or(DEFAULT_PORT)),
         };
         Ok(Self {
@@ -177,7 +177,7 @@ fn tls_of(url: &Url, settings: &Settings) -> Result<Option<Tls>> {
         SslMode::Disable => return Ok(None),
         SslMode::VerifyFull => Scrutiny::IssuerAndName,
         SslMode::VerifyCa => Scrutiny::Issuer,
-        _ if settings.ca_file.is_some() => Scrutiny::Issuer,
+        _ if settings.has(&setting::CA_FILE) => Scrutiny::Issuer,
         _ => Scrutiny::None,
     };
     let server_name = ServerName::try_from(url.host.clone())
@@ -187,6 +187,6 @@ fn tls_of(url: &Url, settings: &Settings) -> Result<Option<Tls>> {
         server_name,
         is_required: url.ssl_mode != SslMode::Prefer,
         // A public authority issues certificates to anybody, for their own names.
-        is_verified: scrutiny == Scrutiny::IssuerAndName || settings.ca_file.is_some(),
+        is_verified: scrutiny == Scrutiny::IssuerAndName || settings.has(&setting::CA_FILE),
     }))
 }

@@ -16,7 +16,7 @@ use super::portable::convert::Cell;
 use super::portable::statement::{Piece, Statement};
 use super::portable::{self, Client, Description, MAX_TIMEOUT, Refusal};
 use super::shared::table::Table;
-use crate::config::{Secrets, Settings};
+use crate::config::{Secrets, Settings, setting};
 use crate::output::{Failure, NewOutput};
 use crate::sys::odbc::Connection;
 
@@ -46,7 +46,7 @@ pub fn open(
     refuse_unusable(settings)?;
     let mut given = ConnectionString::parse(text).map_err(|why| {
         let hint = "write it like odbc:DSN=shop;UID=spool, and put a value with a ; in {braces}";
-        settings.bad("to", why).hint(hint)
+        settings.bad(&setting::TO, why).hint(hint)
     })?;
     if !given.has_password()
         && let Some(password) = settings.token(secrets)?
@@ -61,7 +61,7 @@ pub fn open(
     };
     let new_output = portable::open::<Odbc>(resolved, Table::new(settings)?, timeout);
     // As it was written, so that the value of a ${VARIABLE} is not shown.
-    let written = settings.to.as_deref().unwrap_or_default();
+    let written = settings.text(&setting::TO).unwrap_or_default();
     let place = written
         .strip_prefix("odbc:")
         .and_then(|written| ConnectionString::parse(written).ok())
@@ -70,16 +70,13 @@ pub fn open(
 }
 
 fn refuse_unusable(settings: &Settings) -> crate::error::Result<()> {
-    if settings.create_table == Some(true) {
+    if settings.is_on(&setting::CREATE_TABLE) {
         let problem = "each database has its own types, so create the table yourself";
-        return Err(settings.bad("create_table", problem));
+        return Err(settings.bad(&setting::CREATE_TABLE, problem));
     }
-    let certificates = [
-        ("ca_file", &settings.ca_file),
-        ("client_cert", &settings.client_cert),
-    ];
-    match certificates.iter().find(|(_, path)| path.is_some()) {
-        Some((key, _)) => {
+    let certificates = [&setting::CA_FILE, &setting::CLIENT_CERT];
+    match certificates.into_iter().find(|key| settings.has(key)) {
+        Some(key) => {
             let problem = "the driver sees to TLS, so give it this in the connection string";
             Err(settings.bad(key, problem))
         }

@@ -27,7 +27,7 @@ use self::writer::Writer;
 use super::shared::output::{Database, Written, new_output};
 use super::shared::url::without_secrets;
 use super::shared::value::Value;
-use crate::config::{Secrets, Settings};
+use crate::config::{Secrets, Settings, setting};
 use crate::error::Result;
 use crate::output::{Class, Failure, NewOutput};
 
@@ -46,7 +46,7 @@ pub fn open(url: &str, settings: &Settings, secrets: &mut Secrets) -> Result<(Ne
         runtime: None,
     });
     // As it was written, so that the value of a ${VARIABLE} is not shown.
-    let written = settings.to.as_deref().unwrap_or_default();
+    let written = settings.text(&setting::TO).unwrap_or_default();
     Ok((new_output, without_secrets(written, options::is_option)))
 }
 

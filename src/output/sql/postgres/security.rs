@@ -8,7 +8,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::options::{Options, in_home};
 use super::settings::{Place, Server, bad_option, choose};
-use crate::config::Settings;
+use crate::config::{Settings, setting};
 use crate::error::Result;
 use crate::output::tls::{self, Chain, Credentials, Scrutiny, Trust};
 
@@ -50,7 +50,7 @@ impl Security {
 
         // The spool's own settings come before libpq's.
         let mut credentials = Credentials::read(settings)?;
-        let mut has_roots = settings.ca_file.is_some();
+        let mut has_roots = settings.has(&setting::CA_FILE);
         if uses_tls
             && !has_roots
             && let Some(roots) = read_roots(options, mode, settings)?

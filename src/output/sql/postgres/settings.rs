@@ -10,7 +10,7 @@ use tokio_postgres::Config;
 use super::options::{Options, in_home, label, variable};
 use super::passfile;
 use super::security::Security;
-use crate::config::{Secrets, Settings};
+use crate::config::{Secrets, Settings, setting};
 use crate::error::{Error, Result};
 use crate::output::sql::shared::table::Table;
 use crate::sys::login;
@@ -87,7 +87,7 @@ pub enum WantedServer {
 
 /// An error about a connection option.
 pub fn bad_option(settings: &Settings, keyword: &str, problem: impl std::fmt::Display) -> Error {
-    settings.bad("to", format!("{}: {problem}", label(keyword)))
+    settings.bad(&setting::TO, format!("{}: {problem}", label(keyword)))
 }
 
 /// What an option's value stands for. The first choice is the default.
@@ -151,11 +151,11 @@ impl PostgresSettings {
 fn gather_options(url: &str, settings: &Settings, secrets: &mut Secrets) -> Result<Options> {
     let mut options = Options::from_url(url).map_err(|why| {
         let hint = "write it like postgres://USER@HOST:5432/DATABASE?sslmode=require";
-        settings.bad("to", why).hint(hint)
+        settings.bad(&setting::TO, why).hint(hint)
     })?;
     for keyword in ["passfile", "sslcert", "sslkey", "sslrootcert"] {
         if let Some(path) = options.get(keyword).filter(|path| *path != "system") {
-            let path = settings.path("to", path.as_ref());
+            let path = settings.relative_to_file(&setting::TO, path.as_ref());
             options.set(keyword, &path.to_string_lossy());
         }
     }
@@ -166,7 +166,7 @@ fn gather_options(url: &str, settings: &Settings, secrets: &mut Secrets) -> Resu
     }
     options
         .add_defaults()
-        .map_err(|why| settings.bad("to", why))?;
+        .map_err(|why| settings.bad(&setting::TO, why))?;
 
     let user = options
         .get("user")

@@ -2,10 +2,10 @@
 
 use super::blame::Source;
 use super::value::Value;
-use crate::config::Settings;
+use crate::config::{Settings, setting};
 use crate::error::{Error, Result};
 use crate::event::{Body, Record};
-use crate::expr::{Expression, Pointer};
+use crate::expr::{Expression, Pointer, Purpose};
 use crate::output::{Class, Failure};
 
 const RECORD_FIELDS: [&str; 11] = [
@@ -92,7 +92,7 @@ impl Column {
         if code.is_empty() {
             return Err(not_in_record(name, settings));
         }
-        let expression = settings.repeatable_expression("columns", code)?;
+        let expression = settings.compile(&setting::COLUMNS, code, Purpose::Request)?;
         // A constant that does not fit its column is no event's fault.
         let source = if code.contains("payload") || code.contains("labels") {
             Source::Event
@@ -150,7 +150,7 @@ impl Column {
 fn not_in_record(name: &str, settings: &Settings) -> Error {
     let problem = format!("{name} does not point to a part of the record");
     let hint = "write it like /id, /labels/source, /payload/order/total or .payload.order.total";
-    settings.bad("columns", problem).hint(hint)
+    settings.bad(&setting::COLUMNS, problem).hint(hint)
 }
 
 fn parse(json: &[u8]) -> serde_json::Result<Value<'_>> {

@@ -3,7 +3,7 @@
 use super::blame::Source;
 use super::column::{Column, Scratch};
 use super::value::Value;
-use crate::config::Settings;
+use crate::config::{Settings, setting};
 use crate::error::Result;
 use crate::event::{Event, Record};
 use crate::output::Failure;
@@ -43,16 +43,16 @@ fn is_name(name: &str) -> bool {
 }
 
 fn columns_of(settings: &Settings) -> Result<Vec<Column>> {
-    let Some(mappings) = &settings.columns else {
+    let Some(mappings) = settings.get(&setting::COLUMNS) else {
         let column = |name: &str| Column::at(name, vec![name.to_owned()]);
         return Ok(DEFAULT_COLUMNS.map(column).into());
     };
     if mappings.is_empty() || !mappings.keys().all(|name| is_name(name)) {
-        return Err(settings.bad("columns", "it names no column"));
+        return Err(settings.bad(&setting::COLUMNS, "it names no column"));
     }
-    if settings.create_table == Some(true) {
+    if settings.is_on(&setting::CREATE_TABLE) {
         let problem = "the types of `columns` are not known, so create that table yourself";
-        return Err(settings.bad("create_table", problem));
+        return Err(settings.bad(&setting::CREATE_TABLE, problem));
     }
     let columns = mappings
         .iter()
@@ -61,23 +61,23 @@ fn columns_of(settings: &Settings) -> Result<Vec<Column>> {
 }
 
 fn upsert_of(settings: &Settings, columns: &[Column]) -> Result<Option<Upsert>> {
-    let Some(names) = &settings.upsert else {
+    let Some(names) = settings.get(&setting::UPSERT) else {
         return Ok(None);
     };
     let mut key = Vec::new();
     for name in names {
         let Some(index) = columns.iter().position(|column| column.name == *name) else {
-            return Err(settings.bad("upsert", format!("{name} is not one of `columns`")));
+            return Err(settings.bad(&setting::UPSERT, format!("{name} is not one of `columns`")));
         };
         key.push(index);
     }
     if key.is_empty() {
-        return Err(settings.bad("upsert", "it names no column"));
+        return Err(settings.bad(&setting::UPSERT, "it names no column"));
     }
     if let Some(setting) = setting_that_reorders(settings) {
         let problem = format!("with {setting}, an older event could arrive after a newer one");
         let hint = "set order_key to the same key, or ordering = \"sequential\"";
-        return Err(settings.bad("upsert", problem).hint(hint));
+        return Err(settings.bad(&setting::UPSERT, problem).hint(hint));
     }
     let mut replaced: Vec<usize> = (0..columns.len()).collect();
     replaced.retain(|index| !key.contains(index));
@@ -94,11 +94,11 @@ fn upsert_of(settings: &Settings, columns: &[Column]) -> Result<Option<Upsert>> 
 }
 
 fn setting_that_reorders(settings: &Settings) -> Option<&'static str> {
-    if settings.keeps_order() {
+    if settings.policy.keeps_order() {
         None
-    } else if settings.concurrency() > 1 {
+    } else if settings.policy.concurrency > 1 {
         Some("concurrency")
-    } else if settings.max_tries() != 1 {
+    } else if settings.policy.max_tries != 1 {
         Some("max_tries")
     } else {
         None
@@ -107,14 +107,14 @@ fn setting_that_reorders(settings: &Settings) -> Option<&'static str> {
 
 impl Table {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let name = settings.db_table.as_deref().unwrap_or("events");
+        let name = &settings.value(&setting::DB_TABLE);
         if !name.split('.').all(is_name) {
-            return Err(settings.bad("db_table", "write it as TABLE or SCHEMA.TABLE"));
+            return Err(settings.bad(&setting::DB_TABLE, "write it as TABLE or SCHEMA.TABLE"));
         }
         let columns = columns_of(settings)?;
         Ok(Self {
             name_parts: name.split('.').map(str::to_owned).collect(),
-            may_create: settings.create_table == Some(true),
+            may_create: settings.is_on(&setting::CREATE_TABLE),
             upsert: upsert_of(settings, &columns)?,
             columns,
             queue: settings.queue.to_string(),

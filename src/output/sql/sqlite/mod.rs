@@ -16,7 +16,7 @@ use self::schema::Schema;
 use super::shared::output::{Database, Written, new_output};
 use super::shared::table::{Table, quoted};
 use super::shared::value::Value;
-use crate::config::Settings;
+use crate::config::{Settings, setting};
 use crate::error::Result;
 use crate::output::own_files;
 use crate::output::{Failure, NewOutput};
@@ -38,8 +38,8 @@ struct Sqlite(Arc<SqliteSettings>);
 pub fn open(path: &str, settings: &Settings) -> Result<(NewOutput, String)> {
     // SQLite would take `:memory:` or `file:…` for something other than a file, and the events
     // would go with it.
-    let path = settings.path("to", path.as_ref());
-    let path = std::path::absolute(path).map_err(|why| settings.bad("to", why))?;
+    let path = settings.relative_to_file(&setting::TO, path.as_ref());
+    let path = std::path::absolute(path).map_err(|why| settings.bad(&setting::TO, why))?;
     own_files::refuse(&path, settings)?;
     let table = Arc::new(Table::new(settings)?);
     let timeout = settings.timeout().min(MAX_TIMEOUT);
@@ -48,7 +48,10 @@ pub fn open(path: &str, settings: &Settings) -> Result<(NewOutput, String)> {
         table: table.clone(),
     });
     let new_output = new_output(table, timeout, move || Sqlite(resolved.clone()));
-    Ok((new_output, settings.to.clone().unwrap_or_default()))
+    Ok((
+        new_output,
+        settings.get(&setting::TO).cloned().unwrap_or_default(),
+    ))
 }
 
 impl Database for Sqlite {

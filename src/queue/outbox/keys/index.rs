@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, HashSet};
 use bincode::{Decode, Encode};
 
 use super::{BlockedKey, BlockedKeys, Key, hash, key_of, text_of};
+use crate::config::setting;
 use crate::error::Result;
 use crate::event::{Lane, Meta, Time, clip};
 use crate::expr::Expression;
@@ -80,11 +81,14 @@ impl KeyIndex {
     /// `None` if the queue has no `order_key`.
     pub fn load(queue: &Queue, state: &State) -> Result<Option<Self>> {
         let settings = &queue.settings;
-        let Some(expression) = settings.order_expression()? else {
+        let Some(expression) = settings.expression(&setting::ORDER_KEY)? else {
             return Ok(None);
         };
-        let expire_after = settings.expire_after.map(|period| period.0.as_millis());
-        let described = crate::store::encode(&(&settings.order_key, expire_after));
+        let expire_after = settings
+            .policy
+            .expire_after
+            .map(|period| period.as_millis());
+        let described = crate::store::encode(&(settings.get(&setting::ORDER_KEY), expire_after));
         let stored = BlockedKeys::stored_in(state);
         let fresh = Known {
             token: stored
@@ -140,8 +144,8 @@ impl KeyIndex {
     /// Takes in what has happened to the lanes, and writes nothing.
     pub fn read_changes(&mut self, queue: &Queue, state: &State) -> Result<()> {
         let before = self.known.blockers.len();
-        if let Some(after) = queue.settings.expire_after {
-            let cutoff = Time::now().minus(after.0);
+        if let Some(after) = queue.settings.policy.expire_after {
+            let cutoff = Time::now().minus(after);
             let has_expired = |it: &Blocker| it.span.lane == Lane::Dead && it.wait.began < cutoff;
             self.known.blockers.retain(|blocker| !has_expired(blocker));
         }
@@ -172,8 +176,8 @@ impl KeyIndex {
     fn search(&mut self, n: usize, queue: &Queue, state: &State) -> Result<()> {
         let lane = LANES[n];
         let end = state.lane(lane).end;
-        let cutoff = queue.settings.expire_after;
-        let cutoff = cutoff.map_or(Time::default(), |after| Time::now().minus(after.0));
+        let cutoff = queue.settings.policy.expire_after;
+        let cutoff = cutoff.map_or(Time::default(), |after| Time::now().minus(after));
         let mut scanner = queue.store.scan(lane, state)?;
         scanner.seek(self.known.searched[n].to, end);
         while self.known.blockers.len() < MAX_BLOCKERS {
