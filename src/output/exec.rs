@@ -7,7 +7,8 @@ use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use super::{
-    Class, Failure, NewOutput, Outcome, Outcomes, Output, Preview, Request, Stdout, write_lines,
+    Cause, Class, Failure, NewOutput, Outcome, Outcomes, Output, Preview, Request, Stdout,
+    write_lines,
 };
 use crate::config::{Secrets, Settings};
 use crate::error::Result;
@@ -99,7 +100,7 @@ impl Output for Exec {
             Ending::TimedOut => {
                 let waited = humantime::format_duration(self.0.timeout);
                 let what = format!("the command was stopped after {waited}");
-                Failure::new(Class::InDoubt, "exit:timeout", what)
+                Failure::new(Class::InDoubt, "exit:timeout", what).with_cause(Cause::Timeout)
             }
         };
         failure.because([finished.stderr]).into()

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use super::file_names::FileNames;
 use super::{
-    Class, Failure, Grouping, NewOutput, Outcome, Outcomes, Output, Preview, Request, Stdout,
-    own_files, write_lines,
+    Cause, Class, Failure, Grouping, NewOutput, Outcome, Outcomes, Output, Preview, Request,
+    Stdout, own_files, write_lines,
 };
 use crate::config::{Settings, setting};
 use crate::error::Result;
@@ -219,12 +219,15 @@ fn outcomes_of_failure(
     what: &str,
     cause: &io::Error,
 ) -> Outcomes {
-    let code = match cause.kind() {
-        ErrorKind::TimedOut => "io:timeout",
-        _ => "io:write",
+    let failed = |class| {
+        let failure = match cause.kind() {
+            ErrorKind::TimedOut => {
+                Failure::new(class, "io:timeout", what).with_cause(Cause::Timeout)
+            }
+            _ => Failure::new(class, "io:write", what),
+        };
+        Outcome::Failed(failure.because([cause.to_string()]))
     };
-    let failed =
-        |class| Outcome::Failed(Failure::new(class, code, what).because([cause.to_string()]));
     let unsent = match cause.kind() {
         ErrorKind::Interrupted => Outcome::NotAttempted,
         _ => failed(Class::Unavailable),

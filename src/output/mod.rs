@@ -19,7 +19,7 @@ use std::fs::File;
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub use file::append_lines;
-pub use outcome::{Class, Failure, Outcome, Outcomes};
+pub use outcome::{Cause, Class, Failure, Outcome, Outcomes};
 pub use preview::{Preview, Request};
 pub use shaping::{Grouping, SettingTemplate, Trace};
 

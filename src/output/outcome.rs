@@ -21,9 +21,25 @@ pub enum Class {
     Accepted,
 }
 
+/// What went wrong, as far as delivery acts on it. A failure's code is only for people and their rules.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cause {
+    /// The time for connecting, writing or answering ran out.
+    Timeout,
+    /// A token could not be fetched, so nothing was sent.
+    Login,
+    /// An answer that is nearly always the endpoint's fault, though one event can bring it on, such as HTTP 404.
+    LikelyEndpoint,
+    /// An expression or a template gave no usable value for the event.
+    Expression,
+    #[default]
+    Other,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
     pub class: Class,
+    pub cause: Cause,
     pub code: String,
     /// What went wrong, and then each thing that led to it.
     pub causes: Vec<String>,
@@ -36,6 +52,7 @@ impl Failure {
     pub fn new(class: Class, code: impl Into<String>, what: impl Into<String>) -> Self {
         Self {
             class,
+            cause: Cause::Other,
             code: code.into(),
             causes: vec![what.into()],
             retry_after: None,
@@ -46,7 +63,17 @@ impl Failure {
     /// The rejection of an event for which the expression or template of `setting` gave no usable value.
     pub fn of_event(setting: &str, why: &str) -> Self {
         let code = format!("event:{setting}");
-        Self::new(Class::Rejected, code, format!("{setting}: {why}"))
+        Self::new(Class::Rejected, code, format!("{setting}: {why}")).with_cause(Cause::Expression)
+    }
+
+    /// A server did not connect, read or answer in time.
+    pub fn timed_out(class: Class, what: impl Into<String>) -> Self {
+        Self::new(class, "net:timeout", what).with_cause(Cause::Timeout)
+    }
+
+    pub fn with_cause(mut self, cause: Cause) -> Self {
+        self.cause = cause;
+        self
     }
 
     pub fn because(mut self, causes: impl IntoIterator<Item = String>) -> Self {

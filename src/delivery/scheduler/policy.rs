@@ -4,13 +4,10 @@ use std::time::Duration;
 
 use crate::config::{InDoubt, OnOutage, OnReject, Rule, Settings, Then};
 use crate::event::{Meta, Reason};
-use crate::output::{Class, Failure};
+use crate::output::{Cause, Class, Failure};
 
 /// From this many unanswered requests in a row, the silence may be the event's doing.
 pub const DOUBTS_UNTIL_UNEXPLAINED: u8 = 3;
-
-/// Unexplained failures that are nearly always the endpoint's fault.
-const LIKELY_OUTAGES: [&str; 3] = ["http:403", "http:404", "http:409"];
 
 /// What a probe has shown about a failure whose cause is unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -119,7 +116,7 @@ fn is_about_request(action: Action, class: Class) -> bool {
 fn fits(rule: &Rule, failure: &Failure, message: &str, evidence: Evidence) -> bool {
     let names_code = rule.codes.iter().any(|code| code.0 == failure.code);
     // A rule with only a message is written for the endpoint's refusals, and could match these by chance.
-    let must_be_named = failure.class == Class::Accepted || failure.code.starts_with("token:");
+    let must_be_named = failure.class == Class::Accepted || failure.cause == Cause::Login;
     if !names_code && (!rule.codes.is_empty() || must_be_named) {
         return false;
     }
@@ -130,7 +127,7 @@ fn fits(rule: &Rule, failure: &Failure, message: &str, evidence: Evidence) -> bo
     // A rule that names no code and no message is about what events can be blamed for, never outages.
     names_code
         || match failure.class {
-            Class::Unexplained if LIKELY_OUTAGES.contains(&failure.code.as_str()) => {
+            Class::Unexplained if failure.cause == Cause::LikelyEndpoint => {
                 evidence == Evidence::Guilty
             }
             class => matches!(class, Class::Rejected | Class::Unexplained),
@@ -343,7 +340,8 @@ mod tests {
     #[test]
     fn a_rule_of_labels_alone_waits_for_a_conviction_before_it_takes_a_404() {
         let settings = settings("rules = [{ labels = { i = 'A' }, then = 'soft' }]");
-        let failure = Failure::new(Unexplained, "http:404", "Not Found");
+        let failure =
+            Failure::new(Unexplained, "http:404", "Not Found").with_cause(Cause::LikelyEndpoint);
         for (evidence, expected) in [
             (Evidence::None, Investigate),
             (Evidence::Outage, Store),

@@ -11,7 +11,7 @@ use super::html;
 use super::proxy::Proxy;
 use crate::config::Settings;
 use crate::event::{MAX_MESSAGE_BYTES, Time};
-use crate::output::{Class, Failure, Outcome};
+use crate::output::{Cause, Class, Failure, Outcome};
 
 /// However long an endpoint asks for, it is tried again within this.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60 * 60);
@@ -136,6 +136,9 @@ impl Answer {
         let quoted = &self.body[..self.body.len().min(MAX_QUOTED_BYTES)];
         let mut failure = Failure::new(class, format!("http:{}", self.status.as_u16()), what)
             .because([html::readable(&String::from_utf8_lossy(quoted))]);
+        if matches!(self.status.as_u16(), 403 | 404 | 409) {
+            failure.cause = Cause::LikelyEndpoint;
+        }
         if class != Class::Accepted {
             failure.retry_after = self.retry_after();
         }

@@ -208,7 +208,7 @@ fn unanswered(why: &io::Error, sent: Sent) -> Failure {
             Sent::Wholly => "no answer came in time",
             Sent::Partly => "the server did not take the whole request in time",
         };
-        return Failure::new(class, "net:timeout", what);
+        return Failure::timed_out(class, what);
     }
     let what = match sent {
         Sent::Wholly => "the connection ended with no answer",

@@ -230,7 +230,7 @@ fn connect_to_any(addresses: &[SocketAddr], deadline: Instant) -> io::Result<Tcp
 
 fn cannot_connect(why: io::Error) -> Failure {
     if why.kind() == ErrorKind::TimedOut {
-        return Failure::new(Class::Unavailable, "net:timeout", "cannot connect in time");
+        return Failure::timed_out(Class::Unavailable, "cannot connect in time");
     }
     Failure::new(Class::Unavailable, "net:connect", "cannot connect").because([why.to_string()])
 }

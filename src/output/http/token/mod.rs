@@ -14,7 +14,7 @@ use super::connect::Server;
 use super::endpoint::encode_login;
 use crate::config::{Key, Secrets, Settings, setting};
 use crate::error::Result;
-use crate::output::{Class, Failure};
+use crate::output::{Cause, Class, Failure};
 
 /// A token is replaced when a tenth of its life is left, but no sooner than this before its end.
 const LONGEST_MARGIN: Duration = Duration::from_secs(60);
@@ -137,5 +137,5 @@ fn is_token(text: &str) -> bool {
 
 /// No event has been sent, so whatever went wrong is an outage.
 fn outage(source: &str, what: impl Into<String>) -> Failure {
-    Failure::new(Class::Unavailable, format!("token:{source}"), what)
+    Failure::new(Class::Unavailable, format!("token:{source}"), what).with_cause(Cause::Login)
 }

@@ -175,5 +175,5 @@ fn run_until<T: Send + 'static>(
 }
 
 pub fn timed_out(class: Class) -> Failure {
-    Failure::new(class, "net:timeout", "no answer came in time")
+    Failure::timed_out(class, "no answer came in time")
 }

@@ -16,7 +16,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::security::SslMode;
 use super::settings::{Place, PostgresSettings, Server, ServerOrder, WantedServer};
 use crate::error;
-use crate::output::{Class, Failure, tls};
+use crate::output::{Cause, Class, Failure, tls};
 
 pub struct Connection {
     pub client: Client,
@@ -40,8 +40,9 @@ enum Next {
 
 struct Search<'a> {
     settings: &'a PostgresSettings,
-    /// The code of the last failure.
+    /// The code and the cause of the last failure.
     code: String,
+    cause: Cause,
     /// What went wrong at each attempt.
     reasons: Vec<String>,
 }
@@ -53,6 +54,7 @@ pub async fn connect(
     let mut search = Search {
         settings,
         code: String::new(),
+        cause: Cause::Other,
         reasons: Vec::new(),
     };
     let mut servers: Vec<&Server> = settings.servers.iter().collect();
@@ -75,7 +77,8 @@ pub async fn connect(
     }
     search.reasons.dedup();
     let reasons = search.reasons.join("; ");
-    Err(Failure::new(Class::Unavailable, search.code, "cannot connect").because([reasons]))
+    let failure = Failure::new(Class::Unavailable, search.code, "cannot connect");
+    Err(failure.with_cause(search.cause).because([reasons]))
 }
 
 impl Search<'_> {
@@ -90,7 +93,13 @@ impl Search<'_> {
 
     fn note(&mut self, code: &str, place: &str, reason: &str) {
         self.code = code.to_owned();
+        self.cause = Cause::Other;
         self.reasons.push(format!("{place}: {reason}"));
+    }
+
+    fn note_timeout(&mut self, place: &str, reason: &str) {
+        self.note("net:timeout", place, reason);
+        self.cause = Cause::Timeout;
     }
 
     async fn try_server(
@@ -108,7 +117,7 @@ impl Search<'_> {
             match timeout_at(deadline, self.try_target(target, wanted)).await {
                 Ok(Err(Next::OtherAddress)) => {}
                 Ok(result) => return result,
-                Err(_) => self.note("net:timeout", &target.label, "no answer came in time"),
+                Err(_) => self.note_timeout(&target.label, "no answer came in time"),
             }
         }
         Err(Next::OtherAddress)
@@ -139,7 +148,7 @@ impl Search<'_> {
             match timeout_at(deadline, look_up(name)).await {
                 Ok(Ok(found)) => addresses = found,
                 Ok(Err(why)) => self.note("net:connect", name, &why.to_string()),
-                Err(_) => self.note("net:timeout", name, "its address was not found in time"),
+                Err(_) => self.note_timeout(name, "its address was not found in time"),
             }
         }
         if self.settings.order == ServerOrder::Random {

@@ -152,11 +152,7 @@ impl Session {
     }
 
     fn timed_out(&self) -> Failure {
-        Failure::new(
-            self.class_if_unanswered(),
-            "net:timeout",
-            "no answer came in time",
-        )
+        Failure::timed_out(self.class_if_unanswered(), "no answer came in time")
     }
 
     /// For an error that is not about the rows.
