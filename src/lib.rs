@@ -10,6 +10,7 @@ mod delivery;
 mod error;
 mod event;
 mod expr;
+mod net;
 mod output;
 #[cfg(test)]
 mod proofs;

@@ -16,7 +16,7 @@ use super::Alert;
 use crate::config::{Key, Secrets, Settings, setting};
 use crate::error::{self, Error, Result};
 use crate::event::escape;
-use crate::output::tls::{self, Scrutiny, Trust};
+use crate::net::tls::{self, Scrutiny, Trust};
 use crate::sys::process;
 
 /// Checks the settings without connecting.

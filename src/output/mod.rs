@@ -13,7 +13,6 @@ mod own_files;
 mod preview;
 mod shaping;
 mod sql;
-pub mod tls;
 
 use std::fs::File;
 use std::sync::{Arc, Mutex, PoisonError};

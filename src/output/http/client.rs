@@ -12,10 +12,11 @@ use ureq_proto::http::{self, HeaderName, HeaderValue, StatusCode, Uri, header};
 use super::answer::Answer;
 use super::endpoint::{Endpoint, USER_AGENT};
 use super::exchange::{Exchange, Request, Sent, TargetForm, exchange};
-use super::resolve::Resolver;
 use super::stream::Stream;
 use super::token::Login;
-use crate::output::{Class, Failure, tls};
+use crate::net::connect::Resolver;
+use crate::net::tls;
+use crate::output::{Class, Failure};
 
 /// Shorter than servers keep an idle connection, because a request that crosses their close is in doubt.
 const MAX_IDLE: Duration = Duration::from_millis(900);

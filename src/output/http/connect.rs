@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpStream};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -14,11 +13,11 @@ use url::{Host, Url};
 use super::endpoint::USER_AGENT;
 use super::exchange::{Request, TargetForm, exchange};
 use super::proxy::{self, Proxy};
-use super::resolve::Resolver;
 use super::stream::Stream;
 use crate::config::{Secrets, Settings, setting};
 use crate::error::Result;
-use crate::output::tls::{self, Chain, Credentials};
+use crate::net::connect::Resolver;
+use crate::net::tls::{self, Chain, Credentials};
 use crate::output::{Class, Failure};
 
 #[derive(PartialEq, Eq)]
@@ -205,27 +204,9 @@ fn open(
     deadline: Instant,
 ) -> std::result::Result<Stream, Failure> {
     resolver
-        .resolve(&server.host, server.port, deadline)
-        .and_then(|addresses| connect_to_any(&addresses, deadline))
+        .connect(&server.host, server.port, deadline)
         .and_then(Stream::new)
         .map_err(cannot_connect)
-}
-
-/// Each address gets its share of the time, so that one that never answers does not use it all.
-fn connect_to_any(addresses: &[SocketAddr], deadline: Instant) -> io::Result<TcpStream> {
-    let mut first_error = None;
-    for (tried, address) in addresses.iter().enumerate() {
-        let left = deadline.saturating_duration_since(Instant::now());
-        let share = left / (addresses.len() - tried) as u32;
-        if share.is_zero() {
-            return Err(ErrorKind::TimedOut.into());
-        }
-        match TcpStream::connect_timeout(address, share) {
-            Ok(socket) => return Ok(socket),
-            Err(why) => first_error = first_error.or(Some(why)),
-        }
-    }
-    Err(first_error.unwrap_or_else(|| io::Error::other("the host has no address")))
 }
 
 fn cannot_connect(why: io::Error) -> Failure {

@@ -17,7 +17,6 @@ mod html;
 mod opensearch;
 mod plain;
 mod proxy;
-mod resolve;
 mod sign;
 mod splunk;
 mod splunk_envelope;

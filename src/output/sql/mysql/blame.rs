@@ -7,12 +7,13 @@ use std::io::ErrorKind;
 
 use super::catalog::Catalog;
 use super::wire::{Error, ServerError};
+use crate::net::tls;
 use crate::output::sql::portable::convert::{NOT_NULL, WRONG_TYPE};
 use crate::output::sql::portable::{Cause, Refusal, timed_out};
 use crate::output::sql::shared::blame::{Source, class_of_constraint, class_of_value};
 use crate::output::sql::shared::fit::{OUT_OF_RANGE, TOO_LONG};
 use crate::output::sql::shared::table::quoted;
-use crate::output::{Class, Failure, tls};
+use crate::output::{Class, Failure};
 
 /// The server's own number for a feature that a table's engine lacks.
 pub const NO_TRANSACTIONS: &str = "sql:1178";

@@ -1,8 +1,8 @@
 //! Connecting, starting TLS, and logging in.
 
 use std::io;
-use std::net::{TcpStream, ToSocketAddrs};
-use std::time::Duration;
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
 
 use aws_lc_rs::rsa::{OAEP_SHA1_MGF1SHA1, OaepPublicEncryptingKey, PublicEncryptingKey};
 use mysql_common::constants::{CapabilityFlags, UTF8MB4_GENERAL_CI};
@@ -18,6 +18,7 @@ use rustls::{ClientConnection, StreamOwned};
 
 use super::settings::{MysqlSettings, Place, Tls};
 use super::wire::{END, Error, MAX_PACKET_BYTES, OK, Stream, Wire, malformed};
+use crate::net::connect::{Resolver, host_of};
 use crate::sys;
 
 /// The packets of `caching_sha2_password`.
@@ -95,23 +96,13 @@ pub fn connect(settings: &MysqlSettings) -> Result<Wire, Error> {
     Ok(wire)
 }
 
-/// The addresses share the time, so that a silent one leaves some for the rest.
+/// Each read and write gives up after `timeout` too.
 fn connect_tcp(host: &str, port: u16, timeout: Duration) -> io::Result<TcpStream> {
-    let addresses = (host, port).to_socket_addrs()?;
-    let share = timeout / addresses.len().max(1) as u32;
-    let mut last_error = io::Error::other("the host has no address");
-    for address in addresses {
-        match TcpStream::connect_timeout(&address, share) {
-            Ok(socket) => {
-                socket.set_nodelay(true)?;
-                socket.set_read_timeout(Some(timeout))?;
-                socket.set_write_timeout(Some(timeout))?;
-                return Ok(socket);
-            }
-            Err(why) => last_error = why,
-        }
-    }
-    Err(last_error)
+    let socket = Resolver::default().connect(&host_of(host), port, Instant::now() + timeout)?;
+    socket.set_nodelay(true)?;
+    socket.set_read_timeout(Some(timeout))?;
+    socket.set_write_timeout(Some(timeout))?;
+    Ok(socket)
 }
 
 fn serialized(packet: &impl MySerialize) -> Vec<u8> {

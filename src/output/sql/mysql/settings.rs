@@ -10,9 +10,9 @@ use rustls::pki_types::ServerName;
 
 use crate::config::{Secrets, Settings, setting};
 use crate::error::{Error, Result};
+use crate::net::tls::{Credentials, Scrutiny};
 use crate::output::sql::portable::MAX_TIMEOUT;
 use crate::output::sql::shared::url::split_login;
-use crate::output::tls::{Credentials, Scrutiny};
 use crate::sys::login;
 
 const DEFAULT_PORT: u16 = 3306;

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -16,7 +16,9 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::security::SslMode;
 use super::settings::{Place, PostgresSettings, Server, ServerOrder, WantedServer};
 use crate::error;
-use crate::output::{Cause, Class, Failure, tls};
+use crate::net::connect::{Resolver, host_of, share_of};
+use crate::net::tls;
+use crate::output::{Cause, Class, Failure};
 
 pub struct Connection {
     pub client: Client,
@@ -82,13 +84,12 @@ pub async fn connect(
 }
 
 impl Search<'_> {
-    /// The deadline for the first of several places, so that a silent one leaves time for the rest.
+    /// The deadline for the first of several places. With `connect_timeout`, each has its own limit instead.
     fn share_of(&self, deadline: Instant, places: usize) -> Instant {
         if self.settings.connect_timeout.is_some() {
             return deadline;
         }
-        let now = Instant::now();
-        now + deadline.saturating_duration_since(now) / places as u32
+        share_of(deadline.into(), places).into()
     }
 
     fn note(&mut self, code: &str, place: &str, reason: &str) {
@@ -108,7 +109,7 @@ impl Search<'_> {
         wanted: WantedServer,
         deadline: Instant,
     ) -> Result<Connection, Next> {
-        let targets = self.targets_of(server, deadline).await;
+        let targets = self.targets_of(server, deadline);
         for (index, target) in targets.iter().enumerate() {
             let mut deadline = self.share_of(deadline, targets.len() - index);
             if let Some(limit) = self.settings.connect_timeout {
@@ -123,7 +124,7 @@ impl Search<'_> {
         Err(Next::OtherAddress)
     }
 
-    async fn targets_of(&mut self, server: &Server, deadline: Instant) -> Vec<Target> {
+    fn targets_of(&mut self, server: &Server, deadline: Instant) -> Vec<Target> {
         let port = server.port;
         let mut config = self.settings.config.clone();
         config.port(port);
@@ -145,10 +146,12 @@ impl Search<'_> {
         };
         let mut addresses = Vec::from_iter(*address);
         if addresses.is_empty() {
-            match timeout_at(deadline, look_up(name)).await {
-                Ok(Ok(found)) => addresses = found,
-                Ok(Err(why)) => self.note("net:connect", name, &why.to_string()),
-                Err(_) => self.note_timeout(name, "its address was not found in time"),
+            match Resolver::default().resolve(&host_of(name), port, deadline.into()) {
+                Ok(found) => addresses = found.iter().map(SocketAddr::ip).collect(),
+                Err(why) if why.kind() == io::ErrorKind::TimedOut => {
+                    self.note_timeout(name, "its address was not found in time");
+                }
+                Err(why) => self.note("net:connect", name, &why.to_string()),
             }
         }
         if self.settings.order == ServerOrder::Random {
@@ -323,18 +326,6 @@ async fn unsuitability(
 
 const IS_READ_ONLY: &str = "SELECT current_setting('transaction_read_only') = 'on'";
 const IS_STANDBY: &str = "SELECT pg_is_in_recovery()";
-
-/// A look-up cannot be cancelled. On the runtime's own threads, it would hold up the shutdown.
-async fn look_up(name: &str) -> io::Result<Vec<IpAddr>> {
-    if let Ok(address) = name.parse() {
-        return Ok(vec![address]);
-    }
-    let (sender, receiver) = tokio::sync::oneshot::channel();
-    let name = name.to_owned();
-    std::thread::Builder::new().spawn(move || sender.send((name, 0).to_socket_addrs()))?;
-    let found = receiver.await.map_err(io::Error::other)??;
-    Ok(found.map(|address| address.ip()).collect())
-}
 
 /// A TLS connector that records whether a handshake began, which the library's errors do not tell.
 struct Watched<T> {

@@ -10,7 +10,7 @@ use super::options::{Options, in_home};
 use super::settings::{Place, Server, bad_option, choose};
 use crate::config::{Settings, setting};
 use crate::error::Result;
-use crate::output::tls::{self, Chain, Credentials, Scrutiny, Trust};
+use crate::net::tls::{self, Chain, Credentials, Scrutiny, Trust};
 
 /// Checks that libpq can make and this client cannot. Ignoring one would let in a server that
 /// the user wants kept out.

@@ -1,7 +1,7 @@
-//! Finding a host's addresses within a deadline.
+//! Finding a host's addresses, and connecting to one of them, by a deadline.
 
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -13,6 +13,22 @@ const ADDRESS_LIFETIME: Duration = Duration::from_secs(5);
 
 type Addresses = Vec<SocketAddr>;
 
+/// The deadline for the first of several places, so that one that never answers leaves time for the rest.
+pub fn share_of(deadline: Instant, places: usize) -> Instant {
+    let now = Instant::now();
+    now + deadline.saturating_duration_since(now) / places as u32
+}
+
+/// A host that is written as a name, or as an address with no brackets.
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+pub fn host_of(name: &str) -> Host {
+    match name.parse() {
+        Ok(std::net::IpAddr::V4(address)) => Host::Ipv4(address),
+        Ok(std::net::IpAddr::V6(address)) => Host::Ipv6(address),
+        Err(_) => Host::Domain(name.to_owned()),
+    }
+}
+
 /// Resolves one host, again and again.
 #[derive(Default)]
 pub struct Resolver {
@@ -23,6 +39,24 @@ pub struct Resolver {
 }
 
 impl Resolver {
+    /// Connects to the first of the host's addresses that answers.
+    pub fn connect(&mut self, host: &Host, port: u16, deadline: Instant) -> io::Result<TcpStream> {
+        let addresses = self.resolve(host, port, deadline)?;
+        let mut first_error = None;
+        for (tried, address) in addresses.iter().enumerate() {
+            let deadline = share_of(deadline, addresses.len() - tried);
+            let share = deadline.saturating_duration_since(Instant::now());
+            if share.is_zero() {
+                return Err(ErrorKind::TimedOut.into());
+            }
+            match TcpStream::connect_timeout(address, share) {
+                Ok(socket) => return Ok(socket),
+                Err(why) => first_error = first_error.or(Some(why)),
+            }
+        }
+        Err(first_error.unwrap_or_else(|| io::Error::other("the host has no address")))
+    }
+
     pub fn resolve(&mut self, host: &Host, port: u16, deadline: Instant) -> io::Result<Addresses> {
         let name = match host {
             Host::Ipv4(address) => return Ok(vec![(*address, port).into()]),
