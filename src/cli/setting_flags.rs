@@ -6,6 +6,7 @@ use clap::builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser}
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 use crate::config::{FlagForm, Key, Layer, setting};
+use crate::output::forms_of_to;
 
 pub struct SettingFlags(pub Layer);
 
@@ -18,6 +19,9 @@ fn flags() -> impl Iterator<Item = Key> {
 
 fn argument(key: Key) -> Arg {
     let mut help = key.help().to_owned();
+    if *key == *setting::TO {
+        help += &format!(": {}", forms_of_to());
+    }
     if matches!(key.form, FlagForm::Repeated) {
         help += "; may be repeated";
     }

@@ -33,7 +33,7 @@ macro_rules! declare {
 
 declare! {
     Output {
-        /// Where to send: http(s)://…, opensearch+https://…, splunk+https://…, postgres://…, mysql://…, sqlite:PATH, odbc:…, kafka://…, file:PATH, exec:COMMAND or -
+        /// Where to send
         TO: String = "to".flag("OUTPUT");
         /// Outputs of the same kind to use in an outage, in turn
         FAILOVER: Vec<String> = "failover".flag("OUTPUT");

@@ -36,6 +36,8 @@ pub struct Settings {
     file_headers: Option<Given>,
     /// What `merged` was made from, the lowest first.
     layers: Vec<Arc<Layer>>,
+    /// What `without` has taken out of `merged`.
+    left_out: Vec<Key>,
     origin: Arc<Origin>,
     /// Whether `to` is one of the outputs of `failover`.
     is_failover: bool,
@@ -57,16 +59,21 @@ impl Deref for Settings {
 
 impl Settings {
     pub(super) fn new(queue: QueueName, layers: Vec<Arc<Layer>>, origin: Arc<Origin>) -> Self {
-        Self::for_output(queue, layers, origin, None)
+        Self::for_output(queue, layers, Vec::new(), origin, None)
     }
 
     fn for_output(
         queue: QueueName,
         layers: Vec<Arc<Layer>>,
+        left_out: Vec<Key>,
         origin: Arc<Origin>,
         failover: Option<&str>,
     ) -> Self {
         let mut merged = merge(&layers, failover);
+        for key in &left_out {
+            merged.layer.remove(key);
+            merged.lower_headers.take_if(|given| given.key == *key);
+        }
         if let Some(to) = failover
             && let Some(given) = merged.layer.remove(&FAILOVER)
         {
@@ -85,6 +92,7 @@ impl Settings {
             merged: merged.layer,
             file_headers: merged.lower_headers,
             layers,
+            left_out,
             origin,
             is_failover: failover.is_some(),
         }
@@ -93,7 +101,13 @@ impl Settings {
     fn with_layers(&self, layers: Vec<Arc<Layer>>, failover: Option<&str>) -> Self {
         Self {
             unread: self.unread.clone(),
-            ..Self::for_output(self.queue.clone(), layers, self.origin.clone(), failover)
+            ..Self::for_output(
+                self.queue.clone(),
+                layers,
+                self.left_out.clone(),
+                self.origin.clone(),
+                failover,
+            )
         }
     }
 
@@ -109,13 +123,11 @@ impl Settings {
         self.with_layers(self.layers.clone(), Some(to))
     }
 
-    /// These settings as if `key` had not been given anywhere.
+    /// These settings less `key`. What it overrode in a lower layer does not come back.
     pub fn without(&self, key: Key) -> Self {
-        let mut layers = self.layers.clone();
-        for layer in &mut layers {
-            Arc::make_mut(layer).remove(key);
-        }
-        self.with_layers(layers, None)
+        let mut less = self.clone();
+        less.left_out.push(key);
+        less.with_layers(self.layers.clone(), None)
     }
 
     /// Whether `forward` has anywhere to take the events, or may have once the settings are mended.

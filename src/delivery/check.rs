@@ -3,7 +3,7 @@
 use crate::alert;
 use crate::config::{Settings, setting};
 use crate::error::{Blame, Error, Result};
-use crate::output::{Failure, Route, Stdout};
+use crate::output::{Destination, Failure, Route, Stdout};
 use crate::queue::Copier;
 use crate::sys::threads::share_out;
 
@@ -38,6 +38,7 @@ pub fn check_queue(settings: Settings, stdout: &Stdout) -> Checked {
     if let Err(refusal) = checker.settings.require_trust(|_| true) {
         checker.faults.push(refusal);
     } else {
+        checker.take_unread_settings();
         for key in checker.settings.clone().keys() {
             if let Some(fault) = checker.settings.fault_of_content(key) {
                 checker.add(fault);
@@ -64,6 +65,19 @@ pub fn check_queue(settings: Settings, stdout: &Stdout) -> Checked {
 }
 
 impl Checker {
+    /// Takes away what the output does not read. Nothing that it does read can then be lacking.
+    fn take_unread_settings(&mut self) {
+        // A bad `to` is reported when the output is opened.
+        let Ok(destination) = Destination::of(&self.settings) else {
+            return;
+        };
+        self.faults
+            .extend(destination.faults_of_unread_settings(&self.settings));
+        for key in destination.unread_settings(&self.settings) {
+            self.settings = self.settings.without(key);
+        }
+    }
+
     /// Runs `check` until it passes, or fails for something that is not a setting.
     fn run<T>(&mut self, check: impl Fn(&Settings) -> Result<T>) -> Option<T> {
         loop {

@@ -7,10 +7,10 @@ use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use super::{
-    Cause, Class, Failure, NewOutput, Outcome, Outcomes, Output, Preview, Request, Stdout,
-    write_lines,
+    Cause, Class, Failure, Kind, NewOutput, Opening, Outcome, Outcomes, Output, Preview, Prints,
+    Request, Stdout, write_lines,
 };
-use crate::config::{Secrets, Settings};
+use crate::config::{Group, setting};
 use crate::error::Result;
 use crate::event::{Event, Format};
 use crate::sys::process::{self, Ending, Finished};
@@ -22,20 +22,45 @@ const TEMPORARY_FAILURE: i32 = 75;
 const CANNOT_EXECUTE: i32 = 126;
 const NOT_FOUND: i32 = 127;
 
-pub fn open(
-    script: &str,
-    settings: &Settings,
-    stdout: &Stdout,
-    secrets: &mut Secrets,
-) -> Result<NewOutput> {
-    secrets.add_command(script);
+pub static EXEC: Kind = Kind {
+    name: "exec",
+    schemes: &["exec"],
+    forms: &["exec:COMMAND"],
+    reads: &[Group::Body],
+    default_batch: 1,
+    isolates_raw: true,
+    // A command's variables are left to its shell. Pasted into it, their values would be run. It may
+    // also have templates of its own, as in `docker inspect -f '{{ .Id }}'`.
+    is_verbatim: true,
+    prints: Prints::Anything,
+    open: Some(open),
+    ..Kind::USUAL
+};
+
+fn open(opening: &mut Opening<'_>) -> Result<NewOutput> {
+    let (script, settings) = (opening.address, opening.settings);
+    opening.secrets.add_command(script);
+    // A command that came out of a variable keeps the variable's name.
+    if settings.text(&setting::TO) == Some(opening.to) {
+        opening.name = name_of_command(script);
+    }
     let settings = Arc::new(ExecSettings {
         script: script.to_owned(),
         queue: settings.queue.to_string(),
         timeout: settings.timeout(),
-        stdout: stdout.clone(),
+        stdout: opening.stdout.clone(),
     });
     Ok(Box::new(move || Box::new(Exec(settings.clone()))))
+}
+
+/// The program alone, since its arguments and variables may be secrets.
+fn name_of_command(command: &str) -> String {
+    let words = shlex::split(command).unwrap_or_default();
+    match words.iter().find(|word| !word.contains('=')) {
+        Some(program) if words.len() == 1 => format!("exec:{program}"),
+        Some(program) => format!("exec:{program} …"),
+        None => "exec:…".to_owned(),
+    }
 }
 
 struct ExecSettings {
@@ -130,4 +155,14 @@ fn exit_failure(code: i32) -> Failure {
     };
     let what = format!("the command exited with {code}{remark}");
     Failure::new(class, format!("exit:{code}"), what)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_has_only_the_program_in_it() {
+        for command in ["TOKEN=t curl -u me:pw", "TOKEN='a b' curl"] {
+            assert_eq!(super::name_of_command(command), "exec:curl …");
+        }
+    }
 }

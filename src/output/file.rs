@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use super::file_names::FileNames;
 use super::{
-    Cause, Class, Failure, Grouping, NewOutput, Outcome, Outcomes, Output, Preview, Request,
-    Stdout, own_files, write_lines,
+    Cause, Class, Failure, Grouping, Kind, NewOutput, Opening, Outcome, Outcomes, Output, Preview,
+    Prints, Request, Stdout, own_files, write_lines,
 };
-use crate::config::{Settings, setting};
+use crate::config::{Group, setting};
 use crate::error::Result;
 use crate::event::{Event, escape};
 use crate::sys::process::is_stdout_closed;
@@ -41,7 +41,29 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn open(path: &str, settings: &Settings) -> Result<NewOutput> {
+pub static FILE: Kind = Kind {
+    name: "file",
+    schemes: &["file"],
+    forms: &["file:PATH"],
+    reads: &[Group::Body],
+    takes_templates: true,
+    open: Some(open),
+    ..Kind::USUAL
+};
+
+pub static STDOUT: Kind = Kind {
+    name: "-",
+    schemes: &["-"],
+    forms: &["-"],
+    has_address: false,
+    reads: &[Group::Body],
+    prints: Prints::Events,
+    open: Some(open_stdout),
+    ..Kind::USUAL
+};
+
+fn open(opening: &mut Opening<'_>) -> Result<NewOutput> {
+    let (path, settings) = (opening.address, opening.settings);
     let names = FileNames::of(path, settings)?;
     let path = settings.relative_to_file(&setting::TO, path.as_ref());
     if names.is_none() {
@@ -56,7 +78,8 @@ pub fn open(path: &str, settings: &Settings) -> Result<NewOutput> {
     }))
 }
 
-pub fn open_stdout(stdout: &Stdout, settings: &Settings) -> Result<NewOutput> {
+fn open_stdout(opening: &mut Opening<'_>) -> Result<NewOutput> {
+    let (stdout, settings) = (opening.stdout, opening.settings);
     let history = lock(&HISTORIES).entry(PathBuf::new()).or_default().clone();
     Ok(new_output(FileSettings {
         is_terminal: lock(stdout).is_terminal(),

@@ -3,25 +3,13 @@
 use crate::config::hide_opaque_parts;
 
 /// The output as it was written, less the parts where secrets go: a login, the opaque parts of a
-/// path, a query, a command's arguments.
+/// path, and a query.
 pub fn name_of(written: &str) -> String {
-    if let Some(command) = written.strip_prefix("exec:") {
-        return name_of_command(command);
-    }
     match written.split_once("://") {
         Some((scheme, rest)) => format!("{scheme}://{}", name_of_place(rest)),
         // The variable has the scheme in it.
         None if written.starts_with("${") => name_of_place(written),
         None => written.to_owned(),
-    }
-}
-
-fn name_of_command(command: &str) -> String {
-    let words = shlex::split(command).unwrap_or_default();
-    match words.iter().find(|word| !word.contains('=')) {
-        Some(program) if words.len() == 1 => format!("exec:{program}"),
-        Some(program) => format!("exec:{program} …"),
-        None => "exec:…".to_owned(),
     }
 }
 
@@ -62,8 +50,6 @@ mod tests {
                 "postgres://me:p/w?x@host/db?sslmode=require",
                 "postgres://host/db",
             ),
-            ("exec:TOKEN=t curl -u me:pw", "exec:curl …"),
-            ("exec:TOKEN='a b' curl", "exec:curl …"),
             (
                 "https://host/in/Hn4Rt8Yp2Ws6Kd0Fg3Jm",
                 "https://host/in/[hidden]",

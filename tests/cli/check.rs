@@ -76,6 +76,63 @@ fn every_fault_is_listed_once_and_none_that_only_follows_from_another() {
 }
 
 #[test]
+fn each_setting_that_the_output_does_not_read_is_listed_unless_it_is_from_a_lower_level() {
+    assert_faults(
+        "splunk_index = 'main'
+         sign_key_file = 'missing'
+         [queues.file]
+         to = 'file:out'
+         body = 'lines'
+         gzip = true # bad
+         token_file = 'missing' # bad
+         ca_file = 'missing' # bad
+         kafka_key = 'k' # bad
+         columns = { n = '.payload.n' } # bad
+         [queues.search]
+         to = 'opensearch+https://localhost/logs'
+         body = 'array' # bad
+         user = 'me' # bad",
+    );
+}
+
+#[test]
+fn a_fault_of_one_failover_output_is_listed_once() {
+    assert_faults(
+        "[queues.address]
+         to = 'https://localhost/'
+         failover = ['https://localhost:1/', 'https://[/', 'https://localhost:2/'] # bad
+         [queues.shared]
+         to = 'https://localhost/'
+         failover = ['https://localhost:1/', 'https://localhost:2/']
+         header = 'no colon' # bad
+         gzip = true
+         kafka_key = 'k' # bad",
+    );
+}
+
+#[test]
+fn what_a_faulty_setting_overrides_is_not_checked_in_its_place() {
+    assert_faults(
+        "token_env = 'UNSET'
+         [queues.a]
+         to = 'https://localhost/'
+         token_file = 'missing' # bad",
+    );
+}
+
+#[test]
+fn forward_refuses_an_option_that_the_output_does_not_read_and_ignores_a_lower_setting() {
+    let rig = Rig::holding(1, "gzip = true");
+    let refused = rig.run("forward --to file:out --kafka-key k").exits(2);
+    assert_eq!(
+        refused.err.matches("--kafka-key: it has no effect").count(),
+        1
+    );
+    rig.run("forward --to file:out").exits(0);
+    assert_eq!(rig.read("out").lines().count(), 1);
+}
+
+#[test]
 fn every_line_that_is_not_toml_is_listed() {
     assert_faults("to = https://localhost/ # bad\nbatch = 1\ntimeout 5 # bad");
 }

@@ -9,6 +9,7 @@ use super::setting_flags::SettingFlags;
 use crate::config::{Layer, Period, QueueName, Settings, setting};
 use crate::delivery::{Queues, RunOptions, Supervisor};
 use crate::error::{Error, Result};
+use crate::output::{Destination, Prints};
 use crate::queue::Spool;
 use crate::sys::signals;
 
@@ -105,6 +106,10 @@ impl Chosen<'_> {
     }
 }
 
+fn only_prints(settings: &Settings) -> bool {
+    Destination::of(settings).is_ok_and(|to| to.kind.prints == Prints::Events)
+}
+
 impl Queues for Chosen<'_> {
     fn load_spool(&self, current: &Spool) -> Result<Spool> {
         let spool = self.context.opener()?.open()?;
@@ -114,17 +119,16 @@ impl Queues for Chosen<'_> {
 
     fn settings(&self, spool: &Spool, name: &QueueName) -> Result<Option<Settings>> {
         let configured = spool.config.settings(name);
-        let has_own_output =
-            configured.has_destination() && configured.text(&setting::TO) != Some("-");
+        let settings = configured.with_flags(&self.flags);
+        let has_own_output = configured.has_destination() && !only_prints(&configured);
         let is_allowed = self.args.force || self.args.dry_run;
-        if self.flags.text(&setting::TO) == Some("-") && has_own_output && !is_allowed {
+        if only_prints(&settings) && has_own_output && !is_allowed {
             let message =
                 format!("--to - would take the events of {name} away from its configured output");
             let hint =
                 "`spool dump --payload` prints them and leaves them there; --force takes them";
             return Err(Error::usage(message).hint(hint));
         }
-        let settings = configured.with_flags(&self.flags);
         // A fault in the file stops only its queue. One in the options stops the command.
         if configured.check().is_ok() {
             settings.check()?;

@@ -12,7 +12,7 @@ use crate::config::{Level, Settings, setting};
 use crate::delivery::{Halt, Owner, Report, RunOptions, Summary};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Lane, Time};
-use crate::output::{Route, Trace};
+use crate::output::{Destination, Prints, Route, Trace};
 use crate::queue::outbox::{BlockedKeys, retry_after};
 use crate::queue::{Condition, Copier, Health, Queue, Reporter, Spool, State};
 
@@ -42,8 +42,7 @@ impl<'a> Reports<'a> {
     ) -> Self {
         // The bar would be drawn over what these outputs print.
         let prints = |settings: &Settings| {
-            let to = settings.text(&setting::TO).unwrap_or_default();
-            to == "-" || to.starts_with("exec:")
+            Destination::of(settings).is_ok_and(|to| to.kind.prints != Prints::Nothing)
         };
         let prints_on_terminal = context.console.is_stdout_terminal() && queues.iter().any(prints);
         let mut progress = Progress::default();

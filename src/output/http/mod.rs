@@ -24,6 +24,6 @@ mod stream;
 mod token;
 mod url_template;
 
-pub use opensearch::open as open_opensearch;
-pub use plain::open;
-pub use splunk::open as open_splunk;
+pub use opensearch::OPENSEARCH;
+pub use plain::HTTP;
+pub use splunk::SPLUNK;

@@ -11,12 +11,12 @@ use super::endpoint::{Endpoint, uri_of};
 use super::headers::Header;
 use super::sign::Signer;
 use super::url_template::event_uri;
-use crate::config::{BodyShape, Method, Secrets, Settings, setting};
+use crate::config::{BodyShape, Group, Method, Settings, setting};
 use crate::error::Result;
 use crate::event::{Body, Event, Id};
 use crate::expr::Expression;
 use crate::output::{
-    Failure, Grouping, NewOutput, Outcomes, Output, Preview, write_json, write_lines,
+    Failure, Grouping, Kind, NewOutput, Opening, Outcomes, Output, Preview, write_json, write_lines,
 };
 
 const JSON: &str = "application/json";
@@ -24,13 +24,26 @@ const NDJSON: &str = "application/x-ndjson";
 const TEXT: &str = "text/plain; charset=utf-8";
 pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
-/// Also returns how many events a request may hold, given `batch`.
-pub fn open(
-    to: &str,
-    batch: usize,
-    settings: &Settings,
-    secrets: &mut Secrets,
-) -> Result<(NewOutput, usize)> {
+pub static HTTP: Kind = Kind {
+    name: "http",
+    schemes: &["http", "https"],
+    forms: &["http://…", "https://…"],
+    reads: &[
+        Group::Token,
+        Group::Tls,
+        Group::Http,
+        Group::Request,
+        Group::Body,
+    ],
+    batches: |settings| settings.value(&setting::BODY) != BodyShape::Single,
+    takes_templates: true,
+    descriptors: 1,
+    open: Some(open),
+    ..Kind::USUAL
+};
+
+fn open(opening: &mut Opening<'_>) -> Result<NewOutput> {
+    let (to, settings, secrets) = (opening.to, opening.settings, &mut opening.secrets);
     let mut endpoint = Endpoint::new(to, "Bearer", settings, secrets)?;
     endpoint.method = match settings.value(&setting::METHOD) {
         Method::Post => http::Method::POST,
@@ -38,7 +51,8 @@ pub fn open(
         Method::Patch => http::Method::PATCH,
         Method::Delete => http::Method::DELETE,
     };
-    if !settings.has(&setting::BODY) && settings.has(&setting::BATCH) && batch > 1 {
+    let wants_batches = settings.get(&setting::BATCH).is_some_and(|it| it.get() > 1);
+    if wants_batches && !settings.has(&setting::BODY) {
         return Err(settings
             .lacks(&setting::BATCH, "a batch needs a shape")
             .hint("set body to ndjson, array or lines"));
@@ -51,19 +65,14 @@ pub fn open(
         shape: settings.value(&setting::BODY),
         wrap: wrap_of(settings)?,
     };
-    let most_events = match http.shape {
-        BodyShape::Single => 1,
-        _ => batch,
-    };
-    let new_output: NewOutput = Box::new(move || {
+    Ok(Box::new(move || {
         Box::new(Http {
             client: Client::new(http.endpoint.clone()),
             settings: http.clone(),
             body: Vec::new(),
             answer: None,
         })
-    });
-    Ok((new_output, most_events))
+    }))
 }
 
 fn wrap_of(settings: &Settings) -> Result<Option<Expression>> {

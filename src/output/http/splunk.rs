@@ -14,11 +14,12 @@ use super::endpoint::{Endpoint, uri_of};
 use super::headers::Header;
 use super::splunk_envelope::Envelope;
 use super::url_template::event_uri;
-use crate::config::{Secrets, Settings, setting};
+use crate::config::{Group, Secrets, Settings, setting};
 use crate::error::Result;
 use crate::event::{Event, Id};
 use crate::output::{
-    Class, Failure, Grouping, NewOutput, Outcome, Outcomes, Output, Preview, Warnings,
+    Class, Failure, Grouping, Kind, NewOutput, Opening, Outcome, Outcomes, Output, Preview,
+    Warnings,
 };
 
 const COLLECTOR: &str = "/services/collector";
@@ -28,14 +29,26 @@ const LONGEST_POLL: Duration = Duration::from_secs(5);
 const NO_DATA: u64 = 5;
 const MAX_COOKIES: usize = 16;
 
-/// `to` is the URL without its `splunk+`.
-pub fn open(
-    to: &str,
-    settings: &Settings,
-    secrets: &mut Secrets,
-    warnings: &Warnings,
-) -> Result<NewOutput> {
-    let splunk = Arc::new(SplunkSettings::new(to, settings, secrets, warnings)?);
+pub static SPLUNK: Kind = Kind {
+    name: "splunk",
+    schemes: &["splunk+http", "splunk+https"],
+    forms: &["splunk+https://…"],
+    reads: &[Group::Token, Group::Tls, Group::Http, Group::Splunk],
+    takes_templates: true,
+    descriptors: 1,
+    open: Some(open),
+    ..Kind::USUAL
+};
+
+fn open(opening: &mut Opening<'_>) -> Result<NewOutput> {
+    let (_, url) = opening.to.split_once('+').expect("the scheme has a +");
+    let splunk = SplunkSettings::new(
+        url,
+        opening.settings,
+        &mut opening.secrets,
+        &opening.warnings,
+    )?;
+    let splunk = Arc::new(splunk);
     Ok(Box::new(move || {
         let channel = HeaderValue::try_from(Id::new().to_string()).expect("an id is printable");
         Box::new(Splunk {

@@ -3,80 +3,42 @@
 //! An output that needs none of these is not wrapped.
 
 mod plan;
-mod template;
 mod trace;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use self::template::{Grouping, SettingTemplate};
-pub use self::trace::Trace;
+pub use self::trace::{Trace, Tracer};
 
 use self::plan::{Part, Plan, Planner};
-use self::trace::Tracer;
-use super::{Class, Failure, Outcome, Outcomes, Output, Preview, Route};
-use crate::config::{BodyShape, Group, Settings, setting};
+use super::{Class, Failure, Grouping, NewOutput, Outcome, Outcomes, Output, Preview};
+use crate::config::{Settings, setting};
 use crate::error::Result;
 use crate::event::Event;
-use crate::expr::Template;
 
 /// A batch begins no request after this long. The rest go back to the scheduler, which records what
 /// has been delivered and notices signals and `--max-time`.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
 
-pub fn wrap(mut route: Route, settings: &Settings, trace: Option<Trace>) -> Result<Route> {
-    refuse_idle_settings(settings)?;
-    let grouping = (route.new_output)().grouping();
-    if !settings.has(&setting::TRANSFORM) && grouping.templates.is_empty() && trace.is_none() {
-        return Ok(route);
+pub fn wrap(
+    new_inner: NewOutput,
+    settings: &Settings,
+    grouping: Grouping,
+    tracer: Option<Tracer>,
+) -> Result<NewOutput> {
+    if !settings.has(&setting::TRANSFORM) && grouping.templates.is_empty() && tracer.is_none() {
+        return Ok(new_inner);
     }
-    let tracer = trace.map(|trace| Arc::new(Tracer::new(trace, settings, &route, &grouping)));
+    let tracer = tracer.map(Arc::new);
     let planner = Arc::new(Planner::new(settings, grouping)?);
-    let new_inner = route.new_output;
-    route.new_output = Box::new(move || {
+    Ok(Box::new(move || {
         Box::new(Shaped {
             inner: new_inner(),
             planner: planner.clone(),
             tracer: tracer.clone(),
             requests: 0,
         })
-    });
-    Ok(route)
-}
-
-/// Refuses what could have no effect on this kind of output.
-fn refuse_idle_settings(settings: &Settings) -> Result<()> {
-    let written = settings.text(&setting::TO).unwrap_or_default();
-    let to = settings.expand(&setting::TO, written, &mut Default::default());
-    let to = to.as_deref().unwrap_or(written);
-    let kind = to.split(':').next().unwrap_or_default();
-    let is_http = matches!(kind, "http" | "https");
-    let writes_lines = is_http || matches!(kind, "file" | "exec" | "-");
-    let wants_lines = settings.value(&setting::BODY) == BodyShape::Lines;
-    let speaks_http = is_http || kind.contains("+http");
-    for key in settings.keys() {
-        let is_read = match key.group {
-            Group::Http if key.is_login || *key == *setting::PIN_CERT => speaks_http,
-            Group::Request => is_http,
-            Group::Body => writes_lines || !wants_lines,
-            Group::Search => super::is_search_cluster(to),
-            Group::Splunk => kind.starts_with("splunk+"),
-            Group::Database => super::sql::feature_for(to).is_some(),
-            _ => true,
-        };
-        if !is_read && !settings.is_below_output(key) {
-            return Err(settings.bad(key, format!("it has no effect on a {kind} output")));
-        }
-    }
-    // A command may have templates of its own, as in `docker inspect -f '{{ .Id }}'`.
-    let may_have_braces = writes_lines || speaks_http;
-    if !may_have_braces && !Template::parse(to).is_ok_and(|it| it.is_literal()) {
-        return Err(settings.bad(
-            &setting::TO,
-            format!("a {kind} output cannot have a template"),
-        ));
-    }
-    Ok(())
+    }))
 }
 
 struct Shaped {

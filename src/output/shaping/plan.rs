@@ -6,12 +6,11 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::Grouping;
 use crate::config::{Settings, setting};
 use crate::error::Result;
 use crate::event::{Event, Format, Meta, Record};
 use crate::expr::Expression;
-use crate::output::Failure;
+use crate::output::{Failure, Grouping};
 
 /// The most separate stretches of a queue that one request with an idempotency key may draw from.
 /// A request in doubt is recorded by its stretches, and the state has room for only so many.

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Grouping, SettingTemplate};
-use crate::config::{Secrets, Settings};
+use crate::config::{Secrets, setting};
 use crate::event::{Event, clip};
-use crate::output::{Class, Outcome, Route, name_of};
+use crate::output::{Class, Grouping, Opening, Outcome, SettingTemplate, name_of};
 
 const MAX_QUOTED_BYTES: usize = 200;
 /// An output that answers for each event can have as many outcomes as events.
@@ -24,14 +23,16 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    pub fn new(trace: Trace, settings: &Settings, route: &Route, grouping: &Grouping) -> Self {
+    pub fn new(trace: Trace, opening: &Opening<'_>, grouping: &Grouping) -> Self {
         let mut templates = grouping.templates.iter();
         Self {
             trace,
-            queue: settings.queue.to_string(),
-            output: route.name.clone(),
-            to: templates.find(|template| template.setting == "to").cloned(),
-            secrets: route.secrets.clone(),
+            queue: opening.settings.queue.to_string(),
+            output: opening.name.clone(),
+            to: templates
+                .find(|template| template.setting == setting::TO.name)
+                .cloned(),
+            secrets: opening.secrets.clone(),
         }
     }
 

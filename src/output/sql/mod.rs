@@ -21,44 +21,70 @@ mod shared;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
-use super::NewOutput;
-use crate::config::{Secrets, Settings, setting};
-use crate::error::Result;
+use super::kind::{Feature, Kind};
+use crate::config::Group;
 
-/// The build feature for a `to` that names a database.
-pub fn feature_for(to: &str) -> Option<&'static str> {
-    match to.split_once(':')?.0 {
-        "mysql" | "mariadb" => Some("mysql"),
-        "odbc" => Some("odbc"),
-        "postgres" | "postgresql" => Some("postgres"),
-        "sqlite" => Some("sqlite"),
-        _ => None,
-    }
-}
+// Each database names its output, since only it can tell where a password in `to` ends.
 
-/// Also returns the route's name, since only each database can tell where a password in `to` ends.
-#[allow(unused_variables, reason = "a build may have no database")]
-pub fn open(
-    feature: &str,
-    to: &str,
-    settings: &Settings,
-    secrets: &mut Secrets,
-) -> Result<(NewOutput, String)> {
-    let (_, rest) = to.split_once(':').unwrap_or_default();
-    match feature {
-        #[cfg(feature = "mysql")]
-        "mysql" => mysql::open(to, settings, secrets),
-        #[cfg(feature = "odbc")]
-        "odbc" => odbc::open(rest, settings, secrets),
-        #[cfg(feature = "postgres")]
-        "postgres" => postgres::open(to, settings, secrets),
-        #[cfg(feature = "sqlite")]
-        "sqlite" => sqlite::open(rest, settings),
-        missing => {
-            let problem = format!("this spool was built without the feature `{missing}`");
-            let hint =
-                format!("build it with `cargo install --locked --path . --features {missing}`");
-            Err(settings.bad(&setting::TO, problem).hint(hint))
-        }
-    }
-}
+pub static POSTGRES: Kind = Kind {
+    name: "postgres",
+    schemes: &["postgres", "postgresql"],
+    forms: &["postgres://…"],
+    reads: &[Group::Token, Group::Tls, Group::Database],
+    feature: Feature::named("postgres"),
+    #[cfg(feature = "postgres")]
+    open: Some(|opening| {
+        let (new_output, name) =
+            postgres::open(opening.to, opening.settings, &mut opening.secrets)?;
+        opening.name = name;
+        Ok(new_output)
+    }),
+    ..Kind::USUAL
+};
+
+pub static MYSQL: Kind = Kind {
+    name: "mysql",
+    schemes: &["mysql", "mariadb"],
+    forms: &["mysql://…"],
+    reads: &[Group::Token, Group::Tls, Group::Database],
+    feature: Feature::named("mysql"),
+    #[cfg(feature = "mysql")]
+    open: Some(|opening| {
+        let (new_output, name) = mysql::open(opening.to, opening.settings, &mut opening.secrets)?;
+        opening.name = name;
+        Ok(new_output)
+    }),
+    ..Kind::USUAL
+};
+
+pub static SQLITE: Kind = Kind {
+    name: "sqlite",
+    schemes: &["sqlite"],
+    forms: &["sqlite:PATH"],
+    reads: &[Group::Database],
+    feature: Feature::named("sqlite"),
+    #[cfg(feature = "sqlite")]
+    open: Some(|opening| {
+        let (new_output, name) = sqlite::open(opening.address, opening.settings)?;
+        opening.name = name;
+        Ok(new_output)
+    }),
+    ..Kind::USUAL
+};
+
+pub static ODBC: Kind = Kind {
+    name: "odbc",
+    schemes: &["odbc"],
+    forms: &["odbc:…"],
+    // It reads the certificates only to say that they belong in the connection string.
+    reads: &[Group::Token, Group::Tls, Group::Database],
+    feature: Feature::named("odbc"),
+    #[cfg(feature = "odbc")]
+    open: Some(|opening| {
+        let (new_output, name) =
+            odbc::open(opening.address, opening.settings, &mut opening.secrets)?;
+        opening.name = name;
+        Ok(new_output)
+    }),
+    ..Kind::USUAL
+};

@@ -17,18 +17,38 @@ use super::client::Client;
 use super::endpoint::{Endpoint, uri_of};
 use super::exchange::MAX_BODY_BYTES;
 use super::headers::Header;
-use crate::config::{Secrets, Settings, setting};
+use crate::config::{Group, setting};
 use crate::error::Result;
 use crate::event::Event;
-use crate::output::{Class, Failure, Grouping, NewOutput, Outcome, Outcomes, Output, Preview};
+use crate::output::{
+    Class, Failure, Grouping, Kind, NewOutput, Opening, Outcome, Outcomes, Output, Preview,
+};
 
 const NDJSON: Header = (
     header::CONTENT_TYPE,
     HeaderValue::from_static("application/x-ndjson"),
 );
 
-pub fn open(to: &str, settings: &Settings, secrets: &mut Secrets) -> Result<NewOutput> {
-    let (product, to) = to.split_once('+').expect("the scheme has a +");
+pub static OPENSEARCH: Kind = Kind {
+    name: "opensearch",
+    schemes: &[
+        "opensearch+http",
+        "opensearch+https",
+        "elasticsearch+http",
+        "elasticsearch+https",
+    ],
+    forms: &["opensearch+https://…", "elasticsearch+https://…"],
+    reads: &[Group::Token, Group::Tls, Group::Http, Group::Search],
+    fails_by_item: true,
+    takes_templates: true,
+    descriptors: 1,
+    open: Some(open),
+    ..Kind::USUAL
+};
+
+fn open(opening: &mut Opening<'_>) -> Result<NewOutput> {
+    let (settings, secrets) = (opening.settings, &mut opening.secrets);
+    let (product, to) = opening.to.split_once('+').expect("the scheme has a +");
     let mut endpoint = Endpoint::new(to, "Bearer", settings, secrets)?;
     let template = endpoint.url_template.take();
     let (url, index) = index::parse(to, &endpoint.url, template, settings)?;

@@ -1,5 +1,4 @@
-//! `kafka://BROKERS/TOPIC`: an idempotent producer. An event is delivered once the broker has
-//! acknowledged it.
+//! An idempotent producer. An event is delivered once the broker has acknowledged it.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -10,10 +9,10 @@ use rdkafka::message::{BorrowedMessage, Header, Message, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, bindings};
 
-use super::{Class, Failure, NewOutput, Outcome, Outcomes, Output};
 use crate::config::{Secrets, Settings, setting};
 use crate::error::Result;
 use crate::event::Event;
+use crate::output::{Class, Failure, NewOutput, Opening, Outcome, Outcomes, Output};
 
 /// With other values for these, a delivery report would not come, or would not mean that the
 /// broker has the message.
@@ -28,8 +27,12 @@ const FIXED_PROPERTIES: [&str; 5] = [
 const SECRET_WORDS: [&str; 4] = ["password", "secret", "key.pem", "oauthbearer.config"];
 const POLL: Duration = Duration::from_millis(2);
 
-pub fn open(address: &str, settings: &Settings, secrets: &mut Secrets) -> Result<NewOutput> {
-    let settings = Arc::new(KafkaSettings::new(address, settings, secrets)?);
+pub fn open(opening: &mut Opening<'_>) -> Result<NewOutput> {
+    let settings = Arc::new(KafkaSettings::new(
+        opening.address,
+        opening.settings,
+        &mut opening.secrets,
+    )?);
     Ok(Box::new(move || {
         Box::new(Kafka {
             settings: settings.clone(),
