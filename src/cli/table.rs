@@ -5,7 +5,7 @@ use std::time::Duration;
 use console::{Alignment, Style, measure_text_width, pad_str, truncate_str};
 
 use super::console::Console;
-use crate::event::{Time, clip, escape};
+use crate::event::{Time, clip, escape, html};
 use crate::queue::{Age, without_status};
 
 const GAP: &str = "  ";
@@ -230,16 +230,10 @@ pub fn ago(time: Time) -> String {
 }
 
 /// A failure's message on one line, without the status that its code already gives. An HTML page is
-/// reduced to its title.
+/// reduced to its words.
 pub fn short_message(message: &str) -> String {
     let text = without_status(message);
-    let text = clip(html_title(text).unwrap_or(text), MAX_CELL_BYTES);
+    let text = clip(&html::readable(text), MAX_CELL_BYTES);
     let words: Vec<&str> = text.split_whitespace().collect();
     words.join(" ")
-}
-
-fn html_title(text: &str) -> Option<&str> {
-    let (_, rest) = text.strip_prefix('<')?.split_once("<title>")?;
-    let (title, _) = rest.split_once("</title>")?;
-    Some(title)
 }

@@ -4,6 +4,7 @@
 //! changes the spool format.
 
 mod duration;
+pub mod html;
 mod id;
 mod record;
 mod time;

@@ -6,13 +6,13 @@ use std::time::{Duration, SystemTime};
 use flate2::read::GzDecoder;
 use ureq_proto::http::{HeaderMap, HeaderName, Response, StatusCode, header};
 
-use super::exchange::{MAX_BODY_BYTES, Sent};
-use super::html;
 use super::proxy::Proxy;
 use crate::config::Settings;
-use crate::event::{MAX_MESSAGE_BYTES, Time};
+use crate::event::{MAX_MESSAGE_BYTES, Time, html};
 use crate::output::{Cause, Class, Failure, Outcome};
 
+/// The rest of a longer body is not read.
+pub const MAX_BODY_BYTES: usize = 4 << 20;
 /// However long an endpoint asks for, it is tried again within this.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60 * 60);
 /// How much of a body goes into a failure's message.
@@ -68,6 +68,14 @@ impl RuleNeeds {
             body: rules.iter().any(|rule| rule.message.is_some()),
         }
     }
+}
+
+/// How much of a request left this process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sent {
+    /// The server cannot have the whole request.
+    Partly,
+    Wholly,
 }
 
 pub struct Answer {

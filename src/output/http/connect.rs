@@ -1,61 +1,22 @@
 //! Opening a connection to a server: directly or through a proxy, with TLS or without.
 
-use std::fmt;
 use std::io::{self, ErrorKind};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection};
 use ureq_proto::http::{self, header};
-use url::{Host, Url};
 
-use super::endpoint::USER_AGENT;
 use super::exchange::{Request, TargetForm, exchange};
+use super::headers::USER_AGENT;
 use super::proxy::{self, Proxy};
+use super::server::Server;
 use super::stream::Stream;
 use crate::config::{Secrets, Settings, setting};
 use crate::error::Result;
 use crate::net::connect::Resolver;
 use crate::net::tls::{self, Chain, Credentials};
 use crate::output::{Class, Failure};
-
-#[derive(PartialEq, Eq)]
-pub struct Server {
-    pub host: Host,
-    port: u16,
-    pub has_tls: bool,
-}
-
-impl Server {
-    /// `None` unless it is an `http://` or `https://` URL.
-    pub fn of(url: &Url) -> Option<Self> {
-        let has_tls = match url.scheme() {
-            "http" => false,
-            "https" => true,
-            _ => return None,
-        };
-        Some(Self {
-            host: url.host()?.to_owned(),
-            port: url.port_or_known_default()?,
-            has_tls,
-        })
-    }
-
-    fn tls_name(&self) -> io::Result<ServerName<'static>> {
-        match &self.host {
-            Host::Domain(name) => ServerName::try_from(name.clone()).map_err(io::Error::other),
-            Host::Ipv4(address) => Ok(ServerName::from(*address)),
-            Host::Ipv6(address) => Ok(ServerName::from(*address)),
-        }
-    }
-}
-
-impl fmt::Display for Server {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.host, self.port)
-    }
-}
 
 /// The way to one server.
 pub struct Connector {

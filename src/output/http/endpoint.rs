@@ -1,38 +1,30 @@
 //! The settings that every HTTP output has, read and checked once.
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use ureq_proto::http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
 use url::Url;
 
 use super::answer::RuleNeeds;
-use super::connect::{Connector, Server};
-use super::headers::{self, Header, HeaderTemplates};
+use super::connect::Connector;
+use super::headers::{self, Header, HeaderTemplates, basic_login};
+use super::server::Server;
 use super::token::Tokens;
+use super::transport::Transport;
 use super::url_template;
 use crate::config::{HIDDEN, Secrets, Settings, setting};
 use crate::error::Result;
 use crate::event::Event;
 use crate::output::{Failure, Grouping, Request, SettingTemplate};
 
-pub const USER_AGENT: HeaderValue =
-    HeaderValue::from_static(concat!("spool/", env!("CARGO_PKG_VERSION")));
-
 pub struct Endpoint {
     /// It has no login in it, and a stand-in for each value of `url_template`.
     pub url: Url,
     pub url_template: Option<SettingTemplate>,
-    pub method: Method,
-    pub connector: Connector,
-    /// The login and the user's own headers. They replace any others of the same names.
-    pub headers: HeaderMap,
+    pub transport: Arc<Transport>,
     pub header_templates: HeaderTemplates,
-    /// Where the login comes from, if it is not in `headers`.
+    /// Where the login comes from, if it is not in the transport's headers.
     pub tokens: Option<Tokens>,
-    pub gzip: bool,
-    pub timeout: Duration,
     pub rules: RuleNeeds,
 }
 
@@ -40,6 +32,7 @@ impl Endpoint {
     /// A token is sent under `token_scheme`, unless `user` makes it a password.
     pub fn new(
         to: &str,
+        method: Method,
         token_scheme: &'static str,
         settings: &Settings,
         secrets: &mut Secrets,
@@ -58,12 +51,20 @@ impl Endpoint {
             headers.insert(header::AUTHORIZATION, login);
         }
         let header_templates = headers::add_users(&mut headers, settings, secrets)?;
-        let mut endpoint = Self {
-            url_template,
+        let transport = Transport {
+            method,
+            connector: Connector::new(server, settings, secrets)?,
             headers,
-            header_templates,
             gzip: settings.is_on(&setting::GZIP),
-            ..Self::bare(url, Connector::new(server, settings, secrets)?, settings)
+            timeout: settings.timeout(),
+        };
+        let mut endpoint = Self {
+            url,
+            url_template,
+            transport: Arc::new(transport),
+            header_templates,
+            tokens: None,
+            rules: RuleNeeds::of(settings),
         };
         if let Some(tokens) = &tokens
             && endpoint.sets_header(&header::AUTHORIZATION)
@@ -75,25 +76,9 @@ impl Endpoint {
         Ok(endpoint)
     }
 
-    /// With no login, and none of the user's headers.
-    pub fn bare(url: Url, connector: Connector, settings: &Settings) -> Self {
-        Self {
-            url,
-            url_template: None,
-            method: Method::POST,
-            connector,
-            headers: HeaderMap::new(),
-            header_templates: HeaderTemplates::default(),
-            tokens: None,
-            gzip: false,
-            timeout: settings.timeout(),
-            rules: RuleNeeds::of(settings),
-        }
-    }
-
     /// Whether the login or a header of the user's has this name.
     pub fn sets_header(&self, name: &HeaderName) -> bool {
-        self.headers.contains_key(name)
+        self.transport.headers.contains_key(name)
             || self.header_templates.has(name)
             || (self.tokens.is_some() && name == header::AUTHORIZATION)
     }
@@ -106,11 +91,11 @@ impl Endpoint {
 
     /// The request as a dry run shows it. `own` are the headers that the output adds.
     pub fn describe(&self, uri: &Uri, own: &[Header], body: &[u8]) -> Request {
-        let mut head = vec![format!("{} {uri}", self.method)];
-        if self.gzip {
+        let mut head = vec![format!("{} {uri}", self.transport.method)];
+        if self.transport.gzip {
             head.push("content-encoding: gzip".to_owned());
         }
-        head.extend(headers::describe(own, &self.headers));
+        head.extend(headers::describe(own, &self.transport.headers));
         if self.tokens.is_some() {
             head.push(format!("authorization: {HIDDEN}"));
         }
@@ -162,14 +147,4 @@ fn authorization(
         (None, None, None) => return Ok(None),
     };
     Ok(Some(value))
-}
-
-pub fn basic_login(user: &str, password: &str, secrets: &mut Secrets) -> HeaderValue {
-    let encoded = encode_login(user, password);
-    secrets.add(&encoded);
-    HeaderValue::try_from(format!("Basic {encoded}")).expect("base64 is printable")
-}
-
-pub fn encode_login(user: &str, password: &str) -> String {
-    STANDARD.encode(format!("{user}:{password}"))
 }

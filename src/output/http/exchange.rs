@@ -14,12 +14,10 @@ use ureq_proto::client::{
 };
 use ureq_proto::http::{self, Response};
 
-use super::answer::Answer;
+use super::answer::{Answer, MAX_BODY_BYTES, Sent};
 use super::stream::{Stream, check_deadline, is_done};
 use crate::sys::net::Interest;
 
-/// The rest of a longer body is not read.
-pub const MAX_BODY_BYTES: usize = 4 << 20;
 const MAX_HEAD_BYTES: usize = 256 << 10;
 const READ_BYTES: usize = 16 << 10;
 
@@ -72,14 +70,6 @@ impl<'a> Request<'a> {
         let call = call.proceed().expect("the body has the stated length");
         Ok(Self { head, body, call })
     }
-}
-
-/// How much of a request left this process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sent {
-    /// The server cannot have the whole request.
-    Partly,
-    Wholly,
 }
 
 pub struct Exchange {

@@ -1,5 +1,7 @@
-//! The user's own headers, whose values may be templates.
+//! Headers: a basic login, and the user's own, whose values may be templates.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use ureq_proto::http::{HeaderMap, HeaderName, HeaderValue, header};
 
 use crate::config::{HIDDEN, Secrets, Settings, setting};
@@ -9,6 +11,9 @@ use crate::expr::{Escape, Template};
 use crate::output::{Failure, SettingTemplate};
 
 pub type Header = (HeaderName, HeaderValue);
+
+pub const USER_AGENT: HeaderValue =
+    HeaderValue::from_static(concat!("spool/", env!("CARGO_PKG_VERSION")));
 
 /// Headers whose values are not treated as secrets.
 const PLAIN_HEADERS: [HeaderName; 5] = [
@@ -157,4 +162,14 @@ pub fn describe(own: &[Header], fixed: &HeaderMap) -> Vec<String> {
         lines.push(line(name, value, !PLAIN_HEADERS.contains(name)));
     }
     lines
+}
+
+pub fn basic_login(user: &str, password: &str, secrets: &mut Secrets) -> HeaderValue {
+    let encoded = encode_login(user, password);
+    secrets.add(&encoded);
+    HeaderValue::try_from(format!("Basic {encoded}")).expect("base64 is printable")
+}
+
+pub fn encode_login(user: &str, password: &str) -> String {
+    STANDARD.encode(format!("{user}:{password}"))
 }

@@ -44,13 +44,13 @@ pub static HTTP: Kind = Kind {
 
 fn open(opening: &mut Opening<'_>) -> Result<NewOutput> {
     let (to, settings, secrets) = (opening.to, opening.settings, &mut opening.secrets);
-    let mut endpoint = Endpoint::new(to, "Bearer", settings, secrets)?;
-    endpoint.method = match settings.value(&setting::METHOD) {
+    let method = match settings.value(&setting::METHOD) {
         Method::Post => http::Method::POST,
         Method::Put => http::Method::PUT,
         Method::Patch => http::Method::PATCH,
         Method::Delete => http::Method::DELETE,
     };
+    let endpoint = Endpoint::new(to, method, "Bearer", settings, secrets)?;
     let wants_batches = settings.get(&setting::BATCH).is_some_and(|it| it.get() > 1);
     if wants_batches && !settings.has(&setting::BODY) {
         return Err(settings

@@ -6,8 +6,8 @@ use ipnet::IpNet;
 use ureq_proto::http::HeaderValue;
 use url::{Host, Url};
 
-use super::connect::Server;
-use super::endpoint::basic_login;
+use super::headers::basic_login;
+use super::server::Server;
 use crate::config::{Secrets, Settings, setting};
 use crate::error::{Error, Result};
 

@@ -52,7 +52,7 @@ impl Signer {
             header: header_of(scheme, settings)?,
             key: read_key(scheme, settings, secrets)?,
         };
-        if endpoint.gzip {
+        if endpoint.transport.gzip {
             let why = "receivers differ on whether they check the compressed body";
             return Err(settings.bad(&setting::SIGN, format!("it does not go with gzip: {why}")));
         }

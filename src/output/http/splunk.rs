@@ -5,14 +5,15 @@ use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use ureq_proto::http::{HeaderName, HeaderValue, Uri, header};
+use ureq_proto::http::{HeaderName, HeaderValue, Method, Uri, header};
 use url::Url;
 
 use super::answer::Answer;
-use super::client::{Client, deadline_after};
+use super::client::Client;
 use super::endpoint::{Endpoint, uri_of};
 use super::headers::Header;
 use super::splunk_envelope::Envelope;
+use super::transport::deadline_after;
 use super::url_template::event_uri;
 use crate::config::{Group, Secrets, Settings, setting};
 use crate::error::Result;
@@ -86,7 +87,7 @@ impl SplunkSettings {
         secrets: &mut Secrets,
         warnings: &Warnings,
     ) -> Result<Self> {
-        let endpoint = Endpoint::new(to, "Splunk", settings, secrets)?;
+        let endpoint = Endpoint::new(to, Method::POST, "Splunk", settings, secrets)?;
         if !endpoint.sets_header(&header::AUTHORIZATION) {
             return Err(settings
                 .lacks(&setting::TO, "Splunk needs a token")

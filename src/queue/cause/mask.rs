@@ -2,6 +2,7 @@
 
 use super::json;
 use super::vocabulary::{Role, is_id_key, is_part_of_a_date, is_said_of_a_value};
+use crate::event::html;
 
 /// Quotations and JSON that are nested deeper than this are kept as they are.
 const MAX_DEPTH: usize = 32;
@@ -15,17 +16,15 @@ pub struct Masker {
     /// A new `*` is never merged with one before this offset.
     pub floor: usize,
     depth: usize,
-    is_html: bool,
 }
 
 impl Masker {
     pub fn pattern_of(text: &str) -> String {
-        let has_tag = |tag: &&str| text.contains(*tag);
+        let text = &html::readable(text);
         let mut masker = Self {
             out: String::with_capacity(text.len()),
             floor: 0,
             depth: 0,
-            is_html: text.starts_with('<') && ["<html", "<HTML", "<title"].iter().any(has_tag),
         };
         masker.text(text, Role::Start);
         masker.out.truncate(masker.out.trim_end().len());
@@ -117,10 +116,6 @@ impl Masker {
                 '(' if self.out.ends_with(")=") || words == ["row", "contains"] => {
                     self.out.push_str("(*)");
                     rest.rfind(')').map_or("", |end| &rest[end + 1..])
-                }
-                '<' if self.is_html => {
-                    self.space();
-                    after_tag(rest)
                 }
                 _ => {
                     self.out.push(first);
@@ -347,16 +342,4 @@ fn find_close(open: u8, inside: &str) -> Option<usize> {
         }
     }
     None
-}
-
-/// What follows the tag that `text` begins with, or the whole of a style sheet or a script.
-fn after_tag(text: &str) -> &str {
-    let end = if text.starts_with("<style") {
-        "</style>"
-    } else if text.starts_with("<script") {
-        "</script>"
-    } else {
-        ">"
-    };
-    text.split_once(end).map_or("", |(_, rest)| rest)
 }

@@ -8,14 +8,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use ureq_proto::http::{HeaderValue, StatusCode, Uri, header};
+use ureq_proto::http::{HeaderValue, Method, StatusCode, Uri, header};
 
 use self::body::{Address, BodyWriter};
 use self::items::{Cause, Circumstances, Item};
-use super::answer::Answer;
+use super::answer::{Answer, MAX_BODY_BYTES};
 use super::client::Client;
 use super::endpoint::{Endpoint, uri_of};
-use super::exchange::MAX_BODY_BYTES;
 use super::headers::Header;
 use crate::config::{Group, setting};
 use crate::error::Result;
@@ -49,7 +48,7 @@ pub static OPENSEARCH: Kind = Kind {
 fn open(opening: &mut Opening<'_>) -> Result<NewOutput> {
     let (settings, secrets) = (opening.settings, &mut opening.secrets);
     let (product, to) = opening.to.split_once('+').expect("the scheme has a +");
-    let mut endpoint = Endpoint::new(to, "Bearer", settings, secrets)?;
+    let mut endpoint = Endpoint::new(to, Method::POST, "Bearer", settings, secrets)?;
     let template = endpoint.url_template.take();
     let (url, index) = index::parse(to, &endpoint.url, template, settings)?;
     let cluster = Arc::new(Cluster {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Issued, is_token, outage};
+use super::issued::{Issued, is_token, outage};
 use crate::config::{Key, Secrets, Settings, setting};
 use crate::error::Result;
 use crate::output::Failure;

@@ -1,6 +1,7 @@
 //! Tokens that are fetched while sending. They are kept in memory only, and a queue's senders share one.
 
 mod command;
+mod issued;
 mod oauth2;
 
 use std::sync::{Arc, Mutex, PoisonError};
@@ -9,12 +10,13 @@ use std::time::{Duration, Instant};
 use ureq_proto::http::HeaderValue;
 
 use self::command::TokenCommand;
+use self::issued::Issued;
 use self::oauth2::ClientCredentials;
-use super::connect::Server;
-use super::endpoint::encode_login;
+use super::headers::encode_login;
+use super::server::Server;
 use crate::config::{Key, Secrets, Settings, setting};
 use crate::error::Result;
-use crate::output::{Cause, Class, Failure};
+use crate::output::Failure;
 
 /// A token is replaced when a tenth of its life is left, but no sooner than this before its end.
 const LONGEST_MARGIN: Duration = Duration::from_secs(60);
@@ -22,12 +24,6 @@ const LONGEST_MARGIN: Duration = Duration::from_secs(60);
 enum Source {
     Command(TokenCommand),
     OAuth2(Box<ClientCredentials>),
-}
-
-/// A token as its source gives it.
-struct Issued {
-    token: String,
-    lifetime: Option<Duration>,
 }
 
 pub struct Login {
@@ -129,13 +125,4 @@ impl Tokens {
             replace_at: usable_life.and_then(|life| began.checked_add(life)),
         })
     }
-}
-
-fn is_token(text: &str) -> bool {
-    !text.is_empty() && !text.contains(char::is_control)
-}
-
-/// No event has been sent, so whatever went wrong is an outage.
-fn outage(source: &str, what: impl Into<String>) -> Failure {
-    Failure::new(Class::Unavailable, format!("token:{source}"), what).with_cause(Cause::Login)
 }

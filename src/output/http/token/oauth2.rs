@@ -8,19 +8,21 @@ use serde_json::Value;
 use ureq_proto::http::{HeaderValue, Uri, header};
 use url::{Url, form_urlencoded};
 
-use super::{Issued, is_token, outage};
+use super::issued::{Issued, is_token, outage};
 use crate::config::{Key, Secrets, Settings, setting};
 use crate::error::Result;
-use crate::output::http::answer::Answer;
-use crate::output::http::client::Client;
-use crate::output::http::connect::{Connector, Server};
-use crate::output::http::endpoint::{Endpoint, basic_login};
+use crate::output::http::answer::{Answer, RuleNeeds};
+use crate::output::http::connect::Connector;
+use crate::output::http::headers::basic_login;
+use crate::output::http::server::Server;
+use crate::output::http::transport::{Connection, Transport};
 use crate::output::{Class, Failure, name_of};
 
 const FORM: &str = "application/x-www-form-urlencoded";
 
 pub struct ClientCredentials {
-    endpoint: Arc<Endpoint>,
+    transport: Arc<Transport>,
+    rules: RuleNeeds,
     uri: Uri,
     /// What messages call the token endpoint.
     name: String,
@@ -72,7 +74,8 @@ impl ClientCredentials {
         let connector = Connector::beside(server, api, settings, secrets)?;
         Ok(Some(Self {
             uri: url.as_str().parse().map_err(|_| not_a_url())?,
-            endpoint: Arc::new(Endpoint::bare(url, connector, settings)),
+            transport: Arc::new(Transport::bare(connector, settings.timeout())),
+            rules: RuleNeeds::of(settings),
             name: name_of(written),
             basic_login: basic_login(&encode(&id), &encode(&secret), secrets),
             id,
@@ -84,13 +87,13 @@ impl ClientCredentials {
 
     /// The RFC has every endpoint take a basic login, but many take one only in the form.
     pub fn fetch(&self) -> Result<Issued, Failure> {
-        let mut client = Client::new(self.endpoint.clone());
+        let mut connection = Connection::new(self.transport.clone());
         let in_form = self.wants_form_login.load(Ordering::Relaxed);
-        let first = self.ask(&mut client, in_form)?;
+        let first = self.ask(&mut connection, in_form)?;
         if in_form || !matches!(first.status.as_u16(), 400 | 401 | 403) {
             return self.read(&first);
         }
-        let second = self.ask(&mut client, true)?;
+        let second = self.ask(&mut connection, true)?;
         match (self.read(&second), self.read(&first)) {
             (Err(mut failure), Err(earlier)) if failure != earlier => {
                 // Either may be the one that names the real fault.
@@ -107,7 +110,7 @@ impl ClientCredentials {
         }
     }
 
-    fn ask(&self, client: &mut Client, is_login_in_form: bool) -> Result<Answer, Failure> {
+    fn ask(&self, connection: &mut Connection, is_login_in_form: bool) -> Result<Answer, Failure> {
         let mut headers = vec![
             (header::CONTENT_TYPE, HeaderValue::from_static(FORM)),
             (header::ACCEPT, HeaderValue::from_static("application/json")),
@@ -123,13 +126,13 @@ impl ClientCredentials {
         } else {
             headers.push((header::AUTHORIZATION, self.basic_login.clone()));
         }
-        let answer = client.post(&self.uri, &headers, form.finish().as_bytes());
+        let answer = connection.post(&self.uri, &headers, form.finish().as_bytes());
         answer.map_err(|failure| self.failure(failure))
     }
 
     fn read(&self, answer: &Answer) -> Result<Issued, Failure> {
         if !answer.status.is_success() {
-            return Err(self.failure(answer.failure(Class::Unavailable, &self.endpoint.rules)));
+            return Err(self.failure(answer.failure(Class::Unavailable, &self.rules)));
         }
         // The body of a success is never quoted, since there may be a token in it.
         let unusable = |why: &str| self.failure(outage("oauth2", why));

@@ -19,7 +19,7 @@ static MARKUP: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"(?is)<!--.*?(-->|$)|<script\b.*?(</script>|$)|<style\b.*?(</style>|$)|<[a-z/!?][^>]*>?")
 });
 
-/// An answer's body as it is, unless it is an HTML page.
+/// `body` as it is, unless it is an HTML page.
 pub fn readable(body: &str) -> String {
     if !body.contains('<') || !PAGE.is_match(body) {
         return body.to_owned();
