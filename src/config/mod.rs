@@ -5,6 +5,8 @@ mod expressions;
 mod file;
 mod layer;
 mod links;
+#[cfg(test)]
+mod manual;
 mod merging;
 mod parse;
 mod reading;
