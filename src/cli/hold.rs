@@ -12,7 +12,7 @@ use crate::queue::Change;
 #[command(after_help = "\
 Examples:
   spool hold --label source=erp
-  spool dump | jq 'select(.payload.total < 0)' | spool hold -")]
+  spool dump | jq 'select(.payload.total > 1000)' | spool hold -")]
 pub struct Args {
     #[command(flatten)]
     change: ChangeArgs,

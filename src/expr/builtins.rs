@@ -5,7 +5,7 @@ use jaq_core::load::parse::Def;
 use jaq_core::native::{Filter, Fun, v as variables};
 use jaq_core::ops::Cmp;
 use jaq_core::{Bind, Error, Native, RunPtr, ValT as _};
-use jaq_json::Val;
+use jaq_json::{Num, Val};
 use jaq_std::ValT as _;
 
 use super::arithmetic::{self, sorted};
@@ -247,7 +247,7 @@ fn multiply(call: Call<'_>) -> Outcome<'_> {
         }
     }
     let product = (left * right)?;
-    if let Val::Obj(_) = product.0 {
+    if let Val::Obj(_) | Val::Num(Num::BigInt(_)) = product.0 {
         guard.check(&product.0).map_err(halt)?;
     }
     Ok(product)

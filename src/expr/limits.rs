@@ -18,6 +18,7 @@ const MEMORY_PER_INPUT_BYTE: usize = 32;
 const MAX_VALUE_DEPTH: usize = 512;
 /// Reading and printing an integer take time in the square of its length.
 const MAX_DIGITS: usize = 20_000;
+const MAX_INTEGER_BITS: u64 = 1 << 17;
 const USUAL_STACK_BYTES: u64 = 8 << 20;
 /// What Rust gives a new thread.
 const THREAD_STACK_BYTES: usize = 2 << 20;
@@ -32,6 +33,7 @@ pub enum Exceeded {
     Recursion,
     ValueSize(usize),
     ValueDepth,
+    IntegerSize,
 }
 
 impl fmt::Display for Exceeded {
@@ -43,6 +45,7 @@ impl fmt::Display for Exceeded {
             Self::Recursion => write!(f, "it recursed too deep"),
             Self::ValueSize(limit) => write!(f, "it made a value larger than {}", size(limit)),
             Self::ValueDepth => write!(f, "it made a value more than {MAX_VALUE_DEPTH} deep"),
+            Self::IntegerSize => write!(f, "it made an integer of over {MAX_INTEGER_BITS} bits"),
         }
     }
 }
@@ -197,6 +200,9 @@ impl Guard {
         *bytes += size_of::<Val>();
         match value {
             Val::BStr(text) | Val::TStr(text) => *bytes += text.len(),
+            Val::Num(Num::BigInt(integer)) if integer.bits() > MAX_INTEGER_BITS => {
+                return self.fail(Exceeded::IntegerSize);
+            }
             Val::Num(Num::BigInt(integer)) => *bytes += integer.bits() as usize / 8,
             Val::Num(Num::Dec(digits)) => *bytes += digits.len(),
             Val::Arr(items) => {

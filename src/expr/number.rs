@@ -1,4 +1,5 @@
-//! Numbers. One that is only passed on keeps its digits, and one that is computed is a 64-bit float, as in jq.
+//! Numbers. One that is only passed on keeps its digits, and integers stay exact. Any other that is computed is a
+//! 64-bit float, as in jq.
 
 use std::borrow::Cow;
 
@@ -16,14 +17,15 @@ const MAX_LEADING_ZEROS: i32 = 3;
 /// For a number that it has not computed, jq writes no exponent from this one up to 0.
 const MIN_PLAIN_EXPONENT: i64 = -6;
 
-/// The result of a calculation. It is an integer exactly when it is whole and a float can hold it.
+/// The result of a calculation. An integer is never rounded.
 pub fn computed(number: Num) -> Val {
-    match number.as_isize() {
-        Some(whole) if whole.unsigned_abs() < MAX_EXACT => Val::from(whole),
+    match number {
+        Num::Int(_) | Num::BigInt(_) => number.as_isize().map_or(Val::Num(number), Val::from),
         _ => from_float(to_float(&number)),
     }
 }
 
+/// It is an integer if it is whole and cannot have been rounded.
 pub fn from_float(float: f64) -> Val {
     if float.fract() == 0.0 && float.abs() < MAX_EXACT as f64 {
         Val::from(float as isize)

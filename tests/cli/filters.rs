@@ -79,7 +79,7 @@ fn transformed(program: &str) -> Result<String, String> {
 }
 
 #[test]
-fn a_number_keeps_its_digits_until_it_is_computed_with() {
+fn a_number_keeps_its_digits_and_integers_stay_exact() {
     for (program, body) in [
         (
             ".id, .price, -.id",
@@ -97,7 +97,15 @@ fn a_number_keeps_its_digits_until_it_is_computed_with() {
         (".id % 1000, .id - 1234567890123456788", "[789,1]"),
         (
             ".id + 1, .price * 10, 1700000000 * 1e9",
-            "[1234567890123456800,11,1700000000000000000]",
+            "[1234567890123456790,11,1700000000000000000]",
+        ),
+        (
+            ".id - 10, .id + 0 == .id, 1700000000123 * 1000001, ([.id, 2] | add)",
+            "[1234567890123456779,true,1700001700123000123,1234567890123456791]",
+        ),
+        (
+            ".id * 1000 + 1, ([5, 6][.id * 1000 - .id * 1000 + 1])",
+            "[1234567890123456789001,6]",
         ),
     ] {
         assert_eq!(transformed(program).as_deref(), Ok(body), "{program}");
@@ -205,6 +213,7 @@ fn an_expression_that_outgrows_a_limit_is_stopped() {
         ("\"x\" * 2e7 | explode".to_owned(), "larger"),
         ("\"x\" * 2e7 / \"\"".to_owned(), "larger"),
         ("[repeat(\"x\" * 1e6)]".to_owned(), "memory"),
+        ("2 | until(false; . * .)".to_owned(), "integer"),
         ("[] | .[1e12] = 1".to_owned(), "larger"),
         ("[range(1e4) | 0] | .[] = \"x\" * 1e6".to_owned(), "larger"),
         ("[range(1e4) | 0] | .[] |= \"x\" * 1e6".to_owned(), "larger"),
