@@ -10,7 +10,7 @@ use super::table::counted;
 use crate::config::{Code, Pattern, Period, QueueName};
 use crate::error::{Error, Result};
 use crate::event::{Lane, Reason, Time, clip};
-use crate::expr::{Jq, Purpose};
+use crate::expr::{Evaluator, Expression, Failures, Purpose};
 use crate::queue::{CauseName, IdList, Reporter, Selection};
 use crate::source::stream::{GivenId, Values};
 
@@ -50,6 +50,15 @@ pub fn warn_of_slip(option: &str, code: &str, purpose: Purpose, console: &Consol
         let hint = slip.hint.as_deref().unwrap_or_default();
         console.warn(&format!("{option}: {}; {hint}", slip.message));
     }
+}
+
+/// `outcome` is what the option did with those records.
+pub fn warn_of_failures(option: &str, failures: &Failures, outcome: &str, console: &Console) {
+    let count = counted(failures.count, "record");
+    let (id, why) = (failures.first, clip(&failures.first_error, 200));
+    console.warn(&format!(
+        "{option} failed on {count}, which it {outcome}; the first was {id}: {why}"
+    ));
 }
 
 #[derive(clap::Args, Clone, Default)]
@@ -141,7 +150,12 @@ impl SelectionArgs {
     fn compile(&self, purpose: Purpose) -> Result<Selection> {
         let filter = match &self.filter {
             Some(text) if text.trim().is_empty() => return Err(Error::usage("--where is empty")),
-            Some(text) => Some(Jq::compile(text, purpose)?),
+            Some(text) => {
+                let compiled = Expression::compile(text, purpose);
+                Some(Evaluator::new(
+                    compiled.map_err(|error| error.context("--where"))?,
+                ))
+            }
             None => None,
         };
         let mut until = self.until;
@@ -199,15 +213,11 @@ impl SelectionArgs {
                 }
             }
         }
-        if let Some((count, id, why)) = selection.filter.and_then(|filter| filter.failures) {
+        if let Some(failures) = selection.filter.and_then(|filter| filter.failures) {
             if purpose == Purpose::Change {
                 console.raise(Exit::WithLosses);
             }
-            let count = counted(count, "record");
-            let why = clip(&why, 200);
-            console.warn(&format!(
-                "--where failed on {count}, which it did not select; the first was {id}: {why}"
-            ));
+            warn_of_failures("--where", &failures, "did not select", console);
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::path::{Found, PlainPath};
 use super::program::{self, Failure, Program, Wanted};
-use super::projection::Projection;
+use super::projection::{Projected, Projection};
 use super::purpose::Purpose;
 use super::{json, parts};
 use crate::error::Result;
@@ -16,11 +16,16 @@ const MAX_ERROR_BYTES: usize = 300;
 
 /// Compiled once, and cheap to clone. An error in running it is about that one record.
 #[derive(Clone)]
-pub struct Expression(Arc<Form>);
+pub struct Expression(Arc<Compiled>);
+
+struct Compiled {
+    form: Form,
+    projection: Projection,
+}
 
 enum Form {
     Path(PlainPath),
-    Program(Program, Projection),
+    Program(Program),
 }
 
 impl Expression {
@@ -28,34 +33,52 @@ impl Expression {
     pub fn compile(code: &str, purpose: Purpose) -> Result<Self> {
         program::with_stack_for(code, || {
             let mut term = purpose.parse(code)?;
-            if let Some(path) = PlainPath::of(&term) {
-                return Ok(Self(Arc::new(Form::Path(path))));
-            }
             let projection = Projection::of(&term);
-            if let Some(missing) = purpose.missing_part() {
-                term = parts::require(term, missing);
-            }
-            let program = Program::of(term, purpose.comparing(), purpose.forbidden())?;
-            Ok(Self(Arc::new(Form::Program(program, projection))))
+            let form = match PlainPath::of(&term) {
+                // A selection remembers its answers, so a path would gain little, and lose jq's errors.
+                Some(path) if !matches!(purpose, Purpose::Search | Purpose::Change) => {
+                    Form::Path(path)
+                }
+                _ => {
+                    if let Some(missing) = purpose.missing_part() {
+                        term = parts::require(term, missing);
+                    }
+                    Form::Program(Program::of(term, purpose.comparing(), purpose.forbidden())?)
+                }
+            };
+            Ok(Self(Arc::new(Compiled { form, projection })))
         })
+    }
+
+    pub(super) fn projection(&self) -> &Projection {
+        &self.0.projection
+    }
+
+    fn input_for(&self, record: Record<'_>) -> Vec<u8> {
+        let mut input = Projected::default();
+        self.0.projection.fill(&mut input, record);
+        input.json
     }
 
     /// Appends the output as compact JSON. It is `Ok(false)` if there is none, or it is null. A second
     /// output is an error. Nothing is appended unless it is `Ok(true)`.
     pub fn json(&self, record: Record<'_>, out: &mut Vec<u8>) -> Result<bool, String> {
-        append_or_undo(out, |out| match &*self.0 {
-            Form::Path(path) => write_found(&path.find(record)?, out),
-            Form::Program(program, projection) => {
-                write_output(program, &projection.input_for(record), out)
-            }
-        })
+        append_or_undo(out, |out| self.write(record, out))
     }
 
-    /// The same, with any valid JSON as the input in place of a record.
+    /// As [`Self::json`], but a failure may leave part of the output.
+    pub(super) fn write(&self, record: Record<'_>, out: &mut Vec<u8>) -> Result<bool, Failure> {
+        match &self.0.form {
+            Form::Path(path) => Ok(write_found(&path.find(record)?, out)?),
+            Form::Program(program) => write_output(program, &self.input_for(record), out),
+        }
+    }
+
+    /// As [`Self::json`], with any valid JSON as the input in place of a record.
     pub fn json_from(&self, input: &[u8], out: &mut Vec<u8>) -> Result<bool, String> {
-        append_or_undo(out, |out| match &*self.0 {
-            Form::Path(path) => write_found(&path.find_in(input)?, out),
-            Form::Program(program, _) => write_output(program, input, out),
+        append_or_undo(out, |out| match &self.0.form {
+            Form::Path(path) => Ok(write_found(&path.find_in(input)?, out)?),
+            Form::Program(program) => write_output(program, input, out),
         })
     }
 
@@ -67,7 +90,7 @@ impl Expression {
     /// The same, without a copy where the event has the text as it is.
     pub fn borrowed_text<'a>(&self, record: Record<'a>) -> Result<Option<Cow<'a, str>>, String> {
         let mut out = Vec::new();
-        let has_value = match &*self.0 {
+        let has_value = match &self.0.form {
             Form::Path(path) => match path.find(record)? {
                 Found::Text(text) => return Ok(Some(text)),
                 Found::Json(Cow::Borrowed(json)) if !json.starts_with(['{', '[', 'n']) => {
@@ -86,14 +109,17 @@ impl Expression {
 
     /// As jq's `select` would: whether any output is neither false nor null.
     pub fn is_true(&self, record: Record<'_>) -> Result<bool, String> {
-        match &*self.0 {
-            Form::Path(path) => Ok(match path.find(record)? {
-                Found::Json(json) => json != "null" && json != "false",
-                Found::Text(_) => true,
-            }),
-            Form::Program(program, projection) => program
-                .is_true_for(&projection.input_for(record))
-                .map_err(describe),
+        match &self.0.form {
+            Form::Path(path) => Ok(path.find(record)?.is_true()),
+            Form::Program(_) => self.is_true_for(&self.input_for(record)).map_err(describe),
+        }
+    }
+
+    /// The same, with any valid JSON as the input.
+    pub(super) fn is_true_for(&self, input: &[u8]) -> Result<bool, Failure> {
+        match &self.0.form {
+            Form::Path(path) => Ok(path.find_in(input)?.is_true()),
+            Form::Program(program) => Ok(program.find_output(input, Wanted::FirstTrue)?.is_some()),
         }
     }
 }
@@ -108,10 +134,12 @@ fn text_of(json: &str) -> Result<Cow<'_, str>, String> {
 
 fn append_or_undo(
     out: &mut Vec<u8>,
-    write: impl FnOnce(&mut Vec<u8>) -> Result<bool, String>,
+    write: impl FnOnce(&mut Vec<u8>) -> Result<bool, Failure>,
 ) -> Result<bool, String> {
     let start = out.len();
-    write(out).inspect_err(|_| out.truncate(start))
+    write(out)
+        .inspect_err(|_| out.truncate(start))
+        .map_err(describe)
 }
 
 fn write_found(found: &Found<'_>, out: &mut Vec<u8>) -> Result<bool, String> {
@@ -123,10 +151,10 @@ fn write_found(found: &Found<'_>, out: &mut Vec<u8>) -> Result<bool, String> {
     Ok(true)
 }
 
-fn write_output(program: &Program, input: &[u8], out: &mut Vec<u8>) -> Result<bool, String> {
-    match program.find_output(input, Wanted::Only).map_err(describe)? {
+fn write_output(program: &Program, input: &[u8], out: &mut Vec<u8>) -> Result<bool, Failure> {
+    match program.find_output(input, Wanted::Only)? {
         None | Some(jaq_json::Val::Null) => Ok(false),
-        Some(value) => json::write_value(&value, out).map(|()| true),
+        Some(value) => Ok(json::write_value(&value, out).map(|()| true)?),
     }
 }
 
@@ -224,8 +252,8 @@ mod tests {
             let fast = Expression::compile(&code, Purpose::Display).unwrap();
             let slow = Expression::compile(&format!("(. | .) | {code}"), Purpose::Display).unwrap();
             let projected = Expression::compile(&format!("{code} | ."), Purpose::Display).unwrap();
-            assert!(matches!(*fast.0, Form::Path(_)), "{code}");
-            assert!(matches!(*slow.0, Form::Program(_, Projection::Whole)));
+            assert!(matches!(fast.0.form, Form::Path(_)), "{code}");
+            assert!(matches!(slow.0.projection, Projection::Whole));
             for (format, payload) in &events {
                 let mut meta = Meta::new(*format, [("a".into(), "x\"y".into())].into());
                 meta.origin = Some(r#"{"a":1.0}"#.to_owned());

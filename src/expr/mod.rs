@@ -7,11 +7,11 @@
 mod access;
 mod arithmetic;
 mod builtins;
+mod evaluator;
 mod expression;
 mod fields;
 mod functions;
 mod instrument;
-mod jq;
 mod json;
 mod limits;
 mod number;
@@ -30,8 +30,8 @@ mod time;
 mod update;
 mod value;
 
+pub use evaluator::{Evaluator, Failures};
 pub use expression::Expression;
-pub use jq::Jq;
 #[cfg(any(
     feature = "mysql",
     feature = "odbc",

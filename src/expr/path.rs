@@ -23,6 +23,12 @@ pub enum Found<'a> {
     Text(Cow<'a, str>),
 }
 
+impl Found<'_> {
+    pub fn is_true(&self) -> bool {
+        !matches!(self, Self::Json(json) if json == "null" || json == "false")
+    }
+}
+
 const NULL: Found<'_> = Found::Json(Cow::Borrowed("null"));
 
 impl PlainPath {

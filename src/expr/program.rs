@@ -35,6 +35,12 @@ pub enum Failure {
     Exceeded(Exceeded),
 }
 
+impl From<String> for Failure {
+    fn from(why: String) -> Self {
+        Self::Error(why)
+    }
+}
+
 pub struct Program {
     filter: Filter<Types>,
     comparing: Comparing,
@@ -107,11 +113,6 @@ impl Program {
             }
         })?;
         Ok(Self { filter, comparing })
-    }
-
-    /// As jq's `select` would: whether any output is neither false nor null.
-    pub fn is_true_for(&self, json: &[u8]) -> Result<bool, Failure> {
-        Ok(self.find_output(json, Wanted::FirstTrue)?.is_some())
     }
 
     pub fn find_output(&self, json: &[u8], wanted: Wanted) -> Result<Option<Val>, Failure> {

@@ -7,13 +7,27 @@ use jaq_core::load::parse::{BinaryOp, Term};
 use jaq_core::path::{Part, Path};
 
 use super::skim::{Key, leading_value};
-use crate::event::Record;
+use crate::event::{Body, Record};
 
 #[derive(Debug)]
 pub enum Projection {
     Whole,
     /// Of an object, only these keys. Anything else is kept whole, since indexing it has its own errors.
     Keys(Vec<(Key, Projection)>),
+}
+
+/// What a filter can see of one record. Filling it again reuses its memory.
+#[derive(Default)]
+pub struct Projected {
+    pub json: Vec<u8>,
+    whole: Vec<u8>,
+}
+
+impl Projected {
+    fn clear(&mut self) {
+        self.json.clear();
+        self.whole.clear();
+    }
 }
 
 /// The key in `.key` or `.["key"]`, if it has nothing in it that JSON would escape.
@@ -117,24 +131,28 @@ impl Projection {
         }
     }
 
-    /// These parts of `record`, as JSON.
-    pub fn input_for(&self, record: Record<'_>) -> Vec<u8> {
-        let mut whole = Vec::new();
-        let mut input = Vec::new();
-        if let Some(of_payload) = self.only("payload") {
-            record.body().write_json(&mut whole);
-            input.extend_from_slice(b"{\"payload\":");
-            of_payload.write(&whole, &mut input);
-            input.push(b'}');
-        } else {
-            record.write_json(&mut whole);
-            self.write(&whole, &mut input);
+    /// Puts these parts of `record` in `input`.
+    pub fn fill(&self, input: &mut Projected, record: Record<'_>) {
+        if self.only("payload").is_some() {
+            return self.fill_from_payload(input, record.body());
         }
-        input
+        input.clear();
+        record.write_json(&mut input.whole);
+        self.write(&input.whole, &mut input.json);
+    }
+
+    /// The same, for a record that has nothing but its payload.
+    pub fn fill_from_payload(&self, input: &mut Projected, payload: Body<'_>) {
+        let of_payload = self.only("payload").unwrap_or(&Self::Whole);
+        input.clear();
+        payload.write_json(&mut input.whole);
+        input.json.extend_from_slice(b"{\"payload\":");
+        of_payload.write(&input.whole, &mut input.json);
+        input.json.push(b'}');
     }
 
     /// Appends these parts of `json`, which is valid.
-    pub fn write(&self, json: &[u8], out: &mut Vec<u8>) {
+    fn write(&self, json: &[u8], out: &mut Vec<u8>) {
         match self {
             Self::Whole => out.extend_from_slice(json),
             Self::Keys(_) => self.write_leading(json.trim_ascii_start(), out),

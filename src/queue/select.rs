@@ -9,7 +9,7 @@ use super::{CauseName, IdSet, Queue, Spool};
 use crate::config::{Code, Pattern, QueueName};
 use crate::error::Result;
 use crate::event::{Body, Event, Fault, Lane, Meta, Reason, Record, Time};
-use crate::expr::Jq;
+use crate::expr::Evaluator;
 use crate::store::{Frame, Pos, Scanned, State, Stored};
 
 /// Conditions that must all hold. Within `reasons`, `codes` or `causes`, any one will do.
@@ -27,7 +27,7 @@ pub struct Selection {
     /// Before.
     pub until: Option<Time>,
     pub contains: Vec<Finder<'static>>,
-    pub filter: Option<Jq>,
+    pub filter: Option<Evaluator>,
     pub limit: Option<u64>,
     /// How many have been picked, in all the queues so far.
     pub picked: u64,
@@ -104,12 +104,18 @@ impl Selection {
     pub fn is_finished(&self) -> bool {
         self.is_at_limit()
             || self.ids.as_ref().is_some_and(IdSet::are_all_found)
-            || self.filter.as_ref().is_some_and(Jq::is_stopped)
+            || self.filter.as_ref().is_some_and(Evaluator::is_stopped)
     }
 
     /// An error if the filter went past a limit, which also finishes the selection.
     pub fn check_filter_limits(&self) -> Result<()> {
-        self.filter.as_ref().map_or(Ok(()), Jq::check_limits)
+        let Some(filter) = &self.filter else {
+            return Ok(());
+        };
+        let hint = "neither that record nor any after it was selected";
+        filter
+            .check_limits("--where")
+            .map_err(|error| error.hint(hint))
     }
 
     /// Forgets a trial pass, such as the count that a confirmation shows.

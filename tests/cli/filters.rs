@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::support::endpoint::Endpoint;
 use crate::support::{Ran, Rig};
 
 struct Case {
@@ -288,4 +289,14 @@ fn values_with_no_order_can_be_sorted() {
     let values = "[range(200) | if . % 3 == 0 then nan else . * 37 % 101 end]";
     let filter = format!("{values} | [sort, sort_by(.), group_by(.), unique, . - .] | length == 5");
     assert_eq!(count(&rig, &filter).exits(0).out, "1\n");
+}
+
+#[test]
+fn a_grouping_that_outgrows_a_limit_stops_the_summary() {
+    let endpoint = Endpoint::new(|_| 400);
+    let rig = Rig::holding(2, &endpoint.to());
+    rig.run("forward").exits(65);
+    rig.sh("spool dlq summary --by 'def f: 1 + f; f'")
+        .exits(1)
+        .says("--by was stopped at the record");
 }

@@ -9,11 +9,11 @@ use clap::builder::NonEmptyStringValueParser;
 use self::histogram::Histogram;
 use super::Context;
 use super::console::{Console, unless_pipe_closed};
-use super::selection::{SelectionArgs, noun_for, warn_of_slip};
+use super::selection::{SelectionArgs, noun_for, warn_of_failures, warn_of_slip};
 use super::table::{Screen, counted};
 use crate::error::Result;
-use crate::event::{Id, Lane, MAX_MESSAGE_BYTES, Record, clip};
-use crate::expr::{Expression, Purpose};
+use crate::event::{Lane, MAX_MESSAGE_BYTES, Record};
+use crate::expr::{Evaluator, Expression, Purpose};
 use crate::queue::{FaultGroup, FaultGroups, GroupKey, Reporter};
 
 const LANES: &[Lane] = &[Lane::Dead];
@@ -30,7 +30,7 @@ pub struct Args {
 enum Grouping {
     Code,
     Cause,
-    Value(ValueReader),
+    Value(Evaluator),
 }
 
 impl Grouping {
@@ -45,46 +45,38 @@ impl Grouping {
                 let expression = Expression::compile(code, Purpose::Display);
                 let expression = expression.map_err(|error| error.context("--by").hint(hint))?;
                 warn_of_slip("--by", code, Purpose::Display, console);
-                Self::Value(ValueReader {
-                    expression,
-                    failures: None,
-                })
+                Self::Value(Evaluator::new(expression))
             }
         })
     }
 
     /// `None` for a record that has no error.
-    fn key_of(&mut self, record: Record<'_>) -> Option<GroupKey> {
-        let fault = record.meta.error.as_ref()?;
-        Some(match self {
+    fn key_of(&mut self, record: Record<'_>) -> Result<Option<GroupKey>> {
+        let Some(fault) = &record.meta.error else {
+            return Ok(None);
+        };
+        Ok(Some(match self {
             Self::Code => GroupKey::code(fault),
             Self::Cause => GroupKey::cause(fault),
-            Self::Value(reader) => GroupKey::Value(reader.json_of(record)),
-        })
+            Self::Value(evaluator) => GroupKey::Value(value_of(evaluator, record)?),
+        }))
     }
 }
 
-struct ValueReader {
-    expression: Expression,
-    /// How many records the expression failed on, and the first of them with its error.
-    failures: Option<(u64, Id, String)>,
-}
-
-impl ValueReader {
-    fn json_of(&mut self, record: Record<'_>) -> String {
-        let mut json = Vec::new();
-        let why = match self.expression.json(record, &mut json) {
-            Ok(false) => return "null".to_owned(),
-            Ok(true) if json.len() <= MAX_MESSAGE_BYTES => {
-                return String::from_utf8_lossy(&json).into_owned();
-            }
-            Ok(true) => "its value is longer than 4 KiB".to_owned(),
-            Err(why) => why,
-        };
-        let (count, ..) = self.failures.get_or_insert((0, record.meta.id, why));
-        *count += 1;
-        "null".to_owned()
+/// The JSON of a record's value, or `null` if the expression fails on it.
+fn value_of(evaluator: &mut Evaluator, record: Record<'_>) -> Result<String> {
+    let json = evaluator.json(record);
+    evaluator.check_limits("--by")?;
+    match json {
+        Some(json) if json.len() <= MAX_MESSAGE_BYTES => {
+            return Ok(String::from_utf8_lossy(&json).into_owned());
+        }
+        Some(_) => {
+            evaluator.count_failure(record.meta.id, "its value is longer than 4 KiB".to_owned())
+        }
+        None => {}
     }
+    Ok("null".to_owned())
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
@@ -108,7 +100,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
                     lane: Lane::Dead,
                     meta: &meta,
                     payload: picked.frame.payload,
-                });
+                })?;
                 if let (Some(key), Some(fault)) = (key, meta.error) {
                     histogram.add(fault.at);
                     groups.add(queue, key, meta.id, fault);
@@ -139,14 +131,10 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
 }
 
 fn warn_of_ungrouped(groups: &[FaultGroup], grouping: &Grouping, console: &Console) {
-    if let Grouping::Value(reader) = grouping
-        && let Some((count, id, why)) = &reader.failures
+    if let Grouping::Value(evaluator) = grouping
+        && let Some(failures) = &evaluator.failures
     {
-        let count = counted(*count, "record");
-        let why = clip(why, 200);
-        console.warn(&format!(
-            "--by failed on {count}, which it counted as null; the first was {id}: {why}"
-        ));
+        warn_of_failures("--by", failures, "counted as null", console);
     }
     let overflows = groups.iter().filter(|group| group.overflow);
     let ungrouped = overflows.map(|group| group.count).sum();
