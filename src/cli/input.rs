@@ -2,13 +2,13 @@
 
 use clap::builder::NonEmptyStringValueParser;
 use encoding_rs::Encoding;
-use regex_automata::meta::Regex;
 
 use super::Context;
 use super::selection::parse_label;
 use crate::config::{Layer, Period, setting};
-use crate::error::{self, Error, Result};
+use crate::error::{Error, Result};
 use crate::event::{Format, Labels, MAX_LABEL_BYTES, SOURCE_LABEL, Schedule, Time};
+use crate::expr::LazyRegex;
 use crate::source::Ingest;
 use crate::source::stream::ReadOptions;
 use crate::source::stream::csv::{self, CsvOptions};
@@ -41,8 +41,8 @@ pub struct InputArgs {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     header_line: Option<u64>,
     /// A line that matches begins an event, and other lines continue it
-    #[arg(long, value_name = "REGEX", value_parser = parse_regex)]
-    multiline: Option<Regex>,
+    #[arg(long, value_name = "REGEX")]
+    multiline: Option<LazyRegex>,
     /// The encoding of text with no byte order mark, such as windows-1252 or utf-16le
     #[arg(long, value_name = "LABEL", value_parser = parse_encoding)]
     encoding: Option<&'static Encoding>,
@@ -75,10 +75,6 @@ fn parse_delimiter(text: &str) -> std::result::Result<u8, &'static str> {
         [byte] if csv::is_delimiter(*byte) => Ok(*byte),
         _ => Err("expected `tab`, or one ASCII character other than a quote"),
     }
-}
-
-fn parse_regex(pattern: &str) -> std::result::Result<Regex, String> {
-    Regex::new(pattern).map_err(|why| error::causes(&why).pop().unwrap_or_default())
 }
 
 fn parse_encoding(label: &str) -> std::result::Result<&'static Encoding, &'static str> {

@@ -8,6 +8,7 @@ use toml::de::DeValue;
 
 use super::reading::{FlagForm, Mistake, SettingValue, Toml, integer};
 use crate::event::parse_duration;
+use crate::expr::LazyRegex;
 
 /// Short enough that adding it to any clock's reading cannot overflow.
 const MAX_PERIOD: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -138,15 +139,13 @@ impl fmt::Display for QueueName {
 }
 
 #[derive(Clone, Debug)]
-pub struct Pattern(pub regex_lite::Regex);
+pub struct Pattern(pub LazyRegex);
 
 impl FromStr for Pattern {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        regex_lite::Regex::new(text)
-            .map(Self)
-            .map_err(|why| format!("not a regular expression: {why}"))
+        text.parse().map(Self)
     }
 }
 

@@ -18,6 +18,7 @@ mod number;
 mod outputs;
 mod parts;
 mod path;
+mod pattern;
 mod program;
 mod projection;
 mod purpose;
@@ -39,5 +40,6 @@ pub use expression::Expression;
     feature = "sqlite"
 ))]
 pub use path::Pointer;
+pub use pattern::LazyRegex;
 pub use purpose::Purpose;
 pub use template::{Escape, Template};

@@ -1,6 +1,4 @@
-//! Regular expressions as jq has them: classes and case folding cover all of Unicode, and offsets count characters.
-//!
-//! Matching takes linear time, so there is no look-around and there are no back-references.
+//! jq's filters for regular expressions. Offsets count characters.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -16,21 +14,11 @@ use regex_automata::{Input, PatternID};
 use super::access::count_characters;
 use super::functions::text_in;
 use super::limits::Guard;
+use super::pattern;
 use super::run::{Call, Outcome, Outputs, fail, halt};
 use super::value::Value;
 
 const MAX_CACHED: usize = 16;
-/// In jq these cover all of Unicode. In the library they would be ASCII.
-const POSIX_CLASSES: [(&str, &str); 8] = [
-    ("[:alnum:]", r"\p{L}\p{M}\d"),
-    ("[:alpha:]", r"\p{L}\p{M}"),
-    ("[:digit:]", r"\d"),
-    ("[:lower:]", r"\p{Ll}"),
-    ("[:punct:]", r"[:punct:]\p{P}"),
-    ("[:space:]", r"\s"),
-    ("[:upper:]", r"\p{Lu}"),
-    ("[:word:]", r"\w"),
-];
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Flags {
@@ -75,24 +63,12 @@ struct Compiled {
 
 impl Compiled {
     fn new(pattern: &str, flags: Flags) -> Result<Self, Error<Value>> {
-        let mut translated = pattern.to_owned();
-        for (class, unicode) in POSIX_CLASSES {
-            translated = translated.replace(class, unicode);
-        }
         let syntax = syntax::Config::new()
             .case_insensitive(flags.ignores_case)
             .ignore_whitespace(flags.ignores_space)
             .dot_matches_new_line(flags.dot_matches_newline);
-        let regex = Regex::builder()
-            .syntax(syntax)
-            .build(&translated)
-            .map_err(|error| {
-                let causes = crate::error::causes(&error);
-                // The lines before the last draw the pattern.
-                let why = causes.last().and_then(|cause| cause.lines().last());
-                let why = why.unwrap_or_default().trim_start_matches("error: ");
-                Error::str(format!("invalid regex: {why}"))
-            })?;
+        let regex = pattern::compile(pattern, syntax)
+            .map_err(|why| Error::str(format!("invalid regex: {why}")))?;
         Ok(Self {
             pattern: pattern.to_owned(),
             flags,

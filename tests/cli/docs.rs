@@ -151,7 +151,7 @@ fn anchor(heading: &str) -> String {
 
 #[test]
 fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
-    let link = regex_lite::Regex::new(r"\]\(([\w./-]*)(?:#([\w-]+))?\)").unwrap();
+    let link = regex::Regex::new(r"\]\(([\w./-]*)(?:#([\w-]+))?\)").unwrap();
     let readme = std::fs::read_to_string(format!("{PROJECT}/README.md")).unwrap();
     let mut links = 0;
     for path in page_paths() {

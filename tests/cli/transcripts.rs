@@ -7,7 +7,7 @@ use std::io::{BufReader, Read, Write};
 use std::process::{ChildStdout, Stdio};
 use std::sync::LazyLock;
 
-use regex_lite::Regex;
+use regex::Regex;
 
 use crate::docs::{fenced_blocks, pages};
 use crate::support::endpoint::closed_port;

@@ -3,17 +3,17 @@
 use std::io::{self, Cursor, Read};
 use std::sync::LazyLock;
 
-use regex_automata::meta::Regex;
 use serde_json::value::RawValue;
 
 use super::fuzz;
 use crate::event::Format;
+use crate::expr::LazyRegex;
 use crate::source::stream::csv::CsvOptions;
 use crate::source::stream::{
     Chunk, ChunkLimit, End, InputPosition, ReadOptions, Reader, Remainder, Source,
 };
 
-static FIRST_LINE: LazyLock<Regex> = LazyLock::new(|| Regex::new("^[A-Z]").unwrap());
+static FIRST_LINE: LazyLock<LazyRegex> = LazyLock::new(|| "^[A-Z]".parse().unwrap());
 
 /// Gives no more than `step` bytes at a time.
 struct Trickle {

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use percent_encoding::percent_decode_str;
-use regex_lite::Regex;
+use regex::Regex;
 
 use super::HIDDEN;
 
@@ -15,9 +15,9 @@ const SEPARATORS: [char; 4] = ['/', '{', '}', ' '];
 static WORD: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?x) ^(
           .{0,3}                                          # k8s
-        | \d{1,8}                                         # 20310304
-        | [A-Z]{1,15} \d{0,4}                             # ORDERS2
-        | [A-Z]?[a-z]{1,15} ([A-Z][a-z]{2,15})* \d{0,4}   # orders, IncomingWebhook2
+        | [0-9]{1,8}                                      # 20310304
+        | [A-Z]{1,15} [0-9]{0,4}                          # ORDERS2
+        | [A-Z]?[a-z]{1,15} ([A-Z][a-z]{2,15})* [0-9]{0,4}# orders, IncomingWebhook2
     )$";
     Regex::new(pattern).expect("the pattern is valid")
 });

@@ -1,14 +1,14 @@
 //! Joining lines into events, such as a log message with its stack trace.
 
 use memchr::memchr;
-use regex_automata::meta::Regex;
 
 use super::parser::InputState;
 use super::piece::{Piece, Sink, Split};
+use crate::expr::LazyRegex;
 
 pub struct Joiner {
     /// Matches the lines that begin an event.
-    first_line: Regex,
+    first_line: LazyRegex,
     /// The event so far, with plain newlines. Its input stays unused until the event is whole.
     text: Vec<u8>,
     /// How much of `text` comes before the blank lines at its end.
@@ -20,7 +20,7 @@ pub struct Joiner {
 }
 
 impl Joiner {
-    pub fn new(first_line: Regex) -> Self {
+    pub fn new(first_line: LazyRegex) -> Self {
         Self {
             first_line,
             text: Vec::new(),

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use encoding_rs::Encoding;
 use memchr::{memchr, memchr_iter, memrchr};
-use regex_automata::meta::Regex;
 
 use super::chunk::{Chunk, ChunkLimit, Encoder, InputPosition, too_large};
 use super::csv::{CsvOptions, Table};
@@ -15,6 +14,7 @@ use super::parser::InputState;
 use super::split::{Layout, Splitter};
 use crate::error::Result;
 use crate::event::{Format, Labels, Meta, Schedule};
+use crate::expr::LazyRegex;
 use crate::sys::pipes;
 
 const FIRST_READ_BYTES: usize = 8 << 10;
@@ -35,7 +35,7 @@ pub struct ReadOptions {
     /// Set if the input is a table, whose rows become JSON.
     pub csv: Option<CsvOptions>,
     /// Matches the lines that begin an event, if others continue it.
-    pub multiline: Option<Regex>,
+    pub multiline: Option<LazyRegex>,
     /// That of text with no byte order mark.
     pub encoding: Option<&'static Encoding>,
     pub labels: Labels,
