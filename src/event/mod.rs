@@ -7,6 +7,7 @@ mod duration;
 pub mod html;
 mod id;
 mod record;
+pub mod skim;
 mod time;
 
 use std::collections::BTreeMap;

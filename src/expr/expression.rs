@@ -9,7 +9,7 @@ use super::projection::{Projected, Projection};
 use super::purpose::Purpose;
 use super::{json, parts};
 use crate::error::Result;
-use crate::event::{Record, clip};
+use crate::event::{Record, clip, skim};
 
 /// jaq's errors quote the values that they are about, however large.
 const MAX_ERROR_BYTES: usize = 300;
@@ -126,7 +126,7 @@ impl Expression {
 
 fn text_of(json: &str) -> Result<Cow<'_, str>, String> {
     if json.starts_with('"') {
-        json::unquote(json)
+        skim::unquote(json)
     } else {
         Ok(json.into())
     }

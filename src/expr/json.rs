@@ -5,8 +5,8 @@ use std::io::{self, Write};
 
 use jaq_json::{Num, Val};
 
-use super::limits::after_string;
 use super::number::{digits_of, respelled};
+use crate::event::skim::{leading_value, unquote};
 
 /// jq's errors quote a value whole up to this size. Of a longer one they quote the start.
 const MAX_QUOTED_BYTES: usize = 14;
@@ -112,7 +112,7 @@ pub fn write_compact(json: &str, out: &mut Vec<u8>) -> Result<(), String> {
     let mut rest = json;
     while let Some(quote) = rest.find('"') {
         write_without_spaces(&rest[..quote], out);
-        let end = rest.len() - after_string(&rest.as_bytes()[quote + 1..]).len();
+        let end = quote + leading_value(&rest.as_bytes()[quote..]).len();
         let string = &rest[quote..end];
         if string.contains('\\') {
             write_string(&unquote(string)?, out);
@@ -127,14 +127,4 @@ pub fn write_compact(json: &str, out: &mut Vec<u8>) -> Result<(), String> {
 
 fn write_without_spaces(text: &str, out: &mut Vec<u8>) {
     out.extend(text.bytes().filter(|byte| !byte.is_ascii_whitespace()));
-}
-
-/// The text of a JSON string.
-pub fn unquote(string: &str) -> Result<Cow<'_, str>, String> {
-    match string.get(1..string.len() - 1) {
-        Some(text) if !text.contains('\\') => Ok(text.into()),
-        _ => serde_json::from_str::<String>(string)
-            .map(Cow::Owned)
-            .map_err(|why| format!("a string is not Unicode: {why}")),
-    }
 }

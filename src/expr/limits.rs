@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use bytesize::ByteSize;
 use jaq_json::{Num, Val};
 
+use crate::event::skim::after_string;
 use crate::sys::usage;
 
 /// The limits on time and memory start from these, and grow with the size of the input.
@@ -249,7 +250,7 @@ pub fn check_json_text(text: &[u8]) -> Result<(), String> {
         match byte {
             b'[' | b'{' => depth += 1,
             b']' | b'}' => depth = depth.saturating_sub(1),
-            b'"' => rest = after_string(rest),
+            b'"' => rest = after_string(rest).unwrap_or_default(),
             // jaq allows comments.
             b'#' => rest = &rest[memchr::memchr(b'\n', rest).unwrap_or(rest.len())..],
             _ => {}
@@ -262,17 +263,6 @@ pub fn check_json_text(text: &[u8]) -> Result<(), String> {
         }
     }
     Ok(())
-}
-
-/// What follows the closing quote of the string that `text` is the inside of.
-pub fn after_string(mut text: &[u8]) -> &[u8] {
-    while let Some(found) = memchr::memchr2(b'"', b'\\', text) {
-        if text[found] == b'"' {
-            return &text[found + 1..];
-        }
-        text = text.get(found + 2..).unwrap_or_default();
-    }
-    &[]
 }
 
 /// Like [`check_json_text`], for a record. Its depth was checked when it was stored.

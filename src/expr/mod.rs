@@ -24,7 +24,6 @@ mod projection;
 mod purpose;
 mod regex;
 mod run;
-mod skim;
 mod syntax;
 mod template;
 mod time;

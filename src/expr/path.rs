@@ -6,7 +6,7 @@ use jaq_core::load::parse::Term;
 use jaq_core::path::{Opt, Part};
 
 use super::projection::constant_key;
-use super::skim::{Key, element, leading_value};
+use crate::event::skim::{Key, element, leading_value};
 use crate::event::{Body, Record};
 
 enum Step {

@@ -6,7 +6,7 @@ use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Term};
 use jaq_core::path::{Part, Path};
 
-use super::skim::{Key, leading_value};
+use crate::event::skim::{Key, leading_value};
 use crate::event::{Body, Record};
 
 #[derive(Debug)]

@@ -6,6 +6,7 @@ use std::borrow::Cow;
 
 use super::mask::Masker;
 use super::vocabulary::{Member, Role};
+use crate::event::skim::{after_string, unquote};
 
 /// Whether `text` begins with an object that has a member, or with a list of those.
 pub fn begins(text: &str) -> bool {
@@ -103,23 +104,10 @@ fn key_and_value<'t>(masker: &mut Masker, text: &'t str) -> &'t str {
 
 /// The content of the string that `text` begins with, and what follows it.
 fn split_string(text: &str) -> (Cow<'_, str>, &str) {
-    let bytes = text.as_bytes();
-    let mut escaped = None;
-    for index in memchr::memchr2_iter(b'"', b'\\', bytes).skip(1) {
-        if escaped == Some(index) {
-            continue;
-        }
-        if bytes[index] == b'\\' {
-            escaped = Some(index + 1);
-            continue;
-        }
-        let (string, rest) = text.split_at(index + 1);
-        if escaped.is_some()
-            && let Ok(content) = serde_json::from_str::<String>(string)
-        {
-            return (content.into(), rest);
-        }
-        return (text[1..index].into(), rest);
-    }
-    (text[1..].into(), "")
+    let Some(rest) = after_string(&text.as_bytes()[1..]) else {
+        return (text[1..].into(), "");
+    };
+    let (string, rest) = text.split_at(text.len() - rest.len());
+    let as_written = &string[1..string.len() - 1];
+    (unquote(string).unwrap_or(as_written.into()), rest)
 }

@@ -8,8 +8,9 @@ use serde::de::{self, DeserializeOwned, Deserializer as _, IgnoredAny, MapAccess
 use serde_json::Deserializer;
 
 use super::input::text_of;
-use super::json::{self, Depth};
+use super::json;
 use crate::error::{Error, Result};
+use crate::event::skim::Depth;
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// Room for the largest event, escaped and indented.

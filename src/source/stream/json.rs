@@ -7,6 +7,7 @@ use memchr::{memchr, memchr_iter, memchr2};
 use serde::de::IgnoredAny;
 
 use super::recognize;
+use crate::event::skim::{Depth, Strings};
 
 /// Deeper than this, common parsers refuse a value or run out of stack.
 pub const MAX_DEPTH: usize = 128;
@@ -43,48 +44,6 @@ impl fmt::Display for Flaw {
             Self::NotUtf8 => f.write_str("it is not UTF-8"),
             Self::TooDeep { .. } => write!(f, "it is nested more than {MAX_DEPTH} deep"),
         }
-    }
-}
-
-/// Follows JSON a byte at a time, to tell which bytes are inside strings.
-#[derive(Clone, Copy, Default)]
-pub struct Strings {
-    is_inside: bool,
-    is_escaped: bool,
-}
-
-impl Strings {
-    /// Takes the next byte. An opening quote counts as outside its string, and a closing quote as inside.
-    #[inline]
-    pub fn is_outside(&mut self, byte: u8) -> bool {
-        let was_outside = !self.is_inside;
-        if byte == b'"' && !self.is_escaped {
-            self.is_inside = !self.is_inside;
-        }
-        self.is_escaped = self.is_inside && byte == b'\\' && !self.is_escaped;
-        was_outside
-    }
-}
-
-/// Follows JSON a byte at a time, to count the brackets that are open.
-#[derive(Default)]
-pub struct Depth {
-    strings: Strings,
-    open: usize,
-}
-
-impl Depth {
-    /// Takes the next byte, and returns how many brackets are open after it.
-    #[inline]
-    pub fn after(&mut self, byte: u8) -> usize {
-        if self.strings.is_outside(byte) {
-            match byte {
-                b'{' | b'[' => self.open += 1,
-                b'}' | b']' => self.open = self.open.saturating_sub(1),
-                _ => {}
-            }
-        }
-        self.open
     }
 }
 
@@ -207,7 +166,7 @@ pub fn leaves_brackets_open(bytes: &[u8]) -> bool {
     for byte in bytes {
         depth.after(*byte);
     }
-    depth.open > 0
+    depth.is_open()
 }
 
 /// A valid value as it is stored: untouched if it is on one line, else without the white space between its tokens.

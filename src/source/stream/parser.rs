@@ -10,7 +10,8 @@
 
 use std::collections::VecDeque;
 
-use super::json::{self, ENDS_TOO_SOON, Flaw, MAX_DEPTH, Parsed, Strings};
+use super::json::{self, ENDS_TOO_SOON, Flaw, MAX_DEPTH, Parsed};
+use crate::event::skim::Strings;
 
 /// Whether more of the input may follow the bytes that are shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,11 +1,81 @@
-//! Finding a part of JSON that is known to be valid, by skipping through its text.
+//! Skipping through the text of JSON without parsing it. Nothing here checks that it is valid.
+//!
+//! [`Strings`] and [`Depth`] take a byte at a time, for text that comes in pieces. The rest take it whole.
+
+use std::borrow::Cow;
 
 use memchr::memmem::{self, Finder};
-use memchr::{memchr, memchr3};
+use memchr::{memchr, memchr2, memchr3};
 
-use super::json::unquote;
-use super::limits::after_string;
+/// Follows JSON a byte at a time, to tell which bytes are inside strings.
+#[derive(Clone, Copy, Default)]
+pub struct Strings {
+    is_inside: bool,
+    is_escaped: bool,
+}
 
+impl Strings {
+    /// Takes the next byte. An opening quote counts as outside its string, and a closing quote as inside.
+    #[inline]
+    pub fn is_outside(&mut self, byte: u8) -> bool {
+        let was_outside = !self.is_inside;
+        if byte == b'"' && !self.is_escaped {
+            self.is_inside = !self.is_inside;
+        }
+        self.is_escaped = self.is_inside && byte == b'\\' && !self.is_escaped;
+        was_outside
+    }
+}
+
+/// Follows JSON a byte at a time, to count the brackets that are open.
+#[derive(Default)]
+pub struct Depth {
+    strings: Strings,
+    open: usize,
+}
+
+impl Depth {
+    /// Takes the next byte, and returns how many brackets are open after it.
+    #[inline]
+    pub fn after(&mut self, byte: u8) -> usize {
+        if self.strings.is_outside(byte) {
+            match byte {
+                b'{' | b'[' => self.open += 1,
+                b'}' | b']' => self.open = self.open.saturating_sub(1),
+                _ => {}
+            }
+        }
+        self.open
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.open > 0
+    }
+}
+
+/// What follows the closing quote of the string that `text` is the inside of. `None` if it is not closed.
+#[inline]
+pub fn after_string(mut text: &[u8]) -> Option<&[u8]> {
+    loop {
+        let found = memchr2(b'"', b'\\', text)?;
+        if text[found] == b'"' {
+            return Some(&text[found + 1..]);
+        }
+        text = text.get(found + 2..)?;
+    }
+}
+
+/// The text of a JSON string.
+pub fn unquote(string: &str) -> Result<Cow<'_, str>, String> {
+    match string.get(1..string.len() - 1) {
+        Some(text) if !text.contains('\\') => Ok(text.into()),
+        _ => serde_json::from_str::<String>(string)
+            .map(Cow::Owned)
+            .map_err(|why| format!("a string is not Unicode: {why}")),
+    }
+}
+
+/// The name of a member, ready to be looked for in valid JSON.
 #[derive(Debug)]
 pub struct Key {
     pub name: String,
@@ -115,7 +185,7 @@ pub fn leading_value(text: &[u8]) -> &[u8] {
     while let [byte, after @ ..] = rest {
         match byte {
             b',' | b']' | b'}' | ..=b' ' if depth == 0 => break,
-            b'"' => rest = after_string(after),
+            b'"' => rest = after_string(after).unwrap_or_default(),
             b'[' | b'{' => (depth, rest) = (depth + 1, after),
             b']' | b'}' => (depth, rest) = (depth - 1, after),
             _ => rest = after,
