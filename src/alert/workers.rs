@@ -1,4 +1,6 @@
 //! The few threads on which all queues send their alerts. A thread ends when no job is waiting.
+//!
+//! A `Pool` would keep its threads, and a follower that once sent an alert would hold them for as long as it runs.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};

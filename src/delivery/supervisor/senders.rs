@@ -10,6 +10,7 @@ use crate::delivery::scheduler::Batch;
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::output::{Outcomes, Output, Route};
+use crate::sys::threads::{Jobs, Pool};
 
 /// The descriptors that the senders of all queues may have, beyond the first of each queue.
 pub struct SenderPool {
@@ -82,37 +83,32 @@ impl SenderPool {
 
 /// One queue's threads, each with its own output. They end when this is dropped.
 pub struct Senders {
-    jobs: Sender<Batch>,
-    job_queue: Arc<Mutex<Receiver<Batch>>>,
+    threads: Pool<Batch>,
     answer_sender: Sender<(Batch, Outcomes)>,
     answers: Receiver<(Batch, Outcomes)>,
-    count: usize,
 }
 
 impl Senders {
     pub fn new() -> Self {
-        let (jobs, job_queue) = mpsc::channel();
         let (answer_sender, answers) = mpsc::channel();
         Self {
-            jobs,
-            job_queue: Arc::new(Mutex::new(job_queue)),
+            threads: Pool::new(),
             answer_sender,
             answers,
-            count: 0,
         }
     }
 
     pub fn count(&self) -> usize {
-        self.count
+        self.threads.size()
     }
 
     /// Starts threads until there are `wanted`, or no more can be had. The first needs no permit.
     pub fn grow(&mut self, route: &Route, wanted: usize, pool: &Arc<SenderPool>) -> Result<()> {
-        if self.count == 0 {
+        if self.count() == 0 {
             self.start(route, pool, None)?;
         }
-        while self.count < wanted {
-            let held = (self.count - 1) * route.descriptors;
+        while self.count() < wanted {
+            let held = (self.count() - 1) * route.descriptors;
             let Some(permit) = pool.take(route.descriptors, held) else {
                 break;
             };
@@ -125,22 +121,22 @@ impl Senders {
 
     fn start(&mut self, route: &Route, pool: &SenderPool, permit: Option<Permit>) -> Result<()> {
         let output = (route.new_output)();
-        let jobs = self.job_queue.clone();
         let answers = self.answer_sender.clone();
-        let started = std::thread::Builder::new().spawn(move || {
-            send_until_dropped(output, &jobs, &answers);
-            drop(permit);
+        let started = self.threads.add_thread(|jobs| {
+            std::thread::Builder::new().spawn(move || {
+                send_until_dropped(output, jobs, &answers);
+                drop(permit);
+            })
         });
         let thread = started.map_err(|cause| {
             Error::failed(format!("cannot start a thread to send with: {cause}")).caused_by(cause)
         })?;
         pool.add_thread(thread);
-        self.count += 1;
         Ok(())
     }
 
     pub fn send(&self, batch: Batch) {
-        self.jobs.send(batch).expect("this holds the receiver too");
+        self.threads.submit(batch);
     }
 
     pub fn wait(&self, longest: Duration) -> Option<(Batch, Outcomes)> {
@@ -150,13 +146,10 @@ impl Senders {
 
 fn send_until_dropped(
     mut output: Box<dyn Output>,
-    jobs: &Mutex<Receiver<Batch>>,
+    jobs: Jobs<Batch>,
     answers: &Sender<(Batch, Outcomes)>,
 ) {
-    loop {
-        let Ok(mut batch) = jobs.lock().unwrap_or_else(PoisonError::into_inner).recv() else {
-            return;
-        };
+    for mut batch in jobs {
         let events: Vec<&Event> = batch.events.iter().map(|event| &*event.event).collect();
         let outcomes = output.send(&events);
         batch.answer = output.answer().map(str::to_owned);

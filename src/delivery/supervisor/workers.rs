@@ -1,13 +1,13 @@
 //! The threads that visit queues.
 
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::Scope;
 
 use super::agenda::QueueNumber;
 use super::host::SystemHost;
 use crate::delivery::forwarder::{Forwarder, Run, Visit};
 use crate::error::{Error, Result};
+use crate::sys::threads::Pool;
 use crate::sys::watch::Waker;
 
 /// All that a queue keeps from one visit to the next. A worker has it during a visit.
@@ -21,60 +21,52 @@ pub struct Workers<'scope, 'env> {
     scope: &'scope Scope<'scope, 'env>,
     run: &'env Run<'env>,
     waker: Waker,
-    jobs: Sender<Box<Job>>,
-    job_queue: Arc<Mutex<Receiver<Box<Job>>>>,
+    threads: Pool<Box<Job>>,
     visit_sender: Sender<(Box<Job>, Visit)>,
     visits: Receiver<(Box<Job>, Visit)>,
-    count: usize,
 }
 
 impl<'scope, 'env> Workers<'scope, 'env> {
     /// `waker` is woken when a visit ends. The threads end when this is dropped.
     pub fn new(scope: &'scope Scope<'scope, 'env>, run: &'env Run<'env>, waker: Waker) -> Self {
-        let (jobs, job_queue) = mpsc::channel();
         let (visit_sender, visits) = mpsc::channel();
         Self {
             scope,
             run,
             waker,
-            jobs,
-            job_queue: Arc::new(Mutex::new(job_queue)),
+            threads: Pool::new(),
             visit_sender,
             visits,
-            count: 0,
         }
     }
 
     pub fn count(&self) -> usize {
-        self.count
+        self.threads.size()
     }
 
     pub fn add_one(&mut self) -> Result<()> {
-        let jobs = self.job_queue.clone();
         let visits = self.visit_sender.clone();
         let waker = self.waker.clone();
         let run = self.run;
-        let started = std::thread::Builder::new().spawn_scoped(self.scope, move || {
-            loop {
-                let Ok(mut job) = jobs.lock().unwrap_or_else(PoisonError::into_inner).recv() else {
-                    return;
-                };
-                let visit = job.forwarder.visit(run, &mut job.host);
-                // The supervisor is gone only if it has failed, and then nobody needs the result.
-                let _ = visits.send((job, visit));
-                waker.wake();
-            }
+        let started = self.threads.add_thread(|jobs| {
+            std::thread::Builder::new().spawn_scoped(self.scope, move || {
+                for mut job in jobs {
+                    let visit = job.forwarder.visit(run, &mut job.host);
+                    // The supervisor is gone only if it has failed, and then nobody needs the result.
+                    let _ = visits.send((job, visit));
+                    waker.wake();
+                }
+            })
         });
         if let Err(cause) = started {
             let message = format!("cannot start a thread to forward with: {cause}");
             return Err(Error::failed(message).caused_by(cause));
         }
-        self.count += 1;
         Ok(())
     }
 
     pub fn begin(&self, job: Box<Job>) {
-        self.jobs.send(job).expect("this holds the receiver too");
+        self.threads.submit(job);
     }
 
     pub fn take_finished(&self) -> Option<(Box<Job>, Visit)> {

@@ -3,27 +3,25 @@
 //! It does one task at a time, which also bounds the memory that parsing takes before the budget counts it.
 
 use std::io;
-use std::sync::mpsc::{self, Sender};
 use std::thread;
 
 use tokio::sync::oneshot;
 
 use super::answer::Refusal;
+use crate::sys::threads::Pool;
 
 type Task = Box<dyn FnOnce() + Send>;
 
 /// The thread ends when this is dropped.
 pub struct Worker {
-    tasks: Sender<Task>,
+    tasks: Pool<Task>,
 }
 
 impl Worker {
     pub fn spawn() -> io::Result<Self> {
-        let (tasks, receiver) = mpsc::channel::<Task>();
-        thread::Builder::new().spawn(move || {
-            for task in receiver {
-                task();
-            }
+        let mut tasks = Pool::<Task>::new();
+        tasks.add_thread(|jobs| {
+            thread::Builder::new().spawn(move || jobs.for_each(|task| task()))
         })?;
         Ok(Self { tasks })
     }
@@ -39,7 +37,7 @@ impl Worker {
                 let _ = reply.send(work());
             }
         });
-        self.tasks.send(task).map_err(|_| Refusal::failed())?;
+        self.tasks.submit(task);
         result.await.map_err(|_| Refusal::failed())?
     }
 }
