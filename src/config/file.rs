@@ -1,7 +1,6 @@
 //! Reading the file of settings, and deciding whether to trust it.
 
 use std::fmt::Display;
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
@@ -34,8 +33,10 @@ impl Origin {
 
 /// A file that the user named is trusted, whoever owns it.
 pub fn read_named(path: &Path) -> Result<(String, Origin)> {
-    let file = File::open(path).map_err(|cause| unreadable(path, cause))?;
-    Ok((read_text(&file, path)?, Origin::trusted(path)))
+    // The limit is on the decoded text, and UTF-16 may be twice as long.
+    let bytes = user_files::read_named(path, 3 * MAX_FILE_BYTES)
+        .map_err(|cause| unreadable(path, cause))?;
+    Ok((read_text(&bytes[..], path)?, Origin::trusted(path)))
 }
 
 /// Whoever can write to the spool could have put this file there.
@@ -68,7 +69,7 @@ pub fn read_own(path: &Path) -> Result<(String, Origin)> {
     Ok((text, origin))
 }
 
-fn read_text(file: &File, path: &Path) -> Result<String> {
+fn read_text(file: impl Read, path: &Path) -> Result<String> {
     let mut text = String::new();
     encoding_rs_io::DecodeReaderBytes::new(file)
         .take(MAX_FILE_BYTES + 1)

@@ -1,8 +1,6 @@
 //! One queue's settings, with the layers merged.
 
 use std::fmt::Display;
-use std::fs::File;
-use std::io::Read;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,6 +17,7 @@ use super::setting::{
 };
 use super::values::QueueName;
 use crate::error::{Blame, Error, Result};
+use crate::sys::user_files;
 
 /// Of a token, a key or a bundle of certificates.
 const MAX_NAMED_FILE_BYTES: u64 = 16 << 20;
@@ -210,10 +209,8 @@ impl Settings {
     /// Reads the file that a setting names.
     pub fn read(&self, key: Key, path: &Path) -> Result<Vec<u8>> {
         let path = self.relative_to_file(key, path);
-        let mut bytes = Vec::new();
-        let read = File::open(&path)
-            .and_then(|file| file.take(MAX_NAMED_FILE_BYTES + 1).read_to_end(&mut bytes));
-        read.map_err(|cause| self.unreadable(key, &path, cause))?;
+        let bytes = user_files::read_named(&path, MAX_NAMED_FILE_BYTES + 1)
+            .map_err(|cause| self.unreadable(key, &path, cause))?;
         if bytes.len() as u64 > MAX_NAMED_FILE_BYTES {
             let error = self.bad(key, format!("{} is larger than 16 MiB", path.display()));
             return Err(error.in_file(&path));

@@ -1,10 +1,12 @@
 //! Files outside the store: settings, logs, archives and `file:` outputs.
 
+use std::collections::BTreeMap;
 use std::fs::{File, Metadata, OpenOptions};
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -12,6 +14,28 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 /// A pipe that has room takes this much in one piece, without blocking.
 pub const ATOMIC_WRITE_BYTES: usize = libc::PIPE_BUF;
 const NULL_DEVICE: &str = "/dev/null";
+
+/// What came from each pipe or device that a setting names.
+static READ_ONCE: Mutex<BTreeMap<PathBuf, Vec<u8>>> = Mutex::new(BTreeMap::new());
+
+/// Reads up to `max_bytes` of a file that the user named.
+///
+/// A pipe, as from `--token-file <(…)`, can be read only once, so what it gave serves for the life of the process.
+pub fn read_named(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
+    let read = || {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(max_bytes).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    if path.is_file() {
+        return read();
+    }
+    let mut read_once = READ_ONCE.lock().unwrap_or_else(PoisonError::into_inner);
+    if !read_once.contains_key(path) {
+        read_once.insert(path.to_owned(), read()?);
+    }
+    Ok(read_once[path].clone())
+}
 
 /// Opens for reading a file that another user may have put there. A symbolic link is not followed,
 /// and a FIFO does not block.

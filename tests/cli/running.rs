@@ -378,3 +378,22 @@ fn a_spool_whose_group_is_not_mapped_works_in_a_user_namespace() {
         .exits(0);
     assert_eq!(rig.run("dump -q new --payload").out, "1\n");
 }
+
+#[test]
+fn settings_and_a_token_from_pipes_serve_through_a_reload() {
+    let endpoint = Endpoint::rejecting(&[]);
+    let rig = Rig::holding(1, "");
+    rig.write("piped.toml", format!("[defaults]\n{}", endpoint.to()));
+    let follower = rig.start_sh(
+        "exec bash -c 'exec spool forward --follow --config <(cat piped.toml) --token-file <(echo made-up)'",
+    );
+    wait_for(|| endpoint.taken() == [1]);
+    follower.send(Signal::HUP);
+    for number in 2..=3 {
+        enqueue(&rig, "default", number);
+        wait_for(|| endpoint.taken() == upto(number));
+    }
+    for request in endpoint.requests() {
+        assert_eq!(request.headers["authorization"], "Bearer made-up");
+    }
+}

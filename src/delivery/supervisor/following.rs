@@ -2,25 +2,30 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::Supervisor;
 use super::agenda::QueueNumber;
-use super::stamps::Stamps;
 use crate::config::QueueName;
 use crate::delivery::forwarder::Setup;
 use crate::queue::{STATE_FILE, Spool};
+use crate::sys::stamp::{FileId, Trigger, WatchedFiles};
 use crate::sys::watch::{FolderEvent, WatchId};
 
+/// Checks are this far apart, or a millisecond for each file if that is more.
+const CHECK_PERIOD: Duration = Duration::from_millis(250);
 /// How many of the queues that cannot be watched are looked at in each check.
 const POLLED_PER_CHECK: usize = 64;
 
 pub struct Following {
     reload_flag: Arc<AtomicBool>,
-    stamps: Stamps,
+    /// The settings, and the files that they name.
+    files: WatchedFiles,
+    /// The spool's folder and its folder of queues, as of the last check.
+    folders: [(PathBuf, Option<FileId>); 2],
     /// By the steady clock.
     next_check: Duration,
     /// The watch on the folder of queues.
@@ -48,9 +53,16 @@ pub enum Folder {
 
 impl Following {
     pub fn new(spool: &Spool, reload_flag: Arc<AtomicBool>) -> Self {
+        let mut files = WatchedFiles::default();
+        files.add(spool.config.path().to_owned());
+        let with_id = |path: PathBuf| {
+            let id = FileId::of(&path);
+            (path, id)
+        };
         Self {
             reload_flag,
-            stamps: Stamps::new(spool),
+            files,
+            folders: [spool.dir.clone(), spool.queues_path()].map(with_id),
             next_check: Duration::ZERO,
             queues_watch: Watch::NoFolder,
             watched: HashMap::new(),
@@ -58,6 +70,16 @@ impl Following {
             polled: VecDeque::new(),
             has_warned_of_polling: false,
         }
+    }
+
+    /// Whether either folder is another one than at the last check.
+    fn take_folder_change(&mut self) -> bool {
+        let mut has_changed = false;
+        for (path, id) in &mut self.folders {
+            let now = FileId::of(path);
+            has_changed |= std::mem::replace(id, now) != now;
+        }
+        has_changed
     }
 }
 
@@ -88,21 +110,22 @@ impl Supervisor<'_> {
 
     /// Looks for the changes that no watch tells of.
     pub(super) fn check(&mut self, following: &mut Following) {
-        let is_asked = following.reload_flag.swap(false, Ordering::Relaxed);
+        let trigger = Trigger::take(&following.reload_flag);
         let now = self.clock.now().steady;
-        if now < following.next_check && !is_asked {
+        if now < following.next_check && trigger == Trigger::Timer {
             return;
         }
-        following.next_check = now + following.stamps.period();
+        let period = CHECK_PERIOD.max(Duration::from_millis(following.files.count() as u64));
+        following.next_check = now + period;
         // A folder that was deleted and made again may have the same inode as before.
         let is_back =
             following.queues_watch == Watch::NoFolder && self.spool.queues_path().is_dir();
-        let has_new_folder = following.stamps.take_folder_change() || is_back;
-        let has_new_file = following.stamps.take_file_change();
+        let has_new_folder = following.take_folder_change() || is_back;
+        let should_reload = following.files.should_read(trigger);
         if has_new_folder && let Ok(spool) = self.spool.reopen() {
             self.spool = spool;
         }
-        if is_asked || has_new_file {
+        if should_reload {
             match self.queues.load_spool(&self.spool) {
                 Ok(spool) => self.spool = spool,
                 Err(error) => {
@@ -113,7 +136,7 @@ impl Supervisor<'_> {
         }
         if has_new_folder {
             self.take_up_all(following, Folder::New);
-        } else if is_asked || has_new_file {
+        } else if should_reload {
             self.take_up_all(following, Folder::Known);
         } else if following.queues_watch == Watch::Refused {
             self.take_up_new(following);
@@ -172,7 +195,7 @@ impl Supervisor<'_> {
         };
         if let Some(settings) = &settings {
             for path in settings.files_read() {
-                following.stamps.add(path);
+                following.files.add(path);
             }
         }
         let number = match (known, settings) {

@@ -8,7 +8,6 @@ mod capacity;
 mod following;
 mod host;
 mod senders;
-mod stamps;
 mod workers;
 
 use std::collections::BTreeMap;

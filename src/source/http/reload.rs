@@ -1,8 +1,8 @@
 //! Taking up a changed `spool.toml` or token while the server runs.
 
 use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use super::Options;
 use crate::config::{Config, QueueName, Secrets, Settings, setting};
 use crate::error::Error;
 use crate::queue::Opener;
-use crate::sys::stamp::FileStamp;
+use crate::sys::stamp::{Trigger, WatchedFiles};
 
 /// A change is taken up at the second look that sees it, so within twice this time.
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
@@ -34,7 +34,7 @@ impl LiveSettings {
         options: &Options,
         reload: Arc<AtomicBool>,
     ) -> io::Result<Arc<Self>> {
-        let config = WatchedFile::new(opener.config.path());
+        let config = WatchedFiles::already_read(opener.config.path());
         let settings = Arc::new(Self {
             spool_dir: opener.dir.clone(),
             current: Mutex::new(Current {
@@ -46,7 +46,7 @@ impl LiveSettings {
         let reloader = Reloader {
             config,
             named_config: options.config_file.clone(),
-            token: token_file.as_deref().map(WatchedFile::new),
+            token: token_file.as_deref().map(WatchedFiles::already_read),
             token_settings: options.token_settings.clone(),
         };
         let weak = Arc::downgrade(&settings);
@@ -108,21 +108,16 @@ fn check_change(old: &Config, new: &Config) -> Result<(), Error> {
 }
 
 struct Reloader {
-    config: WatchedFile,
+    config: WatchedFiles,
     named_config: Option<PathBuf>,
-    token: Option<WatchedFile>,
+    token: Option<WatchedFiles>,
     token_settings: Settings,
 }
 
 impl Reloader {
     fn run(mut self, settings: &Weak<LiveSettings>, reload: &AtomicBool) {
         while let Some(settings) = settings.upgrade() {
-            let trigger = if reload.swap(false, Ordering::Relaxed) {
-                Trigger::Signal
-            } else {
-                Trigger::Timer
-            };
-            self.look(&settings, trigger);
+            self.look(&settings, Trigger::take(reload));
             thread::sleep(LOOK_INTERVAL);
         }
     }
@@ -146,76 +141,6 @@ impl Reloader {
                 Ok(None) => {}
                 Err(error) => report(error, "the old token stays in force"),
             }
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Trigger {
-    Timer,
-    Signal,
-}
-
-struct WatchedFile {
-    path: PathBuf,
-    /// As it was at the last look. `None` if there was no such file.
-    stamp: Option<FileStamp>,
-    /// Whether it has been read since it had that stamp.
-    is_read: bool,
-}
-
-impl WatchedFile {
-    /// The file may have changed since the server read it at its start, so it counts as unread.
-    fn new(path: &Path) -> Self {
-        Self {
-            path: path.to_owned(),
-            stamp: FileStamp::of(path),
-            is_read: false,
-        }
-    }
-
-    /// True once for each change, at a look that finds no further change, so that a half-written file is not used.
-    fn should_read(&mut self, trigger: Trigger) -> bool {
-        let stamp = FileStamp::of(&self.path);
-        let has_changed = stamp != self.stamp;
-        let is_due = trigger == Trigger::Signal || (!has_changed && !self.is_read);
-        self.stamp = stamp;
-        self.is_read = is_due || !has_changed;
-        is_due && !self.is_pipe_or_device()
-    }
-
-    /// Such a file, as from `--token-file <(…)`, can be read only once.
-    fn is_pipe_or_device(&self) -> bool {
-        let metadata = self.path.metadata();
-        metadata.is_ok_and(|file| !file.is_file() && !file.is_dir())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_change_is_read_once_and_only_after_the_file_has_stopped_changing() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("token");
-        let mut file = WatchedFile::new(&path);
-        let mut look_after_writing = |text: Option<&str>, trigger: Trigger| {
-            if let Some(text) = text {
-                std::fs::write(&path, text).unwrap();
-            }
-            file.should_read(trigger)
-        };
-        for (text, trigger, is_read) in [
-            (Some(""), Trigger::Timer, false),
-            (Some("half"), Trigger::Timer, false),
-            (None, Trigger::Timer, true),
-            (None, Trigger::Timer, false),
-            (None, Trigger::Signal, true),
-            (Some("another"), Trigger::Signal, true),
-            (None, Trigger::Timer, false),
-        ] {
-            assert_eq!(look_after_writing(text, trigger), is_read, "{text:?}");
         }
     }
 }
