@@ -1,4 +1,8 @@
 //! Sleeping until something in a folder changes, or another thread asks for attention.
+//!
+//! The `notify` crate will not do. It takes a thread of its own, beyond those that an idle follower is held to, and
+//! every commit would reach the supervisor through it. On kqueue it names the entry that changed only in a recursive
+//! watch, which opens every file of every queue, so macOS would still need code of its own.
 
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
