@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::arguments::CommonArgs;
+use super::common::CommonArgs;
 use super::console::Console;
 use crate::config::{Config, Period, QueueName};
 use crate::error::{Error, Result};

@@ -2,10 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::CommandFactory;
-
 use super::Context;
-use super::arguments::Cli;
 use super::console::unless_pipe_closed;
 use crate::error::{Error, Result};
 
@@ -34,14 +31,18 @@ pub struct ManArgs {
     out: Option<PathBuf>,
 }
 
-pub fn completions(args: &CompletionsArgs, context: &Context) -> Result<()> {
+pub fn completions(
+    args: &CompletionsArgs,
+    mut spool: clap::Command,
+    context: &Context,
+) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut <Cli>::command(), "spool", &mut script);
+    clap_complete::generate(args.shell, &mut spool, "spool", &mut script);
     unless_pipe_closed(context.console.write(&script))
 }
 
-pub fn man(args: &ManArgs, context: &Context) -> Result<()> {
-    let mut spool = <Cli>::command().disable_help_subcommand(true);
+pub fn man(args: &ManArgs, spool: clap::Command, context: &Context) -> Result<()> {
+    let mut spool = spool.disable_help_subcommand(true);
     if let Some(folder) = &args.out {
         let cannot_write = |cause| Error::io("write manual pages to", folder, cause);
         std::fs::create_dir_all(folder).map_err(cannot_write)?;

@@ -6,6 +6,7 @@ mod arguments;
 mod backup;
 mod changing;
 mod check;
+mod common;
 mod console;
 mod context;
 mod defer;
@@ -41,7 +42,9 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{IsTerminal, Write};
 
-use self::arguments::Command;
+use clap::CommandFactory;
+
+use self::arguments::{Cli, Command};
 use self::console::{Console, Exit};
 use self::context::Context;
 use crate::error::Result;
@@ -106,7 +109,7 @@ fn run_command(command: &Command, context: &Context) -> Result<()> {
         Command::Serve(args) => serve::run(args, context),
         Command::Logstash(command) => logstash::run(command, context),
         Command::Init(args) => init::run(args, context),
-        Command::Completions(args) => manual::completions(args, context),
-        Command::Man(args) => manual::man(args, context),
+        Command::Completions(args) => manual::completions(args, <Cli>::command(), context),
+        Command::Man(args) => manual::man(args, <Cli>::command(), context),
     }
 }

@@ -7,7 +7,7 @@ use bincode::{Decode, Encode};
 use serde::{Serialize, Serializer};
 use uuid::Uuid;
 
-use super::Time;
+use super::time::Time;
 
 const SHORT_ID_PREFIX: &str = "00000000-0000-0000-0000-";
 

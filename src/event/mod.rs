@@ -329,10 +329,6 @@ pub struct Event {
 }
 
 impl Event {
-    pub fn body(&self) -> Body<'_> {
-        Body::of(self.meta.format, &self.payload)
-    }
-
     /// The key by which an endpoint recognises a resend. An edit changes it, so that the endpoint
     /// does not drop the new content as a duplicate of the old.
     pub fn idempotency_key(&self) -> String {

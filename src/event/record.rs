@@ -15,6 +15,12 @@ pub enum Body<'a> {
     Binary(&'a [u8]),
 }
 
+impl Event {
+    pub fn body(&self) -> Body<'_> {
+        Body::of(self.meta.format, &self.payload)
+    }
+}
+
 impl<'a> Body<'a> {
     pub fn of(format: Format, payload: &'a [u8]) -> Self {
         match format {

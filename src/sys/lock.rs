@@ -9,7 +9,8 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::disk::LockMode;
-use super::{check, os, signals};
+use super::errno::check;
+use super::{os, signals};
 
 const TICK: Duration = Duration::from_millis(50);
 /// A command that was told to stop still waits this long, because it may have answers to record.

@@ -4,7 +4,9 @@
 //! gives the same names and is reached as `os`.
 
 pub mod disk;
+mod errno;
 pub mod files;
+mod folder_event;
 pub mod host;
 pub mod limits;
 #[cfg(target_os = "linux")]
@@ -33,11 +35,3 @@ pub mod watch;
 use linux as os;
 #[cfg(target_os = "macos")]
 use macos as os;
-
-/// The result of a C call that returns -1 and sets `errno` when it fails.
-fn check(status: libc::c_int) -> std::io::Result<()> {
-    match status {
-        -1 => Err(std::io::Error::last_os_error()),
-        _ => Ok(()),
-    }
-}

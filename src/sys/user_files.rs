@@ -166,7 +166,9 @@ fn set_record_lock(file: &File, kind: libc::c_short) -> io::Result<()> {
     let mut lock: libc::flock = unsafe { std::mem::zeroed() };
     lock.l_type = kind;
     // SAFETY: the descriptor is open, and the call only reads `lock`.
-    super::check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &raw const lock) })
+    super::errno::check(unsafe {
+        libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &raw const lock)
+    })
 }
 
 /// Waits until a write would not block, either because there is room or because it would fail.

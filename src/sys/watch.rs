@@ -13,20 +13,8 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
+pub use super::folder_event::{FolderEvent, WatchId};
 use super::os;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct WatchId(pub(super) i32);
-
-#[derive(Debug)]
-pub enum FolderEvent {
-    /// An entry of this name was written, created, removed or renamed.
-    Changed(WatchId, String),
-    /// The folder has been deleted, and its watch with it.
-    Gone(WatchId),
-    /// The kernel dropped some events, so anything may have changed.
-    Overflow,
-}
 
 pub struct Watcher {
     /// Opened by the first watch, because each user may have only a few of these.

@@ -16,8 +16,9 @@ pub use self::exit::Exit;
 pub use self::progress::Progress;
 use self::reports::Reports;
 use crate::error::{Error, Kind, Result};
-use crate::event::escape;
+use crate::event::{Time, escape};
 use crate::output::Stdout;
+use crate::queue::Reporter;
 use crate::sys::terminal;
 
 const DEFAULT_WIDTH: usize = 120;
@@ -188,5 +189,83 @@ impl Console {
         self.end_progress();
         self.report_hidden_warnings();
         lock(&self.exit).code()
+    }
+}
+
+impl Console {
+    /// Keeps warnings out of the log file, as every mode but `open` requires.
+    pub fn mute_log(&self, is_muted: bool) {
+        lock(&self.reports).is_log_muted = is_muted;
+    }
+
+    /// Reports an error that ends a command, or one queue's part in it.
+    pub fn error(&self, error: &Error, exit: Exit) {
+        self.raise(exit);
+        let message = error.to_string();
+        if error.kind != Kind::Closed {
+            self.log("error", &message);
+        }
+        let mut text = format!("spool: {}\n", escape(&message));
+        if let Some(hint) = &error.hint {
+            text += &format!("hint: {}\n", escape(hint));
+        }
+        self.write_stderr(&text);
+    }
+
+    /// Returns whether the log file took the message.
+    fn log(&self, level: &str, message: &str) -> bool {
+        let Some(path) = &self.log_file else {
+            return false;
+        };
+        if lock(&self.reports).is_log_muted {
+            return false;
+        }
+        let line = format!("{} {level}: {}\n", Time::now(), escape(message));
+        // The file is opened for each line, so that it can be rotated.
+        match terminal::open_log(path).and_then(|mut file| file.write_all(line.as_bytes())) {
+            Ok(()) => true,
+            Err(cause) => {
+                self.show_warning(&Error::io("write", path, cause).to_string());
+                false
+            }
+        }
+    }
+
+    fn show_warning(&self, message: &str) {
+        let is_new_period = lock(&self.reports).start_period_if_due();
+        if is_new_period {
+            self.report_hidden_warnings();
+        }
+        let is_admitted = lock(&self.reports).admit_warning();
+        if is_admitted {
+            self.say(&format!("spool: warning: {message}"));
+        }
+    }
+
+    fn report_hidden_warnings(&self) {
+        let hidden = std::mem::take(&mut lock(&self.reports).hidden);
+        if hidden > 0 {
+            let hidden = indicatif::HumanCount(hidden);
+            self.say(&format!(
+                "spool: warning: {hidden} more warnings were not shown; --log-file keeps them all"
+            ));
+        }
+    }
+}
+
+impl Reporter for Console {
+    fn warn(&self, message: &str) {
+        if !self.log("warning", message) {
+            self.show_warning(message);
+        }
+    }
+
+    fn damage(&self, message: &str) {
+        self.raise(Exit::WithLosses);
+        // One command may read the same damaged file many times in a row.
+        let previous = std::mem::replace(&mut lock(&self.reports).last_damage, message.to_owned());
+        if previous != message {
+            self.warn(message);
+        }
     }
 }

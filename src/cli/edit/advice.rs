@@ -2,37 +2,38 @@
 
 use std::borrow::Cow;
 use std::ffi::OsString;
+use std::path::Path;
 
-use super::Args;
 use super::watcher::MAX_SHOWN;
 use crate::cli::Context;
+use crate::cli::changing::ChangeArgs;
 use crate::cli::table::Screen;
 use crate::event::Time;
 
 /// `edited` is how many letters were changed, or would be.
-pub fn show(args: &Args, edited: u64, context: &Context) {
+pub fn show(change: &ChangeArgs, archive: Option<&Path>, edited: u64, context: &Context) {
     let console = &context.console;
     if edited == 0 || !console.shows_tables() {
         return;
     }
     let screen = Screen::of(console);
     let mut text = String::new();
-    if args.change.dry_run && console.is_stdout_terminal() && edited > MAX_SHOWN {
+    if change.dry_run && console.is_stdout_terminal() && edited > MAX_SHOWN {
         let words = format!("Only the first {MAX_SHOWN} are shown; add `| less` to see them all.");
         text += &screen.wrap("", &words);
     }
     let advice =
         |words: &str, command: &str| screen.wrap("", words) + &screen.command_line(command);
-    if args.change.dry_run && args.change.selection.reads_stdin() {
+    if change.dry_run && change.selection.reads_stdin() {
         let words = "To make this change, give the same ids again, with --archive FILE in place of --dry-run.";
         text += &screen.wrap("", words);
-    } else if args.change.dry_run {
+    } else if change.dry_run {
         let mut command = without_dry_run(&context.arguments);
-        if args.archive.is_none() {
+        if archive.is_none() {
             command += &format!(" --archive {}", new_archive_name());
         }
         text += &advice("To make this change, and keep what will undo it:", &command);
-    } else if let Some(path) = &args.archive {
+    } else if let Some(path) = archive {
         let path = path.to_string_lossy();
         let on_archive = |verb: &str| {
             let command = format!("dlq {verb} - < {}", quoted(&path));

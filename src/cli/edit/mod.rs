@@ -12,15 +12,15 @@ use std::path::{Path, PathBuf};
 use clap::builder::NonEmptyStringValueParser;
 
 use self::draft::{Draft, Saved};
-use self::watcher::EditWatcher;
+use self::watcher::{EditWatcher, warn_of_loss};
 use super::Context;
 use super::changing::{self, ChangeArgs, ShowsProgress, Wording};
-use super::console::{Console, Exit};
+use super::console::Console;
 use super::table::counted;
 use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Id, Lane, clip};
-use crate::queue::{Change, Changed, Edits, IdSet, Reporter, Selection, Spool};
+use crate::queue::{Change, Changed, Edits, IdSet, Selection, Spool};
 use crate::source::edit::{
     EditProgram, EditedRecords, KeepingDigits, NOT_AN_ID, RecordInput, check_payload, not_edited,
 };
@@ -59,7 +59,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         by: &user_description(),
     };
     let edited = changing::run_watched(&change, &mut watcher, &args.change, context)?;
-    advice::show(args, edited, context);
+    advice::show(&args.change, args.archive.as_deref(), edited, context);
     Ok(())
 }
 
@@ -230,12 +230,6 @@ impl Edit<'_> {
         }
         warn_of_loss(self.console, &not_edited(&id.to_string(), &why));
     }
-}
-
-/// Warns of something that was asked for and not done.
-fn warn_of_loss(console: &Console, message: &str) {
-    console.raise(Exit::WithLosses);
-    console.warn(message);
 }
 
 /// Who is editing, for the letter's history.

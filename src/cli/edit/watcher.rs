@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use super::{differences, warn_of_loss};
+use super::differences;
 use crate::cli::changing::{ShowsProgress, append_to_archive};
-use crate::cli::console::{Console, Progress, unless_pipe_closed};
+use crate::cli::console::{Console, Exit, Progress, unless_pipe_closed};
 use crate::cli::table::Screen;
 use crate::error::Result;
 use crate::event::{Event, Lane, Record};
-use crate::queue::{Correction, Queue, Stored, Watcher};
+use crate::queue::{Correction, Queue, Reporter, Stored, Watcher};
 
 /// How many letters' differences a terminal is shown. A pipe gets them all.
 pub const MAX_SHOWN: u64 = 5;
@@ -99,4 +99,10 @@ impl Watcher for EditWatcher<'_> {
         }
         Ok(())
     }
+}
+
+/// Warns of something that was asked for and not done.
+pub fn warn_of_loss(console: &Console, message: &str) {
+    console.raise(Exit::WithLosses);
+    console.warn(message);
 }

@@ -1,7 +1,8 @@
 //! Printing events one at a time, in the form that the options ask for.
 
+use super::args::ListArgs;
+use super::letter;
 use super::rows::{Layout, Rows};
-use super::{ListArgs, letter};
 use crate::cli::console::{Console, Progress, unless_pipe_closed};
 use crate::cli::table::Screen;
 use crate::error::Result;

@@ -1,31 +1,18 @@
 //! Listing events: as JSON Lines, as a table, or one part of each.
 
+mod args;
 mod letter;
 mod lister;
 mod rows;
 
+pub use self::args::ListArgs;
 pub use self::lister::Lister;
 pub use self::rows::{Layout, Subject};
 use super::Context;
-use super::selection::{SelectionArgs, noun_for};
+use super::selection::noun_for;
 use crate::error::Result;
 use crate::event::Lane;
 use crate::expr::Purpose;
-
-#[derive(clap::Args, Clone)]
-pub struct ListArgs {
-    /// Print only the payloads, as they were stored; with --json, text is quoted
-    #[arg(long, group = "part")]
-    payload: bool,
-    /// Print only the ids
-    #[arg(long = "ids", group = "part")]
-    ids_only: bool,
-    /// Print only how many there are
-    #[arg(long, group = "part")]
-    count: bool,
-    #[command(flatten)]
-    pub selection: SelectionArgs,
-}
 
 /// Lists the selected events of these lanes, in the queue that `-q` names or in all of them.
 pub fn list(args: &ListArgs, context: &Context, lanes: &[Lane]) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Args;
+use super::args::Args;
 use crate::cli::table::{ago, counted, number, short_message, span};
 use crate::event::{Fault, Mode, Reason, clip, escape};
 use crate::queue::outbox::BlockedKey;

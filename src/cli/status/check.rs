@@ -1,6 +1,7 @@
 //! `spool status --check`: the exit code, and the reasons that the status line does not show.
 
-use super::{Args, advice};
+use super::advice;
+use super::args::Args;
 use crate::cli::Context;
 use crate::cli::console::Exit;
 use crate::error::{Error, Result};

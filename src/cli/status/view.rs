@@ -1,6 +1,7 @@
 //! The status for a person: a table of the queues, and then the advice for each.
 
-use super::{Args, advice};
+use super::advice;
+use super::args::Args;
 use crate::cli::Context;
 use crate::cli::table::{Cell, Fit, Screen, Table, Tone, age, number};
 use crate::event::Mode;

@@ -1,20 +1,22 @@
 //! `spool dlq summary`
 
 mod advice;
+mod grouping;
 mod histogram;
 mod view;
 
 use clap::builder::NonEmptyStringValueParser;
 
+use self::grouping::Grouping;
 use self::histogram::Histogram;
 use super::Context;
 use super::console::{Console, unless_pipe_closed};
-use super::selection::{SelectionArgs, noun_for, warn_of_failures, warn_of_slip};
+use super::selection::{SelectionArgs, noun_for, warn_of_failures};
 use super::table::{Screen, counted};
 use crate::error::Result;
-use crate::event::{Lane, MAX_MESSAGE_BYTES, Record};
-use crate::expr::{Evaluator, Expression, Purpose};
-use crate::queue::{FaultGroup, FaultGroups, GroupKey, Reporter};
+use crate::event::{Lane, Record};
+use crate::expr::Purpose;
+use crate::queue::{FaultGroup, FaultGroups, Reporter};
 
 const LANES: &[Lane] = &[Lane::Dead];
 
@@ -27,61 +29,9 @@ pub struct Args {
     selection: SelectionArgs,
 }
 
-enum Grouping {
-    Code,
-    Cause,
-    Value(Evaluator),
-}
-
-impl Grouping {
-    fn of(args: &Args, console: &Console) -> Result<Self> {
-        Ok(match args.by.as_deref() {
-            Some("code") => Self::Code,
-            Some("cause") => Self::Cause,
-            None if console.shows_tables() => Self::Cause,
-            None => Self::Code,
-            Some(code) => {
-                let hint = "write cause, code, or a jq expression like .labels.source";
-                let expression = Expression::compile(code, Purpose::Display);
-                let expression = expression.map_err(|error| error.context("--by").hint(hint))?;
-                warn_of_slip("--by", code, Purpose::Display, console);
-                Self::Value(Evaluator::new(expression))
-            }
-        })
-    }
-
-    /// `None` for a record that has no error.
-    fn key_of(&mut self, record: Record<'_>) -> Result<Option<GroupKey>> {
-        let Some(fault) = &record.meta.error else {
-            return Ok(None);
-        };
-        Ok(Some(match self {
-            Self::Code => GroupKey::code(fault),
-            Self::Cause => GroupKey::cause(fault),
-            Self::Value(evaluator) => GroupKey::Value(value_of(evaluator, record)?),
-        }))
-    }
-}
-
-/// The JSON of a record's value, or `null` if the expression fails on it.
-fn value_of(evaluator: &mut Evaluator, record: Record<'_>) -> Result<String> {
-    let json = evaluator.json(record);
-    evaluator.check_limits("--by")?;
-    match json {
-        Some(json) if json.len() <= MAX_MESSAGE_BYTES => {
-            return Ok(String::from_utf8_lossy(&json).into_owned());
-        }
-        Some(_) => {
-            evaluator.count_failure(record.meta.id, "its value is longer than 4 KiB".to_owned())
-        }
-        None => {}
-    }
-    Ok("null".to_owned())
-}
-
 pub fn run(args: &Args, context: &Context) -> Result<()> {
     let console = &context.console;
-    let mut grouping = Grouping::of(args, console)?;
+    let mut grouping = Grouping::of(args.by.as_deref(), console)?;
     let (spool, names) = context.queues_to_read()?;
     let mut groups = FaultGroups::default();
     let mut histogram = Histogram::default();

@@ -1,6 +1,6 @@
 //! The groups of a summary as a table.
 
-use super::Grouping;
+use super::grouping::Grouping;
 use crate::cli::table::{Cell, Fit, Screen, Table, Tone, age, counted, number, short_message};
 use crate::event::clip;
 use crate::queue::FaultGroup;

@@ -1,6 +1,5 @@
 //! From a request's body to its events.
 
-use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::io::Read;
 
@@ -12,7 +11,6 @@ use hyper::header::{self, HeaderMap, HeaderName};
 use super::answer::Refusal;
 use super::budget::{Budget, Reservation, Reserved};
 use super::request::RequestOptions;
-use crate::event::Format;
 use crate::queue::{Acknowledgement, Frames, RequestKey};
 use crate::source::stream::{Chunk, ChunkLimit, ReadOptions, Reader, Source};
 
@@ -23,7 +21,6 @@ const MAX_COPIED_LABEL_BYTES: usize = 32 << 20;
 const ANSWER_BYTES_PER_EVENT: usize = 16 + 39;
 /// Parsing a body this small takes less time than handing it to another thread.
 const SMALL_BODY_BYTES: usize = 2 << 10;
-const JSON_SUBTYPES: [&str; 4] = ["json", "ndjson", "jsonl", "jsonlines"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Encoding {
@@ -45,25 +42,6 @@ pub struct Events {
     pub key: Option<RequestKey>,
     /// The memory for the answer. Once the events are stored, it is too late to refuse.
     pub answer: Reservation,
-}
-
-/// The first value of a header, or nothing.
-pub fn header_text(headers: &HeaderMap, name: HeaderName) -> Cow<'_, str> {
-    match headers.get(name) {
-        Some(value) => String::from_utf8_lossy(value.as_bytes().trim_ascii()),
-        None => Cow::default(),
-    }
-}
-
-pub fn format_of(headers: &HeaderMap) -> Format {
-    let content_type = header_text(headers, header::CONTENT_TYPE).to_lowercase();
-    let media_type = content_type.split(';').next().unwrap_or_default().trim();
-    let subtype = media_type.rsplit(['/', '+']).next().unwrap_or_default();
-    if JSON_SUBTYPES.contains(&subtype.trim_start_matches("x-")) {
-        Format::Json
-    } else {
-        Format::Raw
-    }
 }
 
 pub fn encoding_of(headers: &HeaderMap) -> Result<Encoding, Refusal> {

@@ -7,18 +7,17 @@ mod answer;
 mod body;
 mod budget;
 mod committer;
+mod options;
 mod reload;
 mod request;
 mod routes;
 mod worker;
 
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use hyper::header::HeaderName;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -27,10 +26,10 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::config::{QueueName, Settings};
 use crate::error::{Error, Result};
 use crate::queue::Opener;
 use crate::sys::sockets;
+pub use options::Options;
 use reload::LiveSettings;
 pub use reload::check_config;
 pub use request::kept_headers;
@@ -39,22 +38,6 @@ use routes::Routes;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// How often the server looks to see whether it has been told to stop.
 const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(50);
-
-pub struct Options {
-    /// The token that clients must send, and the settings that it is read from again when its file changes.
-    pub token: Option<String>,
-    pub token_settings: Settings,
-    /// The file that `--config` named.
-    pub config_file: Option<PathBuf>,
-    /// The one queue that takes events, if not all do.
-    pub only_queue: Option<QueueName>,
-    /// The headers that become labels.
-    pub kept_headers: Vec<HeaderName>,
-    pub max_body_bytes: usize,
-    pub max_connections: usize,
-    /// How long a client has for a request's head, for its body, and to take the answer.
-    pub timeout: Duration,
-}
 
 pub struct Server {
     runtime: Runtime,

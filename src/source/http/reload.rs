@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread;
 use std::time::Duration;
 
-use super::Options;
+use super::options::Options;
 use crate::config::{Config, QueueName, Secrets, Settings, setting};
 use crate::error::Error;
 use crate::queue::Opener;

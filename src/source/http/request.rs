@@ -1,15 +1,17 @@
 //! What a request's query and headers say about its events.
 
+use std::borrow::Cow;
+
 use hyper::StatusCode;
 use hyper::header::{self, HeaderMap, HeaderName};
 use hyper::http::request::Parts;
 
 use super::answer::Refusal;
-use super::body::{self, header_text};
 use crate::error::Error;
 use crate::event::{Format, Labels, MAX_LABEL_BYTES, SOURCE_LABEL};
 use crate::queue::RequestKey;
 
+const JSON_SUBTYPES: [&str; 4] = ["json", "ndjson", "jsonl", "jsonlines"];
 const MAX_SOURCE_BYTES: usize = 256;
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 const SECRET_HEADERS: [HeaderName; 3] = [
@@ -58,7 +60,7 @@ impl RequestOptions {
         }
         let idempotency_key = header_text(&head.headers, IDEMPOTENCY_KEY);
         let options = Self {
-            format: body::format_of(&head.headers),
+            format: format_of(&head.headers),
             splits_arrays: splits_arrays(head)?,
             labels,
             idempotency_key: idempotency_key.trim_matches('"').to_owned(),
@@ -143,5 +145,24 @@ fn splits_arrays(head: &Parts) -> Result<bool, Refusal> {
         None | Some("false" | "0") => Ok(false),
         Some("true" | "1" | "") => Ok(true),
         Some(_) => Err(Refusal::bad_request("split_arrays is true or false")),
+    }
+}
+
+/// The first value of a header, or nothing.
+pub fn header_text(headers: &HeaderMap, name: HeaderName) -> Cow<'_, str> {
+    match headers.get(name) {
+        Some(value) => String::from_utf8_lossy(value.as_bytes().trim_ascii()),
+        None => Cow::default(),
+    }
+}
+
+fn format_of(headers: &HeaderMap) -> Format {
+    let content_type = header_text(headers, header::CONTENT_TYPE).to_lowercase();
+    let media_type = content_type.split(';').next().unwrap_or_default().trim();
+    let subtype = media_type.rsplit(['/', '+']).next().unwrap_or_default();
+    if JSON_SUBTYPES.contains(&subtype.trim_start_matches("x-")) {
+        Format::Json
+    } else {
+        Format::Raw
     }
 }

@@ -13,13 +13,13 @@ use hyper::http::request::Parts;
 use hyper::{Method, Request, StatusCode};
 use subtle::ConstantTimeEq;
 
-use super::Options;
 use super::answer::{Answer, JSON, Refusal, answer};
-use super::body::{self, BodyParser, Events, header_text};
+use super::body::{self, BodyParser, Events};
 use super::budget::{Budget, Reserved};
 use super::committer::Committers;
+use super::options::Options;
 use super::reload::LiveSettings;
-use super::request::RequestOptions;
+use super::request::{RequestOptions, header_text};
 use super::worker::Worker;
 use crate::config::{QueueName, Settings, setting};
 use crate::error::Error;

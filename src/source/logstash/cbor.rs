@@ -9,8 +9,8 @@ use std::ops::Range;
 
 use num_bigint::BigUint;
 
+use super::entry::{Problem, TOO_LARGE};
 use super::window::big_endian;
-use super::{Problem, TOO_LARGE};
 use crate::source::stream::json::MAX_DEPTH;
 
 const UNSIGNED: u8 = 0;

@@ -5,10 +5,11 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::Options;
 use super::cbor::{self, Decoded};
+use super::entry::{Problem, TOO_LARGE};
 use super::find::{FileKind, Found};
 use super::segment::Fields;
-use super::{Options, Problem, TOO_LARGE};
 use crate::event::{Event, Fault, Format, Id, Labels, Meta, Reason, Time, clip};
 
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];

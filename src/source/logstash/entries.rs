@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::Next;
+use super::entry::Next;
 use super::find::FileKind;
 use super::page::{self, Page};
 use super::segment::{self, Segment};

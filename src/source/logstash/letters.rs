@@ -2,13 +2,14 @@
 
 use std::io;
 
+use super::Options;
 use super::bookmark::Bookmark;
 use super::checkpoint::{self, Checkpoint};
 use super::convert::{Converter, Place};
 use super::entries::Entries;
+use super::entry::{FIRST_ENTRY, Next, TOO_LARGE};
 use super::find::{FileKind, Found};
 use super::window::Window;
-use super::{FIRST_ENTRY, Next, Options, TOO_LARGE};
 use crate::error::{Error, Result};
 use crate::event::{Event, Id};
 use crate::queue::Reporter;

@@ -2,8 +2,8 @@
 
 use std::io;
 
+use super::entry::{FIRST_ENTRY, Next, TOO_LARGE};
 use super::window::{STEP_BYTES, Window, big_endian};
-use super::{FIRST_ENTRY, Next, TOO_LARGE};
 
 pub const VERSIONS: [u8; 2] = [1, 2];
 pub const HEADER_BYTES: u64 = 12;

@@ -2,8 +2,8 @@
 
 use std::io;
 
+use super::entry::{FIRST_ENTRY, Next, Problem, TOO_LARGE};
 use super::window::{Window, big_endian};
-use super::{FIRST_ENTRY, Next, Problem, TOO_LARGE};
 
 pub const VERSION: u8 = b'1';
 const BLOCK_BYTES: u64 = 32_768;

@@ -5,6 +5,7 @@ use std::path::Path;
 use fastrand::Rng;
 
 use super::cbor::decode;
+use super::entry::Problem;
 use super::writer::{checkpoint, entry, head, map, numbered, page, segment, text, typed, wrapped};
 use super::*;
 use crate::proofs::effort;

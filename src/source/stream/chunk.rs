@@ -2,21 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use super::options::{InputPosition, ReadOptions};
 use super::piece::{Piece, Sink};
-use super::reader::ReadOptions;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Fault, Format, Id, Meta, Reason};
 use crate::queue::Frames;
 
 /// A chunk needs memory for each event besides its bytes, which matters when events are tiny.
 const MAX_CHUNK_EVENTS: usize = 50_000;
-
-/// How much of the input has been dealt with: whole lines, and then some events of the next.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct InputPosition {
-    pub lines: u64,
-    pub events: u64,
-}
 
 /// A sign that input is not what the options say. Each is worth one warning in a run.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

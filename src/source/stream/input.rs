@@ -12,7 +12,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::archive::unpack;
 use super::csv::Header;
-use super::reader::ReadOptions;
+use super::options::ReadOptions;
 use crate::error::{Error, Result};
 use crate::event::Format;
 use crate::sys::pipes;

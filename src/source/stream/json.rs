@@ -7,10 +7,9 @@ use memchr::{memchr, memchr_iter, memchr2};
 use serde::de::IgnoredAny;
 
 use super::recognize;
+pub use super::recognize::MAX_DEPTH;
 use crate::event::skim::{Depth, Strings};
 
-/// Deeper than this, common parsers refuse a value or run out of stack.
-pub const MAX_DEPTH: usize = 128;
 pub const ENDS_TOO_SOON: &str = "it ends too soon";
 
 #[derive(Debug, PartialEq, Eq)]

@@ -7,6 +7,7 @@ mod ids;
 mod input;
 pub mod json;
 mod multiline;
+mod options;
 mod parser;
 mod piece;
 mod read_ahead;
@@ -15,12 +16,14 @@ mod recognize;
 mod split;
 #[cfg(test)]
 mod tests;
+mod text;
 
 pub use archive::unpack;
 #[cfg(feature = "serve")]
 pub use chunk::ChunkLimit;
-pub use chunk::{Chunk, InputPosition, Mismatch};
+pub use chunk::{Chunk, Mismatch};
 pub use ids::{GivenId, Values};
 pub use input::{End, Remainder, Source, text_in, text_of};
+pub use options::{InputPosition, ReadOptions};
 pub use read_ahead::read_ahead;
-pub use reader::{MULTILINE_WAIT, ReadOptions, Reader};
+pub use reader::{MULTILINE_WAIT, Reader};

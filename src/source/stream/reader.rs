@@ -3,18 +3,17 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use encoding_rs::Encoding;
 use memchr::{memchr, memchr_iter, memrchr};
 
-use super::chunk::{Chunk, ChunkLimit, Encoder, InputPosition, too_large};
-use super::csv::{CsvOptions, Table};
+use super::chunk::{Chunk, ChunkLimit, Encoder, too_large};
+use super::csv::Table;
 use super::input::{End, Input, Source};
 use super::multiline::Joiner;
+use super::options::{InputPosition, ReadOptions};
 use super::parser::InputState;
 use super::split::{Layout, Splitter};
 use crate::error::Result;
-use crate::event::{Format, Labels, Meta, Schedule};
-use crate::expr::LazyRegex;
+use crate::event::{Format, Meta};
 use crate::sys::pipes;
 
 const FIRST_READ_BYTES: usize = 8 << 10;
@@ -27,24 +26,6 @@ pub const MULTILINE_WAIT: Duration = Duration::from_secs(5);
 const SLACK_BYTES: usize = 4 << 10;
 /// A pretty-printed value may be this many times larger than the limit, because its indentation is not stored.
 const INDENTATION_FACTOR: usize = 4;
-
-#[derive(Clone, Default)]
-pub struct ReadOptions {
-    pub format: Format,
-    pub splits_arrays: bool,
-    /// Set if the input is a table, whose rows become JSON.
-    pub csv: Option<CsvOptions>,
-    /// Matches the lines that begin an event, if others continue it.
-    pub multiline: Option<LazyRegex>,
-    /// That of text with no byte order mark.
-    pub encoding: Option<&'static Encoding>,
-    pub labels: Labels,
-    pub periodic: bool,
-    pub schedule: Option<Schedule>,
-    pub max_event_bytes: usize,
-    /// Where an earlier run stopped.
-    pub skip: InputPosition,
-}
 
 /// The source that is being read.
 struct Stream {

@@ -5,7 +5,8 @@
 
 use wide::i8x16;
 
-use super::json::MAX_DEPTH;
+/// Deeper than this, common parsers refuse a value or run out of stack.
+pub const MAX_DEPTH: usize = 128;
 
 /// The length of the valid object or array that `bytes` begin with, if it has no line break in it.
 pub fn value_on_one_line(bytes: &[u8]) -> Option<usize> {

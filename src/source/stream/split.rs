@@ -7,9 +7,8 @@ use super::json::{self, ENDS_TOO_SOON, Parsed};
 use super::multiline::Joiner;
 use super::parser::{InputState, Parser};
 use super::piece::{Piece, Sink, Split};
+use super::text::{BOM, count_newlines};
 use crate::event::Format;
-
-pub const BOM: &[u8] = b"\xEF\xBB\xBF";
 
 /// What finds the events, where the format alone does not say.
 pub enum Layout {
@@ -414,8 +413,4 @@ fn begins_with_bracket(bytes: &[u8]) -> bool {
 fn count_blanks(bytes: &[u8]) -> usize {
     let is_blank = |byte: &&u8| matches!(byte, b' ' | b'\t' | b'\r');
     bytes.iter().take_while(is_blank).count()
-}
-
-pub fn count_newlines(bytes: &[u8]) -> u64 {
-    memchr_iter(b'\n', bytes).count() as u64
 }

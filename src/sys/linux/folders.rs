@@ -8,7 +8,7 @@ use std::path::Path;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
-use crate::sys::watch::{FolderEvent, WatchId};
+use crate::sys::folder_event::{FolderEvent, WatchId};
 
 pub struct Folders {
     /// Readable when there are events.

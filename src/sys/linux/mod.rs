@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::fs::{FallocateFlags, MemfdFlags};
 use rustix::io::Errno;
 
-use super::check;
+use super::errno::check;
 pub use folders::Folders;
 
 /// How `unlink` refuses a folder.

@@ -17,8 +17,8 @@ use rustix::event::kqueue::{self, Event, EventFilter, EventFlags, VnodeEvents};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
+use crate::sys::folder_event::{FolderEvent, WatchId};
 use crate::sys::stamp::device_and_inode;
-use crate::sys::watch::{FolderEvent, WatchId};
 
 /// Each takes two descriptors, out of the 256 that a process usually may have. The caller polls the rest.
 const MAX_FOLDERS: usize = 17;

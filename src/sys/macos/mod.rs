@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
-use super::check;
+use super::errno::check;
 pub use folders::Folders;
 
 /// How `unlink` refuses a folder.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use csv::ByteRecord;
 
-use super::CsvOptions;
+use super::options::{CsvOptions, is_delimiter};
 use super::rows::{Dialect, Quoting, Rows, first_line, is_blank, line_ending_bytes};
 use crate::error::{Error, Result};
 use crate::source::stream::parser::InputState;
@@ -138,7 +138,7 @@ fn declared_delimiter(line: &[u8]) -> Option<u8> {
     let (delimiter, rest) = rest.split_first()?;
     let is_padding = |byte: &u8| byte == delimiter || b"\"\r\n".contains(byte);
     let is_declaration = word.eq_ignore_ascii_case(b"sep=") && rest.iter().all(is_padding);
-    (is_declaration && super::is_delimiter(*delimiter)).then_some(*delimiter)
+    (is_declaration && is_delimiter(*delimiter)).then_some(*delimiter)
 }
 
 /// The offset and the number of the first line from `wanted_line` on that is not an empty row.

@@ -1,6 +1,7 @@
 //! Turning the rows of a table into JSON objects.
 
 mod header;
+mod options;
 mod rows;
 
 use std::io::Read;
@@ -11,24 +12,14 @@ use memchr::{memchr2, memrchr2};
 
 pub use self::header::Header;
 use self::header::Scrutiny;
+pub use self::options::{CsvOptions, is_delimiter};
 use self::rows::{Quoting, Row, Rows, first_line, is_blank, line_ending_bytes, whole_lines};
 use super::parser::InputState;
 use super::piece::{Piece, Sink, Split};
-use super::split::{BOM, count_newlines};
+use super::text::{BOM, count_newlines};
 use crate::error::{Error, Result};
 
 const FIRST_HEADER_READ_BYTES: usize = 8 << 10;
-
-#[derive(Clone, Copy, Default)]
-pub struct CsvOptions {
-    pub delimiter: Option<u8>,
-    /// Counting from 1.
-    pub header_line: Option<u64>,
-}
-
-pub fn is_delimiter(byte: u8) -> bool {
-    byte.is_ascii() && !b"\"\r\n".contains(&byte)
-}
 
 /// The header of a table some of whose rows have been stored. `None` if `text` is empty.
 pub fn read_header(

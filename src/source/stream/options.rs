@@ -1,0 +1,32 @@
+//! How input is read, and where to begin.
+
+use encoding_rs::Encoding;
+
+use super::csv::CsvOptions;
+use crate::event::{Format, Labels, Schedule};
+use crate::expr::LazyRegex;
+
+#[derive(Clone, Default)]
+pub struct ReadOptions {
+    pub format: Format,
+    pub splits_arrays: bool,
+    /// Set if the input is a table, whose rows become JSON.
+    pub csv: Option<CsvOptions>,
+    /// Matches the lines that begin an event, if others continue it.
+    pub multiline: Option<LazyRegex>,
+    /// That of text with no byte order mark.
+    pub encoding: Option<&'static Encoding>,
+    pub labels: Labels,
+    pub periodic: bool,
+    pub schedule: Option<Schedule>,
+    pub max_event_bytes: usize,
+    /// Where an earlier run stopped.
+    pub skip: InputPosition,
+}
+
+/// How much of the input has been dealt with: whole lines, and then some events of the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct InputPosition {
+    pub lines: u64,
+    pub events: u64,
+}
