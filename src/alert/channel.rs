@@ -101,7 +101,7 @@ fn run_command(alert: &Alert, settings: &Settings) -> Result<()> {
 
 #[cfg(not(feature = "mail"))]
 mod mail {
-    use super::{Alert, Error, Result, Settings};
+    use super::{Alert, Error, Result, Settings, setting};
 
     pub fn check_settings(settings: &Settings) -> Result<()> {
         Err(missing_feature(settings))
