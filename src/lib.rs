@@ -6,6 +6,13 @@
 mod alert;
 mod cli;
 mod config;
+#[cfg(any(
+    feature = "mysql",
+    feature = "odbc",
+    feature = "postgres",
+    feature = "sqlite"
+))]
+mod database;
 mod delivery;
 mod error;
 mod event;

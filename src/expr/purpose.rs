@@ -73,6 +73,17 @@ impl Purpose {
         Ok(expression)
     }
 
+    /// What an expression reads of the record.
+    #[cfg(any(
+        feature = "mysql",
+        feature = "odbc",
+        feature = "postgres",
+        feature = "sqlite"
+    ))]
+    pub fn fields_of(self, code: &str) -> Result<Fields> {
+        program::with_stack_for(code, || Ok(Fields::of(&self.parse(code)?)))
+    }
+
     /// The slip in an expression that compiles all the same, for a warning.
     pub fn slip_in(self, code: &str) -> Option<Error> {
         program::with_stack_for(code, || self.check(&program::parse(code)?)).err()

@@ -27,6 +27,8 @@ pub mod sockets;
 pub mod stamp;
 pub mod terminal;
 pub mod threads;
+#[cfg(feature = "mysql")]
+pub mod timed_socket;
 pub mod usage;
 pub mod user_files;
 pub mod watch;

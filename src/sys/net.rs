@@ -36,15 +36,3 @@ pub fn wait(socket: &TcpStream, interest: Interest, deadline: Instant) -> io::Re
         Err(errno) => Err(errno.into()),
     }
 }
-
-/// Connects to the socket at `path`. Each read and write gives up after `timeout`.
-#[cfg(feature = "mysql")]
-pub fn connect_local(
-    path: &std::path::Path,
-    timeout: std::time::Duration,
-) -> io::Result<impl io::Read + io::Write + Send + use<>> {
-    let socket = std::os::unix::net::UnixStream::connect(path)?;
-    socket.set_read_timeout(Some(timeout))?;
-    socket.set_write_timeout(Some(timeout))?;
-    Ok(socket)
-}

@@ -23,6 +23,46 @@ impl Database<'_> {
         self.check_upsert_by_time(&format!("{prefix}_timed"));
         self.check_upsert_beside_another_key(&format!("{prefix}_keys"));
         self.check_causes(&format!("{prefix}_causes"));
+        self.check_numbers(&format!("{prefix}_numbers"));
+        self.check_misfits(&format!("{prefix}_misfits"));
+    }
+
+    fn check_numbers(&self, table: &str) {
+        let time_type = self.time_type.replace("TEXT", "datetime");
+        (self.query)(&format!(
+            "CREATE TABLE {table} (n int PRIMARY KEY, qty int, total decimal(10,2), at {time_type} NULL, note varchar(9))"
+        ));
+        let columns =
+            ["n", "qty", "total", "at", "note"].map(|name| format!("{name} = '.payload.{name}'"));
+        let rig = self.rig(
+            table,
+            &format!("upsert = 'n'\ncolumns = {{ {} }}", columns.join(", ")),
+        );
+        let input = "n,qty,total,at,note\n1,,,,\n2,7,\"12,50\",,\n3,n/a,1,,\n,1,1,,\n";
+        rig.feed("enqueue --format csv", input).exits(0);
+        rig.run("forward").exits(65).says("it takes only numbers");
+        assert_eq!(rig.lanes(), [0, 0, 3, 0]);
+        assert_eq!(rig.letters()[2]["error"]["code"], "event:upsert");
+        let empty = "qty IS NULL AND total IS NULL AND at IS NULL AND note = ''";
+        assert_eq!(
+            (self.query)(&format!("SELECT n FROM {table} WHERE {empty}")),
+            "1"
+        );
+    }
+
+    /// Rows that do not fit are named in one request, and none is passed where order counts.
+    fn check_misfits(&self, table: &str) {
+        (self.query)(&format!("CREATE TABLE {table} (n int)"));
+        let input = events(1..=2) + &r#"{"n":"many"} {"n":3} "#.repeat(5);
+        let sum = || (self.query)(&format!("SELECT count(*), sum(n) FROM {table}"));
+        let rig = self.rig(table, "columns = { n = '.payload.n' }");
+        rig.feed("enqueue", input).exits(0);
+        rig.sh("cp -a s copy").exits(0);
+        rig.run("--dir copy forward --ordering sequential");
+        assert_eq!(sum(), "2|3");
+        let said = rig.run("forward -v").exits(65).err;
+        assert_eq!((sum().as_str(), rig.lanes()), ("9|21", [0, 0, 5, 0]));
+        assert_eq!(said.matches(" ms: ").count(), 1, "{said}");
     }
 
     fn check_jq(&self, table: &str) {
@@ -154,7 +194,7 @@ impl Database<'_> {
                     r#""12 or so, or as many as you have left in stock""#,
                 ],
             ),
-            ("qty2", &[r#""many""#, r#""""#]),
+            ("qty2", &[r#""many""#, r#""n/a""#]),
             ("qty1", &["1.5", "-0.25", "1e-3"]),
             ("qty1", &["3000000000", "9000000000000"]),
             (

@@ -7,9 +7,9 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use crate::support::PROJECT;
 
 /// A module may use only those that come after it.
-const LAYERS: [&str; 13] = [
-    "cli", "source", "delivery", "alert", "output", "queue", "store", "net", "config", "expr",
-    "sys", "event", "error",
+const LAYERS: [&str; 14] = [
+    "cli", "source", "delivery", "alert", "output", "database", "queue", "store", "net", "config",
+    "expr", "sys", "event", "error",
 ];
 
 /// Where in the source something is.

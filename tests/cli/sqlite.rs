@@ -130,10 +130,13 @@ fn a_pointer_finds_any_key_and_is_null_where_it_finds_nothing() {
 
 #[test]
 fn a_constant_that_does_not_fit_kills_nothing() {
-    let rig = Rig::holding(3, "to = 'sqlite:../db'\ncolumns = { n = '\"web\"' }");
-    database(&rig, "CREATE TABLE events (n INT) STRICT");
-    rig.run("forward").exits(75);
-    assert_eq!(rig.lanes(), [3, 0, 0, 0]);
+    for constant in ["web", "payload-v2"] {
+        let columns = format!("columns = {{ n = '\"{constant}\"' }}");
+        let rig = Rig::holding(3, &format!("to = 'sqlite:../db'\n{columns}"));
+        database(&rig, "CREATE TABLE events (n INT) STRICT");
+        rig.run("forward").exits(75);
+        assert_eq!(rig.lanes(), [3, 0, 0, 0]);
+    }
 }
 
 #[test]
@@ -351,6 +354,10 @@ fn a_value_is_stored_as_it_was_meant_or_rejected_with_the_cure() {
         ("REAL)", "0.1000000000000000000001", Ok("0.1")),
         ("DATETIME)", "1709600101", Ok("1709600101")),
         ("DATETIME)", "\"2024-03-05\"", Ok("'2024-03-05'")),
+        ("BOOLEAN)", "\"true\"", Ok("1")),
+        ("POINT)", "\"1,2\"", Ok("'1,2'")),
+        ("BOOLEAN)", "\"maybe\"", Err("true, false, 1 and 0")),
+        ("REAL)", "[1]", Err("only numbers")),
         ("INT) STRICT", "1.5", Err("only whole numbers")),
         (
             "INTEGER PRIMARY KEY)",

@@ -11,7 +11,7 @@ use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::ext::pkix::{BasicConstraints, ExtendedKeyUsage, NameConstraints, SubjectAltName};
 use x509_cert::{TbsCertificate, Version};
 
-use super::{Verdict, algorithms};
+use super::provider::{Verdict, algorithms};
 
 pub struct Certificate<'a> {
     der: &'a [u8],

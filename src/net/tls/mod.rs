@@ -2,13 +2,13 @@
 
 mod certificate;
 mod explain;
+mod provider;
 mod trust;
 
 use std::path::Path;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -17,21 +17,12 @@ use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
 
 use certificate::Certificate;
 pub use explain::explain;
+pub use provider::Chain;
+use provider::{PROVIDER, Verdict, algorithms};
 pub use trust::{Scrutiny, Trust};
 
 use crate::config::{Key, Settings, setting};
 use crate::error::Result;
-
-pub type Chain = Vec<CertificateDer<'static>>;
-
-type Verdict<T> = std::result::Result<T, rustls::Error>;
-
-static PROVIDER: LazyLock<Arc<CryptoProvider>> =
-    LazyLock::new(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-
-fn algorithms() -> &'static WebPkiSupportedAlgorithms {
-    &PROVIDER.signature_verification_algorithms
-}
 
 /// Reads the PEM file that the setting `key` names.
 pub fn certificates(settings: &Settings, key: Key, path: &Path) -> Result<Chain> {

@@ -17,7 +17,7 @@ use rustls::{CertificateError, OtherError, RootCertStore};
 
 use super::certificate::Certificate;
 use super::explain::Fault;
-use super::{Chain, Verdict, algorithms};
+use super::provider::{Chain, Verdict, algorithms};
 
 /// How much of a server's certificate is checked. PostgreSQL's `sslmode` offers all three.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +44,11 @@ static SYSTEM_ROOTS: LazyLock<Roots> =
 impl Trust {
     pub fn system() -> Self {
         Self(None)
+    }
+
+    #[cfg(any(feature = "mysql", feature = "postgres"))]
+    pub fn is_system(&self) -> bool {
+        self.0.is_none()
     }
 
     pub fn only(certificates: Chain) -> Self {

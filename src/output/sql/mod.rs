@@ -1,25 +1,49 @@
-//! The outputs that insert rows.
+//! The outputs that insert rows. One engine serves every client in `database/`.
 //!
-//! `shared` maps events to rows and makes an output of any database. `portable` runs the
-//! transactions of those that are reached with standard SQL. Each of the rest is one database.
+//! `mapping` turns events into rows, `transaction` writes them, and `engine` is the output around both.
 
-#[cfg(feature = "mysql")]
-mod mysql;
-#[cfg(feature = "odbc")]
-mod odbc;
-#[cfg(any(feature = "mysql", feature = "odbc"))]
-mod portable;
-#[cfg(feature = "postgres")]
-mod postgres;
 #[cfg(any(
     feature = "mysql",
     feature = "odbc",
     feature = "postgres",
     feature = "sqlite"
 ))]
-mod shared;
-#[cfg(feature = "sqlite")]
-mod sqlite;
+mod column;
+#[cfg(any(
+    feature = "mysql",
+    feature = "odbc",
+    feature = "postgres",
+    feature = "sqlite"
+))]
+mod engine;
+#[cfg(any(
+    feature = "mysql",
+    feature = "odbc",
+    feature = "postgres",
+    feature = "sqlite"
+))]
+mod mapping;
+#[cfg(any(
+    feature = "mysql",
+    feature = "odbc",
+    feature = "postgres",
+    feature = "sqlite"
+))]
+mod open;
+#[cfg(any(
+    feature = "mysql",
+    feature = "odbc",
+    feature = "postgres",
+    feature = "sqlite"
+))]
+mod preview;
+#[cfg(any(
+    feature = "mysql",
+    feature = "odbc",
+    feature = "postgres",
+    feature = "sqlite"
+))]
+mod transaction;
 
 use super::kind::{Feature, Kind};
 use crate::config::Group;
@@ -35,7 +59,7 @@ pub static POSTGRES: Kind = Kind {
     #[cfg(feature = "postgres")]
     open: Some(|opening| {
         let (new_output, name) =
-            postgres::open(opening.to, opening.settings, &mut opening.secrets)?;
+            open::postgres(opening.to, opening.settings, &mut opening.secrets)?;
         opening.name = name;
         Ok(new_output)
     }),
@@ -50,7 +74,7 @@ pub static MYSQL: Kind = Kind {
     feature: Feature::named("mysql"),
     #[cfg(feature = "mysql")]
     open: Some(|opening| {
-        let (new_output, name) = mysql::open(opening.to, opening.settings, &mut opening.secrets)?;
+        let (new_output, name) = open::mysql(opening.to, opening.settings, &mut opening.secrets)?;
         opening.name = name;
         Ok(new_output)
     }),
@@ -65,7 +89,7 @@ pub static SQLITE: Kind = Kind {
     feature: Feature::named("sqlite"),
     #[cfg(feature = "sqlite")]
     open: Some(|opening| {
-        let (new_output, name) = sqlite::open(opening.address, opening.settings)?;
+        let (new_output, name) = open::sqlite(opening.address, opening.settings)?;
         opening.name = name;
         Ok(new_output)
     }),
@@ -82,7 +106,7 @@ pub static ODBC: Kind = Kind {
     #[cfg(feature = "odbc")]
     open: Some(|opening| {
         let (new_output, name) =
-            odbc::open(opening.address, opening.settings, &mut opening.secrets)?;
+            open::odbc(opening.address, opening.settings, &mut opening.secrets)?;
         opening.name = name;
         Ok(new_output)
     }),

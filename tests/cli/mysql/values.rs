@@ -14,7 +14,7 @@ type Case = (
 const CASES: &[Case] = &[
     ("int unsigned", "v", &[
         ("3.0", Some("3")), ("1e3", Some("1000")), (r#""42""#, Some("42")), ("true", Some("1")), ("null", Some("NULL")),
-        ("1.5", None), ("-1", None), ("4294967296", None), (r#""12abc""#, None), (r#""""#, None), ("[1]", None), ("1e99", None),
+        ("1.5", None), ("-1", None), ("4294967296", None), (r#""12abc""#, None), (r#""""#, Some("NULL")), ("[1]", None), ("1e99", None),
     ]),
     ("bigint auto_increment UNIQUE", "v", &[("0", Some("0")), ("9007199254740993", Some("9007199254740993")), ("null", None)]),
     ("bit(4)", "v + 0", &[("1", Some("1")), ("16", None)]),

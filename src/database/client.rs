@@ -1,0 +1,64 @@
+//! What each database supplies.
+
+use std::time::Instant;
+
+use super::blame::Source;
+use super::error::Answer;
+use super::fit::cell::{Cell, Flaw, Misfit};
+use super::fit::value::Value;
+use super::statement::Statement;
+use super::table::Table;
+
+/// Where a database is, and how to log in to it. It holds no connection.
+pub trait Database: Send + Sync {
+    fn connect(&self, deadline: Instant) -> Answer<Box<dyn Client>>;
+
+    /// Logs in and looks for the table and its columns. It changes nothing.
+    fn reach(&self, table: &Table, deadline: Instant) -> Answer<()>;
+
+    /// The database's own code for a value that does not fit.
+    fn code_of(&self, flaw: Flaw) -> &'static str;
+}
+
+/// One connection, used for one table. It classifies each error that it returns. Dropping it rolls
+/// back what has not been committed.
+pub trait Client: Send {
+    /// Starts a transaction and describes the table, after creating it if that is asked for.
+    /// Every call until the next `begin` gives up at `deadline`.
+    fn begin(&mut self, table: &Table, deadline: Instant) -> Answer<()>;
+
+    /// The value as the table's column number `column` takes it.
+    fn fit<'a>(
+        &self,
+        column: usize,
+        value: &'a Value<'_>,
+        source: Source,
+    ) -> Result<Cell<'a>, Misfit>;
+
+    /// Whether `begin` used an earlier description that may no longer hold. The next will not.
+    fn has_changed(&mut self, _table: &Table) -> Answer<bool> {
+        Ok(false)
+    }
+
+    /// Whether `insert` makes the table's upsert. If not, the caller looks for each row first.
+    fn can_upsert(&self) -> bool {
+        true
+    }
+
+    /// `cells` holds one row after another. It may pass over a row whose id is in the table.
+    fn insert(&mut self, table: &Table, cells: &[Cell<'_>]) -> Answer<()>;
+
+    /// Returns whether the statement gave a row.
+    fn execute(&mut self, statement: &Statement<'_>) -> Answer<bool>;
+
+    /// The error is `InDoubt` unless the server says that it has rolled back.
+    fn commit(&mut self, table: &Table) -> Answer<()>;
+
+    /// It is no error if no transaction is open.
+    fn rollback(&mut self) -> Answer<()>;
+
+    /// Whether the connection may be kept for the next transaction.
+    fn may_idle(&self) -> bool {
+        true
+    }
+}
