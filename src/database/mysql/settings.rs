@@ -140,7 +140,7 @@ fn bad_url(why: &str) -> Error {
 
 impl MysqlSettings {
     pub fn resolve(url: &str, login: &Login, secrets: &mut Secrets) -> Result<Self> {
-        let url = Url::parse(url).map_err(|why| bad_url(why))?;
+        let url = Url::parse(url).map_err(bad_url)?;
         let password = match &url.password {
             Some(password) => password.clone(),
             None => {

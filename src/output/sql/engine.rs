@@ -13,7 +13,7 @@ use crate::database::login::MAX_TIMEOUT;
 use crate::event::Event;
 use crate::output::outcome::{Failure, Outcome, Outcomes};
 use crate::output::preview::Preview;
-use crate::output::{NewOutput, Output};
+use crate::output::sending::{NewOutput, Output};
 
 /// What all the requests of a queue share.
 struct Destination {

@@ -48,8 +48,6 @@ mod transaction;
 use super::kind::{Feature, Kind};
 use crate::config::Group;
 
-// Each database names its output, since only it can tell where a password in `to` ends.
-
 pub static POSTGRES: Kind = Kind {
     name: "postgres",
     schemes: &["postgres", "postgresql"],
@@ -57,12 +55,7 @@ pub static POSTGRES: Kind = Kind {
     reads: &[Group::Token, Group::Tls, Group::Database],
     feature: Feature::named("postgres"),
     #[cfg(feature = "postgres")]
-    open: Some(|opening| {
-        let (new_output, name) =
-            open::postgres(opening.to, opening.settings, &mut opening.secrets)?;
-        opening.name = name;
-        Ok(new_output)
-    }),
+    open: Some(open::postgres),
     ..Kind::USUAL
 };
 
@@ -73,11 +66,7 @@ pub static MYSQL: Kind = Kind {
     reads: &[Group::Token, Group::Tls, Group::Database],
     feature: Feature::named("mysql"),
     #[cfg(feature = "mysql")]
-    open: Some(|opening| {
-        let (new_output, name) = open::mysql(opening.to, opening.settings, &mut opening.secrets)?;
-        opening.name = name;
-        Ok(new_output)
-    }),
+    open: Some(open::mysql),
     ..Kind::USUAL
 };
 
@@ -88,11 +77,7 @@ pub static SQLITE: Kind = Kind {
     reads: &[Group::Database],
     feature: Feature::named("sqlite"),
     #[cfg(feature = "sqlite")]
-    open: Some(|opening| {
-        let (new_output, name) = open::sqlite(opening.address, opening.settings)?;
-        opening.name = name;
-        Ok(new_output)
-    }),
+    open: Some(open::sqlite),
     ..Kind::USUAL
 };
 
@@ -104,11 +89,6 @@ pub static ODBC: Kind = Kind {
     reads: &[Group::Token, Group::Tls, Group::Database],
     feature: Feature::named("odbc"),
     #[cfg(feature = "odbc")]
-    open: Some(|opening| {
-        let (new_output, name) =
-            open::odbc(opening.address, opening.settings, &mut opening.secrets)?;
-        opening.name = name;
-        Ok(new_output)
-    }),
+    open: Some(open::odbc),
     ..Kind::USUAL
 };

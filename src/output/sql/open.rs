@@ -6,34 +6,26 @@ use super::engine::new_output;
 use crate::config::{Settings, setting};
 use crate::database;
 use crate::error::Result;
-use crate::output::NewOutput;
-#[cfg(any(feature = "mysql", feature = "odbc", feature = "postgres"))]
-use crate::{config::Secrets, database::login::Login, error::Error};
+use crate::output::kind::Opening;
+use crate::output::sending::NewOutput;
 
 #[cfg(feature = "postgres")]
-pub fn postgres(
-    url: &str,
-    settings: &Settings,
-    secrets: &mut Secrets,
-) -> Result<(NewOutput, String)> {
-    let database = with_login(database::postgres::Postgres::open, url, settings, secrets)?;
-    Ok((
-        new_output(database, settings)?,
-        database::postgres::without_secrets(written(settings)),
-    ))
+pub fn postgres(opening: &mut Opening<'_>) -> Result<NewOutput> {
+    let database = with_login(database::postgres::Postgres::open, opening.to, opening)?;
+    opening.name = database::postgres::without_secrets(written(opening.settings));
+    new_output(database, opening.settings)
 }
 
 #[cfg(feature = "mysql")]
-pub fn mysql(url: &str, settings: &Settings, secrets: &mut Secrets) -> Result<(NewOutput, String)> {
-    let database = with_login(database::mysql::Mysql::open, url, settings, secrets)?;
-    Ok((
-        new_output(database, settings)?,
-        database::mysql::without_secrets(written(settings)),
-    ))
+pub fn mysql(opening: &mut Opening<'_>) -> Result<NewOutput> {
+    let database = with_login(database::mysql::Mysql::open, opening.to, opening)?;
+    opening.name = database::mysql::without_secrets(written(opening.settings));
+    new_output(database, opening.settings)
 }
 
 #[cfg(feature = "odbc")]
-pub fn odbc(text: &str, settings: &Settings, secrets: &mut Secrets) -> Result<(NewOutput, String)> {
+pub fn odbc(opening: &mut Opening<'_>) -> Result<NewOutput> {
+    let settings = opening.settings;
     if settings.is_on(&setting::CREATE_TABLE) {
         let problem = "each database has its own types, so create the table yourself";
         return Err(settings.bad(&setting::CREATE_TABLE, problem));
@@ -43,22 +35,21 @@ pub fn odbc(text: &str, settings: &Settings, secrets: &mut Secrets) -> Result<(N
         let problem = "the driver sees to TLS, so give it this in the connection string";
         return Err(settings.bad(key, problem));
     }
-    let database = with_login(database::odbc::Odbc::open, text, settings, secrets)?;
+    let database = with_login(database::odbc::Odbc::open, opening.address, opening)?;
     let attributes = written(settings).strip_prefix("odbc:").unwrap_or_default();
-    let place = database::odbc::without_secrets(attributes);
-    Ok((new_output(database, settings)?, format!("odbc:{place}")))
+    opening.name = format!("odbc:{}", database::odbc::without_secrets(attributes));
+    new_output(database, settings)
 }
 
 #[cfg(feature = "sqlite")]
-pub fn sqlite(path: &str, settings: &Settings) -> Result<(NewOutput, String)> {
-    let path = settings.relative_to_file(&setting::TO, path.as_ref());
+pub fn sqlite(opening: &mut Opening<'_>) -> Result<NewOutput> {
+    let settings = opening.settings;
+    let path = settings.relative_to_file(&setting::TO, opening.address.as_ref());
     let database = database::sqlite::Sqlite::open(&path, settings.is_on(&setting::CREATE_TABLE));
     let database = database.map_err(|why| settings.bad(&setting::TO, why))?;
     crate::output::own_files::refuse(database.path(), settings)?;
-    Ok((
-        new_output(database, settings)?,
-        written(settings).to_owned(),
-    ))
+    opening.name = written(settings).to_owned();
+    new_output(database, settings)
 }
 
 /// `to` before its variables are filled in, so that their values are not shown.
@@ -68,12 +59,12 @@ fn written(settings: &Settings) -> &str {
 
 #[cfg(any(feature = "mysql", feature = "odbc", feature = "postgres"))]
 fn with_login<D>(
-    open: fn(&str, &Login, &mut Secrets) -> Result<D>,
+    open: fn(&str, &database::login::Login, &mut crate::config::Secrets) -> Result<D>,
     url: &str,
-    settings: &Settings,
-    secrets: &mut Secrets,
+    opening: &mut Opening<'_>,
 ) -> Result<D> {
-    let login = Login {
+    let (settings, secrets) = (opening.settings, &mut opening.secrets);
+    let login = database::login::Login {
         password: settings.token(secrets),
         credentials: crate::net::tls::Credentials::read(settings)?,
         folder: settings.relative_to_file(&setting::TO, "".as_ref()),
@@ -82,7 +73,7 @@ fn with_login<D>(
     open(url, &login, secrets).map_err(|error| match error.blame {
         Some(_) => error,
         // An error that names no setting is about the URL.
-        None => Error {
+        None => crate::error::Error {
             path: error.path.clone(),
             source: error.source.clone(),
             ..settings.locate(&setting::TO, error)

@@ -6,7 +6,7 @@ use super::mapping::{Row, lacks_key};
 use crate::database::blame::verdict_of_value;
 use crate::database::client::{Client, Database};
 use crate::database::error::{Answer, DatabaseError, Key, Kind, Verdict};
-use crate::database::fit::cell::Cell;
+use crate::database::fit::cell::{Cell, Flaw, Misfit};
 use crate::database::fit::value::Value;
 use crate::database::statement::Statement;
 use crate::database::table::Table;
@@ -125,7 +125,10 @@ impl Transaction<'_> {
     ) -> Result<(), Failure> {
         for (index, (value, column)) in values.iter().zip(&self.table.columns).enumerate() {
             match self.client.fit(index, value, column.source) {
-                Ok(Cell::Null) if self.table.is_in_upsert_key(index) => {
+                Ok(Cell::Null)
+                | Err(Misfit {
+                    flaw: Flaw::Null, ..
+                }) if self.table.is_in_upsert_key(index) => {
                     return Err(lacks_key(column));
                 }
                 Ok(cell) => cells.push(cell),
