@@ -1,7 +1,7 @@
 //! Telling a person, once for each incident.
 //!
 //! The commit that records a failure also opens its incident, so no crash loses an alert. Whichever
-//! process next holds `alert.lock` sends it, and records that it did.
+//! process next has the role of alerter sends it, and records that it did.
 
 mod alerter;
 mod channel;

@@ -23,6 +23,7 @@ pub use declaration::{Group, Key};
 pub use layer::{Layer, Level};
 pub use parse::nearest;
 pub use reading::FlagForm;
+pub use resolved::{Order, Policy};
 pub use rules::Rule;
 pub use secrets::{HIDDEN, Secrets, hide_opaque_parts};
 pub use settings::Settings;

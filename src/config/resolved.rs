@@ -7,6 +7,7 @@ use super::layer::Layer;
 use super::rules::Rule;
 use super::setting;
 use super::values::{Delays, InDoubt, OnOutage, OnReject, Ordering, Period, QueueName, WhenFull};
+use crate::event::Time;
 
 /// Which earlier events an event may not overtake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +68,11 @@ impl Policy {
     /// Whether some events must not overtake others.
     pub fn keeps_order(&self) -> bool {
         self.order != Order::Free
+    }
+
+    /// Events that have waited since before this have expired.
+    pub fn expiry_cutoff(&self, now: Time) -> Option<Time> {
+        self.expire_after.map(|after| now.minus(after))
     }
 
     pub fn may_retry_for_ever(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::queue::outbox::BatchLimits;
+use super::scheduler::BatchLimits;
 
 /// Outputs make one more copy of what is in flight, and the two together stay under 64 MiB.
 const LIMIT_BYTES: usize = 24 << 20;

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use super::budget::Share;
-use super::scheduler::{Batch, Command, Input, Interrupt, Now, Scheduler};
-use super::{Owner, Summary};
+use super::caller::{Caller, RunTotals};
+use super::outbox::{BatchEnd, Outbox};
+use super::scheduler::{Batch, BatchLimits, Command, Input, Interrupt, Now, Pass};
 use crate::alert::Alerter;
 use crate::config::Secrets;
 use crate::error::Result;
 use crate::event::clip;
 use crate::output::{Outcome, Outcomes, Route};
-use crate::queue::Queue;
-use crate::queue::outbox::{BatchLimits, Outbox, Settlement};
+use crate::queue::{Queue, Settlement};
 
 /// How much of an answer is kept beside each delivered event.
 const KEPT_ANSWER_BYTES: usize = 256;
@@ -34,31 +34,25 @@ pub trait Host {
 pub struct Driver<'a, 'b> {
     pub queue: &'a Queue,
     pub route: &'a Route,
-    pub scheduler: &'a mut Scheduler<'b>,
+    pub pass: &'a mut Pass<'b>,
     pub outbox: &'a mut Outbox<'b>,
     pub host: &'a mut dyn Host,
     pub share: Share<'a>,
     pub alerter: &'a mut Alerter,
-    pub summary: &'a mut Summary,
-    pub owner: &'a dyn Owner,
+    pub totals: &'a mut RunTotals,
+    pub caller: &'a dyn Caller,
 }
 
 impl Driver<'_, '_> {
-    pub fn run(&mut self) -> Result<()> {
-        for flight in self.outbox.state().flights.clone() {
-            let events = self.outbox.read_flight(&flight)?;
-            let keys = events.iter().filter_map(|event| event.key);
-            let held: Vec<_> = keys.filter(|key| self.outbox.is_held(*key)).collect();
-            self.tell(Input::FlightRead(flight, events));
-            for key in held {
-                self.tell(Input::KeyHeld(key));
-            }
+    pub fn run(mut self) -> Result<()> {
+        for input in read_flights(self.outbox)? {
+            self.tell(input);
         }
         loop {
             if let Some(interrupt) = self.host.interrupt() {
                 self.tell(Input::Interrupt(interrupt));
             }
-            let command = self.scheduler.poll(self.host.now());
+            let command = self.pass.poll(self.host.now());
             if matches!(command, Command::Finish) {
                 return Ok(());
             }
@@ -69,7 +63,7 @@ impl Driver<'_, '_> {
     }
 
     fn tell(&mut self, input: Input) {
-        self.scheduler.handle(self.host.now(), input);
+        self.pass.handle(self.host.now(), input);
     }
 
     fn carry_out(&mut self, command: Command) -> Result<()> {
@@ -81,7 +75,7 @@ impl Driver<'_, '_> {
                 self.tell(Input::WitnessRead(found));
             }
             Command::PassOver(span) => self.outbox.pass_over(span),
-            Command::HoldKeys { keys, events } => self.outbox.hold_keys(&keys, &events),
+            Command::BlockKeys { keys, events } => self.outbox.block_keys(&keys, &events)?,
             Command::AddSenders(wanted) => {
                 let count = self.host.add_senders(self.route, wanted)?;
                 self.tell(Input::Senders(count));
@@ -100,41 +94,35 @@ impl Driver<'_, '_> {
 
     fn read_batch(&mut self, limits: BatchLimits) -> Result<()> {
         let first_bytes = self.outbox.next_event_bytes()?;
-        self.share.set(self.scheduler.memory_bytes());
+        self.share.set(self.pass.memory_bytes());
         let Some(limits) = self.share.reserve(first_bytes, limits) else {
             self.tell(Input::NoMemory);
             return Ok(());
         };
-        let events = self.outbox.read_batch(limits)?;
-        let keyless = self.outbox.take_keyless();
-        // An empty batch would say that there are no more events.
-        if !events.is_empty() || keyless.is_none() {
-            self.tell(Input::BatchRead(events));
+        for input in read_batch(self.outbox, limits)? {
+            self.tell(input);
         }
-        if let Some((event, why)) = keyless {
-            self.tell(Input::Keyless(event, why));
-        }
-        self.share.set(self.scheduler.memory_bytes());
+        self.share.set(self.pass.memory_bytes());
         Ok(())
     }
 
     fn commit(&mut self) {
         let now = self.host.now();
-        let scheduler = &mut *self.scheduler;
+        let pass = &mut *self.pass;
         let outcome = self.outbox.commit(|commit| {
             if commit.has_new_retries {
-                scheduler.handle(now, Input::Replayed);
+                pass.handle(now, Input::Replayed);
             }
             if commit.has_lost_events {
-                let removed = commit.removed_among(scheduler.held_spans())?;
-                scheduler.handle(now, Input::Removed(removed));
+                let removed = commit.removed_among(pass.spans_in_hand())?;
+                pass.handle(now, Input::Removed(removed));
             }
-            let settled = commit.record(scheduler.pending_commit())?;
-            if settled == scheduler.pending_commit().settlements.len() {
-                if commit.is_held_up() {
-                    scheduler.handle(now, Input::HeldUp);
+            let settled = commit.record(pass.pending_commit())?;
+            if settled == pass.pending_commit().settlements.len() {
+                if commit.is_halted() {
+                    pass.handle(now, Input::Halted);
                 }
-                commit.set_flights(scheduler.flights());
+                commit.set_flights(pass.flight_records());
             }
             Ok(settled)
         });
@@ -147,11 +135,12 @@ impl Driver<'_, '_> {
 
     fn report(&mut self, settled: Vec<Settlement>) {
         for settlement in &settled {
-            self.summary.count(&settlement.disposition);
+            self.totals.count(&settlement.disposition);
         }
-        self.owner.advanced(settled.len() as u64);
+        self.caller.advanced(settled.len() as u64);
+        self.queue.log_settled(&settled);
         self.outbox.finish_with(settled);
-        self.share.set(self.scheduler.memory_bytes());
+        self.share.set(self.pass.memory_bytes());
     }
 
     /// Takes every answer that has come, so that one commit can record them all.
@@ -168,6 +157,31 @@ impl Driver<'_, '_> {
             self.queue.warn(warning);
         }
     }
+}
+
+/// What a pass is told of the requests that an earlier one recorded.
+pub fn read_flights(outbox: &mut Outbox<'_>) -> Result<Vec<Input>> {
+    let mut inputs = Vec::new();
+    for flight in outbox.state().flights.clone() {
+        let (events, blocked) = outbox.read_flight(&flight)?;
+        inputs.push(Input::FlightRead(flight, events));
+        inputs.extend(blocked.into_iter().map(Input::KeyBlocked));
+    }
+    Ok(inputs)
+}
+
+/// What a pass is told of its next batch.
+pub fn read_batch(outbox: &mut Outbox<'_>, limits: BatchLimits) -> Result<Vec<Input>> {
+    Ok(match outbox.read_batch(limits)? {
+        (events, BatchEnd::Plain) => vec![Input::BatchRead(events)],
+        // An empty batch would say that there are no more events.
+        (events, BatchEnd::Keyless(event, why)) if events.is_empty() => {
+            vec![Input::Keyless(event, why)]
+        }
+        (events, BatchEnd::Keyless(event, why)) => {
+            vec![Input::BatchRead(events), Input::Keyless(event, why)]
+        }
+    })
 }
 
 /// An endpoint may quote the request, with its token, in what is about to be stored and shown.

@@ -15,32 +15,20 @@ pub struct Time(pub u64);
 /// The last instant that RFC 3339 can spell.
 const LATEST: Time = Time(253_402_300_799_999);
 
-#[cfg(test)]
-thread_local! {
-    /// What [`Time::now`] returns on this thread, while a simulation runs on it.
-    static SIMULATED_NOW: std::cell::Cell<Option<Time>> = const { std::cell::Cell::new(None) };
-}
-
 fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
 }
 
 impl Time {
+    /// Later than any clock shows.
+    pub const NEVER: Self = Self(u64::MAX);
+
     pub fn now() -> Self {
-        #[cfg(test)]
-        if let Some(now) = SIMULATED_NOW.get() {
-            return now;
-        }
         Self(millis(
             SystemTime::now()
                 .duration_since(UNIX_EPOCH)
                 .unwrap_or_default(),
         ))
-    }
-
-    #[cfg(test)]
-    pub fn simulate(now: Option<Self>) {
-        SIMULATED_NOW.set(now);
     }
 
     /// RFC 3339, or a date or a date and time on this machine's clock.

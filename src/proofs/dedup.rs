@@ -164,7 +164,7 @@ fn exactly_the_keys_of_the_window_match_whatever_happens_to_the_index() {
                 2 => now = now.plus(Duration::from_secs(rng.u64(..60))),
                 _ => now = now.plus(Duration::from_secs(1)),
             }
-            Time::simulate(Some(now));
+            sim.set_clock(now);
             let count = [1, 3, 20, 150][rng.usize(..4)];
             let numbers: Vec<u32> = (0..count).map(|_| rng.u32(..3000)).collect();
             let mut duplicates = Vec::new();
@@ -178,12 +178,11 @@ fn exactly_the_keys_of_the_window_match_whatever_happens_to_the_index() {
             let receipt = offer(&open(&sim).unwrap(), numbers).unwrap();
             assert_eq!(receipt.duplicates, duplicates, "seed {seed}, step {step}");
         }
-        Time::simulate(Some(now.plus(WINDOW)));
+        sim.set_clock(now.plus(WINDOW));
         open(&sim).unwrap().give_space_back().unwrap();
         let left: Vec<String> = sim.files().into_keys().collect();
         assert!(!left.iter().any(|path| path.contains("/key")), "{left:?}");
     }
-    Time::simulate(None);
 }
 
 /// The lane begins again at the same places, so the old runs would hide its keys if they were believed.

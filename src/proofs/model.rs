@@ -131,7 +131,9 @@ fn enqueue(queue: &Queue, numbers: &[u32], schedule: Option<Schedule>) -> Result
     let mut frames = Frames::default();
     for n in numbers {
         let mut meta = Meta::new(Format::Json, Default::default());
-        meta.arrive(schedule);
+        meta.enqueued_at = queue.now();
+        meta.scheduled_for = schedule.and_then(|it| it.due(meta.enqueued_at));
+        meta.due_at = meta.scheduled_for;
         meta.id = id(*n);
         frames.push(0, &meta, &payload(*n, false));
     }

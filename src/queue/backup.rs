@@ -72,7 +72,7 @@ impl Spool {
                 return Err(Error::new(Kind::Busy, message)
                     .hint("try again when that has ended, or raise --lock-timeout"));
             }
-            super::give_way();
+            std::thread::yield_now();
         }
         let mut backed_up = BackedUp::default();
         let names: Vec<QueueName> = backups.keys().cloned().collect();

@@ -12,7 +12,7 @@ use bincode::{Decode, Encode};
 use super::{NewEvents, Queue, Receipt};
 use crate::config::setting;
 use crate::error::Result;
-use crate::event::{Event, Fault, Id, Mode, Reason, Record, Time};
+use crate::event::{Event, Fault, Id, Mode, Reason, Record};
 use crate::expr::Expression;
 use crate::store::{self, Digest, Frames, NewKeys, Txn};
 
@@ -147,7 +147,7 @@ impl Queue {
             }
             return Ok(receipts);
         }
-        let now = Time::now();
+        let now = self.now();
         let cutoff = now.minus(self.settings.storage.dedup_window);
         let mut digests = Vec::new();
         for keys in keys {
@@ -172,7 +172,7 @@ impl Queue {
     }
 
     pub(super) fn forget_old_keys(&self, txn: &mut Txn<'_>) -> Result<()> {
-        let cutoff = Time::now().minus(self.settings.storage.dedup_window);
+        let cutoff = self.now().minus(self.settings.storage.dedup_window);
         self.store.forget_keys(txn, cutoff)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bincode::{Decode, Encode};
 
-use super::outbox::BlockedKeys;
+use super::waiting::BlockedKeys;
 use super::{OwedResolutions, Queue};
 use crate::config::setting;
 use crate::error::Result;
@@ -164,7 +164,7 @@ impl Queue {
                 if let Some(incident) = incidents.get_mut(kind)
                     && incident.note == *note
                 {
-                    incident.sent_at[channel] = Some(Time::now());
+                    incident.sent_at[channel] = Some(self.now());
                 }
             });
         })?;

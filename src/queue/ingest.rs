@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::dedup::Keys;
-use super::outbox::timetable::append_retries;
+use super::waiting::timetable::append_retries;
 use super::{Acknowledgement, Entry, Queue, RequestKey};
 use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
@@ -141,7 +141,7 @@ impl Queue {
             last.dropped = dropped.events;
         }
         if bytes > LARGE_COMMIT_BYTES {
-            super::give_way();
+            self.give_way();
         }
         Ok(receipts)
     }

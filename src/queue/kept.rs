@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::outbox::Settlement;
-use super::{Queue, Spool, give_way};
+use super::settling::Settlement;
+use super::{Queue, Spool};
 use crate::error::Result;
 use crate::event::{Lane, Meta, Time};
 use crate::store::{Frames, State, Txn};
@@ -71,7 +71,7 @@ impl Queue {
         };
         // A busy queue would otherwise make a commit for each one as it comes of age.
         let slack = Duration::from_secs(60).min(period / 10);
-        let cutoff = Time::now().minus(period);
+        let cutoff = self.now().minus(period);
         let mut scanner = self.store.scan(Lane::Delivered, &state)?;
         match scanner.next()?.map(|item| item.and_then(|it| it.meta())) {
             Some(Ok(oldest)) if delivered_at(&oldest) >= cutoff.minus(slack) => Ok(state),
@@ -90,7 +90,7 @@ impl Queue {
             if left == 0 || left > least || left == before {
                 return Ok(state);
             }
-            give_way();
+            self.give_way();
         }
     }
 }

@@ -2,9 +2,9 @@
 
 mod age;
 mod backup;
-mod block;
 mod bookmarks;
 mod cause;
+mod conditions;
 mod copies;
 mod dedup;
 mod edit;
@@ -16,23 +16,26 @@ mod metrics;
 mod modes;
 mod moves;
 mod notes;
-pub mod outbox;
 mod pace;
+mod pass_commit;
 mod repair;
 mod resolutions;
 mod restore;
 mod room;
 mod select;
+mod settling;
 mod spool;
 mod status;
 mod summary;
 mod transaction_log;
+pub mod waiting;
 
 use std::sync::{Arc, OnceLock};
 
 pub use age::Age;
 pub use bookmarks::{Bookmark, Reader};
 pub use cause::{CauseName, without_status};
+pub use conditions::{QueueCache, is_in_outage};
 pub use copies::Copier;
 pub use dedup::{Acknowledgement, RequestKey};
 pub use edit::{Correction, Edits, Payload, is_invalid_input};
@@ -41,9 +44,11 @@ pub use incidents::{Condition, Incident, Incidents};
 pub use ingest::{NewEvents, QueueFolders, Receipt};
 pub use modes::SourceModes;
 pub use moves::{Change, Changed, Spread, Watcher};
+pub use pass_commit::{Committer, PassCommit};
 pub use resolutions::OwedResolutions;
 pub use restore::Restore;
 pub use select::{Horizon, Selected, Selection};
+pub use settling::{Disposition, Notice, PendingCommit, Revision, Settlement};
 pub use spool::{Opener, Spool};
 pub use status::{FAILED_CODE, Health, MISCONFIGURED_CODE, Status};
 pub use summary::{FaultGroup, FaultGroups, GroupKey};
@@ -51,10 +56,13 @@ pub use transaction_log::Entry;
 
 use crate::config::{QueueName, Settings};
 use crate::error::Result;
-use crate::event::Lane;
+use crate::event::{Lane, Time};
 use crate::expr::Expression;
 use crate::store::Store;
-pub use crate::store::{Finding, Frames, Note, STATE_FILE, Scanned, State, Stored, decode, encode};
+pub use crate::store::{
+    Finding, Flight, FolderId, Frames, Lock, MAX_FLIGHT_SPANS, Note, Pos, STATE_FILE, Scanned,
+    Span, State, Stored, decode, encode,
+};
 
 /// Is told of problems that do not stop a command.
 pub trait Reporter: Send + Sync {
@@ -79,6 +87,15 @@ pub struct Queue {
 impl Queue {
     pub fn name(&self) -> &QueueName {
         &self.settings.queue
+    }
+
+    pub fn now(&self) -> Time {
+        self.store.now()
+    }
+
+    /// Lets a process that is waiting for the write lock have it, between one large transaction and the next.
+    fn give_way(&self) {
+        std::thread::sleep(self.store.surroundings().turn_gap);
     }
 
     /// The queue as it is now. Takes no lock and writes nothing.
@@ -114,17 +131,10 @@ impl Queue {
         self.store.transact(|txn| {
             txn.release_delivered(Lane::Pending)?;
             if txn.release_delivered(Lane::Retry)? {
-                outbox::timetable::Timetable::keep_for_next_epoch(&mut txn.state);
+                waiting::timetable::Timetable::keep_for_next_epoch(&mut txn.state);
             }
             self.forget_old_keys(txn)
         })?;
         Ok(())
     }
-}
-
-/// Lets a process that is waiting for the write lock have it, between one large transaction and
-/// the next.
-fn give_way() {
-    #[cfg(not(test))]
-    std::thread::sleep(std::time::Duration::from_micros(200));
 }

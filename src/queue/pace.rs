@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bincode::{Decode, Encode};
 
-use super::outbox::timetable::Timetable;
+use super::waiting::timetable::Timetable;
 use crate::event::{Lane, Time};
 use crate::store::{Owner, State};
 

@@ -53,7 +53,7 @@ impl Queue {
             txn.discard_uncommitted()
         })?;
         self.settle_move()?;
-        self.find_blocker()?;
+        self.recount_blockers()?;
         Ok(lost)
     }
 }

@@ -235,7 +235,7 @@ impl Spool {
             on_damage: Arc::new(move |message| reporter.damage(message)),
             before_commit: |state| {
                 super::incidents::close_finished(state);
-                super::outbox::timetable::drop_if_unused(state);
+                super::waiting::timetable::drop_if_unused(state);
             },
         }
     }

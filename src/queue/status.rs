@@ -4,9 +4,9 @@ use std::io;
 
 use serde::Serialize;
 
-use super::outbox::timetable::Timetable;
-use super::outbox::{BlockedKey, BlockedKeys, is_due};
 use super::pace::Pace;
+use super::waiting::timetable::Timetable;
+use super::waiting::{BlockedKey, BlockedKeys, is_due};
 use super::{Age, Incidents, Queue, Spool};
 use crate::config::QueueName;
 use crate::error::{Error, Result};
@@ -249,7 +249,7 @@ impl Spool {
             blocked_by: state.blocked_by.map(|(id, _)| id),
             blocked_keys: blocked.count,
             first_blocked_keys: blocked.named,
-            not_before: super::outbox::retry_after(&state, Time::now()),
+            not_before: super::waiting::retry_after(&state, Time::now()),
             has_output,
             incidents: AlertKind::ALL.into_iter().filter(is_open).collect(),
             last_error: state.last_error,

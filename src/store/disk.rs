@@ -162,19 +162,11 @@ impl Folder {
 
     #[track_caller]
     pub fn sync(&self) -> Result<()> {
-        #[cfg(test)]
-        if super::sim::skips_sync_at(std::panic::Location::caller()) {
-            return Ok(());
-        }
         self.check("sync", "", self.disk.sync())
     }
 
     #[track_caller]
     pub fn sync_parents(&self) -> Result<()> {
-        #[cfg(test)]
-        if super::sim::skips_sync_at(std::panic::Location::caller()) {
-            return Ok(());
-        }
         self.check("sync the folders above", "", self.disk.sync_parents())
     }
 }
@@ -233,10 +225,6 @@ impl File {
 
     #[track_caller]
     pub fn sync(&self) -> Result<()> {
-        #[cfg(test)]
-        if super::sim::skips_sync_at(std::panic::Location::caller()) {
-            return Ok(());
-        }
         self.check("sync", self.file.sync())
     }
 

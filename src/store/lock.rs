@@ -1,7 +1,6 @@
 //! The locks of a queue.
 //!
-//! Each is taken on a folder, which `rm *.lock` cannot delete. The first release locked files
-//! instead, so those are locked as well, after the folder, to keep it out.
+//! Each is taken on a folder, which `rm *.lock` cannot delete.
 
 use std::time::{Duration, Instant};
 
@@ -20,13 +19,6 @@ pub enum Role {
 }
 
 impl Role {
-    pub(super) fn file_name(self) -> &'static str {
-        match self {
-            Self::Forwarder => "forward.lock",
-            Self::Alerter => "alert.lock",
-        }
-    }
-
     /// The lane whose folder is locked.
     fn lane(self) -> Lane {
         match self {
@@ -38,13 +30,12 @@ impl Role {
 
 /// Held until it is dropped.
 pub struct Lock {
-    _file: Option<File>,
     _folder: Option<File>,
 }
 
 /// The lock that every transaction holds.
 pub(super) struct WriteLock {
-    /// `write.lock`, which also holds the mark of the last finished commit.
+    /// `write.lock`, which holds the mark of the last finished commit.
     pub file: File,
     _folder: File,
 }
@@ -58,9 +49,6 @@ impl Store {
             return Err(self.write_lock_is_busy(began));
         }
         let file = self.folder.ensure_file(WRITE_LOCK_FILE)?;
-        if !file.lock(LockMode::Exclusive, timeout.saturating_sub(began.elapsed()))? {
-            return Err(self.write_lock_is_busy(began));
-        }
         Ok(WriteLock {
             file,
             _folder: folder,
@@ -68,14 +56,14 @@ impl Store {
     }
 
     fn write_lock_is_busy(&self, began: Instant) -> Error {
-        let path = self.folder.path().join(WRITE_LOCK_FILE);
+        let path = self.folder.path();
         let message = format!(
             "{} is still locked by another process after {}",
             path.display(),
             self.time_waited(began)
         );
         Error::new(Kind::Busy, message)
-            .in_file(&path)
+            .in_file(path)
             .hint("try again, or raise --lock-timeout")
     }
 
@@ -96,14 +84,7 @@ impl Store {
         {
             return Ok(None);
         }
-        let file = self.folder.ensure_file(role.file_name())?;
-        if !file.lock(LockMode::Exclusive, Duration::ZERO)? {
-            return Ok(None);
-        }
-        Ok(Some(Lock {
-            _file: Some(file),
-            _folder: folder,
-        }))
+        Ok(Some(Lock { _folder: folder }))
     }
 
     /// Announces a replay, which may take many commits. Any number may run at once.
@@ -145,10 +126,7 @@ impl Store {
                 .in_file(folder.path())
                 .hint("try again, or raise --lock-timeout"));
         }
-        Ok(Lock {
-            _file: None,
-            _folder: folder,
-        })
+        Ok(Lock { _folder: folder })
     }
 
     /// `None` if somebody has removed the lane's folder. Only a transaction may make it again.

@@ -25,6 +25,7 @@ pub mod sim;
 mod spares;
 mod state;
 mod state_file;
+mod surroundings;
 mod txn;
 mod window;
 
@@ -52,9 +53,10 @@ pub use txn::Txn;
 pub use {format::encode_state, state::MAX_REMOVALS};
 
 use crate::error::{Kind, Result};
-use crate::event::Lane;
+use crate::event::{Lane, Time};
 use disk::{Access, Folder};
 use segment::Segment;
+use surroundings::Surroundings;
 
 /// Is told of damage that was met and stepped over.
 pub type DamageSink = Arc<dyn Fn(&str) + Send + Sync>;
@@ -83,6 +85,14 @@ impl Store {
     pub fn with_lock_timeout(mut self, lock_timeout: Duration) -> Self {
         self.options.lock_timeout = lock_timeout;
         self
+    }
+
+    pub fn surroundings(&self) -> &Surroundings {
+        &self.root.surroundings
+    }
+
+    pub fn now(&self) -> Time {
+        (self.surroundings().clock)()
     }
 
     pub fn folder_id(&self) -> Result<FolderId> {

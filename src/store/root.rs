@@ -1,11 +1,13 @@
 //! The spool directory: its queues, and the space that it keeps in reserve.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::disk::{Access, Folder};
 use super::lock::WRITE_LOCK_FILE;
 use super::state::State;
-use super::{Options, Role, Store, recover, segment, state_file};
+use super::surroundings::Surroundings;
+use super::{Options, Store, recover, segment, state_file};
 use crate::error::{Kind, Result};
 use crate::event::Lane;
 use crate::sys::files;
@@ -18,18 +20,21 @@ const RESERVE_BYTES: u64 = 4 << 20;
 #[derive(Clone)]
 pub struct Root {
     pub(super) folder: Folder,
+    pub(super) surroundings: Arc<Surroundings>,
 }
 
 impl Root {
     pub fn open(path: &Path) -> Result<Option<Self>> {
         Ok(files::open_root(path)?.map(|disk| Self {
             folder: Folder::new(disk, path.to_owned()),
+            surroundings: Arc::default(),
         }))
     }
 
     pub fn create(path: &Path) -> Result<Self> {
         Ok(Self {
             folder: Folder::new(files::create_root(path)?, path.to_owned()),
+            surroundings: Arc::default(),
         })
     }
 
@@ -129,9 +134,6 @@ impl Root {
 /// Creates all that a queue needs in order to be emptied, while there is room to.
 fn create_queue_files(queue: &Folder) -> Result<()> {
     recover::clear_mark(&queue.ensure_file(WRITE_LOCK_FILE)?)?;
-    for role in [Role::Forwarder, Role::Alerter] {
-        queue.ensure_file(role.file_name())?;
-    }
     for lane in Lane::ALL {
         queue.ensure_folder(segment::folder_name(lane))?;
     }

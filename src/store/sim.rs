@@ -14,6 +14,8 @@ use fastrand::Rng;
 
 use super::Root;
 use super::disk::{Access, Disk, DiskFile, Folder, FolderId, LockMode};
+use super::surroundings::Surroundings;
+use crate::event::Time;
 
 const SECTOR: usize = 512;
 
@@ -25,7 +27,7 @@ thread_local! {
     pub static SYNCS_SEEN: RefCell<BTreeSet<Site>> = const { RefCell::new(BTreeSet::new()) };
 }
 
-pub fn skips_sync_at(caller: &'static Location<'static>) -> bool {
+fn skips_sync_at(caller: &'static Location<'static>) -> bool {
     let site = (caller.file(), caller.line());
     SYNCS_SEEN.with_borrow_mut(|seen| seen.insert(site));
     SKIPPED_SYNC.get() == Some(site)
@@ -141,6 +143,7 @@ struct World {
     bytes_read: u64,
     fault: Option<Fault>,
     cannot_punch: bool,
+    now: Option<Time>,
 }
 
 impl World {
@@ -270,9 +273,24 @@ impl Sim {
             .find(0, "spool")
             .or_else(|_| world.create(0, "spool", true))
             .unwrap();
+        let sim = self.clone();
         Root {
             folder: Folder::new(Arc::new(Handle::on(self, inode)), "spool".into()),
+            // The sizes are small, so that a few events reach them.
+            surroundings: Arc::new(Surroundings {
+                clock: Box::new(move || sim.world().now.unwrap_or_else(Time::now)),
+                turn_gap: Duration::ZERO,
+                section_events: 4,
+                keys_in_memory: 8,
+                key_tail_bytes: 400,
+                key_block_bytes: 64,
+            }),
         }
+    }
+
+    /// Stops the spool's clock at this time.
+    pub fn set_clock(&self, now: Time) {
+        self.world().now = Some(now);
     }
 
     /// A copy for a new process: no fault, no locks, and no calls counted.
@@ -281,6 +299,7 @@ impl Sim {
         Self(Arc::new(Mutex::new(World {
             inodes: world.inodes.clone(),
             cannot_punch: world.cannot_punch,
+            now: world.now,
             ..World::default()
         })))
     }
@@ -499,10 +518,16 @@ impl Disk for Handle {
     }
 
     fn sync(&self) -> io::Result<()> {
+        if skips_sync_at(Location::caller()) {
+            return Ok(());
+        }
         self.sim.world().sync(self.inode)
     }
 
     fn sync_parents(&self) -> io::Result<()> {
+        if skips_sync_at(Location::caller()) {
+            return Ok(());
+        }
         let mut world = self.sim.world();
         let mut inode = self.inode;
         while inode != 0 {
@@ -570,6 +595,9 @@ impl DiskFile for Handle {
     }
 
     fn sync(&self) -> io::Result<()> {
+        if skips_sync_at(Location::caller()) {
+            return Ok(());
+        }
         self.sim.world().sync(self.inode)
     }
 

@@ -117,6 +117,11 @@ impl<'a> Txn<'a> {
         }
     }
 
+    /// Makes a lane's folder again if somebody has removed it, so that it can be locked.
+    pub fn ensure_lane(&self, lane: Lane) -> Result<()> {
+        lane_folder(self.store, &self.lock.file, lane).map(drop)
+    }
+
     /// Has the commit written even if nothing changed, and over the whole of its slot.
     pub(super) fn wipe_slot(&mut self) {
         self.wipes_slot = true;

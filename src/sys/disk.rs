@@ -41,8 +41,10 @@ pub trait Disk: Send + Sync {
     fn remove(&self, name: &str) -> io::Result<()>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// Makes this directory's entries durable.
+    #[track_caller]
     fn sync(&self) -> io::Result<()>;
     /// Makes the path that leads to this directory durable.
+    #[track_caller]
     fn sync_parents(&self) -> io::Result<()>;
 }
 
@@ -57,6 +59,7 @@ pub trait DiskFile: Send + Sync {
     fn allocate(&self, offset: u64, len: u64) -> io::Result<()>;
     /// Gives blocks back, so that they read as zeros.
     fn punch(&self, offset: u64, len: u64) -> io::Result<()>;
+    #[track_caller]
     fn sync(&self) -> io::Result<()>;
     /// Returns false if the lock did not come free within `wait`.
     fn lock(&self, mode: LockMode, wait: Duration) -> io::Result<bool>;

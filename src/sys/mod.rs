@@ -21,6 +21,7 @@ pub mod net;
 pub mod odbc;
 pub mod pipes;
 pub mod process;
+pub mod scratch;
 pub mod signals;
 #[cfg(feature = "serve")]
 pub mod sockets;

@@ -131,7 +131,7 @@ fn answers_that_come_while_the_lock_is_busy_are_recorded() {
     let rig = Rig::holding(8, &(endpoint.to() + "concurrency = 4"));
     let mut forwarder = rig.start("forward --lock-timeout 20ms --log-file log");
     wait_for(|| arrived.load(Relaxed) == 4);
-    let lock = std::fs::File::open(rig.path("s/queues/default/write.lock")).unwrap();
+    let lock = std::fs::File::open(rig.path("s/queues/default")).unwrap();
     lock.lock().unwrap();
     drop(open_gate);
     wait_for(|| rig.read("log").contains("waiting on"));

@@ -98,7 +98,7 @@ fn events_deferred_for_longer_than_expire_after_are_sent() {
 #[test]
 fn a_locked_transaction_log_is_waited_for_only_once() {
     let rig = Rig::holding(20, "transaction_log = 'log'\nto = 'exec:cat >> out'");
-    let lock = std::fs::File::open(rig.path("s/queues/log/write.lock")).unwrap();
+    let lock = std::fs::File::open(rig.path("s/queues/log")).unwrap();
     lock.lock().unwrap();
     rig.run("forward --log-file warnings").exits(0);
     assert_eq!(rig.read("out").matches("\"n\"").count(), 20);
@@ -111,7 +111,7 @@ fn a_locked_transaction_log_is_waited_for_only_once() {
 #[test]
 fn a_transaction_log_is_written_again_once_its_lock_is_free() {
     let rig = Rig::holding(1, "transaction_log = 'log'");
-    let lock = std::fs::File::open(rig.path("s/queues/log/write.lock")).unwrap();
+    let lock = std::fs::File::open(rig.path("s/queues/log")).unwrap();
     lock.lock().unwrap();
     let mut writer = rig.start("enqueue");
     let mut stdin = writer.0.stdin.take().unwrap();

@@ -259,7 +259,7 @@ fn check_says_why_when_the_status_line_does_not() {
 #[test]
 fn check_fails_while_a_queue_with_work_stays_locked() {
     let rig = Rig::holding(1, "");
-    let lock = std::fs::File::open(rig.path("s/queues/default/write.lock")).unwrap();
+    let lock = std::fs::File::open(rig.path("s/queues/default")).unwrap();
     lock.lock().unwrap();
     assert_eq!(rig.status()["state"], "ready");
     let ran = rig.run("status --check --lock-timeout 10ms").exits(75);

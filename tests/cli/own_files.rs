@@ -43,7 +43,7 @@ fn a_path_that_is_one_of_spools_own_files_is_refused() {
         "file:other.toml --config other.toml",
     ];
     if cfg!(feature = "sqlite") {
-        outputs.push("sqlite:s/queues/default/forward.lock --db-table t");
+        outputs.push("sqlite:s/queues/default/write.lock --db-table t");
     }
     for to in outputs {
         let line = format!("forward --to {to}");

@@ -25,7 +25,7 @@ fn a_follower_takes_up_a_queue_that_another_forwarder_had() {
     rig.configure(&endpoint.to());
     enqueue(&rig, "a", 1);
     enqueue(&rig, "b", 2);
-    let role = std::fs::File::open(rig.path("s/queues/a/forward.lock")).unwrap();
+    let role = std::fs::File::open(rig.path("s/queues/a/pending")).unwrap();
     role.lock().unwrap();
     let _follower = rig.start("forward --follow --log-file log");
     wait_for(|| endpoint.taken() == [2] && rig.read("log").contains("another forwarder"));
@@ -261,7 +261,7 @@ fn deleting_the_lock_files_loses_nothing_and_lets_in_no_second_forwarder() {
 fn waiting_for_a_lock_leaks_nothing_and_ends_on_sigterm() {
     let endpoint = Endpoint::rejecting(&[]);
     let rig = Rig::holding(1, &endpoint.to());
-    let lock = std::fs::File::open(rig.path("s/queues/default/write.lock")).unwrap();
+    let lock = std::fs::File::open(rig.path("s/queues/default")).unwrap();
     lock.lock().unwrap();
     let follower = rig.start("forward --follow --lock-timeout 1ms --log-file log");
     wait_for(|| rig.read("log").contains("still locked"));

@@ -126,7 +126,7 @@ fn a_lock_dies_with_its_process_even_if_a_child_lives_on() {
 #[test]
 fn a_busy_lock_is_a_reason_to_try_later_and_stops_no_listing() {
     let rig = Rig::holding(1, "");
-    let lock = std::fs::File::open(rig.path("s/queues/default/write.lock")).unwrap();
+    let lock = std::fs::File::open(rig.path("s/queues/default")).unwrap();
     lock.lock().unwrap();
     rig.run("enqueue -d 1 --lock-timeout 50ms")
         .exits(75)

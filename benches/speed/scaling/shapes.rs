@@ -158,7 +158,7 @@ fn large_events(rig: &Rig, n: u64) -> Outcome<Cost> {
 fn lock_timeouts(rig: &Rig, n: u64) -> Outcome<Cost> {
     fill(rig, 1, "");
     let (server, url) = start_server(rig, "--lock-timeout 1ms");
-    let lock = std::fs::File::open(rig.path("s/queues/default/write.lock")).unwrap();
+    let lock = std::fs::File::open(rig.path("s/queues/default")).unwrap();
     lock.lock().unwrap();
     let arguments = format!("-d 1 '{url}?source=[1-{n}]'");
     let cost = measure::beside(&server, || post(rig, &arguments, &["503"]))?;

@@ -9,18 +9,18 @@ use crate::cli::Context;
 use crate::cli::console::{Console, Exit, Progress};
 use crate::cli::table::{counted, number};
 use crate::config::{Level, Settings, setting};
-use crate::delivery::{Halt, Owner, Report, RunOptions, Summary};
+use crate::delivery::{Caller, Halt, Report, RunOptions, RunTotals};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Lane, Time};
 use crate::output::{Destination, Prints, Route, Trace};
-use crate::queue::outbox::{BlockedKeys, retry_after};
+use crate::queue::waiting::{BlockedKeys, retry_after};
 use crate::queue::{Condition, Copier, Health, Queue, Reporter, Spool, State};
 
 #[derive(Serialize)]
 struct Line<'a> {
     queue: &'a str,
     #[serde(flatten)]
-    summary: &'a Summary,
+    totals: &'a RunTotals,
     state: Health,
 }
 
@@ -113,13 +113,13 @@ impl<'a> Reports<'a> {
     }
 
     fn print_summary(&self, report: &Report<'_>) {
-        let summary = report.summary;
-        let delivered = counted(summary.delivered, "event");
+        let totals = report.totals;
+        let delivered = counted(totals.delivered, "event");
         let mut words = format!("{}: delivered {delivered}", report.queue);
         for (count, what) in [
-            (summary.dead, "dead"),
-            (summary.retrying, "to be tried again"),
-            (summary.discarded, "discarded"),
+            (totals.dead, "dead"),
+            (totals.retrying, "to be tried again"),
+            (totals.discarded, "discarded"),
         ] {
             if count > 0 {
                 words += &format!(", {} {what}", number(count));
@@ -127,14 +127,14 @@ impl<'a> Reports<'a> {
         }
         let line = Line {
             queue: report.queue.as_str(),
-            summary,
+            totals,
             state: report.health,
         };
         self.context.console.summary(&line, &words);
     }
 }
 
-impl Owner for Reports<'_> {
+impl Caller for Reports<'_> {
     fn open_route(&self, settings: &Settings) -> Result<Route> {
         settings.require_trust_to_forward()?;
         alert::check_settings(settings)?;
@@ -188,7 +188,7 @@ impl Owner for Reports<'_> {
         if let Some(halt) = report.halt {
             console.raise(exit_for(halt));
         }
-        if report.summary.dead > 0 {
+        if report.totals.dead > 0 {
             console.raise(Exit::WithLosses);
         }
         self.print_summary(&report);

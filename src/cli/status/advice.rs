@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::args::Args;
 use crate::cli::table::{ago, counted, number, short_message, span};
 use crate::event::{Fault, Mode, Reason, clip, escape};
-use crate::queue::outbox::BlockedKey;
+use crate::queue::waiting::BlockedKey;
 use crate::queue::{Age, FAILED_CODE, Health, MISCONFIGURED_CODE, Spool, Status};
 
 pub struct Advice {

@@ -3,15 +3,13 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use super::{Forwarder, Next, Run};
-use crate::alert::Alerter;
+use super::one_queue::{Forwarder, Shared};
 use crate::config::QueueName;
 use crate::delivery::driver::Host;
-use crate::delivery::scheduler::Interrupt;
+use crate::delivery::scheduler::{Interrupt, Next, QueueRun};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Fault, Lane, Reason};
-use crate::queue::outbox::{Disposition, Settlement};
-use crate::queue::{Condition, Copier, Queue};
+use crate::queue::{Condition, Copier, Disposition, Queue, Settlement};
 
 /// How soon a follower tries a target again. It does not back off, since that would delay the other targets.
 const TARGET_RETRY: Duration = Duration::from_millis(500);
@@ -21,22 +19,22 @@ impl Forwarder {
         &mut self,
         queue: &Queue,
         copier: &Copier,
-        run: &Run<'_>,
+        shared: &Shared<'_>,
         host: &mut dyn Host,
     ) -> Result<Next> {
         let mut state = self.prepare(queue)?;
         let mut halt = state.paused.then_some(Condition::Paused);
         let mut interrupt = None;
         if halt.is_none() {
-            let summary = &mut self.summary;
+            let summary = &mut self.totals;
             let settled_before = summary.delivered + summary.dead;
-            let limit = run.options.limit.unwrap_or(u64::MAX);
+            let limit = shared.options.limit.unwrap_or(u64::MAX);
             let mut on_settled = |settled: &[Settlement]| {
                 for settlement in settled {
                     summary.count(&settlement.disposition);
                     warn_if_dead(queue, settlement);
                 }
-                run.owner.advanced(settled.len() as u64);
+                shared.caller.advanced(settled.len() as u64);
                 interrupt = host.interrupt();
                 match interrupt {
                     Some(_) => ControlFlow::Break(()),
@@ -49,23 +47,26 @@ impl Forwarder {
                 failures = copier.copy(queue, state, limit, &mut on_settled)?;
             }
             state = match failures.first() {
-                Some((name, error)) => queue.record_own_fault(&fault_of(name, error))?,
+                Some((name, error)) => queue.record_own_fault(&Fault {
+                    at: queue.now(),
+                    ..fault_of(name, error)
+                })?,
                 None => queue.record_all_copied()?,
             };
             halt = (!failures.is_empty()).then_some(Condition::Outage);
         }
-        let alerter = self.alerter.get_or_insert_with(|| Alerter::new(queue));
-        alerter.nudge(&state);
-        self.set_halt(halt, queue, &state, run)?;
+        self.alerter(queue).nudge(&state);
+        let alert_due = self.alerter(queue).next_due(&state);
+        self.set_halt(halt, queue, &state, shared)?;
 
-        let settled = self.summary.delivered + self.summary.dead;
-        let is_at_limit = run.options.limit.is_some_and(|limit| settled >= limit);
+        let settled = self.totals.delivered + self.totals.dead;
+        let is_at_limit = shared.options.limit.is_some_and(|limit| settled >= limit);
         Ok(match halt {
             _ if is_at_limit => Next::Never,
             _ if interrupt == Some(Interrupt::Yield) => Next::Again,
-            _ if !run.options.follow => Next::Never,
+            _ if !shared.options.follow => Next::Never,
             Some(Condition::Outage) => Next::After(TARGET_RETRY),
-            _ => Next::OnChange(self.next_chore(queue, &state)),
+            _ => Next::OnChange(QueueRun::next_chore(&queue.settings, &state, alert_due)),
         })
     }
 }

@@ -3,24 +3,24 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::batch::{Batch, Purpose};
-use super::order::Order;
+use super::batch::{Batch, Errand};
+use super::ending::{Outage, Stop};
+use super::pass::Pass;
 use super::policy::{self, Action, Attempt, Evidence};
-use super::{Now, Scheduler, Stop};
+use super::protocol::Now;
 use crate::config::InDoubt;
-use crate::delivery::safeguard::Safeguard;
-use crate::event::{Delivery, Fault, Lane, MAX_MESSAGE_BYTES, Meta, Reason, Time, clip};
+use crate::event::{Delivery, Fault, MAX_MESSAGE_BYTES, Meta, Reason, Time, clip};
 use crate::output::{Class, Failure, Outcome, Outcomes};
-use crate::queue::Note;
-use crate::queue::outbox::{Disposition, Flight, Notice, Outgoing, Revision, Settlement};
+use crate::queue::waiting::Outgoing;
+use crate::queue::{Disposition, Flight, Note, Notice, Revision, Settlement};
 
 /// How much of an answer a warning quotes.
 const QUOTED_BYTES: usize = 300;
 
-impl Scheduler<'_> {
+impl Pass<'_> {
     pub(super) fn take_up_flight(&mut self, flight: &Flight, events: Vec<Outgoing>, now: Now) {
-        let holds_doubt = self.settings.policy.in_doubt == InDoubt::Hold;
-        if flight.sending && holds_doubt && Safeguard::HoldInterrupted.is_on() {
+        let holds_doubt = self.terms.policy.in_doubt == InDoubt::Hold;
+        if flight.sending && holds_doubt {
             let what =
                 "the forwarder stopped while this was in flight, so it may or may not have arrived";
             let failure = Failure::new(Class::InDoubt, "spool:interrupted", what);
@@ -29,7 +29,7 @@ impl Scheduler<'_> {
             }
             return;
         }
-        self.ready.push_back(Batch {
+        self.backlog.ready.push_back(Batch {
             doubts: flight.doubts,
             is_pinned: true,
             ..Batch::of(events)
@@ -37,9 +37,9 @@ impl Scheduler<'_> {
     }
 
     pub(super) fn take_answer(&mut self, mut batch: Batch, outcomes: Outcomes, now: Now) {
-        self.in_flight.remove(&batch.request);
-        self.has_new_answers = true;
-        self.memory_short_until = now.steady;
+        self.flights.end(&batch);
+        self.commits.has_new_answers = true;
+        self.backlog.memory_short_until = now.steady;
         let outcomes = outcomes.sort(&mut batch.events);
         let mut again = Vec::new();
         // In a sequential queue, every event has the key `None`.
@@ -54,7 +54,7 @@ impl Scheduler<'_> {
             let keys = || run.events.iter().map(|event| event.key);
             let is_behind_failure =
                 !undelivered.is_empty() && keys().any(|key| undelivered.contains(&key));
-            if outcome != Outcome::Delivered && !self.order.allows_overtaking() {
+            if outcome != Outcome::Delivered && self.terms.policy.keeps_order() {
                 undelivered.extend(keys());
             }
             match outcome {
@@ -71,17 +71,17 @@ impl Scheduler<'_> {
         if !batch.events.is_empty() {
             again.push(batch);
         }
-        self.send_again(again);
+        self.backlog.put_back(again);
     }
 
     pub(super) fn reject_keyless(&mut self, event: Outgoing, why: &str, now: Now) {
         let failure = Failure::of_event("order_key", why);
-        let action = policy::for_rejected(self.settings, None, &event.event.meta);
+        let action = policy::for_rejected(self.terms.policy, None, &event.event.meta);
         self.settle_failure(event, action, &failure, now);
     }
 
     fn deliver(&mut self, mut batch: Batch, now: Now) {
-        if self.settings.storage.keep_delivered.is_some() {
+        if self.terms.keeps_delivered {
             for event in &mut batch.events {
                 event.stored.event.meta.delivery = Some(Delivery {
                     at: now.wall,
@@ -89,12 +89,11 @@ impl Scheduler<'_> {
                 });
             }
         }
-        self.last_delivered = self.last_delivered.max(Some(batch.request));
-        self.is_outage_known = false;
-        self.record_pass(&batch);
+        self.investigation
+            .note_delivery(&batch, &mut self.run.history);
         self.claim(&batch);
-        self.pending.notices.push(Notice::Delivery);
-        self.pending.settlements.reserve(batch.events.len());
+        self.commits.note_delivery();
+        self.commits.pending.settlements.reserve(batch.events.len());
         for event in batch.events {
             self.settle(event, Disposition::Delivered);
         }
@@ -116,28 +115,26 @@ impl Scheduler<'_> {
         if action == Action::Investigate {
             return self.investigate(batch, failure, now);
         }
-        let note = |scheduler: &Self, reason: Reason| {
-            let fault = scheduler.fault(reason, failure, now);
+        let note = |pass: &Self, reason: Reason| {
+            let fault = pass.fault(reason, failure, now);
             Note::new(batch.first_id(), &fault, &failure.causes)
         };
         let outage_note = note(self, Reason::Unavailable);
         let doubt_note = note(self, Reason::InDoubt);
-        if batch.purpose == Purpose::Witness && action == Action::Store {
+        if batch.errand == Errand::Witness && action == Action::Store {
             self.store(outage_note, failure, now);
             self.put_witness_back(batch);
             return Vec::new();
         }
         self.claim(&batch);
-        batch.purpose = Purpose::InTurn;
+        batch.errand = Errand::InTurn;
         match action {
-            Action::Split if Safeguard::SplitRejections.is_on() => return self.split(batch),
-            Action::Resend => self.stop_for_outage(Notice::Doubt(doubt_note)),
+            Action::Split => return self.split(batch),
+            Action::Resend => self.store(doubt_note, failure, now),
             Action::Store => self.store(outage_note, failure, now),
             Action::Pause => {
                 if self.ending.stop != Some(Stop::Outage) {
-                    self.pending
-                        .notices
-                        .push(Notice::Pause(outage_note.clone()));
+                    self.commits.notice(Notice::Pause(outage_note.clone()));
                     let first = batch.events.remove(0);
                     self.settle_failure(first, Action::Die(Reason::Unavailable), failure, now);
                 }
@@ -160,14 +157,14 @@ impl Scheduler<'_> {
         let attempt = Attempt {
             doubts: batch.doubts,
             evidence,
-            is_probing: self.investigation.is_some(),
-            have_others_passed: self.last_delivered.is_some(),
+            is_probing: self.investigation.is_probing(),
+            have_others_passed: self.investigation.has_delivered(),
             was_sent_in_outage: batch.was_sent_in_outage,
         };
         let metas: Vec<&Meta> = batch.events.iter().map(|event| &event.event.meta).collect();
-        let decision = policy::decide(self.settings, failure, attempt, &metas);
+        let decision = policy::decide(self.terms.policy, failure, attempt, &metas);
         for label in decision.missing_labels {
-            if self.run.warned_labels.insert(label.to_owned()) {
+            if self.run.note_missing_label(label) {
                 let code = &failure.code;
                 self.warn(format!(
                     "a rule for {code} does not apply to an event that has no label {label}"
@@ -176,7 +173,7 @@ impl Scheduler<'_> {
         }
         match decision.action {
             // A person is needed only once every output is down.
-            Action::Pause if self.turn.has_next => Action::Store,
+            Action::Pause if self.terms.turn.has_next => Action::Store,
             action => action,
         }
     }
@@ -191,30 +188,20 @@ impl Scheduler<'_> {
         self.run
             .history
             .withdraw(std::mem::take(&mut batch.failures));
-        self.witnesses.expect_untried();
-        batch.purpose = Purpose::InTurn;
+        self.investigation.witnesses.expect_untried();
+        batch.errand = Errand::InTurn;
         let rest = batch.split_off(count);
         vec![batch, rest]
     }
 
     fn store(&mut self, note: Note, failure: &Failure, now: Now) {
-        let until = failure.retry_after.map(|wait| now.wall.plus(wait));
-        self.stop_for_outage(Notice::Outage { note, until });
-    }
-
-    fn stop_for_outage(&mut self, notice: Notice) {
         self.stop(Stop::Outage);
-        // The first notice is kept, unless it is only a doubt or this one has a `Retry-After`.
-        let is_better = match (&self.outage, &notice) {
-            (None, _) | (Some(Notice::Doubt(_)), Notice::Outage { .. }) => true,
-            (Some(Notice::Outage { until: kept, .. }), Notice::Outage { until, .. }) => {
-                until > kept
-            }
-            _ => false,
-        };
-        if is_better {
-            self.outage = Some(notice);
-        }
+        self.ending.add_outage(Outage {
+            is_sure: note.fault.reason == Reason::Unavailable,
+            until: failure.retry_after.map(|wait| now.wall.plus(wait)),
+            cause: failure.cause,
+            note,
+        });
     }
 
     fn fault(&self, reason: Reason, failure: &Failure, now: Now) -> Fault {
@@ -223,7 +210,7 @@ impl Scheduler<'_> {
             code: Some(failure.code.clone()),
             message: clip(&failure.message(), MAX_MESSAGE_BYTES),
             at: now.wall,
-            output: Some(self.route.name.clone()),
+            output: Some(self.terms.route.name.clone()),
         }
     }
 
@@ -275,20 +262,11 @@ impl Scheduler<'_> {
     fn note_failure(&mut self, note: Note, now: Now) {
         match note.fault.reason {
             Reason::Rejected => {
-                self.is_outage_known = false;
-                self.pending.notices.push(Notice::Rejection(note));
+                self.investigation.is_outage_known = false;
+                self.commits
+                    .note_rejection(note, self.terms.policy.pause_after_rejects);
             }
-            Reason::Soft => {
-                let is_first = match (self.run.last_soft_error, self.run.soft_error_period) {
-                    (None, _) => true,
-                    (Some(last), Some(period)) => now.steady > last + period,
-                    (Some(_), None) => false,
-                };
-                if is_first {
-                    self.run.last_soft_error = Some(now.steady);
-                    self.pending.notices.push(Notice::SoftError);
-                }
-            }
+            Reason::Soft if self.run.note_soft_error(now) => self.commits.notice(Notice::SoftError),
             Reason::InDoubt => self.stop(Stop::Doubt),
             _ => {}
         }
@@ -296,29 +274,22 @@ impl Scheduler<'_> {
 
     /// Returns when an event that is rejected now is due again.
     fn postpone(&mut self, wait: Duration, now: Now) -> Time {
-        if self.order == Order::Sequential && Safeguard::WaitBehindRetry.is_on() {
-            self.stop(Stop::HeldUp);
+        if self.terms.policy.is_sequential() {
+            self.stop(Stop::Halted);
         }
         let due = now.wall.plus(wait);
-        let first = self.ending.postponed_until.get_or_insert(due);
-        *first = due.min(*first);
+        self.ending.add_postponed(due);
         due
     }
 
     #[inline]
     pub(super) fn settle(&mut self, event: Outgoing, disposition: Disposition) {
-        self.witnesses.take_failure(event.span);
-        if event.span.lane == Lane::Pending {
-            self.is_cycling_retries = false;
-        } else if matches!(disposition, Disposition::Postponed(_)) {
-            self.is_cycling_retries = true;
-        }
+        self.investigation.witnesses.take_failure(event.span);
         if let Some(key) = event.key
-            && disposition.holds_others_up()
+            && disposition.blocks_others()
         {
-            self.newly_held.insert(key);
+            self.backlog.block(key);
         }
-        let settlement = Settlement { event, disposition };
-        self.pending.settlements.push_back(settlement);
+        self.commits.settle(Settlement { event, disposition });
     }
 }

@@ -1,16 +1,16 @@
 //! The events of one request, and what has happened to them so far.
 
-use super::chance::Tally;
-use crate::delivery::safeguard::Safeguard;
+use super::chance::Results;
 use crate::event::Id;
 use crate::output::Class;
-use crate::queue::outbox::{Flight, Key, Outgoing, Span, spans_of};
+use crate::queue::waiting::{OrderKey, Outgoing, spans_of};
+use crate::queue::{Flight, Span};
 
 /// Requests are numbered in the order in which they are sent.
 pub type RequestNumber = u64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Purpose {
+pub enum Errand {
     /// Its turn has come.
     #[default]
     InTurn,
@@ -26,7 +26,7 @@ pub struct FirstFailure {
     /// Requests with this number or a higher one were sent after that.
     pub next_request: RequestNumber,
     /// The results of all requests until then.
-    pub tally: Tally,
+    pub results: Results,
 }
 
 #[derive(Debug, Default)]
@@ -34,7 +34,7 @@ pub struct Batch {
     pub events: Vec<Outgoing>,
     /// The start of what the endpoint said when it took them.
     pub answer: Option<String>,
-    pub(super) purpose: Purpose,
+    pub(super) errand: Errand,
     /// How many times running it has gone unanswered.
     pub(super) doubts: u8,
     /// Whether it may have arrived once already. It then keeps its members, and so its idempotency key.
@@ -65,8 +65,21 @@ impl Batch {
     }
 
     /// Empty unless the queue has an `order_key`.
-    pub(super) fn keys(&self) -> impl Iterator<Item = Key> {
+    pub(super) fn keys(&self) -> impl Iterator<Item = OrderKey> {
         self.events.iter().map_while(|event| event.key)
+    }
+
+    pub(super) fn has(&self, span: Span) -> bool {
+        self.events.iter().any(|event| event.span == span)
+    }
+
+    /// Counts a failure that is unexplained.
+    pub(super) fn note_failure(&mut self, when: FirstFailure) {
+        self.failures += 1;
+        self.first_failure.get_or_insert(when);
+        if self.events.len() == 1 {
+            self.first_failure_alone.get_or_insert(when);
+        }
     }
 
     /// Keeps the first `count` events, and returns the rest as a batch with the same past.
@@ -74,7 +87,7 @@ impl Batch {
         Self {
             events: self.events.split_off(count),
             answer: self.answer.clone(),
-            purpose: Purpose::InTurn,
+            errand: Errand::InTurn,
             failures: 0,
             ..*self
         }
@@ -84,7 +97,7 @@ impl Batch {
     pub(super) fn after(mut self, class: Class) -> Self {
         if matches!(class, Class::InDoubt | Class::BadGateway) {
             self.doubts = self.doubts.saturating_add(1);
-            self.is_pinned = Safeguard::KeepMembers.is_on();
+            self.is_pinned = true;
         } else {
             self.doubts = 0;
             // Any other failure says nothing about an earlier request that went unanswered.

@@ -1,8 +1,8 @@
 //! How often an endpoint has been failing, and whether that can account for a run of failures.
 //!
-//! `docs/failures.md` gives the chance of a wrong conviction that follows from this.
+//! `docs/blame.md` gives the chance of a wrong conviction that follows from this.
 
-/// When the recent tally holds more requests than this, it is halved, so that old ones fade.
+/// When the recent results hold more requests than this, it is halved, so that old ones fade.
 const RECENT_REQUESTS: u64 = 1024;
 /// A request is simply sent again until its failures are less likely than this.
 const RESEND_CHANCE: f64 = 1e-3;
@@ -10,12 +10,12 @@ const MAX_RESENDS: u32 = 128;
 
 /// Results of requests. Only unexplained failures count: an outage or a rejection is neither.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct Results {
     pub passes: u64,
     pub failures: u64,
 }
 
-impl Tally {
+impl Results {
     pub fn since(self, earlier: Self) -> Self {
         Self {
             passes: self.passes.saturating_sub(earlier.passes),
@@ -58,9 +58,9 @@ impl Tally {
 #[derive(Clone, Debug, Default)]
 pub struct History {
     /// Every result but the failures of suspects during their probes.
-    total: Tally,
+    total: Results,
     /// The same for recent requests, less the failures of batches that became suspects.
-    recent: Tally,
+    recent: Results,
     /// How many recent requests failed and then passed unchanged.
     recoveries: u32,
     /// How many requests in a row have failed.
@@ -70,11 +70,11 @@ pub struct History {
 }
 
 impl History {
-    pub fn total(&self) -> Tally {
+    pub fn total(&self) -> Results {
         self.total
     }
 
-    pub fn recent(&self) -> Tally {
+    pub fn recent(&self) -> Results {
         self.recent
     }
 
@@ -140,7 +140,8 @@ impl History {
         if self.recent.passes == 0 || self.recent.failures <= u64::from(misses) {
             return 0;
         }
-        // Witnesses come from three places in turn, and two may hold nothing but bad events.
+        // Witnesses come from the front, the newest end and the middle in turn. Two of those may hold only bad events, so
+        // only every third miss is sure to be chance.
         (3 * self.likely_streak(misses)).min(MAX_RESENDS)
     }
 
@@ -155,10 +156,10 @@ impl History {
 
 #[cfg(test)]
 mod tests {
-    use super::Tally;
+    use super::Results;
 
     fn odds(passes: u64, failures: u64, suspect_failures: u32) -> f64 {
-        Tally { passes, failures }.odds_of_guilt(suspect_failures)
+        Results { passes, failures }.odds_of_guilt(suspect_failures)
     }
 
     #[test]

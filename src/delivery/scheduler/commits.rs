@@ -1,156 +1,121 @@
-//! What each commit records, and what to do when one fails.
+//! What waits for the next commit, and what has gone wrong since the last one.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
-use super::{Command, Interrupt, Now, Scheduler, Stop, UNTIL_ANSWERED};
-use crate::delivery::safeguard::Safeguard;
-use crate::error::{Error, Kind};
-use crate::event::Reason;
-use crate::queue::outbox::{Disposition, Flight, MAX_FLIGHT_SPANS, PendingCommit, Span};
+use super::batch::Batch;
+use crate::event::{Fault, Lane, Reason};
+use crate::queue::{Disposition, Note, Notice, PendingCommit, Settlement};
 
 /// After an error, the answers get this many more tries to be recorded, with growing waits between.
 const MAX_RETRIES: u32 = 6;
 const FIRST_RETRY_WAIT: Duration = Duration::from_millis(25);
 
-/// What has gone wrong since the last commit that succeeded.
 #[derive(Default)]
-pub struct CommitTrouble {
-    has_warned_of_lock: bool,
-    has_freed_space: bool,
-    failures: u32,
-    /// By the steady clock.
-    retry_at: Duration,
+pub struct Commits {
+    pub pending: PendingCommit,
+    pub trouble: Trouble,
+    /// Whether an answer has come since the flights were last recorded.
+    pub has_new_answers: bool,
+    /// Whether the commit in progress ends the pass.
+    pub is_last: bool,
+    /// Events in doubt that there was no room to make dead. They stay recorded as in flight, or the next run would
+    /// send them.
+    pub unmoved_doubts: Batch,
+    has_settled: bool,
+    /// Whether a retry has been postponed again, and no pending event has been settled since.
+    is_cycling_retries: bool,
+    /// How many events have been rejected since the last delivery.
+    rejects_running: u32,
 }
 
-impl Scheduler<'_> {
-    pub fn pending_commit(&self) -> &PendingCommit {
-        &self.pending
+/// What has gone wrong since the last commit that succeeded.
+#[derive(Default)]
+pub struct Trouble {
+    pub has_warned_of_lock: bool,
+    pub has_freed_space: bool,
+    pub failures: u32,
+    /// By the steady clock.
+    pub retry_at: Duration,
+}
+
+impl Trouble {
+    pub fn wait_for_lock(&mut self, now: Duration) {
+        self.retry_at = now + FIRST_RETRY_WAIT;
     }
 
-    /// Where the events lie that are held here and not in flight.
-    pub fn held_spans(&self) -> Vec<Span> {
-        let ready = self.ready.iter().flat_map(|batch| &batch.events);
-        let settled = self.pending.settlements.iter();
-        let settled = settled.map(|settlement| &settlement.event);
-        ready.chain(settled).map(|event| event.span).collect()
+    /// Counts a failure. Returns whether the commit is to be tried again.
+    pub fn back_off(&mut self, now: Duration) -> bool {
+        self.retry_at = now + FIRST_RETRY_WAIT * 2_u32.pow(self.failures);
+        self.failures += 1;
+        self.failures <= MAX_RETRIES
     }
+}
 
-    pub(super) fn drop_removed(&mut self, removed: &HashSet<Span>) {
-        for batch in &mut self.ready {
-            batch.drop_removed(|span| removed.contains(&span));
+impl Commits {
+    pub fn after(rejects_running: u32) -> Self {
+        Self {
+            rejects_running,
+            ..Self::default()
         }
-        let settlements = &mut self.pending.settlements;
-        settlements.retain(|settlement| !removed.contains(&settlement.event.span));
     }
 
-    /// The requests that may reach the endpoint before the next commit, or may have reached it.
-    pub fn flights(&self) -> Vec<Flight> {
-        if !Safeguard::RecordFlights.is_on() {
-            return Vec::new();
-        }
-        let in_flight = self.in_flight.values();
-        let mut flights: Vec<Flight> = in_flight.map(|sent| sent.flight.clone()).collect();
-        flights.push(self.unheld.flight_sent());
-        for (n, batch) in self.ready.iter().enumerate() {
-            if n < self.launching {
-                flights.push(batch.flight_sent());
-            } else if batch.is_pinned {
-                flights.push(batch.flight_waiting());
-            }
-        }
-        // Only the batches that wait can be too many. Those left out are resent in a different
-        // batch, under a different idempotency key.
-        let mut spans = 0;
-        flights.retain(|flight| {
-            spans += flight.spans.len();
-            !flight.spans.is_empty() && spans <= MAX_FLIGHT_SPANS
-        });
-        flights
+    pub fn notice(&mut self, notice: Notice) {
+        self.pending.notices.push(notice);
     }
 
-    pub(super) fn committed(&mut self, settled: usize, now: Now) {
-        self.trouble = CommitTrouble::default();
+    pub fn note_delivery(&mut self) {
+        self.rejects_running = 0;
+        self.notice(Notice::Delivery);
+    }
+
+    /// Pauses the queue as well, if this makes `pause_after` rejections in a row.
+    pub fn note_rejection(&mut self, note: Note, pause_after: Option<u32>) {
+        self.rejects_running = self.rejects_running.saturating_add(1);
+        let pauses = pause_after.is_some_and(|most| self.rejects_running >= most);
+        let pause = pauses.then(|| paused_by_rejections(&note, self.rejects_running));
+        self.notice(Notice::Rejection(note));
+        self.pending.notices.extend(pause.map(Notice::Pause));
+    }
+
+    #[inline]
+    pub fn settle(&mut self, settlement: Settlement) {
+        if settlement.event.span.lane == Lane::Pending {
+            self.is_cycling_retries = false;
+        } else if matches!(settlement.disposition, Disposition::Postponed(_)) {
+            self.is_cycling_retries = true;
+        }
+        self.pending.settlements.push_back(settlement);
+    }
+
+    /// Takes in a commit of every notice and this many settlements, and returns those.
+    pub fn take_committed(&mut self, count: usize) -> Vec<Settlement> {
+        self.trouble = Trouble::default();
         self.pending.notices.clear();
-        let settled: Vec<_> = self.pending.settlements.drain(..settled).collect();
-        self.run.settled += settled.len() as u64;
-        self.waiting = self.waiting.saturating_sub(settled.len() as u64);
-        self.has_settled |= !settled.is_empty();
-        // The old flights stand until the last of their events is settled.
-        if self.pending.is_empty() {
-            self.has_new_answers = false;
-            self.has_unrecorded_expiry = false;
-            self.is_finished = self.is_last_commit;
-            self.launch(now);
-        }
-        if !settled.is_empty() {
-            self.commands.push_back(Command::Report(settled));
-        }
+        self.has_settled |= count > 0;
+        self.pending.settlements.drain(..count).collect()
     }
 
-    pub(super) fn commit_failed(&mut self, error: Error, now: Now) {
-        match error.kind {
-            Kind::Busy => self.lock_was_busy(error, now),
-            Kind::DiskFull if !self.trouble.has_freed_space => {
-                self.trouble.has_freed_space = true;
-                self.commands.push_back(Command::FreeSpace);
-            }
-            Kind::DiskFull if self.has_moves() => {
-                self.leave_moves_undone();
-                let why = "a rejected event cannot be moved, so it stays where it is";
-                self.ending.error.get_or_insert(error.context(why));
-            }
-            _ => {
-                self.fail(error);
-                self.trouble.retry_at =
-                    now.steady + FIRST_RETRY_WAIT * 2_u32.pow(self.trouble.failures);
-                self.trouble.failures += 1;
-                self.is_finished |= self.trouble.failures > MAX_RETRIES;
-            }
-        }
+    /// Whether the next pass would begin further on than this one did. Each begins with the retries.
+    pub fn has_made_headway(&self) -> bool {
+        self.has_settled && !self.is_cycling_retries
     }
 
-    /// Giving up would forget the answers, and the next run would send those events again. So only
-    /// a signal ends the wait for the lock while there are any, or while any may still come.
-    fn lock_was_busy(&mut self, error: Error, now: Now) {
-        let expects_answers = self.has_new_answers || !self.in_flight.is_empty();
-        if expects_answers && self.interrupt != Some(Interrupt::Signal) {
-            if !self.trouble.has_warned_of_lock {
-                self.trouble.has_warned_of_lock = true;
-                self.warn(format!("{error}; waiting on, to record what was sent"));
-            }
-            self.trouble.retry_at = now.steady + FIRST_RETRY_WAIT;
-            return;
-        }
-        self.fail(error);
-        self.trouble.failures += 1;
-        self.is_finished |= self.in_flight.is_empty();
+    pub fn memory_bytes(&self) -> usize {
+        let settlements = self.pending.settlements.iter();
+        settlements.map(|it| it.event.memory_bytes()).sum()
     }
 
-    /// After a commit has failed, the next waits for every answer, so that it can record them all.
-    pub(super) fn wait_to_commit_again(&self, now: Now) -> Option<Duration> {
-        if self.trouble.failures > 0 && !self.in_flight.is_empty() {
-            return Some(UNTIL_ANSWERED);
-        }
-        let left = self.trouble.retry_at.saturating_sub(now.steady);
-        if left.is_zero() { None } else { Some(left) }
-    }
-
-    fn has_moves(&self) -> bool {
-        self.pending.settlements.iter().any(|settlement| {
-            matches!(
-                settlement.disposition,
-                Disposition::Postponed(_) | Disposition::Dead(_)
-            )
-        })
+    pub fn has_moves(&self) -> bool {
+        let mut dispositions = self.pending.settlements.iter().map(|it| &it.disposition);
+        dispositions.any(|it| matches!(it, Disposition::Postponed(_) | Disposition::Dead(_)))
     }
 
     /// A move needs space. Without the moves, deliveries can still be recorded, and they free some.
-    fn leave_moves_undone(&mut self) {
+    pub fn leave_moves_undone(&mut self) {
         for settlement in std::mem::take(&mut self.pending.settlements) {
             match &settlement.disposition {
                 Disposition::Dead(letter) if letter.meta.died_of == Some(Reason::InDoubt) => {
-                    self.unheld.events.push(settlement.event);
+                    self.unmoved_doubts.events.push(settlement.event);
                 }
                 Disposition::Dead(_) | Disposition::Postponed(_) => {}
                 Disposition::Delivered | Disposition::Discarded(_) => {
@@ -158,8 +123,16 @@ impl Scheduler<'_> {
                 }
             }
         }
-        if !self.order.allows_overtaking() {
-            self.stop(Stop::HeldUp);
-        }
     }
+}
+
+fn paused_by_rejections(last: &Note, count: u32) -> Note {
+    let why = format!("paused after {count} rejections in a row");
+    let fault = Fault {
+        message: format!("{why}: {}", last.fault.message),
+        ..last.fault.clone()
+    };
+    let mut causes = vec![why];
+    causes.extend_from_slice(&last.causes);
+    Note::new(last.id, &fault, &causes)
 }

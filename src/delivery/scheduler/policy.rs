@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::config::{InDoubt, OnOutage, OnReject, Rule, Settings, Then};
+use crate::config::{InDoubt, OnOutage, OnReject, Policy, Rule, Then};
 use crate::event::{Meta, Reason};
 use crate::output::{Cause, Class, Failure};
 
@@ -61,14 +61,13 @@ pub struct Decision<'a> {
 
 /// Decides for a request that failed, given its events.
 pub fn decide<'a>(
-    settings: &'a Settings,
+    policy: &'a Policy,
     failure: &Failure,
     attempt: Attempt,
     events: &[&Meta],
 ) -> Decision<'a> {
     let message = failure.message();
-    let rules: Vec<&Rule> = settings
-        .policy
+    let rules: Vec<&Rule> = policy
         .rules
         .iter()
         .filter(|rule| fits(rule, failure, &message, attempt.evidence))
@@ -89,7 +88,7 @@ pub fn decide<'a>(
         // Of several that say the same, the first wins.
         let applying = rules.iter().filter(applies).rev();
         let rule = applying.max_by_key(|rule| rule.then).copied();
-        actions.push(for_event(settings, failure, rule, attempt, meta));
+        actions.push(for_event(policy, failure, rule, attempt, meta));
     }
     actions.dedup();
     let action = match actions[..] {
@@ -135,22 +134,22 @@ fn fits(rule: &Rule, failure: &Failure, message: &str, evidence: Evidence) -> bo
 }
 
 fn for_event(
-    settings: &Settings,
+    policy: &Policy,
     failure: &Failure,
     rule: Option<&Rule>,
     attempt: Attempt,
     meta: &Meta,
 ) -> Action {
-    let outage = if settings.policy.on_outage == OnOutage::Pause {
+    let outage = if policy.on_outage == OnOutage::Pause {
         Action::Pause
     } else {
         Action::Store
     };
     match rule.map(|rule| rule.then) {
         Some(Then::Delivered) => return Action::Deliver,
-        Some(Then::Reject) => return for_rejected(settings, None, meta),
+        Some(Then::Reject) => return for_rejected(policy, None, meta),
         Some(Then::Retry) => {
-            return match for_rejected(settings, rule, meta) {
+            return match for_rejected(policy, rule, meta) {
                 Action::Retry(wait) => {
                     Action::Retry(wait.max(failure.retry_after.unwrap_or_default()))
                 }
@@ -161,18 +160,18 @@ fn for_event(
         Some(Then::Store) => return outage,
         None => {}
     }
-    let holds_doubt = settings.policy.in_doubt == InDoubt::Hold;
+    let holds_doubt = policy.in_doubt == InDoubt::Hold;
     let is_new_doubt = attempt.doubts < DOUBTS_UNTIL_UNEXPLAINED && !attempt.is_probing;
     match (failure.class, attempt.evidence) {
         (Class::Accepted, _) => Action::Deliver,
         (Class::Unavailable, _) => outage,
-        (Class::Rejected, _) => for_rejected(settings, None, meta),
+        (Class::Rejected, _) => for_rejected(policy, None, meta),
         (Class::InDoubt, _) if holds_doubt => Action::Die(Reason::InDoubt),
         // Once the backend is known to be down, the request is taken not to have reached it.
         (Class::BadGateway, _) if holds_doubt && !attempt.was_sent_in_outage => {
             Action::Die(Reason::InDoubt)
         }
-        (_, Evidence::Guilty) => for_rejected(settings, None, meta),
+        (_, Evidence::Guilty) => for_rejected(policy, None, meta),
         (_, Evidence::Outage) => outage,
         (Class::InDoubt, _) if is_new_doubt => Action::Resend,
         (Class::BadGateway, _) if is_new_doubt && !attempt.have_others_passed => outage,
@@ -181,14 +180,14 @@ fn for_event(
 }
 
 /// `rule` may have tries and delays of its own.
-pub fn for_rejected(settings: &Settings, rule: Option<&Rule>, meta: &Meta) -> Action {
+pub fn for_rejected(policy: &Policy, rule: Option<&Rule>, meta: &Meta) -> Action {
     let max_tries = rule.and_then(|rule| rule.max_tries);
-    match max_tries.unwrap_or(settings.policy.max_tries) {
+    match max_tries.unwrap_or(policy.max_tries) {
         _ if meta.periodic => Action::Discard,
         max if max == 0 || meta.tries.saturating_add(1) < max => {
-            Action::Retry(settings.policy.retry_delay(rule, meta.tries))
+            Action::Retry(policy.retry_delay(rule, meta.tries))
         }
-        _ if settings.policy.on_reject == OnReject::Discard => Action::Discard,
+        _ if policy.on_reject == OnReject::Discard => Action::Discard,
         _ => Action::Die(Reason::Rejected),
     }
 }
@@ -201,9 +200,12 @@ mod tests {
     use crate::event::Format;
     use crate::output::Class::*;
 
-    fn settings(text: &str) -> Settings {
+    fn settings(text: &str) -> Policy {
         let text = format!("[defaults]\n{}", text.replace("; ", "\n"));
-        Config::parse(&text).unwrap().settings(&Default::default())
+        Config::parse(&text)
+            .unwrap()
+            .settings(&Default::default())
+            .policy
     }
 
     /// Events are written as `label=value,tries=2,periodic`, with `|` between the events of a batch.

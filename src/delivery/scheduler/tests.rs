@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::{Command, Input, Now, RunState, Scheduler};
+use super::{Command, Input, Now, Pass, QueueRun, RunOptions, WitnessPlace};
 use crate::config::Config;
 use crate::event::{Event, Format, Id, Lane, Meta, Time};
 use crate::output::{Class, Failure, Outcome};
 use crate::proofs::delivery::inline::route;
 use crate::proofs::effort;
-use crate::queue::outbox::{Disposition, Notice, Outgoing, Place, Span};
-use crate::queue::{State, Stored};
+use crate::queue::waiting::Outgoing;
+use crate::queue::{Disposition, Notice, Span, State, Stored};
 
 #[derive(Clone, Copy, Debug)]
 enum Failing {
@@ -36,7 +36,6 @@ struct Rig {
     dead: BTreeSet<u64>,
     is_storing: bool,
     requests: u64,
-    wall: Time,
 }
 
 /// Event `n` is the byte at offset `n`.
@@ -72,7 +71,6 @@ impl Rig {
             dead: BTreeSet::new(),
             is_storing: false,
             requests: 0,
-            wall: Time(1),
         }
     }
 
@@ -108,11 +106,12 @@ impl Rig {
         };
         state.lane_mut(Lane::Pending).tally.events = self.waiting.len() as u64;
         let now = Now {
-            wall: self.wall,
+            wall: Time(1),
             steady: Duration::ZERO,
         };
-        let mut run = RunState::default();
-        let mut scheduler = Scheduler::new(&settings, &route, &mut run, &state);
+        let mut run = QueueRun::new(RunOptions::default());
+        run.begin_visit(&route, now);
+        let mut scheduler = run.begin_pass(&settings, &route, &state, self.rng.u64(..));
         let mut cursors = Cursors::default();
         let mut answers = VecDeque::new();
         loop {
@@ -138,7 +137,7 @@ impl Rig {
         }
     }
 
-    fn commit(&mut self, scheduler: &Scheduler<'_>) -> usize {
+    fn commit(&mut self, scheduler: &Pass<'_>) -> usize {
         let pending = scheduler.pending_commit();
         for notice in &pending.notices {
             self.is_storing = matches!(notice, Notice::Outage { .. });
@@ -160,7 +159,6 @@ impl Rig {
                 return;
             }
             self.run();
-            self.wall = Time(self.rng.u64(..1000));
         }
         panic!(
             "{} events are stuck: {:?}",
@@ -189,24 +187,33 @@ impl Cursors {
         events
     }
 
-    fn witness(&mut self, rig: &mut Rig, place: Place, avoiding: &[Span]) -> Option<Outgoing> {
+    fn witness(
+        &mut self,
+        rig: &mut Rig,
+        place: WitnessPlace,
+        avoiding: &[Span],
+    ) -> Option<Outgoing> {
         let is_fit = |event: &&Outgoing| !avoiding.iter().any(|span| span.contains(event.span));
         let last = *rig.waiting.keys().next_back()?;
         let first = *rig.waiting.keys().next()?;
         let cursor = match place {
-            Place::First | Place::Next => {
-                let from = if place == Place::First { 0 } else { self.next };
+            WitnessPlace::First | WitnessPlace::Next => {
+                let from = if place == WitnessPlace::First {
+                    0
+                } else {
+                    self.next
+                };
                 let mut events = rig.waiting.range(from..).map(|(_, event)| event);
                 let found = events.find(is_fit)?;
                 self.next = found.span.to;
                 return Some(found.clone());
             }
-            Place::Newest => self.newest.get_or_insert(last + 1),
-            Place::Random => {
+            WitnessPlace::Newest => self.newest.get_or_insert(last + 1),
+            WitnessPlace::Random => {
                 self.random = rig.rng.u64(first..=last) + 1;
                 &mut self.random
             }
-            Place::BesideRandom => &mut self.random,
+            WitnessPlace::BesideRandom => &mut self.random,
         };
         let (n, found) = rig.waiting.range(..*cursor).next_back()?;
         *cursor = *n;

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use super::batch::FirstFailure;
-use crate::queue::outbox::{Place, Span};
+use crate::queue::Span;
 
 /// More failed witnesses than this are not remembered, and may be tried again.
 const MAX_REMEMBERED: usize = 100_000;
@@ -14,6 +14,20 @@ const MAX_REMEMBERED: usize = 100_000;
 /// While the endpoint is taking events, this many witnesses in a row may fail at the front before
 /// other places are tried. That keeps the order, and keeps the newest as witnesses for the last.
 const MISSES_AT_FRONT: u32 = 4;
+
+/// Where to look for a witness.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WitnessPlace {
+    /// The first event in the order of delivery.
+    First,
+    /// The event after the last one found by `First` or `Next`.
+    Next,
+    /// The newest event that this has not found before.
+    Newest,
+    Random,
+    /// The event before the last one found by `Random` or `BesideRandom`.
+    BesideRandom,
+}
 
 /// Which events may be witnesses. A probe goes down this list as each kind runs out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +47,7 @@ pub struct Witnesses {
     /// Whether a whole search found no untried event.
     are_all_tried: bool,
     supply: Supply,
-    place: Place,
+    place: WitnessPlace,
     /// Whether the search of this supply began at the front of the queue.
     is_whole_search: bool,
     /// How many witnesses this search has found, and how many this probe has.
@@ -49,7 +63,7 @@ impl Witnesses {
             failed: HashMap::new(),
             are_all_tried: false,
             supply: Supply::Untried,
-            place: Place::Next,
+            place: WitnessPlace::Next,
             is_whole_search: false,
             found_in_search: 0,
             found_in_probe: 0,
@@ -59,7 +73,7 @@ impl Witnesses {
 
     pub fn begin_probe(&mut self, is_flaky: bool) {
         self.supply = Supply::Untried;
-        self.place = Place::Next;
+        self.place = WitnessPlace::Next;
         self.is_whole_search = false;
         self.found_in_probe = 0;
         self.misses = 0;
@@ -69,7 +83,7 @@ impl Witnesses {
     }
 
     /// Where to look for the next witness. `None` if they have run out.
-    pub fn place(&self) -> Option<Place> {
+    pub fn place(&self) -> Option<WitnessPlace> {
         if self.supply == Supply::Nothing {
             return None;
         }
@@ -91,9 +105,9 @@ impl Witnesses {
 
     /// Takes in what was found at `place`. Returns whether it is to be sent.
     pub fn consider(&mut self, found: Option<Span>, is_flaky: bool) -> bool {
-        let is_at_front = matches!(self.place, Place::First | Place::Next);
+        let is_at_front = matches!(self.place, WitnessPlace::First | WitnessPlace::Next);
         if is_at_front {
-            self.place = Place::Next;
+            self.place = WitnessPlace::Next;
         }
         let is_fit = |span: Span| self.supply == Supply::Failed || !self.failed.contains_key(&span);
         if found.is_some_and(is_fit) {
@@ -129,23 +143,23 @@ impl Witnesses {
     }
 
     fn search_from_front(&mut self) {
-        self.place = Place::First;
+        self.place = WitnessPlace::First;
         self.is_whole_search = true;
         self.found_in_search = 0;
     }
 
     fn move_on(&mut self) {
         self.place = match self.place {
-            Place::First | Place::Next => Place::Newest,
-            Place::Newest => Place::Random,
-            Place::Random | Place::BesideRandom => Place::Next,
+            WitnessPlace::First | WitnessPlace::Next => WitnessPlace::Newest,
+            WitnessPlace::Newest => WitnessPlace::Random,
+            WitnessPlace::Random | WitnessPlace::BesideRandom => WitnessPlace::Next,
         };
     }
 
     pub fn passed(&mut self) {
         self.misses = 0;
-        if self.place == Place::Random {
-            self.place = Place::BesideRandom;
+        if self.place == WitnessPlace::Random {
+            self.place = WitnessPlace::BesideRandom;
         }
     }
 
@@ -154,7 +168,8 @@ impl Witnesses {
             self.failed.entry(span).or_insert(when);
         }
         self.misses += 1;
-        if self.place != Place::Next || !have_others_passed || self.misses >= MISSES_AT_FRONT {
+        if self.place != WitnessPlace::Next || !have_others_passed || self.misses >= MISSES_AT_FRONT
+        {
             self.move_on();
         }
     }

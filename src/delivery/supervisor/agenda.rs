@@ -3,7 +3,8 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use crate::delivery::forwarder::{Next, Visit};
+use crate::delivery::forwarder::Visit;
+use crate::delivery::scheduler::Next;
 use crate::delivery::scheduler::Now;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);

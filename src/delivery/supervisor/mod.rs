@@ -22,8 +22,9 @@ use self::host::{Clock, SystemHost};
 use self::senders::SenderPool;
 use self::workers::{Job, Workers};
 use super::budget::Budget;
-use super::forwarder::{Forwarder, Next, Run, Setup, Visit};
-use super::{Destination, Owner, RunOptions};
+use super::caller::{Caller, Destination};
+use super::forwarder::{Forwarder, Setup, Shared, Visit};
+use super::scheduler::{Next, RunOptions};
 use crate::config::{QueueName, Settings, setting};
 use crate::error::{Error, Result};
 use crate::queue::{STATE_FILE, Spool};
@@ -74,30 +75,30 @@ impl<'a> Supervisor<'a> {
         spool: Spool,
         first: &[Settings],
         queues: &'a dyn Queues,
-        owner: &dyn Owner,
+        caller: &dyn Caller,
         options: RunOptions,
         longest_run: Option<Duration>,
     ) -> Result<()> {
         let clock = Clock::start(longest_run);
-        if options.follow && !can_follow(&spool, first, owner) {
+        if options.follow && !can_follow(&spool, first, caller) {
             // A follower that could send nothing makes one run instead, which says why.
             let once = RunOptions {
                 follow: false,
                 ..options
             };
-            Self::run_as(&spool, first, queues, owner, once, clock)?;
-            if !can_follow(&spool, first, owner) {
+            Self::run_as(&spool, first, queues, caller, once, clock)?;
+            if !can_follow(&spool, first, caller) {
                 return Ok(());
             }
         }
-        Self::run_as(&spool, first, queues, owner, options, clock)
+        Self::run_as(&spool, first, queues, caller, options, clock)
     }
 
     fn run_as(
         spool: &Spool,
         first: &[Settings],
         queues: &'a dyn Queues,
-        owner: &dyn Owner,
+        caller: &dyn Caller,
         options: RunOptions,
         clock: Clock,
     ) -> Result<()> {
@@ -123,20 +124,20 @@ impl<'a> Supervisor<'a> {
         if !options.follow {
             supervisor.put_sources_first(first);
         }
-        let run = Run {
+        let shared = Shared {
             options,
-            owner,
+            caller,
             budget: Budget::default(),
         };
         let outcome = std::thread::scope(|scope| {
-            let workers = Workers::new(scope, &run, supervisor.watcher.waker());
+            let workers = Workers::new(scope, &shared, supervisor.watcher.waker());
             supervisor.supervise(workers)
         });
         for slot in &mut supervisor.slots {
             if let Some(job) = &mut slot.job
                 && !supervisor.agenda.is_done(job.number)
             {
-                job.forwarder.finish(&run, None);
+                job.forwarder.finish(&shared, None);
             }
         }
         supervisor.slots.clear();
@@ -290,7 +291,7 @@ impl<'a> Supervisor<'a> {
 /// False if every queue is misconfigured or has another forwarder.
 ///
 /// Another follower keeps the roles of only so many queues, so that many are enough to show it.
-fn can_follow(spool: &Spool, queues: &[Settings], owner: &dyn Owner) -> bool {
+fn can_follow(spool: &Spool, queues: &[Settings], caller: &dyn Caller) -> bool {
     let capacity = Capacity::within(limits::max_descriptors());
     let mut taken = 0;
     let mut can_send_some = false;
@@ -299,7 +300,7 @@ fn can_follow(spool: &Spool, queues: &[Settings], owner: &dyn Owner) -> bool {
         if queue.is_some_and(|queue| queue.seems_to_have_forwarder()) {
             taken += 1;
         } else if !can_send_some {
-            can_send_some = Destination::open(settings, owner).is_ok();
+            can_send_some = Destination::open(settings, caller).is_ok();
         }
     }
     can_send_some && taken < capacity.residents.max(2)

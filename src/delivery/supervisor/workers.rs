@@ -5,7 +5,7 @@ use std::thread::Scope;
 
 use super::agenda::QueueNumber;
 use super::host::SystemHost;
-use crate::delivery::forwarder::{Forwarder, Run, Visit};
+use crate::delivery::forwarder::{Forwarder, Shared, Visit};
 use crate::error::{Error, Result};
 use crate::sys::threads::Pool;
 use crate::sys::watch::Waker;
@@ -19,7 +19,7 @@ pub struct Job {
 
 pub struct Workers<'scope, 'env> {
     scope: &'scope Scope<'scope, 'env>,
-    run: &'env Run<'env>,
+    shared: &'env Shared<'env>,
     waker: Waker,
     threads: Pool<Box<Job>>,
     visit_sender: Sender<(Box<Job>, Visit)>,
@@ -28,11 +28,15 @@ pub struct Workers<'scope, 'env> {
 
 impl<'scope, 'env> Workers<'scope, 'env> {
     /// `waker` is woken when a visit ends. The threads end when this is dropped.
-    pub fn new(scope: &'scope Scope<'scope, 'env>, run: &'env Run<'env>, waker: Waker) -> Self {
+    pub fn new(
+        scope: &'scope Scope<'scope, 'env>,
+        shared: &'env Shared<'env>,
+        waker: Waker,
+    ) -> Self {
         let (visit_sender, visits) = mpsc::channel();
         Self {
             scope,
-            run,
+            shared,
             waker,
             threads: Pool::new(),
             visit_sender,
@@ -47,11 +51,11 @@ impl<'scope, 'env> Workers<'scope, 'env> {
     pub fn add_one(&mut self) -> Result<()> {
         let visits = self.visit_sender.clone();
         let waker = self.waker.clone();
-        let run = self.run;
+        let shared = self.shared;
         let started = self.threads.add_thread(|jobs| {
             std::thread::Builder::new().spawn_scoped(self.scope, move || {
                 for mut job in jobs {
-                    let visit = job.forwarder.visit(run, &mut job.host);
+                    let visit = job.forwarder.visit(shared, &mut job.host);
                     // The supervisor is gone only if it has failed, and then nobody needs the result.
                     let _ = visits.send((job, visit));
                     waker.wake();

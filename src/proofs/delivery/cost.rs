@@ -2,6 +2,7 @@
 //! bytes read and requests made.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use super::inline::InlineForwarder;
 use crate::delivery::RunOptions;
@@ -101,14 +102,13 @@ fn a_follower_does_not_read_waiting_retries_again() {
 #[test]
 fn a_follower_does_not_look_again_through_dead_letters_whose_blocker_has_expired() {
     assert_flat(|events| {
-        Time::simulate(Some(Time(1_000_000)));
         let (sim, queue) = queue_of(events, "ordering = 'sequential'\nexpire_after = '1m'");
         apply(&queue, &Op::Hold((1..events).collect()));
         let output = Picky::new(Class::Rejected, |event| number(event.meta.id) == 0);
         let mut forwarder = InlineForwarder::new(&queue, output, 1, FOLLOW);
         forwarder.visit().unwrap();
         assert!(queue.snapshot().unwrap().blocked_by.is_some());
-        Time::simulate(Some(Time(2_000_000)));
+        sim.set_clock(Time::now().plus(Duration::from_secs(1000)));
         cost_of_a_trickle(&sim, &queue, &mut forwarder)
     });
 }

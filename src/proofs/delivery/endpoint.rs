@@ -49,6 +49,8 @@ pub struct Endpoint {
     pub manner: Manner,
     /// In an outage, what every request meets, and until when by the steady clock.
     pub outage: Option<(Class, Duration)>,
+    /// Whether that outage is of the standby too.
+    pub is_standby_down: bool,
     pub keeps_order: bool,
     /// Under `in_doubt = "hold"`, a gateway's failure during an outage is taken not to have arrived.
     pub may_take_behind_gateway: bool,
@@ -75,7 +77,13 @@ fn outcome_of(nature: Nature) -> Outcome {
 }
 
 impl Endpoint {
-    pub fn answer(&mut self, events: &[Nature], now: Duration, rng: &mut Rng) -> Reply {
+    pub fn answer(
+        &mut self,
+        events: &[Nature],
+        is_standby: bool,
+        now: Duration,
+        rng: &mut Rng,
+    ) -> Reply {
         self.requests += 1;
         let longest = if self.manner == Manner::Slow {
             3000
@@ -92,7 +100,9 @@ impl Endpoint {
             taken: vec![is_taken; events.len()],
             delay,
         };
-        if let Some((class, _)) = self.outage.filter(|(_, until)| now < *until) {
+        if let Some((class, _)) = self.outage.filter(|(_, until)| now < *until)
+            && (!is_standby || self.is_standby_down)
+        {
             let mut failure = failure(class);
             if class == Class::Unavailable && rng.u8(..4) == 0 {
                 failure.retry_after = Some(RETRY_AFTER);

@@ -5,10 +5,12 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use crate::config::Settings;
-use crate::delivery::testing::{Batch, Budget, Forwarder, Host, Interrupt, Next, Now, Run, Setup};
-use crate::delivery::{Owner, Report, RunOptions};
+use crate::delivery::testing::{
+    Batch, Budget, Forwarder, Host, Interrupt, Next, Now, Setup, Shared,
+};
+use crate::delivery::{Caller, Report, RunOptions};
 use crate::error::{Error, Result};
-use crate::event::{Event, Time};
+use crate::event::Event;
 use crate::output::{Outcomes, Output, Route};
 use crate::queue::Queue;
 
@@ -29,6 +31,7 @@ pub fn route(batch: usize) -> Route {
 
 struct InlineHost<O> {
     output: O,
+    queue: Queue,
     /// Each is answered when the driver next waits, and so after it has read ahead.
     in_flight: VecDeque<Batch>,
     steady: Duration,
@@ -37,7 +40,7 @@ struct InlineHost<O> {
 impl<O: Output> Host for InlineHost<O> {
     fn now(&mut self) -> Now {
         Now {
-            wall: Time::now(),
+            wall: self.queue.now(),
             steady: self.steady,
         }
     }
@@ -72,12 +75,12 @@ impl<O: Output> Host for InlineHost<O> {
     }
 }
 
-struct InlineOwner {
+struct InlineCaller {
     batch: usize,
     error: Mutex<Option<Error>>,
 }
 
-impl Owner for InlineOwner {
+impl Caller for InlineCaller {
     fn open_route(&self, _settings: &Settings) -> Result<Route> {
         Ok(route(self.batch))
     }
@@ -90,7 +93,7 @@ impl Owner for InlineOwner {
 pub struct InlineForwarder<O> {
     forwarder: Forwarder,
     host: InlineHost<O>,
-    owner: InlineOwner,
+    caller: InlineCaller,
     options: RunOptions,
 }
 
@@ -104,10 +107,11 @@ impl<O: Output> InlineForwarder<O> {
             forwarder: Forwarder::new(queue.name().clone(), setup, options),
             host: InlineHost {
                 output,
+                queue: queue.clone(),
                 in_flight: VecDeque::new(),
                 steady: Duration::ZERO,
             },
-            owner: InlineOwner {
+            caller: InlineCaller {
                 batch,
                 error: Mutex::new(None),
             },
@@ -116,13 +120,13 @@ impl<O: Output> InlineForwarder<O> {
     }
 
     pub fn visit(&mut self) -> Result<Next> {
-        let run = Run {
+        let run = Shared {
             options: self.options,
-            owner: &self.owner,
+            caller: &self.caller,
             budget: Budget::default(),
         };
         let visit = self.forwarder.visit(&run, &mut self.host);
-        match self.owner.error.lock().unwrap().take() {
+        match self.caller.error.lock().unwrap().take() {
             Some(error) => Err(error),
             None => Ok(visit.next),
         }

@@ -10,14 +10,15 @@ mod endpoint;
 pub mod inline;
 mod ledger;
 mod process;
+mod sabotage;
 mod scenario;
 mod world;
 
 use std::collections::BTreeMap;
 
 use self::process::simulate;
+use self::sabotage::Rule;
 use super::effort;
-use crate::delivery::testing::Safeguard;
 
 #[test]
 fn no_promise_is_broken_whatever_endpoints_operators_disks_and_clocks_do() {
@@ -31,7 +32,7 @@ fn no_promise_is_broken_whatever_endpoints_operators_disks_and_clocks_do() {
     let mut happened = BTreeMap::new();
     let mut failures = Vec::new();
     for seed in seeds.clone() {
-        match simulate(seed) {
+        match simulate(seed, None) {
             Ok(counts) => {
                 for (what, count) in counts {
                     *happened.entry(what).or_insert(0) += count;
@@ -50,18 +51,13 @@ fn no_promise_is_broken_whatever_endpoints_operators_disks_and_clocks_do() {
 }
 
 #[test]
-fn a_promise_is_broken_when_any_one_safeguard_is_off() {
-    for safeguard in Safeguard::ALL {
-        Safeguard::switch_off(Some(safeguard));
-        let broken = (0..300).find_map(|seed| Some((seed, simulate(seed).err()?)));
+fn a_promise_is_broken_when_any_one_rule_is() {
+    for rule in Rule::ALL {
+        let broken = (0..300).find_map(|seed| Some((seed, simulate(seed, Some(rule)).err()?)));
         let Some((seed, broken)) = broken else {
-            panic!("nothing noticed that {safeguard:?} was off");
+            panic!("nothing noticed that {rule:?} was broken");
         };
-        Safeguard::switch_off(None);
-        assert!(
-            simulate(seed).is_ok(),
-            "seed {seed} fails with every safeguard on"
-        );
-        println!("{safeguard:?}: seed {seed}: {broken}");
+        assert!(simulate(seed, None).is_ok(), "seed {seed} fails anyway");
+        println!("{rule:?}: seed {seed}: {broken}");
     }
 }

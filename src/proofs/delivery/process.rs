@@ -10,14 +10,16 @@ use fastrand::Rng;
 use super::endpoint::{Manner, Nature};
 use super::inline::route;
 use super::ledger::Seen;
-use super::scenario::Scenario;
+use super::sabotage::{Moment, Rule};
+use super::scenario::{STANDBY, Scenario};
 use super::world::World;
 use crate::config::Settings;
-use crate::delivery::testing::{Agenda, Budget, Forwarder, Host, Next, Run, Setup};
-use crate::delivery::{Owner, RunOptions};
+use crate::delivery::testing::{Agenda, Budget, Forwarder, Host, Next, Setup, Shared};
+use crate::delivery::{Caller, RunOptions};
 use crate::error::{Error, Result};
 use crate::event::{Lane, Reason};
 use crate::output::Route;
+use crate::queue::is_in_outage;
 
 const TROUBLED_TIME: Duration = Duration::from_secs(400);
 /// How long the queues may go without shrinking, once the trouble is over. It is several of the longest retry delay.
@@ -30,7 +32,7 @@ struct Outputs<'a> {
     is_token_missing: AtomicBool,
 }
 
-impl Owner for Outputs<'_> {
+impl Caller for Outputs<'_> {
     fn open_route(&self, settings: &Settings) -> Result<Route> {
         let mut plans = self.scenario.queues.iter();
         let queue = plans.position(|plan| plan.name == settings.queue.as_str());
@@ -38,9 +40,14 @@ impl Owner for Outputs<'_> {
             return Err(Error::usage("the token file is missing"));
         }
         let plan = &self.scenario.queues[queue.unwrap()];
-        Ok(Route {
+        let output = |name: &str| Route {
+            name: name.to_owned(),
             fails_by_item: plan.manner == Manner::PerItem && plan.ordering.is_keyed(),
             ..route(plan.batch)
+        };
+        Ok(Route {
+            failover: Vec::from_iter(plan.has_standby.then(|| output(STANDBY))),
+            ..output("first")
         })
     }
 }
@@ -86,7 +93,7 @@ impl Process {
     }
 
     /// Returns false if no queue is ready for a visit.
-    fn visit_next(&mut self, world: &mut World, run: &Run<'_>) -> bool {
+    fn visit_next(&mut self, world: &mut World, run: &Shared<'_>) -> bool {
         for queue in world.changed.drain(..) {
             self.agenda.changed(queue);
         }
@@ -96,8 +103,12 @@ impl Process {
         world.visiting = queue;
         world.visit_began = world.steady;
         let before = world.contents(queue).map(|contents| contents.state);
-        let visit = self.forwarders[queue].visit(run, world);
-        world.forget_requests();
+        let mut visit = self.forwarders[queue].visit(run, world);
+        world.note_retry_after(queue);
+        world.sabotage(queue, Moment::AfterVisit);
+        if let (Some(rule), Some(contents)) = (world.broken, world.contents(queue)) {
+            visit.next = rule.break_next(visit.next, !is_in_outage(&contents.state));
+        }
         world.advance(Duration::from_millis(1));
         if matches!(visit.next, Next::Again | Next::After(Duration::ZERO)) {
             world.note("yield");
@@ -120,22 +131,25 @@ impl Process {
 }
 
 /// Returns how often each kind of thing happened, or the first promise that was broken.
-pub fn simulate(seed: u64) -> std::result::Result<BTreeMap<&'static str, u64>, String> {
+pub fn simulate(
+    seed: u64,
+    broken: Option<Rule>,
+) -> std::result::Result<BTreeMap<&'static str, u64>, String> {
     let mut rng = Rng::with_seed(seed);
     let scenario = Scenario::choose(&mut rng);
     let outputs = Outputs {
         scenario: &scenario,
         is_token_missing: AtomicBool::new(false),
     };
-    let run = Run {
+    let run = Shared {
         options: RunOptions {
             follow: scenario.follows,
             ..RunOptions::default()
         },
-        owner: &outputs,
+        caller: &outputs,
         budget: Budget::new(scenario.budget_bytes),
     };
-    let mut world = World::new(&scenario, rng);
+    let mut world = World::new(&scenario, broken, rng);
     if world.rng.u8(..8) == 0 {
         outputs.is_token_missing.store(true, Ordering::Relaxed);
         world.note("bad setting");

@@ -9,6 +9,8 @@ use crate::proofs::model::id;
 
 /// The queue that has `copy_to`, in the scenarios that have one.
 pub const SOURCE: &str = "source";
+/// The name of the output of `failover`.
+pub const STANDBY: &str = "standby";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ordering {
@@ -56,6 +58,8 @@ pub struct QueuePlan {
     pub retry_delay: Duration,
     pub compresses: bool,
     pub keeps_delivered: bool,
+    /// Whether it has an output to fail over to. The two are replicas, which know what each other has taken.
+    pub has_standby: bool,
     pub manner: Manner,
     /// Of a hundred events, how many draw a rejection, and how many an unexplained failure.
     pub rejected_percent: u32,
@@ -95,6 +99,7 @@ impl QueuePlan {
             retry_delay: Duration::from_secs(one_of(rng, &[0, 5, 120])),
             compresses: rng.u8(..4) == 0,
             keeps_delivered: rng.u8(..4) == 0,
+            has_standby: rng.u8(..4) == 0,
             manner: one_of(rng, &Manner::ALL),
             rejected_percent: one_of(rng, &[0, 8]),
             // Only events that may overtake can show that poison is no outage.

@@ -8,19 +8,20 @@ use fastrand::Rng;
 
 use super::endpoint::{Endpoint, Manner, Nature};
 use super::ledger::{Contents, Ledger};
-use super::scenario::{Ordering, SOURCE, Scenario, fits};
+use super::sabotage::{Moment, Rule};
+use super::scenario::{Ordering, SOURCE, STANDBY, Scenario, fits};
 use crate::config::{Config, QueueName};
 use crate::delivery::testing::{Batch, Host, Interrupt, Now};
 use crate::error::Result;
 use crate::event::{Lane, Time};
 use crate::output::{Class, Outcomes, Route};
 use crate::proofs::model::{Heard, Op, Verdict, number};
-use crate::queue::outbox::BlockedKeys;
+use crate::queue::waiting::{BlockedKeys, retry_after};
 use crate::queue::{Opener, Queue, Spool};
 use crate::store::sim::{Cut, Fault, Sim, Trouble};
 
 /// Each of these must happen under some seed, or the simulation proves less than it seems to.
-pub const HAPPENINGS: [&str; 21] = [
+pub const HAPPENINGS: [&str; 23] = [
     "request",
     "request alongside another",
     "enqueue",
@@ -42,6 +43,8 @@ pub const HAPPENINGS: [&str; 21] = [
     "reload",
     "yield",
     "conviction",
+    "failover",
+    "retry-after",
 ];
 
 const YEAR_MILLIS: i64 = 365 * 86_400_000;
@@ -56,6 +59,8 @@ struct Request {
 
 pub struct World {
     pub rng: Rng,
+    /// The rule that is broken on purpose.
+    pub broken: Option<Rule>,
     pub disk: Sim,
     config: Arc<Config>,
     pub steady: Duration,
@@ -67,6 +72,10 @@ pub struct World {
     /// The queue that is being visited, and its requests.
     pub visiting: usize,
     in_flight: Vec<Request>,
+    is_sending_to_standby: bool,
+    /// For each queue, whether somebody has paused it, and the end of its `Retry-After` by the steady clock.
+    paused: Vec<bool>,
+    left_alone_until: Vec<Duration>,
     pub visit_began: Duration,
     /// The queues that other processes have committed to.
     pub changed: Vec<usize>,
@@ -80,17 +89,28 @@ pub struct World {
 }
 
 impl World {
-    pub fn new(scenario: &Scenario, rng: Rng) -> Self {
+    pub fn new(scenario: &Scenario, broken: Option<Rule>, rng: Rng) -> Self {
         let endpoints = scenario.queues.iter().map(|plan| Endpoint {
             manner: plan.manner,
             outage: None,
+            is_standby_down: false,
             keeps_order: plan.ordering == Ordering::Sequential,
             may_take_behind_gateway: !plan.holds_doubt,
             requests: 0,
         });
-        let config = Config::parse(&scenario.settings());
+        let mut told = scenario.clone();
+        if let Some(rule) = broken {
+            told.queues
+                .iter_mut()
+                .for_each(|plan| rule.break_settings(plan));
+        }
+        let config = Config::parse(&told.settings());
         let mut world = Self {
             rng,
+            broken,
+            is_sending_to_standby: false,
+            paused: vec![false; scenario.queues.len()],
+            left_alone_until: vec![Duration::ZERO; scenario.queues.len() + 1],
             disk: Sim::new(),
             config: Arc::new(config.unwrap()),
             steady: Duration::ZERO,
@@ -135,7 +155,7 @@ impl World {
     pub fn advance(&mut self, time: Duration) {
         self.steady += time;
         let wall = self.wall();
-        Time::simulate(Some(wall));
+        self.disk.set_clock(wall);
         for ledger in &mut self.ledgers {
             ledger.clock_shows(wall);
         }
@@ -252,7 +272,13 @@ impl World {
 
     fn hold_some(&mut self, queue: usize) {
         let chosen = self.some_in(queue, &[Lane::Pending, Lane::Retry], 5);
+        let state = self
+            .disk
+            .unobserved(|| self.queue(queue).snapshot())
+            .unwrap();
+        let epochs = [Lane::Pending, Lane::Retry].map(|lane| state.lane(lane).epoch);
         self.operate(queue, &Op::Hold(chosen));
+        self.sabotage(queue, Moment::AfterHold(epochs));
         for n in self.some_in(queue, &[Lane::Dead], 1) {
             self.ledgers[queue].account(n).unanswered_with = None;
             self.note("hold");
@@ -270,6 +296,7 @@ impl World {
             self.note("replay");
         }
         self.operate(queue, &Op::Replay(chosen));
+        self.sabotage(queue, Moment::AfterReplay);
     }
 
     pub fn purge(&mut self, queue: usize, one_in: u8) {
@@ -284,6 +311,8 @@ impl World {
     pub fn set_paused(&mut self, queue: usize, is_paused: bool) {
         let set = || self.queue(queue).set_paused(is_paused);
         self.disk.unobserved(set).unwrap();
+        self.paused[queue] = is_paused;
+        self.sabotage(queue, Moment::AfterPause);
         self.changed.push(queue);
     }
 
@@ -317,6 +346,7 @@ impl World {
                 let steps = [YEAR_MILLIS, -YEAR_MILLIS, 100_000, -100_000];
                 self.wall_offset += steps[self.rng.usize(..steps.len())];
                 self.advance(Duration::ZERO);
+                self.left_alone_until.fill(Duration::ZERO);
                 self.note("clock step");
             }
             34..=35 => {
@@ -337,6 +367,7 @@ impl World {
         let class = classes[self.rng.usize(..classes.len())];
         let until = self.steady + Duration::from_secs(self.rng.u64(1..60));
         self.endpoints[queue].outage = Some((class, until));
+        self.endpoints[queue].is_standby_down = self.rng.bool();
         self.note("outage");
     }
 
@@ -362,6 +393,8 @@ impl World {
     /// Leaves the disk as a kill, or a power cut, would.
     pub fn recover_from_death(&mut self) {
         self.fault = None;
+        self.in_flight.clear();
+        self.left_alone_until.fill(Duration::ZERO);
         if self.rng.bool() {
             self.disk = self.disk.fork();
             self.note("kill");
@@ -373,6 +406,7 @@ impl World {
             if let Some(contents) = self.contents(queue) {
                 self.ledgers[queue].forwarder_died(&contents);
             }
+            self.sabotage(queue, Moment::AfterDeath);
         }
     }
 
@@ -388,15 +422,34 @@ impl World {
         }
     }
 
-    /// A visit has ended. Only with a safeguard off does it leave requests behind.
-    pub fn forget_requests(&mut self) {
-        self.in_flight.clear();
+    pub fn sabotage(&mut self, queue: usize, moment: Moment) {
+        if let Some(rule) = self.broken.filter(|_| !self.is_forwarder_dead()) {
+            let update = || {
+                self.queue(queue)
+                    .store
+                    .update(|state| rule.break_state(moment, state))
+            };
+            self.disk.unobserved(update).unwrap();
+        }
     }
-}
 
-impl Drop for World {
-    fn drop(&mut self) {
-        Time::simulate(None);
+    /// Checks that nobody has asked for this request not to be sent.
+    fn check_leave(&mut self, queue: usize) {
+        let (is_paused, asked) = (self.paused[queue], self.left_alone_until[queue]);
+        if is_paused || self.steady + Duration::from_millis(1) < asked {
+            let broken =
+                format!("a request was sent, though paused is {is_paused}, or before {asked:?}");
+            self.check(queue, Err(broken));
+        }
+    }
+
+    /// Notes a `Retry-After` that has been recorded, and so binds every later run.
+    pub fn note_retry_after(&mut self, queue: usize) {
+        let state = self.contents(queue).map(|contents| contents.state);
+        if let Some(until) = state.and_then(|state| retry_after(&state, self.wall())) {
+            self.left_alone_until[queue] = self.steady + until.since(self.wall());
+            self.note("retry-after");
+        }
     }
 }
 
@@ -424,7 +477,8 @@ impl Host for World {
         (is_overdue && self.ledgers.len() > 1).then_some(Interrupt::Yield)
     }
 
-    fn add_senders(&mut self, _route: &Route, wanted: usize) -> Result<usize> {
+    fn add_senders(&mut self, route: &Route, wanted: usize) -> Result<usize> {
+        self.is_sending_to_standby = route.name == STANDBY;
         // Other queues sometimes have the rest.
         Ok(self
             .rng
@@ -441,18 +495,38 @@ impl Host for World {
             .iter()
             .map(|it| number(it.event.meta.id))
             .collect();
+        self.sabotage(queue, Moment::BeforeRequest);
+        self.check_leave(queue);
+        let mut is_out_of_turn = false;
         if let Some(contents) = self.contents(queue) {
             let verdict = self.ledgers[queue].check_request(&request, &contents);
             self.check(queue, verdict);
+            let mut before = contents.waiting().take_while(|(n, _)| *n != request[0]);
+            is_out_of_turn =
+                before.any(|(_, it)| it.due_at.is_none() && !contents.state.is_sending(it.span));
         }
         self.note("request");
+        let is_standby = self.is_sending_to_standby;
+        if is_standby {
+            self.note("failover");
+        }
         if !self.in_flight.is_empty() {
             self.note("request alongside another");
         }
         let ledger = &mut self.ledgers[queue];
         let natures: Vec<Nature> = request.iter().map(|n| ledger.events[n].nature).collect();
-        let reply = self.endpoints[queue].answer(&natures, self.steady, &mut self.rng);
+        let mut reply =
+            self.endpoints[queue].answer(&natures, is_standby, self.steady, &mut self.rng);
         ledger.record_reply(&request, &reply);
+        if let Some(rule) = self.broken {
+            let has_fault = self.fault.is_some_and(|it| !it.lasts);
+            rule.break_answer(
+                &mut reply.outcomes,
+                request.len(),
+                has_fault,
+                is_out_of_turn,
+            );
+        }
         self.in_flight.push(Request {
             answered_at: self.steady + reply.delay,
             batch,

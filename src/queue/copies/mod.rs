@@ -10,7 +10,7 @@ use std::ops::ControlFlow;
 
 use self::pass::Pass;
 use super::Queue;
-use super::outbox::Settlement;
+use super::settling::Settlement;
 use crate::config::{QueueName, Settings, setting};
 use crate::error::{Error, Result};
 use crate::event::{Id, Lane, Record};
@@ -60,7 +60,7 @@ impl Copier {
             targets.push(Target {
                 name: target.queue.clone(),
                 filter: code.map(compile).transpose()?,
-                filter_hash: super::outbox::hash(code.unwrap_or_default().as_bytes()).get(),
+                filter_hash: super::waiting::hash(code.unwrap_or_default().as_bytes()).get(),
             });
         }
         Ok(Self { targets })

@@ -4,9 +4,10 @@ use super::cursor::{Cursor, Offer};
 use super::{LANES, OnSettled, Stray, Target, fits_none};
 use crate::config::QueueName;
 use crate::error::{Error, Result};
-use crate::event::{Delivery, Fault, Meta, Reason, Record, Time};
-use crate::queue::outbox::{Disposition, Outgoing, PendingCommit, Revision, Settlement};
-use crate::queue::{Queue, give_way};
+use crate::event::{Delivery, Fault, Meta, Reason, Record};
+use crate::queue::Queue;
+use crate::queue::settling::{Disposition, PendingCommit, Revision, Settlement};
+use crate::queue::waiting::Outgoing;
 use crate::store::{Flight, Frames, Pos, Scanner, Span, Spares, State, Stored, Txn};
 use crate::sys::threads::share_out;
 
@@ -242,7 +243,7 @@ impl<'a, 'b> Pass<'a, 'b> {
 
         self.give(&chunk, lane);
         let read_to = read_by_all(self);
-        let now = Time::now();
+        let now = self.source.now();
         let keeps = self.source.settings.storage.keep_delivered.is_some();
         let mut settlements = Vec::with_capacity(chunk.events.len());
         for (mut stored, _) in chunk.events {
@@ -320,12 +321,12 @@ impl<'a, 'b> Pass<'a, 'b> {
         };
         while !pending.is_empty() {
             let written = self.commit(|txn, _| {
-                let written = pending.write(&source.settings, txn)?;
+                let written = pending.write(txn, self.source.now())?;
                 source.keep_delivered(txn, pending.settlements.range(..written))?;
                 Ok(written)
             })?;
             let settled: Vec<Settlement> = pending.settlements.drain(..written).collect();
-            source.log(settled.iter().map(Settlement::entry));
+            source.log_settled(&settled);
             if (self.on_settled)(&settled).is_break() {
                 self.allowance = 0;
             }
@@ -333,7 +334,7 @@ impl<'a, 'b> Pass<'a, 'b> {
                 self.spares.recycle(settlement.event.stored);
             }
             if !pending.is_empty() {
-                give_way();
+                self.source.give_way();
             }
         }
         Ok(())

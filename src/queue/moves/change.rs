@@ -81,11 +81,13 @@ impl Change<'_> {
     }
 
     /// The event's metadata as it will be stored.
-    pub(super) fn apply(&self, before: &Meta) -> Meta {
+    pub(super) fn apply(&self, before: &Meta, now: Time) -> Meta {
         let mut meta = before.clone();
-        let now = Time::now();
         match self {
-            Self::Hold => meta.die(Fault::new(Reason::Held, "held with `spool hold`")),
+            Self::Hold => meta.die(Fault {
+                at: now,
+                ..Fault::new(Reason::Held, "held with `spool hold`")
+            }),
             Self::Replay { .. } => {
                 meta.tries = 0;
                 meta.due_at = meta.scheduled_for;

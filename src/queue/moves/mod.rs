@@ -14,8 +14,8 @@ use std::cell::RefCell;
 pub use change::{Change, Spread};
 use mover::Mover;
 
-use super::outbox::timetable::append_retries;
-use super::{Correction, Queue, Selection, give_way};
+use super::waiting::timetable::append_retries;
+use super::{Correction, Queue, Selection};
 use crate::error::Result;
 use crate::event::{Event, Id, Lane, Meta, Mode};
 use crate::store::{Frames, Stored, Txn};
@@ -98,7 +98,7 @@ impl Queue {
             self.settle_move()?;
         }
         if !is_dry_run && change.sources() == [Lane::Dead] {
-            self.find_blocker()?;
+            self.recount_blockers()?;
         }
         if !is_dry_run && change.destination().is_none() && changed.events > changed_before {
             self.store.wipe_earlier_commits()?;
@@ -123,7 +123,7 @@ impl Queue {
             if moved.is_empty() {
                 self.step_over_damage(Lane::Deferred)?;
             }
-            give_way();
+            self.give_way();
         }
     }
 
@@ -140,7 +140,7 @@ impl Queue {
             txn.remove(&stored, true);
             events.push(stored);
         }
-        let release = |stored: &Stored| Change::Release.apply(&stored.event.meta);
+        let release = |stored: &Stored| Change::Release.apply(&stored.event.meta, self.now());
         let moved: Vec<Meta> = events.iter().map(release).collect();
         append_changed(txn, Lane::Pending, &events, &moved)?;
         if txn.state.count(Lane::Deferred) == 0 {

@@ -6,10 +6,10 @@ use std::ops::ControlFlow;
 use super::{CHUNK_BYTES, Change, Changed, Spread, Watcher, append_changed};
 use crate::config::setting;
 use crate::error::Result;
-use crate::event::{Lane, Meta, Time};
+use crate::event::{Lane, Meta};
 use crate::queue::notes::forget_answers_about;
-use crate::queue::outbox::is_due;
-use crate::queue::{Queue, give_way, is_invalid_input};
+use crate::queue::waiting::is_due;
+use crate::queue::{Queue, is_invalid_input};
 use crate::store::{Role, Span, Stored, Txn};
 
 /// A chunk has at most this many runs of adjacent events, so that one commit has room for it.
@@ -75,7 +75,9 @@ impl<'a> Mover<'a> {
                 let spread = spread.filter(|_| !self.is_dry_run);
                 stored.event.meta.scheduled_for = spread.map(Spread::next);
             }
-            Change::MakeDue if is_due(meta, Time::now()) => return Ok(ControlFlow::Continue(())),
+            Change::MakeDue if is_due(meta, self.queue.now()) => {
+                return Ok(ControlFlow::Continue(()));
+            }
             Change::Edit { edits, .. } => {
                 let warn = &mut |warning: &str| watcher.not_edited(warning);
                 let correction = edits.correction_for(self.queue, &stored.event, warn)?;
@@ -126,7 +128,7 @@ impl<'a> Mover<'a> {
         }
         while !self.chunk.is_empty() {
             self.commit_some(watcher)?;
-            give_way();
+            self.queue.give_way();
         }
         Ok(())
     }
@@ -230,7 +232,7 @@ impl<'a> Mover<'a> {
             if !txn.has_room() {
                 break;
             }
-            let meta = self.change.apply(&stored.event.meta);
+            let meta = self.change.apply(&stored.event.meta, self.queue.now());
             txn.remove(stored, true);
             if destination.is_none() {
                 txn.state.totals.purged += 1;

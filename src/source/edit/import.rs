@@ -123,7 +123,7 @@ impl Batch {
             }
         }
         commit(&mut restore, &letters, imported)?;
-        queue.find_blocker()?;
+        queue.recount_blockers()?;
         Ok(())
     }
 }

@@ -12,8 +12,6 @@ use crate::store::{Owner, Pos, State, Store};
 
 const FOLDER: &str = "key-index";
 const RECORD_VERSION: u8 = 1;
-/// Every lookup reads the tail, so one of this size becomes a run.
-const MAX_TAIL_BYTES: u64 = if cfg!(test) { 400 } else { 32 << 10 };
 /// How many entries are sorted in memory at once.
 const MAX_SORTED_ENTRIES: usize = 1 << 18;
 /// A run is merged with the newer ones once they have this many times its entries.
@@ -105,7 +103,7 @@ impl<'a> Index<'a> {
         };
         let mut runs = Vec::new();
         for name in folder.list()? {
-            match Run::named(&name) {
+            match Run::named(&name, store.surroundings().key_block_bytes) {
                 Some(run) => runs.push(run),
                 None => folder.remove(&name)?,
             }
@@ -154,7 +152,8 @@ impl<'a> Index<'a> {
                 tail_bytes = 0;
             }
         }
-        if tail_bytes >= MAX_TAIL_BYTES {
+        // Every lookup reads the tail, so a large one becomes a run.
+        if tail_bytes >= self.store.surroundings().key_tail_bytes {
             self.make_run_of_tail(tail_end)?;
         }
         Ok(())
@@ -168,7 +167,8 @@ impl<'a> Index<'a> {
             to,
         };
         self.tail.sort_unstable();
-        let run = Run::write(&folder, covers, &self.tail)?;
+        let block_bytes = self.store.surroundings().key_block_bytes;
+        let run = Run::write(&folder, covers, block_bytes, &self.tail)?;
         self.runs.push(run);
         self.tail.clear();
         self.covered = to;

@@ -10,12 +10,9 @@ use crate::store::codec::{field, put};
 use crate::store::disk::{Access, File, Folder};
 
 const DRAFT: &str = "draft";
-/// Tests get runs of many blocks from few keys.
-const BLOCK_BYTES: usize = if cfg!(test) { 64 } else { 4096 };
 const ENTRY_BYTES: usize = 16;
-const CHECKSUM_AT: usize = BLOCK_BYTES - 4;
-const BLOCK_ENTRIES: usize = CHECKSUM_AT / ENTRY_BYTES;
-const WRITE_BYTES: usize = 64 * BLOCK_BYTES;
+const CHECKSUM_BYTES: usize = 4;
+const BLOCKS_PER_WRITE: usize = 64;
 
 pub enum RunError {
     /// The file of this name cannot be used, and has to be made again.
@@ -73,6 +70,8 @@ pub struct Run {
     pub entries: u64,
     /// Random, so that a block of another run never passes for one of this.
     salt: u32,
+    /// It is not in the name, since every run of a spool has the same.
+    block_bytes: usize,
 }
 
 impl Run {
@@ -82,7 +81,7 @@ impl Run {
         numbers.map(|number| format!("{number:x}")).join("-")
     }
 
-    pub fn named(name: &str) -> Option<Self> {
+    pub fn named(name: &str, block_bytes: usize) -> Option<Self> {
         let mut numbers = name.split('-').map(|part| u64::from_str_radix(part, 16));
         let mut next = || numbers.next()?.ok();
         let run = Self {
@@ -93,21 +92,35 @@ impl Run {
             },
             entries: u32::try_from(next()?).ok()?.into(),
             salt: next()?.try_into().ok()?,
+            block_bytes,
         };
         (run.name() == name).then_some(run)
     }
 
     fn blocks(&self) -> u64 {
-        self.entries.div_ceil(BLOCK_ENTRIES as u64)
+        self.entries.div_ceil(self.block_entries())
+    }
+
+    fn checksum_at(&self) -> usize {
+        self.block_bytes - CHECKSUM_BYTES
+    }
+
+    fn block_entries(&self) -> u64 {
+        (self.checksum_at() / ENTRY_BYTES) as u64
     }
 
     fn checksum(&self, block: &[u8], number: u64) -> [u8; 4] {
-        (crc32fast::hash(&block[..CHECKSUM_AT]) ^ self.salt ^ number as u32).to_le_bytes()
+        (crc32fast::hash(&block[..self.checksum_at()]) ^ self.salt ^ number as u32).to_le_bytes()
     }
 
     /// `entries` are in order.
-    pub fn write(folder: &Folder, covers: Coverage, entries: &[Entry]) -> Result<Self> {
-        Writer::fill(folder, covers, |writer| {
+    pub fn write(
+        folder: &Folder,
+        covers: Coverage,
+        block_bytes: usize,
+        entries: &[Entry],
+    ) -> Result<Self> {
+        Writer::fill(folder, covers, block_bytes, |writer| {
             entries.iter().try_for_each(|entry| writer.push(*entry))
         })
     }
@@ -127,7 +140,7 @@ impl Run {
             }
             cursors.push(cursor);
         }
-        Writer::fill(folder, covers, |writer| {
+        Writer::fill(folder, covers, parts[0].block_bytes, |writer| {
             while let Some(Reverse((entry, part, number))) = heads.pop() {
                 if entry.place >= start {
                     writer.push(entry)?;
@@ -148,7 +161,7 @@ impl Run {
             run: self,
             file,
             loaded: None,
-            block: [0; BLOCK_BYTES],
+            block: vec![0; self.block_bytes],
             low: (0, 0),
         })
     }
@@ -167,6 +180,7 @@ impl Writer {
     fn fill(
         folder: &Folder,
         covers: Coverage,
+        block_bytes: usize,
         fill: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Run> {
         let mut writer = Self {
@@ -174,6 +188,7 @@ impl Writer {
                 covers,
                 entries: 0,
                 salt: fastrand::u32(..),
+                block_bytes,
             },
             file: folder.create(DRAFT)?,
             blocks: Vec::new(),
@@ -189,14 +204,15 @@ impl Writer {
     }
 
     fn push(&mut self, entry: Entry) -> Result<()> {
-        let in_block = (self.run.entries % BLOCK_ENTRIES as u64) as usize;
+        let in_block = (self.run.entries % self.run.block_entries()) as usize;
         if in_block == 0 {
-            if self.blocks.len() >= WRITE_BYTES {
+            if self.blocks.len() >= BLOCKS_PER_WRITE * self.run.block_bytes {
                 self.flush()?;
             }
-            self.blocks.resize(self.blocks.len() + BLOCK_BYTES, 0);
+            self.blocks
+                .resize(self.blocks.len() + self.run.block_bytes, 0);
         }
-        let at = self.blocks.len() - BLOCK_BYTES + in_block * ENTRY_BYTES;
+        let at = self.blocks.len() - self.run.block_bytes + in_block * ENTRY_BYTES;
         put(&mut self.blocks, at, entry.prefix.to_le_bytes());
         put(&mut self.blocks, at + 8, entry.place.0.to_le_bytes());
         self.run.entries += 1;
@@ -204,9 +220,13 @@ impl Writer {
     }
 
     fn flush(&mut self) -> Result<()> {
-        let first = self.written_bytes / BLOCK_BYTES as u64;
-        for (block, number) in self.blocks.chunks_mut(BLOCK_BYTES).zip(first..) {
-            put(block, CHECKSUM_AT, self.run.checksum(block, number));
+        let first = self.written_bytes / self.run.block_bytes as u64;
+        for (block, number) in self.blocks.chunks_mut(self.run.block_bytes).zip(first..) {
+            put(
+                block,
+                self.run.checksum_at(),
+                self.run.checksum(block, number),
+            );
         }
         self.file.write_at(&self.blocks, self.written_bytes)?;
         self.written_bytes += self.blocks.len() as u64;
@@ -221,7 +241,7 @@ pub struct Cursor<'a> {
     file: File,
     /// The number of the block that is in `block`.
     loaded: Option<u64>,
-    block: [u8; BLOCK_BYTES],
+    block: Vec<u8>,
     /// The first block that a later search can need, and a prefix that none in it is below.
     low: (u64, u64),
 }
@@ -233,8 +253,8 @@ impl Cursor<'_> {
         if number >= self.run.entries {
             return Ok(None);
         }
-        self.load(number / BLOCK_ENTRIES as u64)?;
-        let at = (number % BLOCK_ENTRIES as u64) as usize * ENTRY_BYTES;
+        self.load(number / self.run.block_entries())?;
+        let at = (number % self.run.block_entries()) as usize * ENTRY_BYTES;
         Ok(Some(Entry {
             prefix: u64::from_le_bytes(field(&self.block, at)),
             place: Place(u64::from_le_bytes(field(&self.block, at + 8))),
@@ -246,11 +266,11 @@ impl Cursor<'_> {
         if self.loaded == Some(number) {
             return Ok(());
         }
-        let offset = number * BLOCK_BYTES as u64;
+        let offset = number * self.run.block_bytes as u64;
         // A block that the disk cannot read is damage too, or one bad sector would refuse events for ever.
         let read = self.file.read_at(&mut self.block, offset);
-        if read.ok() != Some(BLOCK_BYTES)
-            || self.block[CHECKSUM_AT..] != self.run.checksum(&self.block, number)
+        if read.ok() != Some(self.run.block_bytes)
+            || self.block[self.run.checksum_at()..] != self.run.checksum(&self.block, number)
         {
             return Err(RunError::Damaged(self.run.name()));
         }
@@ -285,8 +305,8 @@ impl Cursor<'_> {
                 }
             };
             self.load(number)?;
-            let before = number * BLOCK_ENTRIES as u64;
-            let count = (self.run.entries - before).min(BLOCK_ENTRIES as u64) as usize;
+            let before = number * self.run.block_entries();
+            let count = (self.run.entries - before).min(self.run.block_entries()) as usize;
             let entries = &self.block.as_chunks::<ENTRY_BYTES>().0[..count];
             let prefix_in = |entry: &[u8; ENTRY_BYTES]| u64::from_le_bytes(field(entry, 0));
             let below = entries.partition_point(|entry| prefix_in(entry) < prefix);
@@ -299,6 +319,6 @@ impl Cursor<'_> {
                 return Ok(before + below as u64);
             }
         }
-        Ok(high * BLOCK_ENTRIES as u64)
+        Ok(high * self.run.block_entries())
     }
 }

@@ -4,8 +4,7 @@
 //! with bursts of the suspect. The bursts are back to back and grow longer, so a balancer's rotation
 //! cannot keep giving the suspect to its bad backend. If the suspect ever passes, the probe is over.
 
-use super::chance::{History, Tally};
-use crate::delivery::safeguard::Safeguard;
+use super::chance::{History, Results};
 
 /// The odds of guilt that convict, given all recent requests.
 const ODDS_TO_CONVICT: f64 = 1e9;
@@ -26,7 +25,7 @@ const FAILURES_TO_CONVICT_UNWITNESSED: [u32; 2] = [24, 64];
 const MAX_FAILURES_UNWITNESSED: u32 = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Finding {
     /// The suspect is one event, and it is to blame.
     Guilty,
     /// The suspect is several events. The endpoint works, so each half is tried.
@@ -36,16 +35,16 @@ pub enum Verdict {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum ProbeStep {
     /// Send witnesses until this many more have passed.
     Witnesses(u32),
     /// Send the suspect this many more times.
     Burst(u32),
-    /// There are no more witnesses. The scheduler is to call [`Probe::go_on_unwitnessed`].
+    /// There are no more witnesses. The pass is to call [`Probe::go_on_unwitnessed`].
     RanOut,
-    /// Send the suspect until there is a verdict.
+    /// Send the suspect until there is a finding.
     Unwitnessed,
-    Over(Verdict),
+    Over(Finding),
 }
 
 /// What is known when a probe begins.
@@ -54,7 +53,7 @@ pub struct Case {
     /// How often the suspect has failed so far.
     pub failures: u32,
     /// The history's total when it first failed, if a request sent since then has passed.
-    pub passed_since: Option<Tally>,
+    pub passed_since: Option<Results>,
     /// Whether the last run ended in an outage, and nothing has passed since.
     pub is_outage_known: bool,
     /// How many events are waiting, and so how freely they can be used as witnesses.
@@ -63,8 +62,8 @@ pub struct Case {
 
 pub struct Probe {
     case: Case,
-    step: Step,
-    witnesses: Tally,
+    step: ProbeStep,
+    witnesses: Results,
     /// How many witnesses in a row have failed.
     misses: u32,
     /// How many of those had not failed before.
@@ -78,8 +77,8 @@ impl Probe {
     pub fn new(case: Case) -> Self {
         Self {
             case,
-            step: Step::Witnesses(1),
-            witnesses: Tally::default(),
+            step: ProbeStep::Witnesses(1),
+            witnesses: Results::default(),
             misses: 0,
             new_misses: 0,
             burst: 0,
@@ -87,7 +86,7 @@ impl Probe {
         }
     }
 
-    pub fn step(&self) -> Step {
+    pub fn step(&self) -> ProbeStep {
         self.step
     }
 
@@ -100,7 +99,7 @@ impl Probe {
     }
 
     pub fn witness_passed(&mut self, history: &History) {
-        let Step::Witnesses(wanted) = self.step else {
+        let ProbeStep::Witnesses(wanted) = self.step else {
             return;
         };
         self.witnesses.passes += 1;
@@ -108,23 +107,20 @@ impl Probe {
         self.new_misses = 0;
         // Judged only now, so that every failure that counts was followed by a pass.
         self.step = if !self.case.is_single_event {
-            Step::Burst(1)
+            ProbeStep::Burst(1)
         } else if self.is_proven(history) {
-            Step::Over(Verdict::Guilty)
+            ProbeStep::Over(Finding::Guilty)
         } else if wanted > 1 {
-            Step::Witnesses(wanted - 1)
+            ProbeStep::Witnesses(wanted - 1)
         } else {
             let longer = self.burst + self.burst.div_ceil(2);
             let shortest = FIRST_BURST.max(history.longest_streak() + 1);
             self.burst = longer.max(shortest).min(MAX_BURST);
-            Step::Burst(self.burst)
+            ProbeStep::Burst(self.burst)
         };
     }
 
     fn is_proven(&self, history: &History) -> bool {
-        if !Safeguard::RequireEvidence.is_on() {
-            return true;
-        }
         let failures = self.case.failures;
         let mut fresh_odds = self.witnesses.odds_of_guilt(failures);
         if let Some(then) = self.case.passed_since {
@@ -149,9 +145,9 @@ impl Probe {
             return;
         }
         if has_tried_all {
-            self.step = Step::RanOut;
+            self.step = ProbeStep::RanOut;
         } else {
-            self.step = Step::Over(Verdict::Outage);
+            self.step = ProbeStep::Over(Finding::Outage);
         }
     }
 
@@ -165,21 +161,21 @@ impl Probe {
         };
         self.is_unwitnessed = true;
         self.step = if !has_witness {
-            Step::Over(Verdict::Outage)
+            ProbeStep::Over(Finding::Outage)
         } else if self.case.is_single_event {
-            Step::Unwitnessed
+            ProbeStep::Unwitnessed
         } else {
-            Step::Over(Verdict::Split)
+            ProbeStep::Over(Finding::Split)
         };
     }
 
     pub fn suspect_failed(&mut self, history: &History) {
         self.case.failures += 1;
         self.step = match self.step {
-            Step::Burst(_) if !self.case.is_single_event => Step::Over(Verdict::Split),
-            Step::Burst(left) if left > 1 => Step::Burst(left - 1),
-            Step::Burst(_) => Step::Witnesses(self.passes_per_round(history)),
-            Step::Unwitnessed => self.step_without_witnesses(history),
+            ProbeStep::Burst(_) if !self.case.is_single_event => ProbeStep::Over(Finding::Split),
+            ProbeStep::Burst(left) if left > 1 => ProbeStep::Burst(left - 1),
+            ProbeStep::Burst(_) => ProbeStep::Witnesses(self.passes_per_round(history)),
+            ProbeStep::Unwitnessed => self.step_without_witnesses(history),
             other => other,
         };
     }
@@ -196,17 +192,17 @@ impl Probe {
         (self.case.waiting / 32).clamp(1, most) as u32
     }
 
-    fn step_without_witnesses(&self, history: &History) -> Step {
+    fn step_without_witnesses(&self, history: &History) -> ProbeStep {
         let failures = self.case.failures;
         let have_others_failed = history.recent().failures > 0;
         let enough = FAILURES_TO_CONVICT_UNWITNESSED[usize::from(have_others_failed)];
         let is_proven = history.recent().odds_of_guilt(failures) >= ODDS_TO_CONVICT;
         if is_proven || (!history.is_flaky() && failures >= enough) {
-            Step::Over(Verdict::Guilty)
+            ProbeStep::Over(Finding::Guilty)
         } else if failures >= MAX_FAILURES_UNWITNESSED {
-            Step::Over(Verdict::Outage)
+            ProbeStep::Over(Finding::Outage)
         } else {
-            Step::Unwitnessed
+            ProbeStep::Unwitnessed
         }
     }
 }

@@ -2,9 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::Outgoing;
-use super::timetable::append_retries;
-use crate::config::Settings;
+use super::waiting::timetable::append_retries;
+use super::waiting::{Outgoing, blocking_death};
 use crate::error::Result;
 use crate::event::{AlertKind, Fault, Lane, Meta, Reason, Time};
 use crate::queue::{Entry, Queue, pace};
@@ -29,10 +28,10 @@ pub enum Disposition {
 
 impl Disposition {
     /// Whether the later events of an ordered queue, or of the event's key, have to wait for it.
-    pub fn holds_others_up(&self) -> bool {
+    pub fn blocks_others(&self) -> bool {
         match self {
             Self::Postponed(_) => true,
-            Self::Dead(letter) => Queue::as_blocker(&letter.meta).is_some(),
+            Self::Dead(letter) => blocking_death(&letter.meta).is_some(),
             Self::Delivered | Self::Discarded(_) => false,
         }
     }
@@ -61,13 +60,20 @@ pub struct Settlement {
 }
 
 impl Settlement {
-    pub(in crate::queue) fn entry(&self) -> Entry {
+    fn entry(&self) -> Entry {
         match &self.disposition {
             Disposition::Delivered => Entry::new("delivered", &self.event.event.meta),
             Disposition::Discarded(after) => Entry::with_error("discarded", &after.meta),
             Disposition::Postponed(after) => Entry::with_error("retrying", &after.meta),
             Disposition::Dead(after) => Entry::with_error("dead", &after.meta),
         }
+    }
+}
+
+impl Queue {
+    /// Adds settlements that have been committed to the transaction log.
+    pub fn log_settled(&self, settled: &[Settlement]) {
+        self.log(settled.iter().map(Settlement::entry));
     }
 }
 
@@ -101,9 +107,9 @@ impl PendingCommit {
     }
 
     /// Records the notices, and as many settlements as fit in one commit. Returns how many that is.
-    pub(in crate::queue) fn write(&self, settings: &Settings, txn: &mut Txn<'_>) -> Result<usize> {
+    pub(in crate::queue) fn write(&self, txn: &mut Txn<'_>, now: Time) -> Result<usize> {
         for notice in &self.notices {
-            notice.apply(settings, &mut txn.state);
+            notice.apply(&mut txn.state);
         }
         let backlog_before = pace::backlog(&txn.state);
         let mut retry = Frames::default();
@@ -134,13 +140,13 @@ impl PendingCommit {
         }
         append_retries(txn, &mut retry, 0..postponed.len(), postponed)?;
         txn.append_all(Lane::Dead, &mut dead)?;
-        pace::note_progress(&mut txn.state, backlog_before, Time::now());
+        pace::note_progress(&mut txn.state, backlog_before, now);
         Ok(written)
     }
 }
 
 impl Notice {
-    pub(super) fn apply(&self, settings: &Settings, state: &mut State) {
+    pub(super) fn apply(&self, state: &mut State) {
         match self {
             Self::Delivery => {
                 end_outage(state);
@@ -151,11 +157,6 @@ impl Notice {
                 state.not_before = None;
                 state.last_error = Some(note.clone());
                 state.rejects_running = state.rejects_running.saturating_add(1);
-                let most = settings.policy.pause_after_rejects.unwrap_or(0);
-                if most > 0 && state.rejects_running >= most {
-                    let note = paused_by_rejections(note, state.rejects_running);
-                    Self::Pause(note).apply(settings, state);
-                }
             }
             Self::SoftError => state.resolve(AlertKind::Soft),
             Self::Doubt(note) => {
@@ -188,17 +189,6 @@ pub(super) fn end_outage(state: &mut State) {
     state.resolve(AlertKind::Outage);
 }
 
-fn paused_by_rejections(last: &Note, count: u32) -> Note {
-    let why = format!("paused after {count} rejections in a row");
-    let fault = Fault {
-        message: format!("{why}: {}", last.fault.message),
-        ..last.fault.clone()
-    };
-    let mut causes = vec![why];
-    causes.extend_from_slice(&last.causes);
-    Note::new(last.id, &fault, &causes)
-}
-
 fn record_death(letter: &Revision, state: &mut State) {
     let meta = &letter.meta;
     if let Some(fault) = &meta.error
@@ -207,6 +197,6 @@ fn record_death(letter: &Revision, state: &mut State) {
         state.raise(kind, || Note::new(Some(meta.id), fault, &letter.causes));
     }
     if state.sequential && state.blocked_by.is_none() {
-        state.blocked_by = Queue::as_blocker(meta);
+        state.blocked_by = blocking_death(meta).map(|died| (meta.id, died));
     }
 }

@@ -1,7 +1,7 @@
 //! What a forwarder remembers of the retry lane, so that it reads only the parts with something due.
 //!
-//! The lane is divided into sections, each with a summary. Events only ever leave a section, so a
-//! stale summary can cause a needless read but never hides an event. A zone of the timetable that has
+//! The lane is divided into sections, each with a outline. Events only ever leave a section, so a
+//! stale outline can cause a needless read but never hides an event. A zone of the timetable that has
 //! nothing of use becomes one section without being read. If it is large, it is divided once it has.
 
 use std::collections::VecDeque;
@@ -11,9 +11,9 @@ use super::outgoing::GapTracker;
 use super::timetable::{Timetable, Zone};
 use crate::error::Result;
 use crate::event::{Lane, Time};
+use crate::queue::Queue;
 use crate::store::{Damage, Pos, Scanner, Span, State};
 
-const SECTION_EVENTS: u64 = if cfg!(test) { 4 } else { 256 };
 const SECTION_BYTES: u64 = 256 << 10;
 
 /// One event of the lane, without its content.
@@ -26,21 +26,21 @@ pub struct Listed {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Summary {
+pub struct Outline {
     bytes: u64,
     /// No event's arrival number is lower.
     pub lowest_arrival: u64,
     pub waits: Waits,
 }
 
-impl Summary {
+impl Outline {
     fn of(events: &[Listed]) -> Option<Self> {
-        let summaries = events.iter().map(|event| Self {
+        let outlines = events.iter().map(|event| Self {
             bytes: event.span.bytes(),
             lowest_arrival: event.arrival,
             waits: event.waits,
         });
-        summaries.reduce(Self::merged)
+        outlines.reduce(Self::merged)
     }
 
     fn merged(self, other: Self) -> Self {
@@ -57,28 +57,37 @@ struct Section {
     from: Pos,
     to: Pos,
     /// `None` once it is known to be empty.
-    summary: Option<Summary>,
+    outline: Option<Outline>,
 }
 
 #[derive(Default)]
-pub struct RetryIndex {
+pub struct Sections {
     /// In the order of the lane. Their numbers hold until the next `update`.
     sections: Vec<Section>,
+    /// The most events in one.
+    most_events: u64,
     indexed_to: Pos,
     /// The zones past that which need not be read, in order.
     idle_zones: VecDeque<Section>,
     /// How many events the lane's count promises, at least, in the part that is still to index.
     expected: u64,
     /// Damage that was met, for the reader to take and report.
-    pub damage: Option<Damage>,
+    pub(super) damage: Option<Damage>,
 }
 
-impl RetryIndex {
+impl Sections {
     /// Brings it up to date for a reader that will open only the sections that are `of_use`.
-    pub fn update(&mut self, state: &State, is_of_use: impl Fn(&Waits) -> bool) {
+    pub(super) fn update(
+        &mut self,
+        queue: &Queue,
+        state: &State,
+        is_of_use: impl Fn(&Waits) -> bool,
+    ) {
+        let most_events = queue.store.surroundings().section_events;
+        self.most_events = most_events;
         let must_be_divided = |section: &Section| {
-            let waits = section.summary.map(|summary| summary.waits);
-            waits.is_some_and(|waits| waits.events > SECTION_EVENTS && is_of_use(&waits))
+            let waits = section.outline.map(|outline| outline.waits);
+            waits.is_some_and(|waits| waits.events > most_events && is_of_use(&waits))
         };
         if let Some(first) = self.sections.iter().position(must_be_divided) {
             self.indexed_to = self.sections[first].from;
@@ -89,12 +98,12 @@ impl RetryIndex {
         let mut from = Pos::default();
         for &Zone { to, waits } in Timetable::of(state).zones(state) {
             if to > self.indexed_to && !is_of_use(&waits) {
-                let summary = Some(Summary {
+                let outline = Some(Outline {
                     bytes: 0,
                     lowest_arrival: 0,
                     waits,
                 });
-                self.idle_zones.push_back(Section { from, to, summary });
+                self.idle_zones.push_back(Section { from, to, outline });
             }
             from = to;
         }
@@ -107,55 +116,56 @@ impl RetryIndex {
         if self.indexed_to <= lane.start || self.indexed_to > lane.end {
             *self = Self {
                 expected: lane.tally.events,
+                most_events: self.most_events,
                 ..Self::default()
             };
             return;
         }
         self.sections
-            .retain(|section| section.summary.is_some() && section.to > lane.start);
-        // A stale summary counts too many, never too few.
-        let summaries = self.sections.iter().filter_map(|section| section.summary);
-        let indexed = summaries.map(|summary| summary.waits.events).sum();
+            .retain(|section| section.outline.is_some() && section.to > lane.start);
+        // A stale outline counts too many, never too few.
+        let outlines = self.sections.iter().filter_map(|section| section.outline);
+        let indexed = outlines.map(|outline| outline.waits.events).sum();
         self.expected = lane.tally.events.saturating_sub(indexed);
         self.sections.dedup_by(|later, earlier| {
-            let both = earlier.summary.zip(later.summary);
+            let both = earlier.outline.zip(later.outline);
             let joined = both.map(|(earlier, later)| earlier.merged(later));
             let fits = joined.is_some_and(|joined| {
-                joined.waits.events <= SECTION_EVENTS && joined.bytes <= SECTION_BYTES
+                joined.waits.events <= self.most_events && joined.bytes <= SECTION_BYTES
             });
             if fits {
                 earlier.to = later.to;
-                earlier.summary = joined;
+                earlier.outline = joined;
             }
             fits
         });
     }
 
-    pub fn section_count(&self) -> usize {
+    pub(super) fn section_count(&self) -> usize {
         self.sections.len()
     }
 
-    pub fn summary(&self, section: usize) -> Option<Summary> {
-        self.sections[section].summary
+    pub(super) fn outline(&self, section: usize) -> Option<Outline> {
+        self.sections[section].outline
     }
 
-    pub fn covers(&self, end: Pos) -> bool {
+    pub(super) fn covers(&self, end: Pos) -> bool {
         self.indexed_to >= end
     }
 
     /// Whether the lane, now wholly indexed, had fewer events than its count. True at most once.
-    pub fn take_shortfall(&mut self) -> bool {
+    pub(super) fn take_shortfall(&mut self) -> bool {
         std::mem::take(&mut self.expected) > 0
     }
 
     /// Indexes one more section, ending no later than `end`.
-    pub fn extend(&mut self, scanner: &mut Scanner, end: Pos) -> Result<()> {
+    pub(super) fn extend(&mut self, scanner: &mut Scanner, end: Pos) -> Result<()> {
         if let Some(mut idle) = self
             .idle_zones
             .pop_front_if(|it| it.from <= self.indexed_to)
         {
             idle.from = std::mem::replace(&mut self.indexed_to, idle.to);
-            let events = idle.summary.map_or(0, |summary| summary.waits.events);
+            let events = idle.outline.map_or(0, |outline| outline.waits.events);
             self.expected = self.expected.saturating_sub(events);
             self.sections.push(idle);
             return Ok(());
@@ -165,8 +175,9 @@ impl RetryIndex {
             .front()
             .map_or(end, |idle| idle.from.min(end));
         scanner.seek(self.indexed_to, end);
+        let most_events = self.most_events;
         let is_full = |events: &[Listed], bytes: u64| {
-            events.len() as u64 >= SECTION_EVENTS || bytes >= SECTION_BYTES
+            events.len() as u64 >= most_events || bytes >= SECTION_BYTES
         };
         let events = self.list(scanner, is_full)?;
         self.expected = self.expected.saturating_sub(events.len() as u64);
@@ -178,20 +189,20 @@ impl RetryIndex {
         self.sections.push(Section {
             from: first.span.start(),
             to: last.span.end(),
-            summary: Summary::of(&events),
+            outline: Outline::of(&events),
         });
         Ok(())
     }
 
-    /// Lists the events that are still in a section, and brings its summary up to date.
-    pub fn open(&mut self, number: usize, scanner: &mut Scanner) -> Result<Vec<Listed>> {
+    /// Lists the events that are still in a section, and brings its outline up to date.
+    pub(super) fn open(&mut self, number: usize, scanner: &mut Scanner) -> Result<Vec<Listed>> {
         let section = self.sections[number];
-        if section.summary.is_none() {
+        if section.outline.is_none() {
             return Ok(Vec::new());
         }
         scanner.seek(section.from, section.to);
         let events = self.list(scanner, |_, _| false)?;
-        self.sections[number].summary = Summary::of(&events);
+        self.sections[number].outline = Outline::of(&events);
         if let Some(first) = events.first() {
             self.sections[number].from = first.span.start();
         }
@@ -202,17 +213,22 @@ impl RetryIndex {
         for section in later.take_while(|section| section.from < reached) {
             section.from = reached;
             if section.to <= reached {
-                section.summary = None;
+                section.outline = None;
             }
         }
         Ok(events)
     }
 
     /// The lane up to `end` as zones. The sections that had something due by `now` are read again.
-    pub fn zones(&mut self, scanner: &mut Scanner, end: Pos, now: Time) -> Result<Vec<Zone>> {
+    pub(super) fn zones(
+        &mut self,
+        scanner: &mut Scanner,
+        end: Pos,
+        now: Time,
+    ) -> Result<Vec<Zone>> {
         for number in 0..self.sections.len() {
-            let summary = self.summary(number);
-            if summary.is_some_and(|summary| summary.waits.next_due.has_come(now)) {
+            let outline = self.outline(number);
+            if outline.is_some_and(|outline| outline.waits.next_due.has_come(now)) {
                 self.open(number, scanner)?;
             }
         }
@@ -220,8 +236,8 @@ impl RetryIndex {
             self.extend(scanner, end)?;
         }
         let mut zones = Vec::new();
-        for Section { to, summary, .. } in &self.sections {
-            zones.extend(summary.map(|it| Zone {
+        for Section { to, outline, .. } in &self.sections {
+            zones.extend(outline.map(|it| Zone {
                 to: *to,
                 waits: it.waits,
             }));

@@ -1,15 +1,13 @@
 //! What a forwarder does to a queue between passes: taking its role, and keeping its conditions true.
 
-use super::expiry::Expiry;
-use super::keys::KeyIndex;
-use super::record::{Notice, end_outage};
-use super::retry_index::RetryIndex;
-use super::{FolderId, Lock, Pos, retry_after};
-use crate::config::setting;
+use super::Queue;
+use super::incidents::Condition;
+use super::settling::{Notice, end_outage};
+use super::status::{FAILED_CODE, MISCONFIGURED_CODE};
+use super::waiting::{BlockedKeys, Blockers, Sections, retry_after};
 use crate::error::{Kind, Result};
-use crate::event::{Fault, Lane, Time};
-use crate::queue::{Condition, FAILED_CODE, MISCONFIGURED_CODE, Queue};
-use crate::store::{Note, Owner, Role, State};
+use crate::event::{Fault, Lane};
+use crate::store::{FolderId, Lock, Note, Owner, Role, State};
 
 /// A follower saves the index of keys when that would spare the next process this many reads.
 const READS_WORTH_SAVING: u64 = 10_000;
@@ -17,24 +15,9 @@ const READS_WORTH_SAVING: u64 = 10_000;
 /// What a forwarder remembers of one queue's files, so that it need not read them again.
 #[derive(Default)]
 pub struct QueueCache {
-    pub(super) retries: RetryIndex,
-    /// No letter before this position blocks the queue.
-    blockers_from: Pos,
-    pub(super) keys: Option<KeyIndex>,
-}
-
-impl QueueCache {
-    /// For a dry run: what a forwarder would know of `state`, found without changing anything.
-    pub fn read_only(queue: &Queue, state: &State) -> Result<Self> {
-        let mut keys = KeyIndex::load(queue, state)?;
-        if let Some(index) = &mut keys {
-            index.read_changes(queue, state)?;
-        }
-        Ok(Self {
-            keys,
-            ..Self::default()
-        })
-    }
+    pub sections: Sections,
+    /// Only in a queue that keeps an order.
+    pub blockers: Option<Blockers>,
 }
 
 impl Queue {
@@ -53,6 +36,7 @@ impl Queue {
         // so that `hold` is never mistaken for a forwarder.
         self.store.transact(|txn| {
             if role.is_none() {
+                txn.ensure_lane(Lane::Pending)?;
                 role = self.store.try_role(Role::Forwarder)?;
             }
             if role.is_some() {
@@ -71,64 +55,73 @@ impl Queue {
     /// Brings the queue up to date with the settings and the clock: what has expired, and what
     /// blocks. Adds the number of expired events to `expired`, and returns the state to send from.
     pub fn prepare_to_send(&self, cache: &mut QueueCache, expired: &mut u64) -> Result<State> {
-        let is_sequential = self.settings.policy.is_sequential();
+        let policy = &self.settings.policy;
         let mut state = self.store.update(|state| {
-            state.sequential = is_sequential;
-            if !self.settings.has(&setting::ORDER_KEY) {
+            state.sequential = policy.is_sequential();
+            if !policy.keeps_order() {
                 state.set_record(Owner::Order, None);
             }
         })?;
         if state.count(Lane::Delivered) > 0 {
             state = self.forget_old_deliveries(state)?;
         }
-        let mut cutoff = Time::default();
-        if let Some(after) = self.settings.policy.expire_after {
-            let now = Time::now();
-            cutoff = now.minus(after);
-            let mut expiry = Expiry::new(self, &state, now, cutoff);
-            let outcome = expiry.run(&state, &mut cache.retries);
-            *expired += expiry.expired;
-            match outcome {
+        if let Some(cutoff) = policy.expiry_cutoff(self.now()) {
+            match self.expire(&state, &mut cache.sections, cutoff, expired) {
                 // Delivery goes on, because that is what frees space.
                 Err(error) if error.kind == Kind::DiskFull => {}
                 other => other?,
             }
             state = self.store.snapshot()?;
         }
-        if !self.settings.policy.keeps_order() {
+        if !policy.keeps_order() {
             return Ok(state);
         }
         // A replay takes letters in the order in which they died, over many commits. Its earliest
         // arrival is known only when it has finished.
         let _no_replays = self.store.exclude_replays()?;
-        if !cache.keys.as_ref().is_some_and(|it| it.belongs_to(&state)) {
-            cache.keys = KeyIndex::load(self, &state)?;
+        if !cache
+            .blockers
+            .as_ref()
+            .is_some_and(|it| it.belongs_to(&state))
+        {
+            cache.blockers = Blockers::load(self, &state)?;
         }
-        match &mut cache.keys {
-            Some(index) => index.catch_up(self),
-            None => self.update_blocker(cutoff, &mut cache.blockers_from),
+        match &mut cache.blockers {
+            Some(blockers) => blockers.catch_up(self),
+            None => Ok(state),
         }
     }
 
-    /// After a pass, records which keys it has left blocked. Returns the state, which was `state` before.
-    pub fn record_keys(
+    /// After a pass, records what it has left blocked. Returns the state, which was `state` before.
+    pub fn record_blockers(
         &self,
         cache: &mut QueueCache,
         state: State,
         ends_run: bool,
     ) -> Result<State> {
-        let Some(index) = &mut cache.keys else {
+        let Some(blockers) = &mut cache.blockers else {
             return Ok(state);
         };
-        let state = index.catch_up(self)?;
-        if ends_run || index.unsaved_reads >= READS_WORTH_SAVING {
-            match index.save(self, &state) {
+        let state = blockers.catch_up(self)?;
+        if ends_run || blockers.unsaved_reads >= READS_WORTH_SAVING {
+            match blockers.save(self, &state) {
                 // Without the file, the next run only reads more.
                 Err(error) if error.kind == Kind::DiskFull => {}
                 other => other?,
             }
         }
         Ok(state)
+    }
+
+    /// Brings what the state says is blocked up to date, after dead letters have been changed.
+    pub fn recount_blockers(&self) -> Result<()> {
+        let state = self.snapshot()?;
+        let was_ordered = state.sequential || BlockedKeys::stored_in(&state).is_some();
+        // A bad expression is for `forward` to report.
+        if was_ordered && let Ok(Some(mut blockers)) = Blockers::load(self, &state) {
+            blockers.catch_up(self)?;
+        }
+        Ok(())
     }
 
     /// Notes that `--quiet` has mentioned this condition.
@@ -148,7 +141,7 @@ impl Queue {
             // A pause or a `Retry-After` shows already, and its last error says why.
             let is_held_up = state.paused || retry_after(state, fault.at).is_some();
             if !(is_held_up || (state.storing && is_recorded)) {
-                Notice::Outage { note, until: None }.apply(&self.settings, state);
+                Notice::Outage { note, until: None }.apply(state);
             }
         })
     }

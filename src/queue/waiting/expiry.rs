@@ -1,14 +1,31 @@
 //! Making dead the events that have waited past `expire_after`, also in a queue that is not being sent.
 
-use super::retry_index::RetryIndex;
-use super::{Disposition, Outgoing, PendingCommit, Settlement, Span};
+use super::outgoing::Outgoing;
+use super::sections::Sections;
 use crate::error::Result;
 use crate::event::{Lane, Time};
 use crate::queue::Queue;
 use crate::queue::moves::CHUNK_BYTES;
-use crate::store::{State, Stored};
+use crate::queue::settling::{Disposition, PendingCommit, Settlement};
+use crate::store::{Span, State, Stored};
 
-pub(super) struct Expiry<'a> {
+impl Queue {
+    /// Makes dead what has waited since before `cutoff`, and adds the number of those events to `expired`.
+    pub(in crate::queue) fn expire(
+        &self,
+        state: &State,
+        sections: &mut Sections,
+        cutoff: Time,
+        expired: &mut u64,
+    ) -> Result<()> {
+        let mut expiry = Expiry::new(self, state, self.now(), cutoff);
+        let outcome = expiry.run(state, sections);
+        *expired += expiry.expired;
+        outcome
+    }
+}
+
+struct Expiry<'a> {
     queue: &'a Queue,
     now: Time,
     /// Events that have waited since before this are expired.
@@ -18,11 +35,11 @@ pub(super) struct Expiry<'a> {
     chunk: Vec<Settlement>,
     chunk_bytes: u64,
     /// How many events have been made dead. It is still true after an error.
-    pub expired: u64,
+    expired: u64,
 }
 
 impl<'a> Expiry<'a> {
-    pub fn new(queue: &'a Queue, state: &State, now: Time, cutoff: Time) -> Self {
+    fn new(queue: &'a Queue, state: &State, now: Time, cutoff: Time) -> Self {
         let sending = state.flights.iter().filter(|flight| flight.sending);
         Self {
             queue,
@@ -36,7 +53,7 @@ impl<'a> Expiry<'a> {
     }
 
     /// Damage is passed over here. Whoever reads the lane to send it mends that.
-    pub fn run(&mut self, state: &State, index: &mut RetryIndex) -> Result<()> {
+    fn run(&mut self, state: &State, index: &mut Sections) -> Result<()> {
         if state.count(Lane::Retry) > 0 {
             self.expire_retries(state, index)?;
         }
@@ -52,16 +69,18 @@ impl<'a> Expiry<'a> {
         self.flush()
     }
 
-    fn expire_retries(&mut self, state: &State, index: &mut RetryIndex) -> Result<()> {
+    fn expire_retries(&mut self, state: &State, index: &mut Sections) -> Result<()> {
         let mut scanner = self.queue.store.scan(Lane::Retry, state)?;
         let end = state.lane(Lane::Retry).end;
-        index.update(state, |waits| waits.earliest_waiting_since < self.cutoff);
+        index.update(self.queue, state, |waits| {
+            waits.earliest_waiting_since < self.cutoff
+        });
         while !index.covers(end) {
             index.extend(&mut scanner, end)?;
         }
         for number in 0..index.section_count() {
-            let summary = index.summary(number);
-            if summary.is_none_or(|summary| summary.waits.earliest_waiting_since >= self.cutoff) {
+            let outline = index.outline(number);
+            if outline.is_none_or(|outline| outline.waits.earliest_waiting_since >= self.cutoff) {
                 continue;
             }
             for listed in index.open(number, &mut scanner)? {
@@ -102,12 +121,12 @@ impl<'a> Expiry<'a> {
                 let mut live = Vec::from(std::mem::take(&mut pending.settlements));
                 txn.retain_live(&mut live, |settlement| settlement.event.span)?;
                 pending.settlements = live.into();
-                pending.write(&self.queue.settings, txn)
+                pending.write(txn, self.now)
             })?;
             self.expired += written as u64;
             let settled: Vec<Settlement> = pending.settlements.drain(..written).collect();
-            self.queue.log(settled.iter().map(Settlement::entry));
-            crate::queue::give_way();
+            self.queue.log_settled(&settled);
+            self.queue.give_way();
         }
         Ok(())
     }

@@ -13,14 +13,14 @@ pub const LOOK_PERIOD: Duration = Duration::from_secs(1);
 const LOOKS_TO_SETTLE: u32 = 10;
 
 #[derive(Default)]
-pub struct Settling {
+pub struct NewFolder {
     is_expected: bool,
     /// How many sound events and how many faults the last look found.
     last_look: (u64, u64),
     same_looks: u32,
 }
 
-impl Settling {
+impl NewFolder {
     /// The folder is new, and is to be read whole before it is trusted.
     pub fn expect(&mut self) {
         self.is_expected = true;

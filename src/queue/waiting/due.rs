@@ -6,6 +6,8 @@
 //! A step back within `CLOCK_TOLERANCE` is an ordinary correction, and ends no wait. A scheduled
 //! event has no beginning: it waits for its time, whatever the clock does.
 
+use std::ops::Range;
+
 use bincode::{Decode, Encode};
 
 use crate::event::{Meta, Time};
@@ -35,6 +37,18 @@ impl Wait {
 
     pub fn is_over(self, now: Time) -> bool {
         self.ends <= now || now.plus(CLOCK_TOLERANCE) < self.began
+    }
+
+    /// The times at which `is_over` gives what it does at `now`.
+    pub fn unchanged_around(self, now: Time) -> Range<Time> {
+        let begins = self.began.minus(CLOCK_TOLERANCE).min(self.ends);
+        if self.ends <= now {
+            self.ends..Time::NEVER
+        } else if now < begins {
+            Time::default()..begins
+        } else {
+            begins..self.ends
+        }
     }
 
     /// A wait that is over whenever either of these is.

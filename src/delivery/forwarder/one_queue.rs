@@ -1,0 +1,314 @@
+//! One queue's settings, output and role, through the visits of a run.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::new_folder::{LOOK_PERIOD, NewFolder};
+use crate::alert::Alerter;
+use crate::config::{QueueName, Settings};
+use crate::delivery::budget::Budget;
+use crate::delivery::caller::{Caller, Destination, Report, RunTotals};
+use crate::delivery::driver::Host;
+use crate::delivery::scheduler::{Next, QueueRun, RunOptions};
+use crate::error::{Error, Kind, Result};
+use crate::event::{Fault, Reason};
+use crate::queue::{
+    Condition, FAILED_CODE, FolderId, Health, Lock, MISCONFIGURED_CODE, Queue, QueueCache, Spool,
+};
+
+/// How often a follower looks to see whether another forwarder has finished.
+const ROLE_RETRY: Duration = Duration::from_millis(500);
+
+/// What all the forwarders of a run share.
+pub struct Shared<'a> {
+    pub options: RunOptions,
+    pub caller: &'a dyn Caller,
+    pub budget: Budget,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Visit {
+    pub next: Next,
+    pub has_delivered: bool,
+}
+
+/// The spool and a queue's settings, as they were last loaded.
+pub struct Setup {
+    pub spool: Spool,
+    /// `None` if the queue has no output.
+    pub settings: Option<Arc<Settings>>,
+}
+
+pub struct Forwarder {
+    name: QueueName,
+    setup: Setup,
+    /// The newest settings whose output could be opened, and that output.
+    working: Option<(Arc<Settings>, Arc<Destination>)>,
+    pub(super) must_reopen_route: bool,
+    pub(super) alerter: Option<Alerter>,
+
+    /// The folder that `role` and `cache` are about.
+    folder: Option<FolderId>,
+    new_folder: NewFolder,
+    role: Option<Lock>,
+    pub(super) cache: QueueCache,
+
+    pub(super) run: QueueRun,
+    pub(super) totals: RunTotals,
+    /// The last warning of an error, which is not repeated while the error lasts.
+    last_warning: Option<String>,
+    /// Why a follower's last visit failed. If the run ends then, it ends with this.
+    lasting_error: Option<Error>,
+}
+
+impl Forwarder {
+    pub fn new(name: QueueName, setup: Setup, options: RunOptions) -> Self {
+        Self {
+            name,
+            setup,
+            working: None,
+            must_reopen_route: true,
+            alerter: None,
+            folder: None,
+            new_folder: NewFolder::default(),
+            role: None,
+            cache: QueueCache::default(),
+            run: QueueRun::new(options),
+            totals: RunTotals::default(),
+            last_warning: None,
+            lasting_error: None,
+        }
+    }
+
+    /// Takes up settings that have been loaded afresh, or a folder that may have been replaced.
+    pub fn reload(&mut self, setup: Setup) {
+        self.setup = setup;
+        self.must_reopen_route = true;
+        self.alerter = None;
+        self.cache = QueueCache::default();
+        self.run.forget_outputs();
+        self.last_warning = None;
+    }
+
+    /// The queue's folder has just appeared, and may not be whole yet.
+    pub fn expect_new_folder(&mut self) {
+        self.new_folder.expect();
+    }
+
+    /// Lets other forwarders have the queue until the next visit, which frees two descriptors.
+    pub fn give_up_role(&mut self) {
+        self.role = None;
+    }
+
+    pub fn has_role(&self) -> bool {
+        self.role.is_some()
+    }
+
+    /// Sends what is waiting, until there is no more or something stops it.
+    pub fn visit(&mut self, shared: &Shared<'_>, host: &mut dyn Host) -> Visit {
+        let delivered_before = self.totals.delivered;
+        self.lasting_error = None;
+        let next = match self.try_visit(shared, host) {
+            Ok(Next::Never) => self.finish(shared, None),
+            Ok(next) => next,
+            Err(error) if shared.options.follow => {
+                self.warn_once(error.to_string());
+                if !matches!(error.kind, Kind::Busy | Kind::DiskFull) {
+                    self.lasting_error = Some(error);
+                }
+                Next::BackOff
+            }
+            Err(error) => self.finish(shared, Some(error)),
+        };
+        let has_delivered = self.totals.delivered > delivered_before;
+        if has_delivered && self.lasting_error.is_none() && next != Next::BackOff {
+            self.last_warning = None;
+        }
+        Visit {
+            next,
+            has_delivered,
+        }
+    }
+
+    fn try_visit(&mut self, shared: &Shared<'_>, host: &mut dyn Host) -> Result<Next> {
+        let nothing_to_do = if shared.options.follow {
+            Next::OnChange(None)
+        } else {
+            Next::Never
+        };
+        let Some(settings) = self.setup.settings.clone() else {
+            self.role = None;
+            self.working = None;
+            host.drop_senders();
+            return Ok(nothing_to_do);
+        };
+        let opened = self.open_route(&settings, shared, host);
+        let Some(mut queue) = self.setup.spool.queue(&self.name)? else {
+            self.role = None;
+            return opened.map(|_| nothing_to_do);
+        };
+        self.notice_new_folder(&queue)?;
+        if shared.options.follow && !self.new_folder.is_settled(&queue)? {
+            return Ok(Next::After(LOOK_PERIOD));
+        }
+        let (settings, destination) = match opened {
+            Ok(working) => working,
+            Err(error) => {
+                // A mistyped command says nothing about a queue that has a good output of its own, or
+                // that another forwarder is sending.
+                let has_own_output = queue.settings.has_destination()
+                    && Destination::open(&queue.settings, shared.caller).is_ok();
+                queue.settings = settings;
+                if !has_own_output && self.take_role(&queue).unwrap_or(false) {
+                    self.record_fault(&queue, MISCONFIGURED_CODE, &error);
+                }
+                self.role = None;
+                return Err(error);
+            }
+        };
+        queue.settings = settings;
+        let outcome = self.send(&queue, &destination, shared, host);
+        if outcome.is_err() {
+            // It may have been left half updated.
+            self.cache.blockers = None;
+        }
+        // Neither of these lets anything be recorded. `status --check` notices both by itself.
+        if let Err(error) = &outcome
+            && !matches!(error.kind, Kind::Busy | Kind::LaterFormat)
+        {
+            self.record_fault(&queue, FAILED_CODE, error);
+        }
+        outcome
+    }
+
+    fn send(
+        &mut self,
+        queue: &Queue,
+        destination: &Destination,
+        shared: &Shared<'_>,
+        host: &mut dyn Host,
+    ) -> Result<Next> {
+        if self.take_role(queue)? {
+            return match destination {
+                Destination::Output(route) => self.make_passes(queue, route, shared, host),
+                Destination::Queues(copier) => self.copy(queue, copier, shared, host),
+            };
+        }
+        let state = queue.snapshot()?;
+        self.set_halt(Some(Condition::OtherForwarder), queue, &state, shared)?;
+        if shared.options.follow {
+            return Ok(Next::After(ROLE_RETRY));
+        }
+        Ok(Next::Never)
+    }
+
+    /// If the newest settings cannot be used, those that worked before go on.
+    fn open_route(
+        &mut self,
+        newest: &Arc<Settings>,
+        shared: &Shared<'_>,
+        host: &mut dyn Host,
+    ) -> Result<(Arc<Settings>, Arc<Destination>)> {
+        if let Some(working) = &self.working
+            && !self.must_reopen_route
+        {
+            return Ok(working.clone());
+        }
+        self.must_reopen_route = false;
+        match (
+            Destination::open(newest, shared.caller),
+            self.working.clone(),
+        ) {
+            (Ok(destination), _) => {
+                host.drop_senders();
+                Ok(self
+                    .working
+                    .insert((newest.clone(), Arc::new(destination)))
+                    .clone())
+            }
+            (Err(error), Some(working)) => {
+                self.warn_once(format!("{error}; going on with the settings from before"));
+                Ok(working)
+            }
+            (Err(error), None) => Err(error),
+        }
+    }
+
+    fn notice_new_folder(&mut self, queue: &Queue) -> Result<()> {
+        let folder = queue.folder_id()?;
+        if self.folder.replace(folder).is_some_and(|old| old != folder) {
+            self.role = None;
+            self.cache = QueueCache::default();
+            self.run.forget_positions();
+            self.new_folder.expect();
+        }
+        Ok(())
+    }
+
+    /// Returns false if another forwarder has the queue.
+    fn take_role(&mut self, queue: &Queue) -> Result<bool> {
+        if self.role.is_none() {
+            self.role = queue.try_lock_forwarding()?;
+        }
+        Ok(self.role.is_some())
+    }
+
+    /// Makes `status` show that this queue is not being sent, and alerts.
+    fn record_fault(&mut self, queue: &Queue, code: &str, error: &Error) {
+        let fault = Fault {
+            code: Some(code.to_owned()),
+            at: queue.now(),
+            ..Fault::new(Reason::Unavailable, &error.to_string())
+        };
+        // The caller reports `error`, which is most likely also why this would fail.
+        if let Ok(state) = queue.record_own_fault(&fault) {
+            self.alerter(queue).nudge(&state);
+        }
+    }
+
+    pub(super) fn alerter(&mut self, queue: &Queue) -> &mut Alerter {
+        self.alerter.get_or_insert_with(|| Alerter::new(queue))
+    }
+
+    fn warn_once(&mut self, message: String) {
+        if self.last_warning.as_ref() != Some(&message) {
+            let reporter = &self.setup.spool.reporter;
+            reporter.warn(&format!("{}: {message}", self.name));
+            self.last_warning = Some(message);
+        }
+    }
+
+    /// Ends the run for this queue.
+    pub fn finish(&mut self, shared: &Shared<'_>, error: Option<Error>) -> Next {
+        let mut error = error.or(self.lasting_error.take());
+        let queue = self.setup.spool.queue(&self.name);
+        // Also after a failure, since a full disk is one. A busy lock would only be waited for again.
+        let is_busy = error.as_ref().is_some_and(|error| error.kind == Kind::Busy);
+        let has_sent = self.totals.delivered > 0 || (self.has_role() && !shared.options.follow);
+        if let Ok(Some(queue)) = &queue
+            && has_sent
+            && queue.has_state().unwrap_or(false)
+            && !is_busy
+            && let Err(failure) = queue.give_space_back()
+        {
+            error.get_or_insert(failure);
+        }
+        self.role = None;
+        if let Some(alerter) = &mut self.alerter {
+            alerter.finish();
+        }
+        let health = match queue {
+            Ok(Some(queue)) => queue.snapshot().map(|state| Health::of(&state)),
+            Ok(None) => Ok(Health::Ready),
+            Err(error) => Err(error),
+        };
+        shared.caller.finished(Report {
+            queue: &self.name,
+            totals: &self.totals,
+            health: health.unwrap_or(Health::Storing),
+            halt: self.run.halt().filter(|_| !shared.options.follow),
+            error,
+        });
+        Next::Never
+    }
+}
