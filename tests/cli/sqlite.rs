@@ -140,6 +140,17 @@ fn a_constant_that_does_not_fit_kills_nothing() {
 }
 
 #[test]
+fn no_more_rows_die_than_pause_after_rejects_allows() {
+    for mapping in [".payload", ".payload.n.m"] {
+        let columns = format!("columns = {{ n = '{mapping}' }}");
+        let rig = Rig::holding(30, &format!("to = 'sqlite:../db'\n{columns}"));
+        database(&rig, "CREATE TABLE events (n INT)");
+        rig.run("forward --pause-after-rejects 4");
+        assert_eq!(rig.lanes(), [26, 0, 4, 0], "{mapping}");
+    }
+}
+
+#[test]
 fn a_missing_file_or_table_or_a_busy_database_kills_nothing() {
     let rig = Rig::holding(5, "to = 'sqlite:../db'");
     rig.run("forward").exits(75);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::mapping::{Mapping, Row};
 use super::preview::preview;
 use super::transaction::{Settled, Transaction, Written};
-use crate::config::Settings;
+use crate::config::{Settings, setting};
 use crate::database::client::{Client, Database};
 use crate::database::error::{Answer, Kind};
 use crate::database::login::MAX_TIMEOUT;
@@ -20,7 +20,8 @@ struct Destination {
     database: Box<dyn Database>,
     mapping: Mapping,
     timeout: Duration,
-    keeps_order: bool,
+    /// Whether the queue keeps order or may pause, and so must see each rejection before it goes on.
+    stops_at_rejection: bool,
 }
 
 struct Engine {
@@ -36,7 +37,8 @@ pub fn new_output(
         database: Box::new(database),
         mapping: Mapping::new(settings)?,
         timeout: settings.timeout().min(MAX_TIMEOUT),
-        keeps_order: settings.policy.keeps_order(),
+        stops_at_rejection: settings.policy.keeps_order()
+            || settings.has(&setting::PAUSE_AFTER_REJECTS),
     });
     Ok(Box::new(move || {
         Box::new(Engine {
@@ -77,10 +79,14 @@ impl Output for Engine {
 impl Engine {
     fn write(&mut self, rows: &[Row<'_>], deadline: Instant) -> Written {
         // No server is needed to reject events that give no row.
-        let unreadable = rows.iter().map_while(|row| row.as_ref().err());
+        let count = if self.destination.stops_at_rejection {
+            1
+        } else {
+            rows.len()
+        };
+        let unreadable = rows.iter().take(count).map_while(|row| row.as_ref().err());
         let failures: Vec<(usize, Failure)> = unreadable.cloned().enumerate().collect();
-        if failures.len() == rows.len() {
-            let count = rows.len();
+        if failures.len() == count {
             return Written::Settled(Settled { count, failures });
         }
         self.write_to_server(rows, deadline)
@@ -93,7 +99,7 @@ impl Engine {
             client: &mut *client,
             database: &*self.destination.database,
             table: &self.destination.mapping.table,
-            keeps_order: self.destination.keeps_order,
+            stops_at_rejection: self.destination.stops_at_rejection,
             deadline,
         };
         let written = transaction.write(rows)?;

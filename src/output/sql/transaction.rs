@@ -32,8 +32,8 @@ pub struct Transaction<'a> {
     pub client: &'a mut dyn Client,
     pub database: &'a dyn Database,
     pub table: &'a Table,
-    /// Whether no row may be stored after one that is rejected.
-    pub keeps_order: bool,
+    /// Whether the rows after one that is rejected are left for a later request.
+    pub stops_at_rejection: bool,
     pub deadline: Instant,
 }
 
@@ -111,7 +111,7 @@ impl Transaction<'_> {
             };
             cells.truncate(start);
             settled.failures.push((number, failure));
-            if self.keeps_order {
+            if self.stops_at_rejection {
                 break;
             }
         }
