@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::mapping::{Mapping, Row};
 use super::preview::preview;
 use super::transaction::{Settled, Transaction, Written};
-use crate::config::{Settings, setting};
+use crate::config::Settings;
 use crate::database::client::{Client, Database};
 use crate::database::error::{Answer, Kind};
 use crate::database::login::MAX_TIMEOUT;
@@ -38,7 +38,7 @@ pub fn new_output(
         mapping: Mapping::new(settings)?,
         timeout: settings.timeout().min(MAX_TIMEOUT),
         stops_at_rejection: settings.policy.keeps_order()
-            || settings.has(&setting::PAUSE_AFTER_REJECTS),
+            || settings.policy.pause_after_rejects.is_some(),
     });
     Ok(Box::new(move || {
         Box::new(Engine {
