@@ -24,6 +24,7 @@ pub struct Args {
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
     let (spool, names) = context.queues_to_read()?;
+    context.refuse_own_file("backup", &args.target)?;
     let bytes = spool.bytes_in(&names, &Lane::STORED)?;
     let mut progress = context.console.byte_progress("copying", bytes);
     let chosen = context.queue.as_ref();

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::path::Path;
 
-use super::Context;
 use super::console::{Console, Exit, Progress};
 use super::selection::{SelectionArgs, noun_for};
 use super::table::{counted, number};
+use super::{Context, absent_fields};
 use crate::config::QueueName;
 use crate::error::{Error, Result};
 use crate::event::{Id, Record};
@@ -194,9 +194,23 @@ pub fn run_watched(
     };
     let asks = !args.yes && !args.dry_run && console.stdin.is_terminal();
     let mut changed = Changed::default();
+    let mut faults = Vec::new();
+    let mut unchecked_condition = match change {
+        Change::Purge(_) => args.selection.filter.as_deref(),
+        _ => None,
+    };
+    let mut absent_field = None;
     let outcome = args
         .selection
         .each_pass(console, wording.noun, Purpose::Change, |selection| {
+            if let Some(condition) = unchecked_condition.take() {
+                absent_field = absent_fields::find(condition, &spool, &names, change.sources())?;
+            }
+            if let Some(error) = &absent_field
+                && count(change, &spool, &names, selection)? > 0
+            {
+                return Err(error.clone());
+            }
             if asks {
                 confirm(change, console, &spool, &names, selection)?;
             }
@@ -215,29 +229,31 @@ pub fn run_watched(
                     Ok(()) => {
                         queue.change(change, selection, args.dry_run, watcher, &mut changed)?
                     }
-                    Err(fault) => refuse_in(&queue, fault, change, selection, console)?,
+                    Err(fault) if selects_any(&queue, change, selection)? => {
+                        faults.push(fault.context(queue.name()));
+                    }
+                    Err(_) => {}
                 }
             }
             Ok(())
         });
+    // A fault in one queue's settings does not stop the others, and exit 2 would say that nothing was changed.
+    let exit = if changed.events > 0 {
+        Exit::NeedsPerson
+    } else {
+        Exit::Usage
+    };
+    for fault in &faults {
+        console.error(fault, exit);
+    }
     wording.report(console, &changed, args.dry_run, outcome)?;
     Ok(changed.events)
 }
 
-/// Reports a fault in a queue's settings if it keeps any selected event from being changed. The other queues go on.
-fn refuse_in(
-    queue: &Queue,
-    fault: Error,
-    change: &Change<'_>,
-    selection: &mut Selection,
-    console: &Console,
-) -> Result<()> {
+fn selects_any(queue: &Queue, change: &Change<'_>, selection: &mut Selection) -> Result<bool> {
     let mut found = Changed::default();
     queue.change(change, selection, true, &mut (), &mut found)?;
-    if found.events > 0 {
-        console.error(&fault.context(queue.name()), Exit::Usage);
-    }
-    Ok(())
+    Ok(found.events > 0)
 }
 
 /// How many events the change would take. The selection is left as it was.
@@ -248,11 +264,15 @@ fn count(
     selection: &mut Selection,
 ) -> Result<u64> {
     let picked_before = selection.picked;
+    let failures_before = selection.filter.as_ref().and_then(|it| it.failures.clone());
     let mut found = Changed::default();
     for queue in spool.queues(names) {
         queue?.change(change, selection, true, &mut (), &mut found)?;
     }
     selection.rewind_to(picked_before);
+    if let Some(filter) = &mut selection.filter {
+        filter.failures = failures_before;
+    }
     Ok(found.events)
 }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Context;
 use super::console::{Console, Exit, unless_pipe_closed};
 use super::table::{Cell, Fit, Screen, Table, Tone, counted};
-use crate::config::{Config, QueueName, setting};
+use crate::config::{Config, QueueName, Settings, setting};
 use crate::delivery::check::{Checked, check_queue, reach_all};
 use crate::error::{Error, Result};
 use crate::event::{MAX_MESSAGE_BYTES, clip};
@@ -68,6 +68,9 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     let check = |name| check_queue(config.settings(name), &console.stdout);
     let queues: Vec<_> = names.iter().map(|name| (name, check(name))).collect();
     report_faults(&queues, &config, console);
+    for name in &names {
+        mention_withheld_logins(&config.settings(name), console);
+    }
 
     let mut rows = rows_of(&queues, &config);
     if args.connect {
@@ -111,6 +114,17 @@ fn report_faults(queues: &[(&QueueName, Checked)], config: &Config, console: &Co
             names => counted(names.len() as u64, "queue"),
         };
         console.error(&fault.clone().context(names), Exit::Usage);
+    }
+}
+
+/// It is no fault, but it explains a 401.
+fn mention_withheld_logins(settings: &Settings, console: &Console) {
+    let names: Vec<&str> = settings.withheld.iter().map(|key| key.name).collect();
+    if !names.is_empty() {
+        let (queue, names) = (&settings.queue, names.join(", "));
+        console.say(&format!(
+            "{queue}: its `to` is another host, so it does without the {names} of [defaults]"
+        ));
     }
 }
 

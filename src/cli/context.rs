@@ -9,6 +9,7 @@ use super::common::CommonArgs;
 use super::console::Console;
 use crate::config::{Config, Period, QueueName};
 use crate::error::{Error, Result};
+use crate::output::refuse_own_file;
 use crate::queue::{Opener, Spool};
 
 pub struct Context {
@@ -36,16 +37,12 @@ impl Context {
     }
 
     pub fn dir(&self) -> Result<PathBuf> {
-        if let Some(dir) = &self.dir {
-            return Ok(dir.clone());
-        }
-        if let Some(state) = absolute_path_in("XDG_STATE_HOME") {
-            return Ok(state.join("spool"));
-        }
-        if let Some(home) = absolute_path_in("HOME") {
-            return Ok(home.join(".local/state/spool"));
-        }
-        Err(Error::usage("no spool was named, and HOME is not set").hint("use --dir or SPOOL_DIR"))
+        spool_dir(self.dir.as_deref())
+    }
+
+    /// Refuses a path to write to if spool itself depends on it.
+    pub fn refuse_own_file(&self, option: &str, path: &Path) -> Result<()> {
+        refuse_own_file(option, path, &self.opener()?.config)
     }
 
     /// Reads the settings afresh.
@@ -115,6 +112,30 @@ impl Context {
         }
         format!("{command} {rest}")
     }
+}
+
+/// This comes before there is a console, which would write its messages there.
+pub fn check_log_file(args: &CommonArgs) -> Result<()> {
+    let Some(path) = &args.log_file else {
+        return Ok(());
+    };
+    let dir = spool_dir(args.dir.as_deref());
+    // A command that needs the settings reports why they cannot be read.
+    let config = dir.and_then(|dir| Config::load(&dir, args.config.as_deref()));
+    refuse_own_file("--log-file", path, &config.unwrap_or_default())
+}
+
+fn spool_dir(named: Option<&Path>) -> Result<PathBuf> {
+    if let Some(dir) = named {
+        return Ok(dir.to_owned());
+    }
+    if let Some(state) = absolute_path_in("XDG_STATE_HOME") {
+        return Ok(state.join("spool"));
+    }
+    if let Some(home) = absolute_path_in("HOME") {
+        return Ok(home.join(".local/state/spool"));
+    }
+    Err(Error::usage("no spool was named, and HOME is not set").hint("use --dir or SPOOL_DIR"))
 }
 
 fn absolute_path_in(variable: &str) -> Option<PathBuf> {

@@ -117,6 +117,9 @@ pub struct PurgeArgs {
 impl PurgeArgs {
     pub fn run(&self, lane: Lane, context: &Context) -> Result<()> {
         let archive = self.archive.as_deref();
+        if let Some(path) = archive {
+            context.refuse_own_file("--archive", path)?;
+        }
         changing::run(&Change::Purge(lane), archive, &self.change, context)
     }
 }

@@ -1,6 +1,7 @@
 //! The command line. Each subcommand has a module: its arguments, a call, rendering, and the exit
 //! code.
 
+mod absent_fields;
 mod alert;
 mod arguments;
 mod backup;
@@ -64,10 +65,11 @@ pub fn run(args: Vec<OsString>, stdin: File, stdout: File, stderr: File) -> u8 {
             return Exit::Done.code();
         }
     };
-    let log_file = cli.common.log_file.clone();
+    let checked = context::check_log_file(&cli.common);
+    let log_file = cli.common.log_file.clone().filter(|_| checked.is_ok());
     let console = Console::new(stdin, stdout, stderr, log_file, cli.common.style());
     let context = Context::new(console, cli.common, args);
-    let outcome = run_command(&cli.command, &context);
+    let outcome = checked.and_then(|()| run_command(&cli.command, &context));
     context.console.end_progress();
     if let Err(error) = outcome {
         context.console.error(&error, Exit::of(&error));

@@ -97,7 +97,7 @@ pub struct SelectionArgs {
     contains: Vec<String>,
     /// Its record meets this jq condition
     #[arg(long = "where", value_name = "JQ", value_parser = NonEmptyStringValueParser::new())]
-    filter: Option<String>,
+    pub filter: Option<String>,
     /// Only the first N
     #[arg(long, value_name = "N")]
     pub limit: Option<u64>,

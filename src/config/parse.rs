@@ -59,27 +59,13 @@ impl Parser<'_> {
 
     /// Blanks the tables that are not TOML, and reads the rest.
     fn read_around_broken_tables(&mut self, text: &str) {
-        let (_, mut errors) = DeTable::parse_recoverable(text);
-        let offset_of = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
-        // One slip often upsets the parser several times.
-        errors.sort_by_key(offset_of);
-        errors.dedup_by_key(|error| self.line_at(offset_of(error)));
         let headers = headers_of(text);
-        let mut rest = text.as_bytes().to_vec();
-        for error in &errors {
-            let (bytes, queue) = table_at(&headers, offset_of(error), text.len());
-            for byte in rest[bytes].iter_mut().filter(|byte| **byte != b'\n') {
-                *byte = b' ';
-            }
-            let fault = self.syntax_fault(error, offset_of(error));
-            match queue {
-                Some(name) => self.sections.queues.entry(name).or_default(),
-                None => &mut self.sections.defaults,
-            }
-            .faults
-            .push(fault);
+        let mut rest = text.to_owned();
+        // Each is first read alone, so that an open bracket or quote does not run on into the next.
+        for table in whole_queue_tables(&headers, text) {
+            self.blank_broken_tables(&mut rest, table, &headers);
         }
-        let rest = String::from_utf8(rest).expect("whole lines were blanked");
+        self.blank_broken_tables(&mut rest, 0..text.len(), &headers);
         match DeTable::parse(&rest) {
             Ok(document) => self.read_document(document.get_ref()),
             // An open quote or bracket hid this from the first look, so no table can be relied on.
@@ -90,11 +76,41 @@ impl Parser<'_> {
         }
     }
 
+    /// Parses `part` of `text`. Each table that it finds an error in is given the fault, and blanked.
+    fn blank_broken_tables(&mut self, text: &mut String, part: Range<usize>, headers: &[Header]) {
+        let (_, errors) = DeTable::parse_recoverable(&text[part.clone()]);
+        // What is left open is found at the very end, which is where the next table begins.
+        let last = text[part.clone()].trim_end().len().saturating_sub(1);
+        let placed = |error| (part.start + offset_of(error).min(last), error);
+        let mut errors: Vec<_> = errors.iter().map(placed).collect();
+        // One slip often upsets the parser several times.
+        errors.sort_by_key(|(offset, _)| *offset);
+        errors.dedup_by_key(|(offset, _)| self.line_at(*offset));
+        for (offset, error) in errors {
+            let (bytes, queue) = table_at(headers, offset, text.len());
+            let blank = |byte| if byte == b'\n' { '\n' } else { ' ' };
+            let blanks: String = text[bytes.clone()].bytes().map(blank).collect();
+            text.replace_range(bytes, &blanks);
+            let fault = self.syntax_fault(error, offset);
+            match queue {
+                Some(name) => self.sections.queues.entry(name).or_default(),
+                None => &mut self.sections.defaults,
+            }
+            .faults
+            .push(fault);
+        }
+    }
+
     /// The parser's own rendering is not used: it quotes the line, which may hold a password.
     fn syntax_fault(&self, error: &toml::de::Error, offset: usize) -> Error {
         if error.message().starts_with("duplicate key") {
             let fault = self.fault_at(offset, "this table or setting is given earlier too");
             return fault.hint("write each [table] once, with all of its settings under it");
+        }
+        // The parser takes a bare word for the start of true, false, inf or nan.
+        let guesses = ["invalid boolean", "invalid float, expected `"];
+        if guesses.iter().any(|it| error.message().starts_with(it)) {
+            return self.fault_at(offset, "text needs quotes, and a switch is true or false");
         }
         self.fault_at(offset, error.message().trim())
     }
@@ -182,8 +198,31 @@ impl Parser<'_> {
     }
 }
 
-/// The offset of each line that begins with `[`, and the queue that it names if it is the header of a queue's table.
-fn headers_of(text: &str) -> Vec<(usize, Option<QueueName>)> {
+fn offset_of(error: &toml::de::Error) -> usize {
+    error.span().map_or(0, |span| span.start)
+}
+
+/// The offset of a line that begins with `[`, and the queue that it names if it is the header of a queue's table.
+type Header = (usize, Option<QueueName>);
+
+/// The bytes of each queue's table whose end is certain. Any other `[` may begin a line within an array.
+fn whole_queue_tables(headers: &[Header], text: &str) -> Vec<Range<usize>> {
+    let mut tables = Vec::new();
+    for (index, (start, queue)) in headers.iter().enumerate() {
+        let end = match headers.get(index + 1) {
+            None => text.len(),
+            Some((next, Some(_))) => *next,
+            Some((next, None)) if text[*next..].trim_start().starts_with("[defaults]") => *next,
+            Some(_) => continue,
+        };
+        if queue.is_some() {
+            tables.push(*start..end);
+        }
+    }
+    tables
+}
+
+fn headers_of(text: &str) -> Vec<Header> {
     let queue_of = |line: &str| {
         let header = DeTable::parse(line).ok()?;
         let queues = header.get_ref().get("queues")?.get_ref().as_table()?;
@@ -202,7 +241,7 @@ fn headers_of(text: &str) -> Vec<(usize, Option<QueueName>)> {
 
 /// The bytes of the table that `offset` is in, and its queue.
 fn table_at(
-    headers: &[(usize, Option<QueueName>)],
+    headers: &[Header],
     offset: usize,
     text_bytes: usize,
 ) -> (Range<usize>, Option<QueueName>) {

@@ -11,7 +11,7 @@ use super::file::Origin;
 use super::layer::{Given, Layer};
 use super::merging::merge;
 use super::resolved::{Policy, Storage};
-use super::secrets::Secrets;
+use super::secrets::{Secrets, shown_file, shown_variable};
 use super::setting::{
     COPY_TO, FAILOVER, HEADER, KAFKA_PROPERTIES, TIMEOUT, TO, TOKEN_ENV, TOKEN_FILE,
 };
@@ -219,8 +219,9 @@ impl Settings {
     }
 
     pub(super) fn unreadable(&self, key: Key, path: &Path, cause: std::io::Error) -> Error {
-        let error = self.bad(key, format!("cannot read {}: {cause}", path.display()));
-        error.in_file(path).caused_by(cause)
+        let shown = shown_file(path);
+        let error = self.bad(key, format!("cannot read {shown}: {cause}"));
+        error.in_file(shown.as_ref()).caused_by(cause)
     }
 
     /// The file that a setting names, if it is one that is read.
@@ -266,8 +267,9 @@ impl Settings {
     }
 
     pub(super) fn variable(&self, key: Key, name: &str) -> Result<String> {
+        let shown = shown_variable(name);
         std::env::var(name)
-            .map_err(|_| self.bad(key, format!("the environment variable {name} is not set")))
+            .map_err(|_| self.bad(key, format!("the environment variable {shown} is not set")))
     }
 
     /// The header lines from the file, and those from flags, as they were written.

@@ -1,6 +1,6 @@
 //! The settings of a whole spool, from which each queue's are made.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -19,6 +19,8 @@ pub const FILE_NAME: &str = "spool.toml";
 pub struct Config {
     pub(super) origin: Arc<Origin>,
     pub(super) sections: Sections,
+    /// The same, before the links that cannot be followed were taken away.
+    written: Sections,
     /// The queues that some table names as its `transaction_log`.
     log_queues: BTreeSet<QueueName>,
 }
@@ -37,17 +39,23 @@ impl Config {
     #[cfg(test)]
     pub fn parse(text: &str) -> Result<Self> {
         let config = Self::of(text, Origin::trusted("/etc/spool/spool.toml".as_ref()));
-        config.check_against(&Self::default())?;
+        for name in config.queues_to_check() {
+            config.settings(&name).check()?;
+        }
         Ok(config)
     }
 
     fn of(text: &str, origin: Origin) -> Self {
-        let sections = parse(text, &origin);
+        Self::linked(parse(text, &origin), Arc::new(origin))
+    }
+
+    fn linked(sections: Sections, origin: Arc<Origin>) -> Self {
         let all = sections.queues.values().chain([&sections.defaults]);
         let log_queues = all.filter_map(|it| it.layer.get(&TRANSACTION_LOG).cloned());
         let mut config = Self {
-            origin: Arc::new(origin),
+            origin,
             log_queues: log_queues.collect(),
+            written: sections.clone(),
             sections,
         };
         config.check_links();
@@ -64,16 +72,41 @@ impl Config {
         &self.sections.defaults.faults
     }
 
-    /// Fails if these settings would stop a queue that `old` does not. A running process then keeps `old`.
-    pub fn check_against(&self, old: &Self) -> Result<()> {
-        for name in self.queues_to_check() {
-            if let Err(fault) = self.settings(&name).check()
-                && old.settings(&name).check().is_ok()
-            {
-                return Err(fault);
+    /// What a running process goes on with: these settings, but with the table from `old` for each queue that they
+    /// would stop. The faults of those queues are returned too. It fails if their old tables do not mend them.
+    pub fn replacing(
+        mut self,
+        old: &Self,
+        fault_of: impl Fn(&Self, &QueueName) -> Option<Error>,
+    ) -> Result<(Self, BTreeMap<QueueName, Error>)> {
+        let mut broken = BTreeMap::new();
+        loop {
+            let mut sections = self.written.clone();
+            let broken_before = broken.len();
+            for name in BTreeSet::from_iter(self.queues_to_check()) {
+                let fault = fault_of(&self, &name).filter(|_| fault_of(old, &name).is_none());
+                let Some(fault) = fault else {
+                    continue;
+                };
+                if old.allows(&name) {
+                    let table = old.written.queues.get(&name).cloned();
+                    sections
+                        .queues
+                        .insert(name.clone(), table.unwrap_or_default());
+                } else {
+                    sections.queues.remove(&name);
+                }
+                // With no table left, a queue of any name would be allowed.
+                if broken.contains_key(&name) || sections.queues.is_empty() {
+                    return Err(broken.remove(&name).unwrap_or(fault));
+                }
+                broken.insert(name, fault);
             }
+            if broken.len() == broken_before {
+                return Ok((self, broken));
+            }
+            self = Self::linked(sections, self.origin);
         }
-        Ok(())
     }
 
     /// The queues that the file names, and the default one if it has no tables.
@@ -192,6 +225,11 @@ mod tests {
             "batch = '100'",
             "to = https://example.com/",
             "to = 'unclosed",
+            "to = '''unclosed",
+            "copy_to=[\"a\"",
+            "header = [",
+            "header = [\n'A: b',",
+            "columns = {",
             "batch = 1\nbatch = 2",
             "concurrency = 999",
             "copy_to = ['nowhere']",
@@ -224,11 +262,43 @@ mod tests {
     }
 
     #[test]
+    fn a_reload_keeps_the_old_table_only_for_a_queue_that_the_edit_broke() {
+        let old = "[queues.a]\nto = 'file:old'\n[queues.b]\nto = 'file:old'\n";
+        let old = Config::parse(old).unwrap();
+        let reload = |text: &str| {
+            let new = Config::of(text, Origin::default());
+            new.replacing(&old, |config, name| config.settings(name).check().err())
+        };
+        for slip in [
+            "batch = 0",
+            "header = [",
+            "copy_to = ['c']\n[queues.c]\nbatch = 0",
+        ] {
+            let text = format!("[queues.a]\n{slip}\n[queues.b]\nto = 'file:new'");
+            let (config, broken) = reload(&text).unwrap();
+            let to = |name: &str| config.settings(&name.parse().unwrap()).get(&TO).cloned();
+            assert_eq!(
+                [to("a").unwrap(), to("b").unwrap()],
+                ["file:old", "file:new"]
+            );
+            assert!(
+                broken.contains_key(&"a".parse::<QueueName>().unwrap()),
+                "{slip}"
+            );
+        }
+        assert!(reload("[defaults]\nbatch = 0\n[queues.a]\n[queues.b]").is_err());
+        assert!(reload("[queues.c]\nbatch = 0").is_err());
+    }
+
+    #[test]
     fn a_wrong_type_is_told_with_its_key_in_plain_words() {
         for (line, words) in [
             ("batch = '100'", "batch: write a whole number from 1"),
             ("rate = '2.5'", "rate: write a number, with no quotes"),
             ("gzip = 'yes'", "gzip: write true or false"),
+            ("to=file:b.jsonl", "text needs quotes"),
+            ("token_file = token", "text needs quotes"),
+            ("ca_file = name", "text needs quotes"),
             ("to = 5", "to: write text in quotes"),
             ("body = 'aray'", "body: write one of single, ndjson"),
             ("timeout = 1.5", "write a duration like 90s"),

@@ -282,7 +282,7 @@ impl Fields {
     }
 }
 
-fn constant_text<'a>(term: &Term<&'a str>) -> Option<&'a str> {
+pub fn constant_text<'a>(term: &Term<&'a str>) -> Option<&'a str> {
     match term {
         Term::Str(None, pieces) => match pieces[..] {
             [StrPart::Str(text)] => Some(text),

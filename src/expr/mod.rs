@@ -9,11 +9,13 @@ mod arithmetic;
 mod builtins;
 mod evaluator;
 mod expression;
+mod field_paths;
 mod fields;
 mod functions;
 mod instrument;
 mod json;
 mod limits;
+mod literals;
 mod number;
 mod outputs;
 mod parts;
@@ -32,6 +34,7 @@ mod value;
 
 pub use evaluator::{Evaluator, Failures};
 pub use expression::Expression;
+pub use field_paths::FieldPath;
 #[cfg(any(
     feature = "mysql",
     feature = "odbc",

@@ -5,9 +5,11 @@
 
 use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Def, Pattern, Term};
+use jaq_core::ops::Math;
 use jaq_core::path::{Opt, Part, Path};
 
-use super::program;
+use super::syntax::walk;
+use super::{literals, program};
 
 /// A `break` is not caught by `try` or `?`.
 const LABEL: &str = "$__missing";
@@ -24,14 +26,21 @@ const TESTING_FILTERS: [&str; 8] = [
 pub enum Missing {
     /// Null, or no value at all.
     Null,
+    /// The same, but only where it is made into text, which would hide it.
+    NullInText,
     /// Also `""`, which is what an empty cell gives, and an element of an array that gives no value.
     Blank,
 }
 
 pub fn require(mut expression: Term<&str>, missing: Missing) -> Term<&str> {
-    missing.check_parts_of(&mut expression);
+    match missing {
+        Missing::NullInText => walk(&mut expression, &mut check_parts_of_text),
+        _ => missing.check_parts_of(&mut expression),
+    }
     let body = match missing {
-        Missing::Null => "[f] | (.[0], .[1:][]) | if . == null then break $__missing end",
+        Missing::Null | Missing::NullInText => {
+            "[f] | (.[0], .[1:][]) | if . == null then break $__missing end"
+        }
         Missing::Blank => {
             r#"[f] | (.[0], .[1:][]) | if . == null or . == "" then break $__missing end"#
         }
@@ -118,9 +127,50 @@ impl Missing {
             return self.check_elements(right);
         }
         self.check_parts_of(elements);
-        if self == Self::Blank && !matches!(elements, Term::Call(CHECK, _)) {
+        let is_checked = matches!(elements, Term::Call(CHECK, _));
+        if self == Self::Blank && !is_checked && !has_default(elements) {
             check(elements);
         }
+    }
+}
+
+/// Checks the parts of `term` if it makes text of them.
+fn check_parts_of_text(term: &mut Term<&str>) {
+    match term {
+        Term::Str(_, pieces) => {
+            for piece in pieces {
+                match piece {
+                    StrPart::Term(inner @ (Term::Id | Term::Var(_))) => check(inner),
+                    StrPart::Term(inner) => Missing::Null.check_parts_of(inner),
+                    _ => {}
+                }
+            }
+        }
+        Term::BinOp(left, BinaryOp::Math(Math::Add), right) if is_text(left) || is_text(right) => {
+            Missing::Null.check_parts_of(term);
+        }
+        Term::BinOp(left, BinaryOp::Pipe(None), right)
+            if matches!(**right, Term::Call("tostring" | "join", _)) =>
+        {
+            Missing::Null.check_parts_of(left);
+        }
+        _ => {}
+    }
+}
+
+fn is_text(term: &Term<&str>) -> bool {
+    match term {
+        Term::BinOp(left, BinaryOp::Math(Math::Add), right) => is_text(left) || is_text(right),
+        _ => matches!(term, Term::Str(..)),
+    }
+}
+
+/// Whether a constant after `//` declares it optional. It is then there whatever it gives, even `""`.
+fn has_default(part: &Term<&str>) -> bool {
+    match part {
+        Term::BinOp(_, BinaryOp::Alt, right) => literals::is_constant(right) || has_default(right),
+        Term::BinOp(left, BinaryOp::Pipe(None), right) => has_default(left) || has_default(right),
+        _ => false,
     }
 }
 

@@ -6,8 +6,8 @@ use jaq_core::load::parse::{BinaryOp, Term};
 
 use super::fields::Fields;
 use super::parts::Missing;
-use super::program;
 use super::run::Comparing;
+use super::{literals, program};
 use crate::error::{Error, Result};
 use crate::event::Record;
 
@@ -60,6 +60,7 @@ impl Purpose {
         match self {
             Self::DedupKey | Self::DocumentId => Some(Missing::Blank),
             Self::Template => Some(Missing::Null),
+            Self::Edit => Some(Missing::NullInText),
             _ => None,
         }
     }
@@ -100,18 +101,16 @@ impl Purpose {
         if let Some(path) = fields.unknown.clone().or(added) {
             return Err(no_such_field(&path));
         }
+        if literals::tests_a_literal(expression) {
+            return Err(literal_as_condition());
+        }
         match self {
             Self::Search | Self::Change | Self::Route => check_condition(expression, &fields),
             Self::DedupKey if fields.names("enqueued_at") => {
                 let problem = "events that arrive together have the same .enqueued_at";
                 Err(Error::usage(problem).hint("use a time from the payload, like .payload.at"))
             }
-            Self::DedupKey | Self::DocumentId
-                if !TELLING_FIELDS.iter().any(|field| fields.may_read(field)) =>
-            {
-                let problem = "it does not read the payload, so different events would be one";
-                Err(Error::usage(problem).hint("name a field with no quotes, like .payload.id"))
-            }
+            Self::DedupKey | Self::DocumentId => check_key(expression, &fields),
             _ => Ok(()),
         }
     }
@@ -126,6 +125,27 @@ fn no_such_field(path: &str) -> Error {
     Error::usage(format!("an event's record has no {path}")).hint(hint)
 }
 
+fn literal_as_condition() -> Error {
+    let problem =
+        "a string, number, array or object stands as a condition, which is the same for all";
+    let hint = r#"write each comparison in full, with no quotes around it, like '.payload.s == "a" or .payload.s == "b"'"#;
+    Error::usage(problem).hint(hint)
+}
+
+fn check_key(key: &Term<&str>, fields: &Fields) -> Result<()> {
+    let can_tell = TELLING_FIELDS.iter().any(|field| fields.may_read(field));
+    let problem = if !can_tell {
+        "it does not read the payload, so different events would be one".to_owned()
+    } else if literals::is_constant(key) {
+        "its result is a constant, so different events would be one".to_owned()
+    } else if let Some(path) = literals::quoted_path(key) {
+        format!("\"{path}\" is text and not a field, so different events would be one")
+    } else {
+        return Ok(());
+    };
+    Err(Error::usage(problem).hint("name a field with no quotes, like .payload.id"))
+}
+
 fn check_condition(condition: &Term<&str>, fields: &Fields) -> Result<()> {
     if assigns(condition) {
         let problem = "= assigns, so this holds for every event";
@@ -135,6 +155,9 @@ fn check_condition(condition: &Term<&str>, fields: &Fields) -> Result<()> {
         let problem = "it reads nothing of the event, so it is the same for all";
         let hint = "write a condition with no quotes of its own, like '.payload.total > 100'";
         return Err(Error::usage(problem).hint(hint));
+    }
+    if literals::has_fixed_truth(condition) {
+        return Err(literal_as_condition());
     }
     Ok(())
 }

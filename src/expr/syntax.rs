@@ -2,6 +2,7 @@
 
 use jaq_core::load::lex::{Lexer, StrPart, Tok, Token};
 use jaq_core::load::parse::Parser;
+use jaq_core::path::Part;
 
 use crate::event::clip;
 
@@ -21,6 +22,64 @@ pub fn parse(code: &str) -> Result<Term<'_>, String> {
         let (expected, found) = &errors[0];
         describe(expected.as_str(), found.map_or("", |token| token.0))
     })
+}
+
+/// Visits every term in `term`, the inner ones first.
+pub fn walk<'a>(term: &mut Term<'a>, visit: &mut impl FnMut(&mut Term<'a>)) {
+    for inner in inner_terms(term) {
+        walk(inner, visit);
+    }
+    visit(term);
+}
+
+fn inner_terms<'t, 'a>(term: &'t mut Term<'a>) -> Vec<&'t mut Term<'a>> {
+    let mut terms: Vec<&mut Term<'a>> = Vec::new();
+    match term {
+        Term::Id | Term::Recurse | Term::Num(_) | Term::Var(_) | Term::Break(_) => {}
+        Term::Neg(inner) | Term::Label(_, inner) => terms.push(inner),
+        Term::Arr(elements) => terms.extend(elements.as_deref_mut()),
+        Term::Call(_, arguments) => terms.extend(arguments),
+        Term::BinOp(left, _, right) => terms.extend([&mut **left, &mut **right]),
+        Term::Str(_, pieces) => {
+            for piece in pieces {
+                if let StrPart::Term(inner) = piece {
+                    terms.push(inner);
+                }
+            }
+        }
+        Term::Obj(entries) => {
+            for (key, value) in entries {
+                terms.push(key);
+                terms.extend(value);
+            }
+        }
+        Term::Fold(_, items, _, steps) => {
+            terms.push(items);
+            terms.extend(steps);
+        }
+        Term::TryCatch(body, handler) => {
+            terms.push(body);
+            terms.extend(handler.as_deref_mut());
+        }
+        Term::IfThenElse(branches, otherwise) => {
+            terms.extend(branches.iter_mut().flat_map(|(test, then)| [test, then]));
+            terms.extend(otherwise.as_deref_mut());
+        }
+        Term::Def(definitions, body) => {
+            terms.extend(definitions.iter_mut().map(|it| &mut it.body));
+            terms.push(body);
+        }
+        Term::Path(base, path) => {
+            terms.push(base);
+            for (part, _) in &mut path.0 {
+                match part {
+                    Part::Index(index) => terms.push(index),
+                    Part::Range(from, to) => terms.extend(from.iter_mut().chain(to)),
+                }
+            }
+        }
+    }
+    terms
 }
 
 fn describe(expected: &str, found: &str) -> String {

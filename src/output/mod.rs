@@ -22,6 +22,7 @@ pub use destination::{Destination, forms_of_to};
 pub use file::append_lines;
 pub use kind::Prints;
 pub use outcome::{Cause, Class, Failure, Outcome, Outcomes};
+pub use own_files::refuse_own_file;
 pub use preview::{Preview, Request};
 pub use route::Route;
 pub use sending::{NewOutput, Output, Stdout, Warnings};

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::{self, Settings, setting};
-use crate::error::Result;
+use crate::config::{self, Config, QueueName, Settings, setting};
+use crate::error::{Error, Result};
 
 /// What a spool keeps in its directory. Any other name there is the user's.
 const SPOOL_ENTRIES: [&str; 3] = [config::FILE_NAME, "queues", "reserve"];
@@ -15,8 +15,11 @@ pub struct OwnFiles {
 
 impl OwnFiles {
     pub fn of(settings: &Settings) -> Self {
-        let mut read = settings.files_read();
-        read.push(settings.file().to_owned());
+        Self::with(settings.file(), settings.files_read())
+    }
+
+    fn with(settings_file: &Path, mut read: Vec<PathBuf>) -> Self {
+        read.push(settings_file.to_owned());
         // /dev/stdin and /dev/stdout may be one terminal.
         read.retain(|path| path.is_file() || !path.exists());
         Self {
@@ -42,6 +45,16 @@ pub fn refuse(path: &Path, settings: &Settings) -> Result<()> {
             .bad(&setting::TO, problem)
             .hint("name another file")
     })
+}
+
+/// Refuses a path that an option such as `--archive` names. It is for no one queue, so the files of all count.
+pub fn refuse_own_file(option: &str, path: &Path, config: &Config) -> Result<()> {
+    let default = QueueName::default();
+    let names = config.named_queues().chain([&default]);
+    let read = names.flat_map(|name| config.settings(name).files_read());
+    let checked = OwnFiles::with(config.path(), read.collect()).check(path);
+    checked
+        .map_err(|problem| Error::usage(format!("{option}: {problem}")).hint("name another file"))
 }
 
 /// Of any spool, so that one named by `fallback_dir`, or a backup, is as safe as this one.

@@ -83,6 +83,7 @@ pub struct WatchedFiles {
 
 impl WatchedFiles {
     /// A file that may have changed since it was read, so that it is read once more.
+    #[cfg(any(test, feature = "serve"))]
     pub fn already_read(path: &Path) -> Self {
         let mut files = Self {
             has_unread_change: true,

@@ -232,7 +232,7 @@ fn an_expression_that_outgrows_a_limit_is_stopped() {
 #[test]
 fn an_endless_expression_is_stopped_and_changes_nothing() {
     let rig = Rig::holding(1000, "");
-    for filter in ["range(1e18) | false", "[repeat(1)]", "def f: f; f"] {
+    for filter in ["range(1e18) | false", "[repeat(1)] == []", "def f: f; f"] {
         let ran = rig.run(&format!("hold --where '.payload | {filter}'"));
         ran.exits(1).says("--where was stopped");
     }

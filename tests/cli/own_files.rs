@@ -83,3 +83,23 @@ fn a_terminal_is_given_no_control_characters() {
         assert_eq!(shown.unwrap().unwrap(), r"a\u{1b}[31mb");
     }
 }
+
+#[test]
+fn no_option_writes_to_one_of_spools_own_files() {
+    let rig = Rig::holding(1, "token_file = 'token'");
+    rig.run("hold --all").exits(0);
+    let before = rig.files("s");
+    for command in [
+        "dlq purge --all --archive",
+        "defer purge --all --archive",
+        "dlq edit --all --jq .payload.n=2 --archive",
+        "status --log-file",
+        "backup",
+    ] {
+        for path in ["spool.toml", "token", "queues/default/state", "queues/new"] {
+            let line = format!("{command} s/{path}");
+            rig.run(&line).exits(2).says("own files");
+        }
+    }
+    assert!(rig.files("s") == before);
+}

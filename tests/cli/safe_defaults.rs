@@ -242,3 +242,115 @@ fn an_answer_that_quotes_a_payload_goes_with_the_letter() {
         );
     }
 }
+
+#[test]
+fn a_purge_whose_condition_has_a_literal_or_a_mistyped_field_deletes_nothing() {
+    let rig = holding_letters(r#"{"s":"a","keep":true,"o":{"x":null}} {"s":"c"}"#);
+    for (condition, words) in [
+        (r#".payload.s == "a" or "b""#, "as a condition"),
+        (r#".payload | "t > 5""#, "as a condition"),
+        (r#"select(.payload.s and 1) | .id"#, "as a condition"),
+        (r#".payload | {s: "a"}"#, "as a condition"),
+        (r#"[.payload.s] | not | not"#, "as a condition"),
+        (".payload.kep | not", r#".payload | has("kep") | not"#),
+        (".payload | .o.y != 1", "has .payload.o.y"),
+        (r#".labels.sorce != "erp""#, "has .labels.sorce"),
+    ] {
+        let line = format!("dlq purge --where '{condition}'");
+        rig.run(&line).exits(2).says(words);
+        assert_eq!(rig.letters().len(), 2, "{condition}");
+    }
+    for (condition, left) in [
+        (".payload.kep", 2),
+        (".payload.keep | not", 1),
+        (
+            r#".payload.o.x == null and (.payload | has("kep") | not)"#,
+            0,
+        ),
+    ] {
+        rig.run(&format!("dlq purge --where '{condition}'"))
+            .exits(0);
+        assert_eq!(rig.letters().len(), left, "{condition}");
+    }
+}
+
+#[test]
+fn a_key_with_a_field_in_quotes_is_refused() {
+    let enqueue = |key: &str| {
+        let line = format!("enqueue --dedup-key '{key}'");
+        Rig::new().feed(&line, events(1..=2))
+    };
+    for key in [
+        r#".payload | "id""#,
+        r#".payload | ["id"] | tojson"#,
+        r#"[.payload.src, "payload.id"]"#,
+        r#"{a: .payload.src, b: ".labels.source"}"#,
+    ] {
+        enqueue(key).exits(2).says("different events would be one");
+    }
+    for key in [
+        r#"["order", .payload.n]"#,
+        ".payload | @base64",
+        r#".payload["payload.id"]"#,
+    ] {
+        enqueue(key).exits(0);
+    }
+}
+
+#[test]
+fn a_part_of_a_key_that_has_a_default_may_be_empty() {
+    for default in ["none", ""] {
+        let rig = Rig::new();
+        let line = format!(r#"enqueue --dedup-key '[.payload.n, .payload.note // "{default}"]'"#);
+        let input = r#"{"n":1,"note":""} {"n":1,"note":""} {"n":2} {"n":2}"#;
+        rig.feed(&line, input).exits(0);
+        assert_eq!(rig.numbers("dump"), [1, 2]);
+    }
+}
+
+#[test]
+fn an_edit_that_reads_a_mistyped_field_leaves_a_letter_with_nulls_alone() {
+    let payload = json!({"name": "a", "note": null, "items": [1, {"x": null}]});
+    let rig = holding_letters(&payload.to_string());
+    let edit = |program: &str| rig.run(&format!("dlq edit --all --jq '{program}'"));
+    for program in [
+        ".payload |= {nme}",
+        ".payload |= {name: .nme}",
+        r#".payload.name = "x-\(.payload.nme)""#,
+        r#".payload |= (.name = "x-\(.nme)")"#,
+        r#".payload.name = .payload.name + "-" + .payload.nme"#,
+        ".payload.name = (.payload.nme | tostring)",
+    ] {
+        edit(program).exits(65).says("is not edited");
+        assert_eq!(rig.letters()[0]["payload"], payload, "{program}");
+    }
+    edit(r#".payload.name |= "x-\(.)""#).exits(0);
+    edit("del(.payload.items[0])").exits(0);
+    edit(".payload |= {data: .}").exits(0);
+    let edited = json!({"data": {"name": "x-a", "note": null, "items": [{"x": null}]}});
+    assert_eq!(rig.letters()[0]["payload"], edited);
+}
+
+#[test]
+fn a_change_that_passes_over_a_misconfigured_queue_exits_2_only_if_it_changed_nothing() {
+    let rig = Rig::new();
+    for queue in ["a", "b"] {
+        rig.run(&format!("enqueue -q {queue} -d 1")).exits(0);
+    }
+    rig.run("hold --all --all-queues").exits(0);
+    rig.configure("[queues.a]\nheader = [\n[queues.b]");
+    rig.run("dlq replay --all --all-queues").exits(69);
+    assert_eq!(rig.letters().len(), 1);
+    rig.run("dlq replay --all --all-queues").exits(2);
+}
+
+#[test]
+fn check_mentions_a_login_that_a_queue_does_without() {
+    let rig = Rig::new();
+    rig.configure(
+        "to = 'http://127.0.0.1:1/'\nheader = 'X-Key: k'\n[queues.a]\nto = 'http://localhost:1/'",
+    );
+    rig.run("check --config s/spool.toml")
+        .exits(0)
+        .says("without the header of [defaults]");
+}

@@ -256,3 +256,37 @@ fn a_setting_that_is_refused_is_not_quoted() {
         assert!(!(ran.out + &ran.err).contains(MARKER), "{}", ran.err);
     }
 }
+
+#[test]
+fn a_token_in_place_of_its_variable_or_file_is_not_quoted() {
+    for key in ["token_env", "token_file"] {
+        let settings = format!("to = 'http://127.0.0.1:1/'\n{key} = 'sk-live-{PATH_KEY}'");
+        let rig = Rig::holding(1, &settings);
+        let script =
+            "set +e; { spool forward; spool check; spool status --json; } > said 2>&1; true";
+        rig.sh(script).exits(0);
+        let said = rig.read("said");
+        assert!(
+            said.contains("[hidden]") && !said.contains(MARKER),
+            "{said}"
+        );
+        for (path, bytes) in rig.files("s/queues") {
+            assert!(
+                !String::from_utf8_lossy(&bytes).contains(MARKER),
+                "{path:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_token_that_is_written_in_a_command_is_hidden_in_its_letters() {
+    let command = format!("echo 'Authorization: Bearer {PATH_KEY}' >&2; exit 65");
+    let rig = Rig::holding(1, &format!("to = \"exec:{command}\""));
+    rig.run("forward").exits(65);
+    let letter = rig.letters()[0].to_string();
+    assert!(
+        letter.contains("Bearer [hidden]") && !letter.contains(MARKER),
+        "{letter}"
+    );
+}

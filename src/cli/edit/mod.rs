@@ -44,6 +44,7 @@ pub struct Args {
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
     if let Some(path) = &args.archive {
+        context.refuse_own_file("--archive", path)?;
         check_archive(path)?;
     }
     let mut watcher = if args.change.dry_run {

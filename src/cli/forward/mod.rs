@@ -3,10 +3,12 @@
 mod dry_run;
 mod reports;
 
+use std::sync::Arc;
+
 use self::reports::Reports;
 use super::Context;
 use super::setting_flags::SettingFlags;
-use crate::config::{Layer, Period, QueueName, Settings, setting};
+use crate::config::{Config, Layer, Period, QueueName, Settings, setting};
 use crate::delivery::{Queues, RunOptions, Supervisor};
 use crate::error::{Error, Result};
 use crate::output::{Destination, Prints};
@@ -112,9 +114,16 @@ fn only_prints(settings: &Settings) -> bool {
 
 impl Queues for Chosen<'_> {
     fn load_spool(&self, current: &Spool) -> Result<Spool> {
-        let spool = self.context.opener()?.open()?;
-        spool.config.check_against(&current.config)?;
-        Ok(spool)
+        let mut opener = self.context.opener()?;
+        let fault_of = |config: &Config, name: &QueueName| config.settings(name).check().err();
+        let edited = Arc::unwrap_or_clone(opener.config);
+        let (config, broken) = edited.replacing(&current.config, fault_of)?;
+        for (name, fault) in broken {
+            let message = format!("{fault}; going on with the settings from before for {name}");
+            opener.reporter.warn(&message);
+        }
+        opener.config = Arc::new(config);
+        opener.open()
     }
 
     fn settings(&self, spool: &Spool, name: &QueueName) -> Result<Option<Settings>> {

@@ -12,7 +12,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use self::echo::Secret;
-pub use self::opaque::hide_opaque_parts;
+pub use self::opaque::{hide_opaque_parts, shown_file, shown_variable};
 
 pub const HIDDEN: &str = "[hidden]";
 /// Enough for every request in flight to have a token of its own.
@@ -53,10 +53,13 @@ impl Secrets {
         fetched.push_back(Secret::new(token));
     }
 
-    /// Adds the variables that a shell command reads, and the secrets of the URLs in it.
+    /// Adds the variables that a shell command reads, its opaque words, and the secrets of the URLs in it.
     pub fn add_command(&mut self, script: &str) {
         for value in variables::secret_values(script) {
             self.add(value.trim());
+        }
+        for word in opaque::words(script) {
+            self.add(word);
         }
         let words = shlex::split(script).unwrap_or_default();
         for url in words.iter().filter_map(|word| url_in(word)) {

@@ -1,5 +1,6 @@
 //! Telling a secret in a URL's path, as a chat webhook has, from the names around it.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
 use percent_encoding::percent_decode_str;
@@ -31,6 +32,33 @@ fn is_opaque(part: &str) -> bool {
 
 pub fn parts(path: &str) -> impl Iterator<Item = &str> {
     path.split(SEPARATORS).filter(|part| is_opaque(part))
+}
+
+/// The opaque words of a shell command, apart from those in its URLs.
+pub fn words(script: &str) -> impl Iterator<Item = &str> {
+    let ends_word = |c: char| !c.is_ascii_alphanumeric() && !"-_.+~%/".contains(c);
+    let outside_urls = script.split_whitespace().filter(|it| !it.contains("://"));
+    let words = outside_urls.flat_map(move |text| text.split(ends_word));
+    // A file's path has names in it. Any other `/` may be one of base64.
+    let words = words.flat_map(|word| word.split(|c| c == '/' && word.starts_with(['/', '.'])));
+    words.filter(|word| is_opaque(word))
+}
+
+/// The name of a variable, unless it seems to be the secret that the variable should hold.
+pub fn shown_variable(name: &str) -> &str {
+    if is_opaque(name) { HIDDEN } else { name }
+}
+
+/// The path of a file, less the part that does not exist if that seems to be the secret that the file should hold.
+pub fn shown_file(path: &Path) -> String {
+    let existing = path.ancestors().find(|it| it.exists());
+    let existing = existing.unwrap_or(Path::new(""));
+    match path.strip_prefix(existing) {
+        Ok(rest) if is_opaque(&rest.to_string_lossy()) => {
+            existing.join(HIDDEN).display().to_string()
+        }
+        _ => path.display().to_string(),
+    }
 }
 
 /// A URL's path, with [`HIDDEN`] in place of each part that may be a secret.

@@ -5,6 +5,7 @@ mod archived;
 mod digits;
 mod import;
 mod input;
+mod nulls;
 mod program;
 mod record;
 mod records;

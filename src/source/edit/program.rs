@@ -5,16 +5,17 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::nulls::has_new_null;
 use super::or_unchanged;
 use super::record::EditedRecord;
 use crate::error::Result;
 use crate::event::{Event, Format, Lane, Record, clip};
 use crate::expr::{Expression, Purpose};
 use crate::queue::{Correction, Edits, Queue};
-use crate::source::stream::json;
 
 const NOT_A_RECORD: &str = "the program must give the whole record, as '.payload.total = 0' does";
-const NO_RECORD: &str = "the program gives no record for it; --where chooses the letters to edit";
+const NO_RECORD: &str = "the program gives no record for it, or makes text of a field that it lacks; \
+                         --where chooses the letters to edit";
 const NEW_NULL: &str = "the program puts a null in it, which is what jq makes of a missing field; \
                         if that is meant, write `// null` after the field";
 
@@ -55,7 +56,7 @@ impl EditProgram {
         let mut correction = edited.correction(letter, queue)?;
         if let Some((Format::Json, payload)) = &correction.payload
             && !self.mentions_null
-            && has_more_nulls(payload, &letter.payload)
+            && has_new_null(payload, &letter.payload)
         {
             return Err(NEW_NULL.to_owned());
         }
@@ -72,13 +73,6 @@ impl EditProgram {
         }
         Ok(correction)
     }
-}
-
-/// In `old`, the word counts inside strings too, since `fromjson` can bring it out of one.
-fn has_more_nulls(new: &[u8], old: &[u8]) -> bool {
-    let new = String::from_utf8_lossy(new);
-    let nulls = json::bare_words(&new).filter(|word| *word == "null");
-    nulls.count() > memchr::memmem::find_iter(old, "null").count()
 }
 
 /// Refuses a change that would be ignored. A program that sets `.total` was meant to set `.payload.total`.

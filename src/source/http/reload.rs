@@ -99,14 +99,6 @@ pub fn check_config(opener: &Opener, only_queue: Option<&QueueName>) -> Result<(
     Ok(())
 }
 
-/// Fails if `new` would stop a queue that takes events under `old`.
-fn check_change(old: &Config, new: &Config) -> Result<(), Error> {
-    let mut names = new.queues_to_check().into_iter();
-    let stopped =
-        names.find_map(|name| fault_of(new, &name).filter(|_| fault_of(old, &name).is_none()));
-    stopped.map_or(Ok(()), Err)
-}
-
 struct Reloader {
     config: WatchedFiles,
     named_config: Option<PathBuf>,
@@ -126,10 +118,13 @@ impl Reloader {
         let report = |error: Error, kept: &str| settings.warn(&format!("{error}; {kept}"));
         if self.config.should_read(trigger) {
             let loaded = Config::load(&settings.spool_dir, self.named_config.as_deref());
-            match loaded
-                .and_then(|config| check_change(&settings.config(), &config).map(|()| config))
-            {
-                Ok(config) => settings.lock().opener.config = Arc::new(config),
+            match loaded.and_then(|config| config.replacing(&settings.config(), fault_of)) {
+                Ok((config, broken)) => {
+                    settings.lock().opener.config = Arc::new(config);
+                    for (name, fault) in broken {
+                        report(fault, &format!("the old settings stay in force for {name}"));
+                    }
+                }
                 Err(error) => report(error, "the old settings stay in force"),
             }
         }
