@@ -1,7 +1,10 @@
 //! Compiling the expressions and templates of settings, with errors that name the setting and its line.
 
 use super::declaration::{Content, Key, Setting};
+use super::order::order_key;
+use super::resolved::Order;
 use super::secrets::Secrets;
+use super::setting::COLUMNS;
 use super::settings::Settings;
 use crate::error::Result;
 use crate::expr::{Expression, Purpose, Template};
@@ -14,6 +17,27 @@ impl Settings {
         };
         let compile = |code| self.compile(key, code, purpose);
         self.text(key).map(compile).transpose()
+    }
+
+    /// The key by which the queue keeps order, if it does so by key.
+    pub fn order_expression(&self) -> Result<Option<Expression>> {
+        let key = order_key(self).filter(|_| self.policy.order == Order::Keyed);
+        let compile = |(key, code): (Key, String)| self.compile(key, &code, Purpose::Request);
+        key.map(compile).transpose()
+    }
+
+    /// Whether an expression or a template may decide what is sent for an event.
+    pub fn has_expressions(&self) -> bool {
+        let has_template = |key: Key| {
+            let value = self.given(key).map(|given| &given.value);
+            let text = value.and_then(|value| value.downcast_ref::<String>());
+            let list = value.and_then(|value| value.downcast_ref::<Vec<String>>());
+            let mut texts = text.into_iter().chain(list.into_iter().flatten());
+            texts.any(|text| text.contains("{{"))
+        };
+        let mut keys = self.keys().filter(|key| key.group.needs_output());
+        self.has(&COLUMNS)
+            || keys.any(|key| matches!(key.content, Content::Expression(_)) || has_template(key))
     }
 
     /// Compiles an expression that is one part of a setting.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::declaration::Key;
 use super::layer::{Given, Layer};
-use super::setting::{COPY_TO, FAILOVER, HEADER, ORDER_KEY, ORDERING, TO, TOKEN_ENV, TOKEN_FILE};
+use super::setting::{
+    COPY_TO, DOCUMENT_ID, FAILOVER, HEADER, ORDER_KEY, ORDERING, TO, TOKEN_ENV, TOKEN_FILE, UPSERT,
+};
 
 /// The headers that only describe a request, and so may go to any host.
 const DESCRIBING_HEADERS: [&str; 4] = ["accept", "content-type", "content-encoding", "user-agent"];
@@ -68,8 +70,10 @@ impl Merged {
         lower.cover_with(upper);
         if lower.has(&COPY_TO) {
             // These are for the queues that it copies to.
-            lower.remove(&ORDERING);
-            lower.remove(&ORDER_KEY);
+            let orders: [Key; 4] = [&ORDERING, &ORDER_KEY, &UPSERT, &DOCUMENT_ID];
+            for key in orders {
+                lower.remove(key);
+            }
         }
     }
 

@@ -8,6 +8,7 @@ mod links;
 #[cfg(test)]
 mod manual;
 mod merging;
+mod order;
 mod parse;
 mod reading;
 mod resolved;
@@ -21,6 +22,7 @@ mod values;
 
 pub use declaration::{Group, Key};
 pub use layer::{Layer, Level};
+pub use order::order_key;
 pub use parse::nearest;
 pub use reading::FlagForm;
 pub use resolved::{Order, Policy};

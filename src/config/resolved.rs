@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use super::declaration::Setting;
 use super::layer::Layer;
+use super::order::order_key;
 use super::rules::Rule;
 use super::setting;
 use super::values::{Delays, InDoubt, OnOutage, OnReject, Ordering, Period, QueueName, WhenFull};
-use crate::event::Time;
+use crate::event::{Meta, Time};
 
 /// Which earlier events an event may not overtake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +23,9 @@ pub enum Order {
 #[derive(Clone)]
 pub struct Policy {
     pub order: Order,
+    /// Whether a later event replaces an earlier one at the output, and nobody has said how to keep their order. Every
+    /// dead letter then blocks its key for good, since to replay it after a later event would bring an old state back.
+    pub guards_replacing: bool,
     pub concurrency: usize,
     pub batch_bytes: usize,
     /// Events a second.
@@ -41,12 +45,13 @@ impl Policy {
     pub(super) fn of(layer: &Layer) -> Self {
         let order = match layer.value(&setting::ORDERING) {
             Ordering::Sequential => Order::Sequential,
-            Ordering::Continuous if layer.has(&setting::ORDER_KEY) => Order::Keyed,
+            Ordering::Continuous if order_key(layer).is_some() => Order::Keyed,
             Ordering::Continuous => Order::Free,
         };
         let pause_after_rejects = layer.get(&setting::PAUSE_AFTER_REJECTS).copied();
         Self {
             order,
+            guards_replacing: order == Order::Keyed && !layer.has(&setting::ORDER_KEY),
             concurrency: layer.value(&setting::CONCURRENCY).get() as usize,
             batch_bytes: layer.value(&setting::BATCH_BYTES).0 as usize,
             rate: layer.get(&setting::RATE).copied(),
@@ -68,6 +73,12 @@ impl Policy {
     /// Whether some events must not overtake others.
     pub fn keeps_order(&self) -> bool {
         self.order != Order::Free
+    }
+
+    /// When a dead letter died, if it keeps later events waiting.
+    pub fn blocking_death(&self, letter: &Meta) -> Option<Time> {
+        let fault = letter.error.as_ref()?;
+        (self.guards_replacing || letter.died_blocking()).then_some(fault.at)
     }
 
     /// Events that have waited since before this have expired.

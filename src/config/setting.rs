@@ -115,6 +115,8 @@ declare! {
         COLUMNS: BTreeMap<String, String> = "columns";
         /// The columns by which an event replaces an earlier row
         UPSERT: Vec<String> = "upsert";
+        /// With `upsert`: a row is replaced only by an event whose value for this column is not lower
+        UPSERT_VERSION: String = "upsert_version";
     }
     Search {
         /// Index each document under this id, replacing an earlier one

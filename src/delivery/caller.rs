@@ -36,7 +36,7 @@ impl Destination {
         if settings.has(&setting::COPY_TO) {
             return caller.open_copier(settings).map(Self::Queues);
         }
-        settings.expression(&setting::ORDER_KEY)?;
+        settings.order_expression()?;
         caller.open_route(settings).map(Self::Output)
     }
 }

@@ -110,8 +110,8 @@ impl Driver<'_, '_> {
         let now = self.host.now();
         let pass = &mut *self.pass;
         let outcome = self.outbox.commit(|commit| {
-            if commit.has_new_retries {
-                pass.handle(now, Input::Replayed);
+            if commit.has_new_order {
+                pass.handle(now, Input::Reordered);
             }
             if commit.has_lost_events {
                 let removed = commit.removed_among(pass.spans_in_hand())?;

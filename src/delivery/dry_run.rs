@@ -60,7 +60,12 @@ pub fn dry_run(
             Command::BlockKeys { keys, events } => outbox.block_keys(&keys, &events)?,
             Command::AddSenders(_) => inputs.push(Input::Senders(1)),
             Command::Commit => {
-                inputs.push(Input::Committed(pass.pending_commit().settlements.len()))
+                let settled = &pass.pending_commit().settlements;
+                let unsent = settled
+                    .iter()
+                    .filter(|it| !unsettled.remove(&it.event.event.meta.id));
+                previews.extend(unsent.filter_map(failure_of));
+                inputs.push(Input::Committed(settled.len()));
             }
             Command::Send(batch) => {
                 let events: Vec<&Event> = batch.events.iter().map(|it| &*it.event).collect();
@@ -71,13 +76,7 @@ pub fn dry_run(
                 previews.retain(|it| it.ids.len() == 1 || !is_rejection(it));
                 previews.retain(|it| it.ids.iter().all(|id| unsettled.insert(*id)));
             }
-            Command::Report(settled) => {
-                let unsent = settled
-                    .iter()
-                    .filter(|it| !unsettled.remove(&it.event.event.meta.id));
-                previews.extend(unsent.filter_map(failure_of));
-                outbox.finish_with(settled);
-            }
+            Command::Report(settled) => outbox.finish_with(settled),
             Command::Wait(wait) => now.steady = now.steady.saturating_add(wait),
             // Only the endpoint could say what follows an unexplained failure.
             Command::ReadWitness { .. } | Command::Finish => return Ok(shown),

@@ -8,6 +8,7 @@ mod caller;
 pub mod check;
 mod driver;
 mod dry_run;
+mod expressions;
 mod forwarder;
 mod outbox;
 mod scheduler;

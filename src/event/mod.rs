@@ -267,6 +267,14 @@ impl Meta {
         self.scheduled_for.is_some() && self.due_at == self.scheduled_for
     }
 
+    /// Whether it is a dead letter of a kind that holds up an ordered queue. A periodic one is replaced by the next.
+    pub fn died_blocking(&self) -> bool {
+        self.error
+            .as_ref()
+            .is_some_and(|fault| fault.reason.blocks())
+            && !self.periodic
+    }
+
     /// Makes `fault` the current error, and the one before it history.
     pub fn fail(&mut self, fault: Fault) {
         if let Some(earlier) = self.error.replace(fault) {

@@ -15,8 +15,8 @@ pub struct PassCommit<'a, 'b> {
     txn: &'a mut Txn<'b>,
     /// Whether somebody has removed waiting events, as `hold` does.
     pub has_lost_events: bool,
-    /// Whether somebody has replayed events.
-    pub has_new_retries: bool,
+    /// Whether somebody has replayed events or, where a letter may block, made some dead.
+    pub has_new_order: bool,
     may_keep_delivered: bool,
 }
 
@@ -63,6 +63,8 @@ impl Committer {
             let has_lost_events = has_lost(Lane::Retry) || has_lost(Lane::Pending);
             let has_new_retries = txn.state.lane(Lane::Retry).end != was(Lane::Retry).end
                 && Timetable::of(&txn.state).unscheduled_end > was(Lane::Retry).end;
+            let has_new_letters = txn.state.lane(Lane::Dead).end != was(Lane::Dead).end;
+            let keeps_order = queue.settings.policy.keeps_order();
             if has_lost_events {
                 reader.forget_removed(txn)?;
             }
@@ -70,7 +72,7 @@ impl Committer {
                 queue,
                 txn,
                 has_lost_events,
-                has_new_retries,
+                has_new_order: has_new_retries || (has_new_letters && keeps_order),
                 may_keep_delivered: self.may_keep_delivered,
             })
         })?;

@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
+use super::waiting::Outgoing;
 use super::waiting::timetable::append_retries;
-use super::waiting::{Outgoing, blocking_death};
+use crate::config::Policy;
 use crate::error::Result;
 use crate::event::{AlertKind, Fault, Lane, Meta, Reason, Time};
 use crate::queue::{Entry, Queue, pace};
@@ -28,10 +29,10 @@ pub enum Disposition {
 
 impl Disposition {
     /// Whether the later events of an ordered queue, or of the event's key, have to wait for it.
-    pub fn blocks_others(&self) -> bool {
+    pub fn blocks_others(&self, policy: &Policy) -> bool {
         match self {
             Self::Postponed(_) => true,
-            Self::Dead(letter) => blocking_death(&letter.meta).is_some(),
+            Self::Dead(letter) => policy.blocking_death(&letter.meta).is_some(),
             Self::Delivered | Self::Discarded(_) => false,
         }
     }
@@ -196,7 +197,7 @@ fn record_death(letter: &Revision, state: &mut State) {
     {
         state.raise(kind, || Note::new(Some(meta.id), fault, &letter.causes));
     }
-    if state.sequential && state.blocked_by.is_none() {
-        state.blocked_by = blocking_death(meta).map(|died| (meta.id, died));
+    if state.sequential && state.blocked_by.is_none() && meta.died_blocking() {
+        state.blocked_by = meta.error.as_ref().map(|fault| (meta.id, fault.at));
     }
 }

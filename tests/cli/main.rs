@@ -48,6 +48,7 @@ mod postgres;
 mod proxies;
 #[cfg(feature = "serve")]
 mod repeats;
+mod replacing;
 mod requests;
 mod room;
 mod routing;

@@ -176,7 +176,11 @@ impl Forwarder {
         if let Err(error) = &outcome
             && !matches!(error.kind, Kind::Busy | Kind::LaterFormat)
         {
-            self.record_fault(&queue, FAILED_CODE, error);
+            let code = match error.kind {
+                Kind::Usage => MISCONFIGURED_CODE,
+                _ => FAILED_CODE,
+            };
+            self.record_fault(&queue, code, error);
         }
         outcome
     }

@@ -4,6 +4,7 @@ use super::one_queue::{Forwarder, Shared};
 use crate::alert::Alerter;
 use crate::delivery::caller::Halt;
 use crate::delivery::driver::{Driver, Host};
+use crate::delivery::expressions;
 use crate::delivery::outbox::Outbox;
 use crate::delivery::scheduler::{AfterPass, Next, PassResult, VisitEnd};
 use crate::error::Result;
@@ -82,6 +83,9 @@ impl Forwarder {
             return Ok((PassResult::default(), state));
         };
         let route = output_of(route, plan.output);
+        if plan.may_send {
+            expressions::check(queue, route, &mut self.cache, &state)?;
+        }
         let mut pass = self
             .run
             .begin_pass(&queue.settings, route, &state, host.random());

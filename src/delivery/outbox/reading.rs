@@ -190,6 +190,13 @@ impl<'a> Outbox<'a> {
             .commit(&mut self.waiting, &mut self.reader, fill)
     }
 
+    /// Lets go of events that were only looked at. The outbox must not be closed after that, since they are still to be sent.
+    pub fn forget(&mut self, events: &[Outgoing]) {
+        if let Some(gate) = &mut self.gate {
+            events.iter().for_each(|event| gate.forget(event.span));
+        }
+    }
+
     /// Lets go of events whose settlements have been committed.
     pub fn finish_with(&mut self, settled: Vec<Settlement>) {
         for Settlement { event, .. } in settled {

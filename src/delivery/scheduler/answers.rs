@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use super::batch::{Batch, Errand};
 use super::ending::{Outage, Stop};
+use super::items::Suspects;
 use super::pass::Pass;
 use super::policy::{self, Action, Attempt, Evidence};
 use super::protocol::Now;
 use crate::config::InDoubt;
 use crate::event::{Delivery, Fault, MAX_MESSAGE_BYTES, Meta, Reason, Time, clip};
-use crate::output::{Class, Failure, Outcome, Outcomes};
+use crate::output::{Cause, Class, Failure, Outcome, Outcomes};
 use crate::queue::waiting::Outgoing;
 use crate::queue::{Disposition, Flight, Note, Notice, Revision, Settlement};
 
@@ -41,35 +42,63 @@ impl Pass<'_> {
         self.commits.has_new_answers = true;
         self.backlog.memory_short_until = now.steady;
         let outcomes = outcomes.sort(&mut batch.events);
+        let runs = outcomes.into_runs(batch.events.len());
+        let is_itemised =
+            batch.items.is_some() || (self.terms.route.fails_by_item && runs.len() > 1);
+        let mut suspects = Suspects::among(&mut batch);
         let mut again = Vec::new();
         // In a sequential queue, every event has the key `None`.
         let mut undelivered = HashSet::new();
-        for (count, outcome) in outcomes.into_runs(batch.events.len()) {
+        for (count, outcome) in runs {
             let count = count.min(batch.events.len());
             if count == 0 {
                 continue;
             }
             let rest = batch.split_off(count);
-            let run = std::mem::replace(&mut batch, rest);
+            let mut run = std::mem::replace(&mut batch, rest);
             let keys = || run.events.iter().map(|event| event.key);
             let is_behind_failure =
                 !undelivered.is_empty() && keys().any(|key| undelivered.contains(&key));
             if outcome != Outcome::Delivered && self.terms.policy.keeps_order() {
                 undelivered.extend(keys());
             }
-            match outcome {
-                Outcome::Delivered => self.deliver(run, now),
-                Outcome::Failed(failure) if !is_behind_failure => {
-                    let run = run.after(failure.class);
-                    again.extend(self.act(run, &failure, Evidence::None, now));
+            let mut failure = match outcome {
+                Outcome::Delivered => {
+                    suspects.note_pass(&mut run);
+                    self.deliver(run, now);
+                    continue;
                 }
+                Outcome::NotAttempted => {
+                    again.push(run);
+                    continue;
+                }
+                Outcome::Failed(failure) => failure,
+            };
+            // The endpoint may be saying that it is still at work on the request that went unanswered.
+            if run.is_pinned && failure.cause == Cause::Conflict {
+                failure.class = Class::InDoubt;
+            }
+            run = run.after(failure.class);
+            let is_own = count == 1 && failure.class == Class::Unexplained;
+            if is_behind_failure {
                 // Where nothing overtakes, a failure counts only once all before it have left.
-                Outcome::Failed(failure) => again.push(run.after(failure.class)),
-                Outcome::NotAttempted => again.push(run),
+                again.push(run);
+            } else if is_own && suspects.were_guilty() {
+                again.extend(self.act(run, &failure, Evidence::Guilty, now));
+            } else if is_own
+                && is_itemised
+                && self.decide_action(&run, &failure, Evidence::None) == Action::Investigate
+            {
+                suspects.add(run, failure);
+            } else {
+                again.extend(self.act(run, &failure, Evidence::None, now));
             }
         }
         if !batch.events.is_empty() {
             again.push(batch);
+        }
+        for (together, failure) in suspects.into_batches(&mut self.run.history) {
+            again.extend(self.investigate(together, &failure, now));
         }
         self.backlog.put_back(again);
     }
@@ -286,7 +315,7 @@ impl Pass<'_> {
     pub(super) fn settle(&mut self, event: Outgoing, disposition: Disposition) {
         self.investigation.witnesses.take_failure(event.span);
         if let Some(key) = event.key
-            && disposition.blocks_others()
+            && disposition.blocks_others(self.terms.policy)
         {
             self.backlog.block(key);
         }

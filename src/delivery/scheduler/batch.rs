@@ -29,6 +29,14 @@ pub struct FirstFailure {
     pub results: Results,
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FailedItems {
+    /// Whether an event that came after them in that request was delivered.
+    pub has_later_pass: bool,
+    /// Whether a probe has found them guilty. Each then dies of its own next failure.
+    pub are_guilty: bool,
+}
+
 #[derive(Debug, Default)]
 pub struct Batch {
     pub events: Vec<Outgoing>,
@@ -41,6 +49,8 @@ pub struct Batch {
     pub(super) is_pinned: bool,
     /// Whether it was split from a batch that kept failing for an unexplained reason.
     pub(super) is_part: bool,
+    /// Set if each of its events has failed by itself, in an answer that had an outcome for each. They are tried together.
+    pub(super) items: Option<FailedItems>,
     /// How many of the failures in the history are this batch's own.
     pub(super) failures: u32,
     /// Of this batch, or of the one that it was split from.
@@ -69,6 +79,11 @@ impl Batch {
         self.events.iter().map_while(|event| event.key)
     }
 
+    /// Whether its failures are each about one known event, so that it needs no halving.
+    pub(super) fn fails_singly(&self) -> bool {
+        self.events.len() == 1 || self.items.is_some()
+    }
+
     pub(super) fn has(&self, span: Span) -> bool {
         self.events.iter().any(|event| event.span == span)
     }
@@ -77,7 +92,7 @@ impl Batch {
     pub(super) fn note_failure(&mut self, when: FirstFailure) {
         self.failures += 1;
         self.first_failure.get_or_insert(when);
-        if self.events.len() == 1 {
+        if self.fails_singly() {
             self.first_failure_alone.get_or_insert(when);
         }
     }

@@ -97,6 +97,12 @@ impl History {
         self.streak += 1;
     }
 
+    /// More events have failed in a request that counts as one failure.
+    pub fn record_further_failures(&mut self, count: u64) {
+        self.total.failures += count;
+        self.recent.failures += count;
+    }
+
     pub fn record_pass(&mut self) {
         self.total.passes += 1;
         self.recent.passes += 1;

@@ -9,8 +9,8 @@ use crate::queue::{Note, Notice};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stop {
     Yielded,
-    /// Somebody has replayed events, which go first: begin again.
-    Replayed,
+    /// Somebody has changed what may go first: begin again.
+    Reordered,
     /// A signal, `--limit`, `--max-time` or an error.
     Asked,
     /// The queue is paused or blocked, or an event must not be overtaken.

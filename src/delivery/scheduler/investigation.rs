@@ -71,7 +71,7 @@ impl Investigation {
         history.withdraw(failures);
         let followed_by_pass = first_failure.filter(|first| self.has_passed_since(first));
         let probe = Probe::new(Case {
-            is_single_event: suspect.events.len() == 1,
+            is_single_event: suspect.fails_singly(),
             failures,
             passed_since: followed_by_pass.map(|first| first.results),
             is_outage_known: self.is_outage_known,
@@ -88,6 +88,9 @@ impl Investigation {
     /// How many requests have passed since the suspect failed, less one for each event that has been
     /// convicted with no witness left. So a moment's recovery in an outage can kill at most one.
     pub fn spare_passes(&self, suspect: &Batch, history: &History) -> u64 {
+        if suspect.items.is_some_and(|items| items.has_later_pass) {
+            return 1;
+        }
         // The failure of its whole batch points to it only if no other event is failing too.
         let of_batch = suspect
             .first_failure

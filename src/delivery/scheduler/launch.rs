@@ -70,7 +70,15 @@ impl Pass<'_> {
         if self.investigation.is_probing() {
             return usize::from(self.can_probe_now());
         }
-        self.flights.room(self.terms.policy.concurrency, now.steady)
+        // Only what is sent after a failure can show the endpoint to work. Sent together, the few
+        // events that a quiet queue gains would be used up without showing that.
+        let is_in_outage = self.investigation.is_outage_known;
+        let most = if is_in_outage {
+            1
+        } else {
+            self.terms.policy.concurrency
+        };
+        self.flights.room(most, now.steady)
     }
 
     /// The limits of the next batch, if another must be read in order to have `batches` ready.

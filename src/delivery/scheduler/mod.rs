@@ -14,6 +14,7 @@ mod ending;
 mod failover;
 mod flights;
 mod investigation;
+mod items;
 mod launch;
 mod memory;
 mod pass;

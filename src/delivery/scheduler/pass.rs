@@ -84,7 +84,7 @@ impl<'a> Pass<'a> {
             Input::Senders(count) => self.flights.set_senders(count, now.steady),
             Input::Answer(batch, outcomes) => self.take_answer(batch, outcomes, now),
             Input::Removed(spans) => self.drop_removed(&spans),
-            Input::Replayed => self.stop(Stop::Replayed),
+            Input::Reordered => self.stop(Stop::Reordered),
             Input::Halted => self.stop(Stop::Halted),
             Input::Committed(settled) => self.committed(settled, now),
             Input::CommitFailed(error) => self.commit_failed(error, now),

@@ -123,14 +123,8 @@ fn fits(rule: &Rule, failure: &Failure, message: &str, evidence: Evidence) -> bo
         let body = failure.body.as_deref();
         return pattern.0.is_match(message) || body.is_some_and(|body| pattern.0.is_match(body));
     }
-    // A rule that names no code and no message is about what events can be blamed for, never outages.
-    names_code
-        || match failure.class {
-            Class::Unexplained if failure.cause == Cause::LikelyEndpoint => {
-                evidence == Evidence::Guilty
-            }
-            class => matches!(class, Class::Rejected | Class::Unexplained),
-        }
+    // A rule that names no code and no message is about what events are to blame for, never outages.
+    names_code || failure.class == Class::Rejected || evidence == Evidence::Guilty
 }
 
 fn for_event(
@@ -169,6 +163,9 @@ fn for_event(
         (Class::InDoubt, _) if holds_doubt => Action::Die(Reason::InDoubt),
         // Once the backend is known to be down, the request is taken not to have reached it.
         (Class::BadGateway, _) if holds_doubt && !attempt.was_sent_in_outage => {
+            Action::Die(Reason::InDoubt)
+        }
+        (Class::InDoubt, Evidence::Guilty) if failure.cause == Cause::Conflict => {
             Action::Die(Reason::InDoubt)
         }
         (_, Evidence::Guilty) => for_rejected(policy, None, meta),
@@ -340,10 +337,9 @@ mod tests {
     }
 
     #[test]
-    fn a_rule_of_labels_alone_waits_for_a_conviction_before_it_takes_a_404() {
+    fn a_rule_of_labels_alone_waits_for_a_conviction() {
         let settings = settings("rules = [{ labels = { i = 'A' }, then = 'soft' }]");
-        let failure =
-            Failure::new(Unexplained, "http:404", "Not Found").with_cause(Cause::LikelyEndpoint);
+        let failure = Failure::new(Unexplained, "http:500", "no");
         for (evidence, expected) in [
             (Evidence::None, Investigate),
             (Evidence::Outage, Store),

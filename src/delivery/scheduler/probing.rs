@@ -47,7 +47,7 @@ impl Pass<'_> {
         if self.investigation.is_probing() || self.is_stopping() {
             return vec![batch];
         }
-        let is_several = batch.events.len() > 1;
+        let is_several = !batch.fails_singly();
         if batch.is_part && is_several && streak <= by_chance.max(STREAK_WHILE_SPLITTING) {
             if batch.failures <= by_chance {
                 return vec![batch];
@@ -160,6 +160,11 @@ impl Pass<'_> {
     ) -> Vec<Batch> {
         self.run.history.end_streak();
         match finding {
+            Finding::Guilty if let Some(items) = &mut batch.items => {
+                items.are_guilty = true;
+                batch.errand = Errand::InTurn;
+                vec![batch]
+            }
             Finding::Guilty => self.act(batch, failure, Evidence::Guilty, now),
             Finding::Split => {
                 batch.is_part = true;
@@ -168,16 +173,25 @@ impl Pass<'_> {
             Finding::Outage => {
                 // The failures of an outage say nothing about the endpoint once it is back.
                 self.run.forget_endpoint();
-                self.act(batch, failure, Evidence::Outage, now)
+                let again = self.act(batch, failure, Evidence::Outage, now);
+                // Others have passed, and none has failed beside it. It may be the last event, and to blame.
+                let investigation = &self.investigation;
+                if investigation.has_delivered()
+                    && !investigation.witnesses.have_any_failed()
+                    && let Some(outage) = &mut self.ending.outage
+                {
+                    outage.is_sure = false;
+                }
+                again
             }
         }
     }
 
     /// The events that must not be witnesses.
     fn spans_to_avoid(&self) -> Vec<Span> {
-        let is_avoided = |batch: &&Batch| match batch.events.len() {
-            1 => batch.errand == Errand::Suspect,
-            _ => batch.is_pinned && !self.investigation.witnesses.may_use_pinned(),
+        let is_avoided = |batch: &&Batch| match batch.fails_singly() {
+            true => batch.errand == Errand::Suspect || batch.items.is_some(),
+            false => batch.is_pinned && !self.investigation.witnesses.may_use_pinned(),
         };
         let avoided = self.backlog.ready.iter().filter(is_avoided);
         avoided.flat_map(|batch| spans_of(&batch.events)).collect()

@@ -47,8 +47,8 @@ pub enum Input {
     Answer(Batch, Outcomes),
     /// During a commit: somebody else has taken these events out of their lanes.
     Removed(HashSet<Span>),
-    /// During a commit: somebody has replayed events.
-    Replayed,
+    /// During a commit: somebody has replayed events, or made a letter that may block.
+    Reordered,
     /// During a commit: the queue is paused or blocked.
     Halted,
     /// The commit recorded every notice, and this many settlements.

@@ -49,6 +49,8 @@ pub struct PassPlan {
     pub output: usize,
     /// Whether the last pass had another, whose senders are of no more use.
     pub is_new_output: bool,
+    /// False if the pass is only to settle what a killed forwarder left in flight.
+    pub may_send: bool,
     /// How far to read the pending lane. `None` if there is nothing to do.
     pub pending_end: Option<Pos>,
 }
@@ -158,6 +160,7 @@ impl QueueRun {
         PassPlan {
             output,
             is_new_output,
+            may_send: visit.stop.is_none(),
             pending_end: is_needed.then(|| self.pending_end(state)),
         }
     }
@@ -216,7 +219,7 @@ impl QueueRun {
             && !is_halted(state)
             && !settings.policy.may_retry_for_ever()
             && self.visit.next_retry.is_some_and(|due| due <= now.wall);
-        if stop == Some(Stop::Replayed) || (has_due_retries && interrupt.is_none()) {
+        if stop == Some(Stop::Reordered) || (has_due_retries && interrupt.is_none()) {
             self.failover.begin_next_round(now);
             return AfterPass::Again;
         }

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use super::{Command, Input, Now, Pass, QueueRun, RunOptions, WitnessPlace};
 use crate::config::Config;
 use crate::event::{Event, Format, Id, Lane, Meta, Time};
-use crate::output::{Class, Failure, Outcome};
+use crate::output::{Class, Failure, Outcome, Outcomes};
 use crate::proofs::delivery::inline::route;
 use crate::proofs::effort;
 use crate::queue::waiting::Outgoing;
@@ -34,7 +34,11 @@ struct Rig {
     rng: Rng,
     waiting: BTreeMap<u64, Outgoing>,
     dead: BTreeSet<u64>,
+    /// Whether the endpoint answers for each event.
+    is_by_item: bool,
     is_storing: bool,
+    /// How many outages have been announced.
+    alerts: u64,
     requests: u64,
 }
 
@@ -69,7 +73,9 @@ impl Rig {
             rng: Rng::with_seed(events + batch as u64),
             waiting: (0..events).map(|n| (n, event(n, &meta))).collect(),
             dead: BTreeSet::new(),
+            is_by_item: false,
             is_storing: false,
+            alerts: 0,
             requests: 0,
         }
     }
@@ -79,7 +85,14 @@ impl Rig {
         self
     }
 
-    fn answer(&mut self, events: &[Outgoing]) -> Outcome {
+    fn answer(&mut self, events: &[Outgoing]) -> Outcomes {
+        if !self.is_by_item {
+            return self.outcome(events).into();
+        }
+        Outcomes::Runs(events.chunks(1).map(|it| (1, self.outcome(it))).collect())
+    }
+
+    fn outcome(&mut self, events: &[Outgoing]) -> Outcome {
         let fails = match self.failing {
             Failing::Never => false,
             Failing::Always => true,
@@ -99,7 +112,8 @@ impl Rig {
         let text = format!("[defaults]\nconcurrency = {}", self.concurrency);
         let config = Config::parse(&text).unwrap();
         let settings = config.settings(&Default::default());
-        let route = route(self.batch);
+        let mut route = route(self.batch);
+        route.fails_by_item = self.is_by_item;
         let mut state = State {
             storing: self.is_storing,
             ..State::default()
@@ -127,8 +141,8 @@ impl Rig {
                     continue;
                 }
                 Command::Wait(_) => {
-                    let (outcome, batch) = answers.pop_front().unwrap();
-                    Input::Answer(batch, outcome.into())
+                    let (outcomes, batch) = answers.pop_front().unwrap();
+                    Input::Answer(batch, outcomes)
                 }
                 Command::Finish => return,
                 _ => continue,
@@ -140,7 +154,8 @@ impl Rig {
     fn commit(&mut self, scheduler: &Pass<'_>) -> usize {
         let pending = scheduler.pending_commit();
         for notice in &pending.notices {
-            self.is_storing = matches!(notice, Notice::Outage { .. });
+            self.is_storing = matches!(notice, Notice::Outage { .. } | Notice::Doubt(_));
+            self.alerts += u64::from(matches!(notice, Notice::Outage { .. }));
         }
         for settlement in &pending.settlements {
             let n = settlement.event.span.from;
@@ -383,5 +398,45 @@ fn an_outage_takes_eleven_requests_to_find_and_five_to_confirm() {
         assert_eq!(rig.requests, 11);
         rig.run();
         assert_eq!((rig.requests, rig.waiting.len()), (11 + 5, 1000));
+    }
+}
+
+#[test]
+fn from_cron_a_guilty_event_in_a_trickle_dies_and_no_outage_is_announced_while_others_pass() {
+    let meta = Meta::new(Format::Json, Default::default());
+    for (batch, concurrency) in SHAPES {
+        for (per_run, guilty) in [(1, 2), (2, 4), (2, 5), (3, 6), (3, 8), (5, 12)] {
+            let mut rig = Rig::new(0, batch, concurrency, Failing::Never).with_guilty([guilty]);
+            for run in 0..6 {
+                let new = run * per_run..(run + 1) * per_run;
+                rig.waiting.extend(new.map(|n| (n, event(n, &meta))));
+                let (before, alerts) = (rig.waiting.len(), rig.alerts);
+                rig.run();
+                assert!(rig.waiting.len() == before || rig.alerts == alerts);
+            }
+            let shape = format!("{batch} {concurrency} {per_run} {guilty}");
+            assert_eq!(rig.dead, rig.guilty, "{shape}");
+            assert!(rig.waiting.is_empty(), "{shape}");
+        }
+    }
+}
+
+#[test]
+fn events_that_fail_one_by_one_die_however_many_they_are_and_no_others_do() {
+    use Failing::{Always, AtRandom, Never};
+    for concurrency in [1, 4] {
+        for (failing, one_in) in [(Never, 2), (Never, 5), (Never, 100), (AtRandom(30), 50)] {
+            let guilty = (0..1950).step_by(one_in);
+            let mut rig = Rig::new(2000, 200, concurrency, failing).with_guilty(guilty);
+            rig.is_by_item = true;
+            rig.drain();
+            assert_eq!(rig.dead, rig.guilty, "{failing:?} {one_in} {concurrency}");
+        }
+        for failing in [Always, AtRandom(50), AtRandom(90)] {
+            let mut rig = Rig::new(2000, 200, concurrency, failing);
+            rig.is_by_item = true;
+            (0..5).for_each(|_| rig.run());
+            assert!(rig.dead.is_empty(), "{failing:?} {concurrency}");
+        }
     }
 }

@@ -67,7 +67,7 @@ struct Open {
 
 impl Planner {
     pub fn new(settings: &Settings, grouping: Grouping) -> Result<Self> {
-        let order = match settings.expression(&setting::ORDER_KEY)? {
+        let order = match settings.order_expression()? {
             Some(key) => Order::Keyed(key),
             None if settings.policy.is_sequential() => Order::Sequential,
             None => Order::Free,

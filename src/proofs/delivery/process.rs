@@ -11,7 +11,7 @@ use super::endpoint::{Manner, Nature};
 use super::inline::route;
 use super::ledger::Seen;
 use super::sabotage::{Moment, Rule};
-use super::scenario::{STANDBY, Scenario};
+use super::scenario::{self, STANDBY, Scenario};
 use super::world::World;
 use crate::config::Settings;
 use crate::delivery::testing::{Agenda, Budget, Forwarder, Host, Next, Setup, Shared};
@@ -42,7 +42,8 @@ impl Caller for Outputs<'_> {
         let plan = &self.scenario.queues[queue.unwrap()];
         let output = |name: &str| Route {
             name: name.to_owned(),
-            fails_by_item: plan.manner == Manner::PerItem && plan.ordering.is_keyed(),
+            fails_by_item: plan.manner == Manner::PerItem
+                && plan.ordering != scenario::Ordering::Sequential,
             ..route(plan.batch)
         };
         Ok(Route {

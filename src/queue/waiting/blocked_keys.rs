@@ -3,16 +3,10 @@
 use bincode::{Decode, Encode};
 use serde::Serialize;
 
-use crate::event::{Id, Lane, Meta, Reason, Time};
+use crate::event::{Id, Lane};
 use crate::store::{Owner, State};
 
 const RECORD_VERSION: u8 = 1;
-
-/// When a dead letter died, if it is of a kind that blocks.
-pub fn blocking_death(meta: &Meta) -> Option<Time> {
-    let fault = meta.error.as_ref()?;
-    (fault.reason.blocks() && !meta.periodic).then_some(fault.at)
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode, Serialize)]
 pub struct BlockedKey {
@@ -37,7 +31,7 @@ impl BlockedKeys {
     }
 
     pub fn of(state: &State) -> Self {
-        if state.lane(Lane::Dead).tally.count(Reason::blocks) == 0 {
+        if state.count(Lane::Dead) == 0 {
             return Self::default();
         }
         Self::stored_in(state).unwrap_or_default()

@@ -11,12 +11,12 @@ use std::ops::Range;
 
 use bincode::{Decode, Encode};
 
-use super::blocked_keys::{BlockedKey, BlockedKeys, blocking_death};
+use super::blocked_keys::{BlockedKey, BlockedKeys};
 use super::due::{NextDue, Wait};
 use super::key_map::{KeyMap, OrderKey, Value, hash};
 use super::reader::Resume;
 use super::timetable::Timetable;
-use crate::config::setting;
+use crate::config::order_key;
 use crate::error::Result;
 use crate::event::{Event, Lane, Meta, Reason, Record, Time, clip};
 use crate::expr::Expression;
@@ -100,13 +100,13 @@ impl Blockers {
         let settings = &queue.settings;
         let mut key = None;
         if !state.sequential {
-            key = settings.expression(&setting::ORDER_KEY)?;
+            key = settings.order_expression()?;
             if key.is_none() {
                 return Ok(None);
             }
         }
         let expiry = settings.policy.expire_after.map(|it| it.as_millis());
-        let code = settings.get(&setting::ORDER_KEY);
+        let code = order_key(settings).map(|(_, code)| code);
         let described = crate::store::encode(&(LAYOUT, state.sequential, code, expiry));
         let stored = BlockedKeys::stored_in(state);
         let fresh = Saved {
@@ -269,7 +269,7 @@ impl Blockers {
                 }
             }
         }
-        let unsearched = without_harmless(n, self.progress.searches[n].to, state)..lane.end;
+        let unsearched = without_harmless(n, self.progress.searches[n].to, queue, state)..lane.end;
         self.progress.searches[n].to = self.search(n, queue, state, unsearched, now)?;
         Ok(is_stale)
     }
@@ -340,7 +340,7 @@ impl Blockers {
         };
         if self.has_one_key() {
             let first = letters.first().map(|letter| &letter.event.meta);
-            state.blocked_by = first.and_then(|meta| Some((meta.id, blocking_death(meta)?)));
+            state.blocked_by = first.and_then(|meta| Some((meta.id, meta.error.as_ref()?.at)));
         } else {
             blocked.count = self.keys[LETTERS].len() as u64;
             for letter in letters {
@@ -385,9 +385,10 @@ impl Search {
 }
 
 /// `from`, moved past what the state shows to hold no blocker.
-fn without_harmless(n: usize, mut from: Pos, state: &State) -> Pos {
+fn without_harmless(n: usize, mut from: Pos, queue: &Queue, state: &State) -> Pos {
     let lane = state.lane(LANES[n]);
-    if lane.tally.events == 0 || (n == LETTERS && lane.tally.count(Reason::blocks) == 0) {
+    let may_block = |reason: Reason| reason.blocks() || queue.settings.policy.guards_replacing;
+    if lane.tally.events == 0 || (n == LETTERS && lane.tally.count(may_block) == 0) {
         return lane.end;
     }
     if n == RETRIES {
@@ -406,8 +407,9 @@ fn blocking_wait(n: usize, meta: &Meta, queue: &Queue) -> Option<Wait> {
     if n == RETRIES {
         return (meta.due_at.is_some() && !meta.is_scheduled()).then(|| Wait::of(meta));
     }
-    let died = blocking_death(meta)?;
-    let expiry = queue.settings.policy.expire_after;
+    let policy = &queue.settings.policy;
+    let died = policy.blocking_death(meta)?;
+    let expiry = policy.expire_after.filter(|_| !policy.guards_replacing);
     Some(Wait {
         began: Time::default(),
         ends: expiry.map_or(Time::NEVER, |after| died.plus(after)),

@@ -15,7 +15,6 @@ mod reader;
 mod sections;
 pub(super) mod timetable;
 
-pub(super) use blocked_keys::blocking_death;
 pub use blocked_keys::{BlockedKey, BlockedKeys};
 pub use blockers::Blockers;
 pub use due::{NextDue, is_due, retry_after};
