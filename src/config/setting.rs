@@ -83,6 +83,8 @@ declare! {
         OAUTH2_CLIENT_ID: String = "oauth2_client_id".flag("ID").login();
         /// The scopes to ask for, with spaces between them
         OAUTH2_SCOPE: String = "oauth2_scope".flag("SCOPE").login();
+        /// More fields for the token request, such as an audience
+        OAUTH2_PARAMS: BTreeMap<String, Scalar> = "oauth2_params".login();
         /// Trust only the server certificate in this PEM file, whatever its names, issuer or dates
         PIN_CERT: PathBuf = "pin_cert".flag("FILE").holds(File);
         /// HTTP proxy, or none

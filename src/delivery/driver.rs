@@ -153,9 +153,6 @@ impl Driver<'_, '_> {
             self.tell(Input::Answer(batch, outcomes));
             longest = Duration::ZERO;
         }
-        for warning in self.route.warnings.take() {
-            self.queue.warn(warning);
-        }
     }
 }
 

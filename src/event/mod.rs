@@ -147,6 +147,11 @@ impl Reason {
         matches!(self, Self::Rejected | Self::InDoubt | Self::Unavailable)
     }
 
+    /// Whether the failure was held against the event, and cost it a try.
+    pub fn is_refusal(self) -> bool {
+        matches!(self, Self::Rejected | Self::Soft)
+    }
+
     /// The incident that such a letter opens, and keeps open until it is delivered or purged.
     pub fn alert(self) -> Option<AlertKind> {
         match self {
@@ -230,6 +235,8 @@ pub struct Meta {
     pub origin: Option<String>,
     /// The time that somebody asked it to wait for, as with `enqueue --at`.
     pub scheduled_for: Option<Time>,
+    /// It has been refused, but never under its present idempotency key: only in batches, or before an edit.
+    pub has_unrefused_key: bool,
     /// Only in the delivered lane.
     pub delivery: Option<Delivery>,
 }
@@ -251,6 +258,7 @@ impl Meta {
             history: Vec::new(),
             origin: None,
             scheduled_for: None,
+            has_unrefused_key: false,
             delivery: None,
         }
     }
@@ -273,6 +281,16 @@ impl Meta {
             .as_ref()
             .is_some_and(|fault| fault.reason.blocks())
             && !self.periodic
+    }
+
+    pub fn was_refused(&self) -> bool {
+        self.faults().any(|fault| fault.reason.is_refusal())
+    }
+
+    /// Counts a refusal whose fault is about to be recorded.
+    pub fn spend_try(&mut self, was_in_batch: bool) {
+        self.has_unrefused_key = was_in_batch && (!self.was_refused() || self.has_unrefused_key);
+        self.tries = self.tries.saturating_add(1);
     }
 
     /// Makes `fault` the current error, and the one before it history.
@@ -307,8 +325,21 @@ impl Meta {
         };
         self.history.insert(place, step);
         if self.history.len() > MAX_HISTORY_STEPS {
-            self.history.remove(0);
+            // The last refusal stays, because the event's idempotency key is made from it.
+            let is_refusal =
+                |step: &Step| matches!(step, Step::Failed(fault) if fault.reason.is_refusal());
+            let must_keep_first = self.history.iter().rposition(is_refusal) == Some(0);
+            self.history.remove(usize::from(must_keep_first));
         }
+    }
+
+    /// The failures that it remembers, oldest first.
+    pub fn faults(&self) -> impl DoubleEndedIterator<Item = &Fault> {
+        let earlier = self.history.iter().filter_map(|step| match step {
+            Step::Failed(fault) => Some(fault),
+            _ => None,
+        });
+        earlier.chain(&self.error)
     }
 
     /// The time that selections go by: of death for a dead letter, else of arrival.

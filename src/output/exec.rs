@@ -28,6 +28,8 @@ pub static EXEC: Kind = Kind {
     forms: &["exec:COMMAND"],
     reads: &[Group::Body],
     default_batch: 1,
+    // With one event to a command, the end of its input is the end of the event.
+    divides_by_lines: |settings| settings.get(&setting::BATCH).is_some_and(|it| it.get() > 1),
     isolates_raw: true,
     // A command's variables are left to its shell. Pasted into it, their values would be run. It may
     // also have templates of its own, as in `docker inspect -f '{{ .Id }}'`.

@@ -46,6 +46,7 @@ pub static FILE: Kind = Kind {
     schemes: &["file"],
     forms: &["file:PATH"],
     reads: &[Group::Body],
+    divides_by_lines: |_| true,
     takes_templates: true,
     open: Some(open),
     ..Kind::USUAL
@@ -57,6 +58,7 @@ pub static STDOUT: Kind = Kind {
     forms: &["-"],
     has_address: false,
     reads: &[Group::Body],
+    divides_by_lines: |_| true,
     prints: Prints::Events,
     open: Some(open_stdout),
     ..Kind::USUAL

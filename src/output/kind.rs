@@ -1,6 +1,6 @@
 //! What a kind of output declares about itself. The list of them is `KINDS`.
 
-use super::sending::{NewOutput, Stdout, Warnings};
+use super::sending::{NewOutput, Stdout};
 use crate::config::{Group, Secrets, Settings};
 use crate::error::Result;
 
@@ -20,6 +20,8 @@ pub struct Kind {
     pub default_batch: usize,
     /// Whether the events of one request succeed or fail one by one.
     pub fails_by_item: bool,
+    /// Whether newlines are all that divides one event from the next, under these settings.
+    pub divides_by_lines: fn(&Settings) -> bool,
     /// Whether a `raw` event travels alone.
     pub isolates_raw: bool,
     /// Whether `to` may have a `{{ template }}`.
@@ -45,6 +47,7 @@ impl Kind {
         batches: |_| true,
         default_batch: 1000,
         fails_by_item: false,
+        divides_by_lines: |_| false,
         isolates_raw: false,
         takes_templates: false,
         is_verbatim: false,
@@ -92,7 +95,6 @@ pub struct Opening<'a> {
     pub stdout: &'a Stdout,
     /// `open` adds whatever must never be shown.
     pub secrets: Secrets,
-    pub warnings: Warnings,
     /// What records and messages call the output. It begins as `to` less the parts of a URL where
     /// secrets go. A kind that has secrets elsewhere in `to` replaces it.
     pub name: String,

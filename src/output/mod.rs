@@ -25,13 +25,13 @@ pub use outcome::{Cause, Class, Failure, Outcome, Outcomes};
 pub use own_files::refuse_own_file;
 pub use preview::{Preview, Request};
 pub use route::Route;
-pub use sending::{NewOutput, Output, Stdout, Warnings};
+pub use sending::{NewOutput, Output, Stdout};
 pub use shaping::Trace;
 pub use template::{Grouping, SettingTemplate};
 
 use self::kind::{Kind, Opening};
 use self::name::name_of;
-use self::payloads::{write_json, write_lines};
+use self::payloads::{count_lines, newline_in_value, write_json, write_lines};
 
 /// Every kind of output, in the order that the help lists them.
 static KINDS: &[&Kind] = &[

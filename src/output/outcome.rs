@@ -28,8 +28,6 @@ pub enum Cause {
     Timeout,
     /// A token could not be fetched, so nothing was sent.
     Login,
-    /// An answer that is nearly always the endpoint's fault, though one event can bring it on, such as HTTP 404.
-    LikelyEndpoint,
     /// The endpoint has something like this already, as with HTTP 409. That may be an earlier try of the same request.
     Conflict,
     /// An expression or a template gave no usable value for the event.

@@ -13,6 +13,18 @@ pub fn write_lines(batch: &[&Event], out: &mut Vec<u8>) {
     }
 }
 
+/// How many lines `write_lines` makes of a payload.
+pub fn count_lines(payload: &[u8]) -> usize {
+    let text = payload.strip_suffix(b"\n").unwrap_or(payload);
+    1 + memchr::memchr_iter(b'\n', text).count()
+}
+
+pub fn newline_in_value() -> Failure {
+    let what = "a value has a newline, which would make two records of one event; \
+                transform can replace it, with gsub(\"\\n\"; \" \") or tojson";
+    Failure::new(Class::Rejected, "payload:newline", what)
+}
+
 /// Appends a payload as a JSON value. Arbitrary bytes have no such form that an endpoint would read as they were meant.
 pub fn write_json(event: &Event, out: &mut Vec<u8>) -> Result<(), Failure> {
     match event.body() {

@@ -3,7 +3,7 @@
 use super::destination::Destination;
 use super::kind::{Kind, Opening};
 use super::name::name_of;
-use super::sending::{NewOutput, Stdout, Warnings};
+use super::sending::{NewOutput, Stdout};
 use super::shaping::{self, Trace, Tracer};
 use crate::config::{Secrets, Settings, setting};
 use crate::error::{Error, Result};
@@ -23,7 +23,6 @@ pub struct Route {
     /// How many descriptors one request in flight may need.
     pub descriptors: usize,
     pub new_output: NewOutput,
-    pub warnings: Warnings,
     /// The outputs to try in turn when this one is down.
     pub failover: Vec<Route>,
 }
@@ -71,7 +70,6 @@ impl Route {
             settings,
             stdout,
             secrets: destination.secrets.clone(),
-            warnings: Warnings::default(),
             name: name_of(settings.text(&setting::TO).unwrap_or_default()),
         };
         let new_output = open(&mut opening)?;
@@ -84,8 +82,7 @@ impl Route {
             isolates_raw: kind.isolates_raw,
             fails_by_item: kind.fails_by_item,
             descriptors: kind.descriptors,
-            new_output: shaping::wrap(new_output, settings, grouping, tracer)?,
-            warnings: opening.warnings,
+            new_output: shaping::wrap(new_output, kind, settings, grouping, tracer)?,
             failover: Vec::new(),
         })
     }

@@ -1,7 +1,7 @@
 //! What every output does for delivery.
 
 use std::fs::File;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::outcome::{Failure, Outcomes};
 use super::payloads::write_lines;
@@ -46,23 +46,6 @@ pub trait Output: Send {
 
 /// Where `-` writes. Queues that share it take turns, a batch at a time.
 pub type Stdout = Arc<Mutex<File>>;
-
-/// What outputs have to say about requests that succeeded. The forwarder takes it and reports it.
-#[derive(Clone, Default)]
-pub struct Warnings(Arc<Mutex<Vec<&'static str>>>);
-
-impl Warnings {
-    pub(super) fn add(&self, warning: &'static str) {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .push(warning);
-    }
-
-    pub fn take(&self) -> Vec<&'static str> {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-}
 
 /// Makes an output, which serves one request at a time. It connects when it first sends.
 pub type NewOutput = Box<dyn Fn() -> Box<dyn Output> + Send + Sync>;

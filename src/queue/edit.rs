@@ -30,6 +30,7 @@ impl Correction {
             // This gives it a new idempotency key. New labels alone do not, since an in-doubt
             // letter that was only tagged would then be taken twice.
             letter.meta.edits += 1;
+            letter.meta.has_unrefused_key = letter.meta.was_refused();
         }
         if let Some(labels) = self.labels {
             for (name, value) in &labels {

@@ -95,6 +95,39 @@ fn a_message_that_is_too_large_dies_alone() {
 }
 
 #[test]
+#[ignore = "needs kcat"]
+fn the_order_key_of_the_stored_event_is_the_messages_key() {
+    let settings = "order_key = '.payload.n % 2'\ntransform = '{m: .payload.n}'";
+    let (cluster, rig) = cluster_and_rig(3, settings);
+    rig.run("forward").exits(0);
+    let brokers = cluster.bootstrap_servers();
+    let read = rig.sh(&format!("kcat -b {brokers} -C -t events -e -q -f '%k %s,'"));
+    assert_eq!(read.out, r#"1 {"m":1},0 {"m":2},1 {"m":3},"#);
+}
+
+#[test]
+fn the_limit_on_a_messages_size_is_the_brokers() {
+    let (_cluster, rig) = cluster_and_rig(0, "");
+    rig.feed("enqueue --format raw", vec![b'x'; 2_000_000])
+        .exits(0);
+    rig.run("forward").exits(0);
+}
+
+#[test]
+fn an_unknown_error_for_every_message_kills_nothing_and_for_one_stops_nothing() {
+    let (cluster, rig) = cluster_and_rig(20, "batch = 1");
+    let unlisted = RDKafkaRespErr::RD_KAFKA_RESP_ERR_INVALID_TIMESTAMP;
+    cluster.request_errors(RDKafkaApiKey::Produce, &[unlisted; 1000]);
+    rig.run("forward").exits(75);
+    assert_eq!(rig.lanes(), [20, 0, 0, 0]);
+
+    // An outage would end the run at the first error.
+    cluster.clear_request_errors(RDKafkaApiKey::Produce);
+    cluster.request_errors(RDKafkaApiKey::Produce, &[unlisted]);
+    rig.run("forward").exits(0);
+}
+
+#[test]
 fn a_lost_acknowledgement_is_doubt() {
     let (cluster, rig) = cluster_and_rig(1, "in_doubt = 'hold'\ntimeout = '3s'");
     let _follower = rig.start("forward --follow");

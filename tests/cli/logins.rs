@@ -8,7 +8,7 @@ use ureq_proto::http::HeaderMap;
 
 use crate::support::endpoint::{Endpoint, Reply, Request, closed_port};
 use crate::support::servers::{make_certificates, start_nginx};
-use crate::support::{Rig, upto};
+use crate::support::{Rig, upto, wait_for};
 
 /// Prints `token-1`, then `token-2`, and so on.
 const COUNTING: &str = "token_command = 'echo >> runs; echo token-$(wc -l < runs)'\n";
@@ -85,6 +85,49 @@ fn the_documented_client_credentials_get_one_token_for_all_events() {
 }
 
 #[test]
+fn a_token_request_has_the_users_fields_and_its_answer_any_type() {
+    let issuer = Endpoint::new(|_| says(200, r#"{"access_token":"made-up","token_type":"jwt"}"#));
+    let api = Endpoint::new(|_| 200);
+    let params = "oauth2_params = { audience = 'https://api/a b', tenant = 7 }";
+    oauth2_rig(1, &api, &issuer, params).run("forward").exits(0);
+    assert_eq!(
+        issuer.requests()[0].body,
+        b"audience=https%3A%2F%2Fapi%2Fa+b&grant_type=client_credentials&tenant=7"
+    );
+    assert_eq!(logins(&api), ["Bearer made-up"]);
+    let rig = oauth2_rig(1, &api, &issuer, "oauth2_params = { client_secret = 'a' }");
+    rig.run("forward").exits(2).says("comes from token_file");
+}
+
+#[test]
+fn a_follower_keeps_its_token_through_an_outage_unless_that_may_be_about_the_token() {
+    for (status, is_kept) in [(503, true), (403, false)] {
+        let api = Endpoint::new(move |it| says(status, &it.headers["authorization"]));
+        let issuer = issuer(3600.0);
+        let rigs = [
+            oauth2_rig(1, &api, &issuer, ""),
+            Rig::holding(1, &(api.to().replace("/in", "/command") + COUNTING)),
+        ];
+        let _followers = rigs.each_ref().map(|rig| rig.start("forward --follow"));
+        let attempts = |path: &str| {
+            let requests = api.requests();
+            requests
+                .iter()
+                .filter(|it| it.target.contains(path))
+                .count()
+        };
+        let fetches = || [issuer.requests().len(), rigs[1].read("runs").len()];
+        if is_kept {
+            wait_for(|| attempts("/in") >= 3 && attempts("/command") >= 3);
+            assert_eq!(fetches(), [1, 1]);
+        } else {
+            wait_for(|| fetches().iter().all(|count| *count > 1));
+        }
+        assert!(rigs.iter().all(|rig| !rig.stores("token-")));
+    }
+}
+
+#[test]
 fn a_token_that_has_expired_is_not_used() {
     let (api, issuer) = (Endpoint::new(|_| 200), issuer(1e-9));
     oauth2_rig(2, &api, &issuer, "").run("forward").exits(0);
@@ -133,11 +176,6 @@ fn any_trouble_at_the_token_endpoint_is_an_outage() {
         (200, "access_token=unshown", "not JSON"),
         (200, r#"{"error":"bad_scope"}"#, "bad_scope"),
         (200, r#"{"access_token":"unshown\r\nX: y"}"#, "access_token"),
-        (
-            200,
-            r#"{"access_token":"unshown","token_type":"mac"}"#,
-            "bearer",
-        ),
     ] {
         issuer.answer(move |_| says(status, body));
         let ran = rig.run("forward").exits(75).says(words);

@@ -37,6 +37,7 @@ mod modes;
 mod mysql;
 #[cfg(all(feature = "odbc", feature = "mysql", feature = "postgres"))]
 mod odbc;
+mod odd_answers;
 mod opensearch;
 mod operator;
 mod order_keys;
@@ -68,3 +69,4 @@ mod storm;
 mod support;
 mod tail;
 mod transcripts;
+mod verdicts;

@@ -79,6 +79,57 @@ fn an_unknown_answer_delivers_nothing_and_kills_nothing() {
     assert_eq!(rig.lanes(), [20, 0, 0, 0]);
 }
 
+/// Answers the document whose `n` is 2 with this item, and takes the others.
+fn answering_second_with(item: Value) -> Endpoint {
+    Endpoint::new(move |request| {
+        let item_for = |n: &u64| match n {
+            2 => json!({"create": item}),
+            _ => json!({"create": {"status": 201}}),
+        };
+        let items: Vec<Value> = request.numbers().iter().map(item_for).collect();
+        let body = json!({"errors": item["error"].is_object(), "items": items});
+        Reply::With(200, String::new(), body.to_string())
+    })
+}
+
+#[test]
+fn a_document_that_is_not_in_its_index_dies_alone() {
+    let conflict = json!({"type": "version_conflict_engine_exception"});
+    for item in [
+        json!({"status": 201, "failure_store": "used"}),
+        json!({"status": 409, "_id": "from-a-pipeline", "error": conflict}),
+        json!({"status": 500, "error": {"type": "novel"}}),
+        json!({"status": 418}),
+    ] {
+        let rig = Rig::holding(
+            40,
+            &(to(&answering_second_with(item.clone())) + "batch = 5"),
+        );
+        rig.run("forward").exits(65);
+        assert_eq!(rig.numbers("dlq inspect"), [2], "{item}");
+        assert_eq!(rig.lanes(), [0, 0, 1, 0]);
+    }
+}
+
+#[test]
+fn a_failure_store_is_no_delivery_for_the_users_own_bulk_text() {
+    let endpoint = answering_second_with(json!({"status": 201, "failure_store": "used"}));
+    let rig = Rig::holding(3, &format!("to = 'http://{}/_bulk'", endpoint.address));
+    rig.run("forward").exits(65);
+    assert_eq!(rig.numbers("dlq inspect"), [2]);
+}
+
+#[test]
+fn a_time_series_stream_that_refuses_ids_kills_nothing() {
+    let reason = "failed to parse: _id must be unset or set to [a] but was [b] \
+                  because [metrics] is in time_series mode";
+    let error = json!({"type": "document_parsing_exception", "reason": reason});
+    let endpoint = answering_second_with(json!({"status": 400, "error": error}));
+    let rig = rig_with(&to(&endpoint), &events(2..=2));
+    rig.run("forward").exits(75).says("removes the field _id");
+    assert_eq!(rig.lanes(), [1, 0, 0, 0]);
+}
+
 #[test]
 fn items_past_the_end_of_a_long_answer_are_sent_again() {
     let endpoint = Endpoint::new(|request| {
@@ -106,7 +157,9 @@ fn a_throttled_version_of_a_document_does_not_overwrite_a_later_one() {
     let rig = Rig::holding(3, &settings);
     rig.run("forward").exits(75);
     rig.run("forward").exits(0);
-    assert_eq!(endpoint.requests()[1].numbers(), [1, 3]);
+    let requests = endpoint.requests();
+    let resent: Vec<u64> = requests[1..].iter().flat_map(Request::numbers).collect();
+    assert_eq!(resent, [1, 3]);
 }
 
 #[test]
@@ -320,6 +373,27 @@ fn a_document_that_a_pipeline_fails_on_dies_alone() {
     rig.run("forward").exits(65);
     assert_eq!(cluster.count("piped"), 200);
     assert_eq!(rig.lanes(), [0, 0, 3, 0]);
+}
+
+#[test]
+#[ignore = "needs OpenSearch and root"]
+fn a_pipelines_500_and_a_conflict_with_an_id_that_it_set_kill_only_their_documents() {
+    let cluster = OpenSearch::shared();
+    let processors = json!({"processors": [
+        {"dissect": {"field": "m", "pattern": "%{a} %{b}"}},
+        {"set": {"field": "_id", "value": "{{b}}"}},
+    ]});
+    cluster.call("PUT", "/_ingest/pipeline/words", processors);
+    let event = |n: u64| match n {
+        5 => json!({"n": n, "m": "oneword"}).to_string(),
+        9 => json!({"n": n, "m": "id 8"}).to_string(),
+        _ => json!({"n": n, "m": format!("id {n}")}).to_string(),
+    };
+    let settings = format!("to = '{}'\nbatch = 10", cluster.to("words?pipeline=words"));
+    let rig = rig_with(&settings, &(1..=100).map(event).collect::<String>());
+    rig.run("forward").exits(65);
+    assert_eq!(cluster.count("words"), 98);
+    assert_eq!(rig.lanes(), [0, 0, 2, 0]);
 }
 
 #[test]

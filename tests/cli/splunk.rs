@@ -151,13 +151,17 @@ fn balanced(confirms_after: usize) -> Endpoint {
                 json!({"code": 0, "ackId": 0}).to_string(),
             );
         }
+        if !request.headers.contains_key("cookie") && polls.load(Relaxed) == 0 {
+            polls.fetch_add(1, Relaxed);
+            return says(400, json!({"text": "Invalid data channel", "code": 11}));
+        }
         let is_first = request
             .headers
             .get("cookie")
             .is_some_and(|cookie| cookie == "node=first");
         says(
             200,
-            json!({"acks": {"0": !is_first || polls.fetch_add(1, Relaxed) >= confirms_after}}),
+            json!({"acks": {"0": !is_first || polls.fetch_add(1, Relaxed) > confirms_after}}),
         )
     })
 }
@@ -168,7 +172,7 @@ fn an_acknowledgement_is_asked_of_the_same_indexer_and_one_that_never_comes_is_d
     rig_for(&endpoint, 3, "splunk_ack = true")
         .run("forward")
         .exits(0);
-    assert_eq!(endpoint.requests().len(), 4);
+    assert_eq!(endpoint.requests().len(), 5);
     let rig = rig_for(
         &balanced(usize::MAX),
         3,
@@ -182,13 +186,21 @@ fn an_acknowledgement_is_asked_of_the_same_indexer_and_one_that_never_comes_is_d
 }
 
 #[test]
-fn with_acknowledgement_off_on_the_token_events_are_sent_once_and_the_setting_is_named() {
-    let (endpoint, indexed) = collector(|_| None);
-    let rig = rig_for(&endpoint, 3, "splunk_ack = true\nbatch = 1");
-    let ran = rig.run("forward").exits(0).says("splunk_ack is set");
-    assert_eq!(ran.err.matches("splunk_ack is set").count(), 1);
-    rig.run("forward").exits(0);
-    assert_eq!(*indexed.lock().unwrap(), upto(3));
+fn with_acknowledgement_off_on_the_token_no_event_is_sent_and_the_setting_is_named() {
+    let endpoint = Endpoint::new(|request| {
+        if request.target.contains("/collector/ack") {
+            says(400, json!({"text": "ACK is disabled", "code": 14}))
+        } else {
+            says(200, json!({"text": "Success", "code": 0}))
+        }
+    });
+    let rig = rig_for(&endpoint, 3, "splunk_ack = true");
+    rig.run("forward").exits(75).says("splunk_ack is set");
+    let checked = rig.run("check --connect");
+    assert!(checked.code != Some(0) && (checked.out + &checked.err).contains("splunk_ack is set"));
+    assert_eq!(rig.lanes(), [3, 0, 0, 0]);
+    let has_event = |request: &Request| request.values().iter().any(|it| it["event"].is_object());
+    assert!(!endpoint.requests().iter().any(has_event));
 }
 
 #[test]

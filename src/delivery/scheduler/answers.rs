@@ -254,8 +254,8 @@ impl Pass<'_> {
         let id = meta.id;
         let said = clip(&fault.message, QUOTED_BYTES);
         self.note_failure(Note::new(Some(id), &fault, &failure.causes), now);
-        if matches!(reason, Reason::Rejected | Reason::Soft) {
-            meta.tries = meta.tries.saturating_add(1);
+        if reason.is_refusal() {
+            meta.spend_try(self.terms.route.batch > 1);
         }
         let revised = |meta: Meta| {
             let causes = failure.causes.clone();

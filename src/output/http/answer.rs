@@ -1,18 +1,15 @@
 //! What an HTTP answer means for the events of the request.
 
-use std::io::Read;
 use std::time::{Duration, SystemTime};
 
-use flate2::read::GzDecoder;
 use ureq_proto::http::{HeaderMap, HeaderName, Response, StatusCode, header};
 
+use super::content;
 use super::proxy::Proxy;
-use crate::config::Settings;
+use crate::config::{Rule, Settings, Then};
 use crate::event::{MAX_MESSAGE_BYTES, Time, html};
 use crate::output::{Cause, Class, Failure, Outcome};
 
-/// The rest of a longer body is not read.
-pub const MAX_BODY_BYTES: usize = 4 << 20;
 /// However long an endpoint asks for, it is tried again within this.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(60 * 60);
 /// How much of a body goes into a failure's message.
@@ -47,12 +44,24 @@ const SERVER_PAGES: [&str; 8] = [
     "400 Bad Request: invalid header",
 ];
 
+/// How Envoy's 503 begins when it has lost its backend, before the request or after it.
+const ENVOY_RESET: &str = "upstream connect error or disconnect/reset before headers";
+/// Those of the reasons that Envoy then gives in which the backend never had the request.
+const ENVOY_UNSENT: [&str; 4] = [
+    "connection failure",
+    "connection timeout",
+    "refused stream",
+    "reason: overflow",
+];
+
 /// What the queue's rules need to be shown of an answer.
 pub struct RuleNeeds {
     /// The 2xx codes that rules name.
     successes: Vec<u16>,
     /// Whether any rule has a `message`.
     body: bool,
+    /// The rules that say `delivered`, whatever an event's labels.
+    delivering: Vec<Rule>,
 }
 
 impl RuleNeeds {
@@ -63,10 +72,24 @@ impl RuleNeeds {
             .flat_map(|rule| &rule.codes)
             .filter_map(|code| code.0.strip_prefix("http:")?.parse().ok())
             .filter(|status| (200..300).contains(status));
+        let delivering = rules
+            .iter()
+            .filter(|rule| rule.then == Then::Delivered && rule.labels.is_empty());
         Self {
             successes: successes.collect(),
             body: rules.iter().any(|rule| rule.message.is_some()),
+            delivering: delivering.cloned().collect(),
         }
+    }
+
+    /// Whether a rule names this answer as the delivery of every event.
+    fn delivers(&self, failure: &Failure) -> bool {
+        let body = failure.body.as_deref().unwrap_or_default();
+        self.delivering.iter().any(|rule| {
+            let pattern = rule.message.as_ref();
+            rule.codes.iter().any(|code| code.0 == failure.code)
+                && pattern.is_none_or(|pattern| pattern.0.is_match(body))
+        })
     }
 }
 
@@ -83,7 +106,7 @@ pub struct Answer {
     pub headers: HeaderMap,
     /// Up to `MAX_BODY_BYTES` of it.
     pub body: Vec<u8>,
-    /// Whether the connection failed before the body's end.
+    /// Whether the connection failed before the body's end, or the body could not be decoded.
     pub is_cut_short: bool,
     pub sent: Sent,
 }
@@ -91,14 +114,7 @@ pub struct Answer {
 impl Answer {
     pub fn new(head: Response<()>, mut body: Vec<u8>, mut is_cut_short: bool) -> Self {
         let (head, ()) = head.into_parts();
-        // No compression is asked for, unless by a header of the user's.
-        let encoding = head.headers.get(header::CONTENT_ENCODING);
-        if !body.is_empty() && encoding.is_some_and(|name| name == "gzip" || name == "x-gzip") {
-            let mut plain = Vec::new();
-            let mut decoder = GzDecoder::new(&body[..]).take(MAX_BODY_BYTES as u64);
-            is_cut_short |= decoder.read_to_end(&mut plain).is_err();
-            body = plain;
-        }
+        is_cut_short |= !content::decode(&head.headers, &mut body);
         Self {
             status: head.status,
             headers: head.headers,
@@ -113,6 +129,9 @@ impl Answer {
         if !self.status.is_success() {
             return Outcome::Failed(self.failure(self.class(), rules));
         }
+        if content::says_no(&self.body) {
+            return Outcome::Failed(self.success_that_says_no(rules));
+        }
         if !rules.successes.contains(&self.status.as_u16()) {
             return Outcome::Delivered;
         }
@@ -120,6 +139,15 @@ impl Answer {
             return Outcome::Failed(self.cut_short());
         }
         Outcome::Failed(self.failure(Class::Accepted, rules))
+    }
+
+    fn success_that_says_no(&self, rules: &RuleNeeds) -> Failure {
+        let mut failure = self.failure(Class::Unexplained, rules);
+        if rules.delivers(&failure) {
+            // Otherwise a batch would be split and sent again, to find which events the rule is about.
+            failure.class = Class::Accepted;
+        }
+        failure
     }
 
     /// The start of the body of a success, to be kept with its events.
@@ -131,7 +159,10 @@ impl Answer {
 
     /// For a 2xx whose body was needed to tell whether the events were taken.
     pub fn cut_short(&self) -> Failure {
-        let what = format!("{}, but the answer was cut short", self.status_line());
+        let what = format!(
+            "{}, but the answer was cut short or could not be decoded",
+            self.status_line()
+        );
         Failure::new(Class::InDoubt, "net:closed", what)
     }
 
@@ -144,8 +175,8 @@ impl Answer {
         let quoted = &self.body[..self.body.len().min(MAX_QUOTED_BYTES)];
         let mut failure = Failure::new(class, format!("http:{}", self.status.as_u16()), what)
             .because([html::readable(&String::from_utf8_lossy(quoted))]);
-        if matches!(self.status.as_u16(), 403 | 404 | 409) {
-            failure.cause = Cause::LikelyEndpoint;
+        if self.status == StatusCode::CONFLICT {
+            failure.cause = Cause::Conflict;
         }
         if class != Class::Accepted {
             failure.retry_after = self.retry_after();
@@ -157,25 +188,32 @@ impl Answer {
     }
 
     /// Whose fault it is, by the status. It must not be a success.
+    ///
+    /// Only what is sure is listed. Blame finds out about the rest.
     pub fn class(&self) -> Class {
+        let asks_to_wait = self.headers.contains_key(header::RETRY_AFTER);
+        let if_it_arrived = |class| match self.sent {
+            Sent::Wholly => class,
+            Sent::Partly => Class::Unavailable,
+        };
         match self.status.as_u16() {
             400 if self.says_any(&TLS_COMPLAINTS) => Class::Unavailable,
             400 if self.says_any(&SERVER_PAGES) || self.squid_error().is_some() => {
                 Class::Unexplained
             }
-            413 if self.retry_after().is_some() => Class::Unavailable,
-            401 | 405 | 407 | 408 | 415 | 425 | 429 => Class::Unavailable,
-            // These are usually the endpoint's fault, but a gateway or an application may give them to one payload.
-            402..=404 | 406 | 409 | 410 | 451 => Class::Unexplained,
-            // These are about the address, the headers or the state of the resource.
-            411 | 412 | 414 | 416 | 417 | 421 | 423 | 424 | 426 | 428 | 431 => Class::Unexplained,
-            // The private codes of nginx and of Amazon's balancers.
-            460..=464 | 494..=499 => Class::Unexplained,
-            400..=499 => Class::Rejected,
-            500 => Class::Unexplained,
-            502 if self.sent == Sent::Wholly => Class::BadGateway,
-            504 if self.sent == Sent::Wholly => Class::InDoubt,
-            _ => Class::Unavailable,
+            400 | 413 | 422 if !asks_to_wait => Class::Rejected,
+            401 | 405 | 407 | 408 | 413 | 415 | 425 | 429 => Class::Unavailable,
+            502 => if_it_arrived(Class::BadGateway),
+            // A form's handler answers 303 once it has done its work, and a login page before.
+            // 520 and 524 are Cloudflare's, for an origin that had the request and gave no answer.
+            303 | 504 | 520 | 524 => if_it_arrived(Class::InDoubt),
+            503 if self.says_any(&[ENVOY_RESET]) && !self.says_any(&ENVOY_UNSENT) => {
+                if_it_arrived(Class::InDoubt)
+            }
+            300..=399 | 501 | 503 | 505 | 507 | 511 => Class::Unavailable,
+            // Cloudflare could not reach the origin.
+            521..=523 | 525 | 526 | 530 => Class::Unavailable,
+            _ => Class::Unexplained,
         }
     }
 
@@ -233,10 +271,18 @@ impl Answer {
     }
 }
 
+/// Whether an event that was rejected under this status is known to have had the application's own
+/// answer. Under any other it may have been taken, then or in an earlier request.
+pub fn is_refusal_status(status: u16) -> bool {
+    matches!(status, 200..=299 | 400..=500)
+}
+
 /// Seconds, a date in any of HTTP's three forms, or a mail's date, which some servers send.
 fn parse_retry_after(text: &str, now: SystemTime) -> Option<Duration> {
-    if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Some(Duration::from_secs(text.parse().unwrap_or(u64::MAX)));
+    if text.starts_with(|c: char| c.is_ascii_digit())
+        && let Ok(seconds) = text.parse::<f64>()
+    {
+        return Some(Duration::from_secs(seconds.ceil() as u64));
     }
     let date = match httpdate::parse_http_date(text) {
         Ok(date) => date,
@@ -262,6 +308,7 @@ mod tests {
         let now = humantime::parse_rfc3339("2031-03-04T10:00:00Z").unwrap();
         for (text, seconds) in [
             ("90", Some(90)),
+            ("30.5", Some(31)),
             ("99999999999999999999999", Some(u64::MAX)),
             ("Tue, 04 Mar 2031 10:01:30 GMT", Some(90)),
             ("Tuesday, 04-Mar-31 10:01:30 GMT", Some(90)),
@@ -283,19 +330,34 @@ mod tests {
             (Class::Rejected, &[400, 413, 422]),
             (
                 Class::Unexplained,
-                &[402, 403, 404, 406, 409, 410, 414, 421, 426, 431, 451, 500],
+                &[402, 403, 404, 409, 410, 418, 419, 431, 451, 499, 500, 599],
             ),
             (
                 Class::Unavailable,
                 &[301, 401, 405, 408, 415, 429, 501, 503],
             ),
             (Class::BadGateway, &[502]),
-            (Class::InDoubt, &[504]),
+            (Class::InDoubt, &[303, 504, 520, 524]),
         ];
         for (class, statuses) in cases {
             for status in statuses {
                 assert_eq!(answer(*status, "no").class(), class, "{status}");
             }
+        }
+    }
+
+    #[test]
+    fn envoys_503_is_in_doubt_unless_the_backend_was_never_reached() {
+        for (reason, class) in [
+            ("connection termination", Class::InDoubt),
+            ("remote reset", Class::InDoubt),
+            ("protocol error", Class::InDoubt),
+            ("remote connection failure", Class::Unavailable),
+            ("connection timeout", Class::Unavailable),
+            ("overflow", Class::Unavailable),
+        ] {
+            let body = format!("{ENVOY_RESET}. reset reason: {reason}");
+            assert_eq!(answer(503, &body).class(), class, "{reason}");
         }
     }
 
@@ -309,7 +371,7 @@ mod tests {
 
     #[test]
     fn a_gateways_error_is_no_doubt_if_the_request_was_not_wholly_sent() {
-        for status in [502, 504] {
+        for status in [303, 502, 504, 520, 524] {
             let mut answer = answer(status, "");
             answer.sent = Sent::Partly;
             assert_eq!(answer.class(), Class::Unavailable);

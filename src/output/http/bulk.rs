@@ -20,6 +20,31 @@ struct Report {
 struct Item {
     status: u16,
     error: Option<serde_json::Value>,
+    failure_store: Option<String>,
+}
+
+impl Item {
+    /// A data stream refused the document and put it aside, which does not count among the answer's `errors`.
+    fn is_set_aside(&self) -> bool {
+        self.failure_store.as_deref() == Some("used")
+    }
+}
+
+/// None if the answer cannot be read to its end.
+fn items_of(answer: &Answer) -> Vec<Item> {
+    let Ok(report) = serde_json::from_slice::<Report>(&answer.body) else {
+        return Vec::new();
+    };
+    report
+        .items
+        .into_iter()
+        .flat_map(BTreeMap::into_values)
+        .collect()
+}
+
+fn has_set_any_aside(answer: &Answer) -> bool {
+    memchr::memmem::find(&answer.body, b"\"failure_store\"").is_some()
+        && items_of(answer).iter().any(Item::is_set_aside)
 }
 
 pub fn is_bulk_url(url: &Url) -> bool {
@@ -30,6 +55,7 @@ pub fn is_bulk_url(url: &Url) -> bool {
 pub fn outcomes(answer: &Answer, events: usize, rules: &RuleNeeds) -> Outcomes {
     match has_errors(&answer.body) {
         Some(true) => refused(answer, events, rules),
+        _ if has_set_any_aside(answer) => refused(answer, events, rules),
         None if answer.is_cut_short => answer.cut_short().into(),
         _ => answer.outcome(rules).into(),
     }
@@ -44,21 +70,14 @@ fn has_errors(body: &[u8]) -> Option<bool> {
 }
 
 fn refused(answer: &Answer, events: usize, rules: &RuleNeeds) -> Outcomes {
-    let items: Vec<Item> = match serde_json::from_slice::<Report>(&answer.body) {
-        Ok(report) => report
-            .items
-            .into_iter()
-            .flat_map(BTreeMap::into_values)
-            .collect(),
-        Err(_) => Vec::new(),
-    };
+    let items = items_of(answer);
     let failed: Vec<&Item> = items
         .iter()
-        .filter(|item| item.error.is_some() || item.status >= 400)
+        .filter(|item| item.error.is_some() || item.status >= 400 || item.is_set_aside())
         .collect();
     let none_stored = !items.is_empty() && failed.len() == items.len();
     let is_busy = |item: &&Item| item.status == 429 || item.status >= 500;
-    let class = if !none_stored {
+    let class = if !none_stored || items.iter().any(Item::is_set_aside) {
         // A resend would store the other items again.
         Class::Rejected
     } else if events == 1 && !failed.iter().all(is_busy) {
@@ -74,7 +93,7 @@ fn refused(answer: &Answer, events: usize, rules: &RuleNeeds) -> Outcomes {
     };
     let mut failure = answer.failure(class, rules);
     failure.causes[0] += &format!(
-        " with \"errors\":true: {count} items were refused, and any others are stored; \
+        ", but {count} items were refused, and any others are stored; \
          resending only those takes an opensearch+ or elasticsearch+ output"
     );
     if let Some(error) = failed.iter().find_map(|item| item.error.as_ref()) {

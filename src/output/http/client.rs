@@ -33,7 +33,8 @@ impl Client {
         let mut post_as = |login: &Login| {
             let mut headers = headers.to_vec();
             headers.push((header::AUTHORIZATION, login.header.clone()));
-            self.connection.post(uri, &headers, body)
+            let answer = self.connection.post(uri, &headers, body);
+            answer.inspect(|answer| login.note_answer(answer.status))
         };
         let login = tokens.login(None)?;
         let answer = post_as(&login)?;

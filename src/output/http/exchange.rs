@@ -14,11 +14,14 @@ use ureq_proto::client::{
 };
 use ureq_proto::http::{self, Response};
 
-use super::answer::{Answer, MAX_BODY_BYTES, Sent};
+use super::answer::{Answer, Sent};
+use super::content::MAX_BODY_BYTES;
+use super::head::Head;
 use super::stream::{Stream, check_deadline, is_done};
 use crate::sys::net::Interest;
 
-const MAX_HEAD_BYTES: usize = 256 << 10;
+/// As in curl.
+const MAX_HEAD_BYTES: usize = 300 << 10;
 const READ_BYTES: usize = 16 << 10;
 
 /// How the first line of a request names what it asks for.
@@ -245,11 +248,16 @@ impl AnswerReader {
         &mut self,
         mut call: Call<RecvResponse>,
     ) -> Result<(usize, State), ureq_proto::Error> {
-        let (used, head) = call.try_response(&self.unparsed, false)?;
-        if head.is_none() {
+        let Some(head) = Head::read(&self.unparsed)? else {
+            return Ok((0, State::Head(call)));
+        };
+        let used = head.length;
+        // An interim answer, such as `100 Continue`, gives none.
+        let (_, Some(mut response)) = call.try_response(&head.framing, false)? else {
             return Ok((used, State::Head(call)));
-        }
-        self.head = head;
+        };
+        *response.headers_mut() = head.headers;
+        self.head = Some(response);
         let state = match call.proceed() {
             Some(RecvResponseResult::RecvBody(call)) => State::Body(call),
             Some(RecvResponseResult::Cleanup(call)) => State::Ended {

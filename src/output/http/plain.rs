@@ -9,14 +9,16 @@ use super::bulk;
 use super::client::Client;
 use super::endpoint::{Endpoint, uri_of};
 use super::headers::Header;
+use super::idempotency::{key_of_batch, key_of_event};
 use super::sign::Signer;
 use super::url_template::event_uri;
 use crate::config::{BodyShape, Group, Method, Settings, setting};
 use crate::error::Result;
-use crate::event::{Body, Event, Id};
+use crate::event::{Body, Event, Format};
 use crate::expr::Expression;
 use crate::output::{
-    Failure, Grouping, Kind, NewOutput, Opening, Outcomes, Output, Preview, write_json, write_lines,
+    Failure, Grouping, Kind, NewOutput, Opening, Outcomes, Output, Preview, count_lines,
+    newline_in_value, write_json, write_lines,
 };
 
 const JSON: &str = "application/json";
@@ -36,6 +38,7 @@ pub static HTTP: Kind = Kind {
         Group::Body,
     ],
     batches: |settings| settings.value(&setting::BODY) != BodyShape::Single,
+    divides_by_lines: |settings| settings.value(&setting::BODY) == BodyShape::Lines,
     takes_templates: true,
     descriptors: 1,
     open: Some(open),
@@ -64,6 +67,7 @@ fn open(opening: &mut Opening<'_>) -> Result<NewOutput> {
         endpoint: Arc::new(endpoint),
         shape: settings.value(&setting::BODY),
         wrap: wrap_of(settings)?,
+        is_transformed: settings.has(&setting::TRANSFORM),
     };
     Ok(Box::new(move || {
         Box::new(Http {
@@ -92,6 +96,7 @@ struct HttpSettings {
     wrap: Option<Expression>,
     signer: Option<Signer>,
     is_bulk: bool,
+    is_transformed: bool,
 }
 
 struct Http {
@@ -120,7 +125,10 @@ impl HttpSettings {
             (BodyShape::Single, [event]) => (content_type_of(event), &event.payload),
             _ => (self.write_batch(batch, buffer)?, &*buffer),
         };
-        let key = idempotency_key(batch, self.shape);
+        let key = match (self.shape, batch) {
+            (BodyShape::Single, [event]) => key_of_event(event),
+            _ => key_of_batch(batch),
+        };
         let quoted_key = HeaderValue::try_from(format!("\"{key}\"")).expect("a key is printable");
         let mut headers = vec![
             (header::CONTENT_TYPE, HeaderValue::from_static(content_type)),
@@ -149,6 +157,13 @@ impl HttpSettings {
                 }
             }
             BodyShape::Lines => {
+                // `shaping` has looked at what `transform` made, and a raw event is the user's own lines.
+                let is_several = |event: &&Event| {
+                    event.meta.format != Format::Raw && count_lines(&event.payload) > 1
+                };
+                if !self.is_transformed && batch.iter().any(is_several) {
+                    return Err(newline_in_value());
+                }
                 write_lines(batch, body);
                 Ok(if self.is_bulk { NDJSON } else { TEXT })
             }
@@ -247,22 +262,4 @@ fn write_ndjson(batch: &[&Event], body: &mut Vec<u8>) -> std::result::Result<(),
         body.push(b'\n');
     }
     Ok(())
-}
-
-/// The same for the same events, and different as soon as one is added, left out or edited.
-fn idempotency_key(batch: &[&Event], shape: BodyShape) -> String {
-    if let (BodyShape::Single, [event]) = (shape, batch) {
-        return event.idempotency_key();
-    }
-    // Ids are random, so mixing them is as good as a digest of them all, which would be a twentieth of a drain's time.
-    let mix = |mixed: u128, part: u128| {
-        (mixed.rotate_left(61) ^ part).wrapping_mul(0x2360_ed05_1fc6_5da4_4385_df64_9fcc_f645)
-    };
-    let parts = batch.iter().flat_map(|event| {
-        [
-            u128::from_be_bytes(event.meta.id.0),
-            event.meta.edits.into(),
-        ]
-    });
-    Id::derived_from(&parts.fold(0, mix).to_be_bytes()).to_string()
 }

@@ -1,7 +1,7 @@
 //! `splunk+https://…`: envelopes for the HTTP Event Collector.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -20,7 +20,6 @@ use crate::error::Result;
 use crate::event::{Event, Id};
 use crate::output::{
     Class, Failure, Grouping, Kind, NewOutput, Opening, Outcome, Outcomes, Output, Preview,
-    Warnings,
 };
 
 const COLLECTOR: &str = "/services/collector";
@@ -28,6 +27,7 @@ const CHANNEL: HeaderName = HeaderName::from_static("x-splunk-request-channel");
 const FIRST_POLL: Duration = Duration::from_millis(50);
 const LONGEST_POLL: Duration = Duration::from_secs(5);
 const NO_DATA: u64 = 5;
+const ACK_IS_OFF: u64 = 14;
 const MAX_COOKIES: usize = 16;
 
 pub static SPLUNK: Kind = Kind {
@@ -43,12 +43,7 @@ pub static SPLUNK: Kind = Kind {
 
 fn open(opening: &mut Opening<'_>) -> Result<NewOutput> {
     let (_, url) = opening.to.split_once('+').expect("the scheme has a +");
-    let splunk = SplunkSettings::new(
-        url,
-        opening.settings,
-        &mut opening.secrets,
-        &opening.warnings,
-    )?;
+    let splunk = SplunkSettings::new(url, opening.settings, &mut opening.secrets)?;
     let splunk = Arc::new(splunk);
     Ok(Box::new(move || {
         let channel = HeaderValue::try_from(Id::new().to_string()).expect("an id is printable");
@@ -57,6 +52,7 @@ fn open(opening: &mut Opening<'_>) -> Result<NewOutput> {
             settings: splunk.clone(),
             channel,
             cookies: BTreeMap::new(),
+            acknowledging: None,
             answer: None,
         })
     }))
@@ -69,11 +65,10 @@ struct SplunkSettings {
     envelope: Envelope,
     /// How long to wait for an acknowledgement, if one is wanted.
     ack_timeout: Option<Duration>,
-    warnings: Warnings,
-    ack_warning: Once,
 }
 
 /// Where one batch goes, and what the templates add to its headers.
+#[derive(Clone, PartialEq)]
 struct Target {
     event_uri: Uri,
     ack_uri: Uri,
@@ -81,12 +76,7 @@ struct Target {
 }
 
 impl SplunkSettings {
-    fn new(
-        to: &str,
-        settings: &Settings,
-        secrets: &mut Secrets,
-        warnings: &Warnings,
-    ) -> Result<Self> {
+    fn new(to: &str, settings: &Settings, secrets: &mut Secrets) -> Result<Self> {
         let endpoint = Endpoint::new(to, Method::POST, "Splunk", settings, secrets)?;
         if !endpoint.sets_header(&header::AUTHORIZATION) {
             return Err(settings
@@ -101,17 +91,20 @@ impl SplunkSettings {
             endpoint: Arc::new(endpoint),
             envelope: Envelope::new(settings)?,
             ack_timeout,
-            warnings: warnings.clone(),
-            ack_warning: Once::new(),
         })
     }
 
-    fn target_for(&self, event: &Event) -> Result<Target, Failure> {
-        let mut target = Target {
+    /// The target of every event, if there are no templates.
+    fn fixed_target(&self) -> Target {
+        Target {
             event_uri: self.event_uri.clone(),
             ack_uri: self.ack_uri.clone(),
             headers: Vec::new(),
-        };
+        }
+    }
+
+    fn target_for(&self, event: &Event) -> Result<Target, Failure> {
+        let mut target = self.fixed_target();
         if let Some(url) = self.endpoint.url_for(event)? {
             target.event_uri = event_uri(&collector_url(&url, "event"))?;
             target.ack_uri = event_uri(&collector_url(&url, "ack"))?;
@@ -120,15 +113,6 @@ impl SplunkSettings {
             .header_templates
             .add(event, &mut target.headers)?;
         Ok(target)
-    }
-
-    fn warn_of_no_acknowledgement(&self) {
-        self.ack_warning.call_once(|| {
-            self.warnings.add(
-                "splunk_ack is set, but indexer acknowledgement is off for this token, so events \
-                 count as delivered once received; turn it on in Splunk, or remove splunk_ack",
-            );
-        });
     }
 }
 
@@ -147,6 +131,8 @@ struct Splunk {
     channel: HeaderValue,
     /// A load balancer's way of keeping us with one indexer, whose acknowledgement numbers mean nothing to another.
     cookies: BTreeMap<String, String>,
+    /// The target of the last batch, if that was given a number to be acknowledged by.
+    acknowledging: Option<Target>,
     answer: Option<String>,
 }
 
@@ -171,6 +157,12 @@ fn class_of(code: u64, answer: &Answer, envelope: &Envelope) -> Class {
         (_, Class::Rejected) => Class::Unexplained,
         (_, class) => class,
     }
+}
+
+fn acknowledgement_is_off(class: Class) -> Failure {
+    let what = "splunk_ack is set, but indexer acknowledgement is off for this token; \
+                turn it on in Splunk, or remove splunk_ack";
+    Failure::new(class, format!("splunk:{ACK_IS_OFF}"), what)
 }
 
 impl Splunk {
@@ -209,6 +201,30 @@ impl Splunk {
         }
     }
 
+    /// Asks about an acknowledgement before any event is sent, to learn whether there will be any.
+    fn check_acknowledgement(&mut self, target: &Target) -> Result<(), Failure> {
+        if self.settings.ack_timeout.is_none() || self.acknowledging.as_ref() == Some(target) {
+            return Ok(());
+        }
+        let asked = self.post(&target.ack_uri, target, br#"{"acks":[0]}"#);
+        // The question has no events in it, so none is in doubt.
+        let answer = asked.map_err(|failure| Failure {
+            class: Class::Unavailable,
+            ..failure
+        })?;
+        let said = json_of(&answer);
+        // Any other refusal is about a channel that is still new, or will be given to the events too.
+        let is_off = match number(&said["code"]) {
+            Some(ACK_IS_OFF) => true,
+            Some(0) => !said["acks"].is_object(),
+            _ => false,
+        };
+        if is_off {
+            return Err(acknowledgement_is_off(Class::Unavailable));
+        }
+        Ok(())
+    }
+
     /// For events that Splunk has received: waits until they are indexed, if that is wanted.
     fn confirm(&mut self, target: &Target, said: &Value) -> std::result::Result<(), Failure> {
         let settings = self.settings.clone();
@@ -216,10 +232,11 @@ impl Splunk {
             return Ok(());
         };
         let Some(ack) = number(&said["ackId"]).or(number(&said["ackID"])) else {
-            // Splunk has the events and can never confirm them. Sending them again would only index them again.
-            settings.warn_of_no_acknowledgement();
-            return Ok(());
+            // It was turned off since it was asked about. Splunk has the events, and can never confirm them.
+            self.acknowledging = None;
+            return Err(acknowledgement_is_off(Class::InDoubt));
         };
+        self.acknowledging = Some(target.clone());
         let question = format!("{{\"acks\":[{ack}]}}");
         let deadline = deadline_after(timeout);
         let mut pause = FIRST_POLL;
@@ -250,6 +267,9 @@ impl Splunk {
     fn deliver(&mut self, target: &Target, events: usize, body: &[u8]) -> Outcomes {
         let settings = self.settings.clone();
         let rules = &settings.endpoint.rules;
+        if let Err(failure) = self.check_acknowledgement(target) {
+            return failure.into();
+        }
         let answer = match self.post(&target.event_uri, target, body) {
             Ok(answer) => answer,
             Err(failure) => return failure.into(),
@@ -379,7 +399,7 @@ impl Output for Splunk {
         let answer = self.client.post(&settings.event_uri, &headers, b"")?;
         let mut failure = answer.failure(Class::Unavailable, &endpoint.rules);
         match number(&json_of(&answer)["code"]) {
-            Some(0 | NO_DATA) => return Ok(()),
+            Some(0 | NO_DATA) => return self.check_acknowledgement(&settings.fixed_target()),
             Some(code) => failure.code = format!("splunk:{code}"),
             None => failure.causes[0] += ", which is not a Splunk collector's answer",
         }

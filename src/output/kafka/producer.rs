@@ -1,5 +1,6 @@
 //! An idempotent producer. An event is delivered once the broker has acknowledged it.
 
+use std::borrow::Cow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -11,7 +12,8 @@ use rdkafka::{ClientConfig, ClientContext, bindings};
 
 use crate::config::{Secrets, Settings, setting};
 use crate::error::Result;
-use crate::event::Event;
+use crate::event::{Event, Record};
+use crate::expr::Expression;
 use crate::output::{Class, Failure, NewOutput, Opening, Outcome, Outcomes, Output};
 
 /// With other values for these, a delivery report would not come, or would not mean that the
@@ -25,6 +27,27 @@ const FIXED_PROPERTIES: [&str; 5] = [
 ];
 /// A property with one of these in its name holds a secret.
 const SECRET_WORDS: [&str; 4] = ["password", "secret", "key.pem", "oauthbearer.config"];
+/// The most that the client allows. Its default would refuse messages that the broker takes.
+const MAX_MESSAGE_BYTES: &str = "1000000000";
+/// The broker's errors that no one message can cause.
+const BROKER_FAULTS: [RDKafkaErrorCode; 16] = [
+    RDKafkaErrorCode::BrokerNotAvailable,
+    RDKafkaErrorCode::ClusterAuthorizationFailed,
+    RDKafkaErrorCode::InvalidProducerEpoch,
+    RDKafkaErrorCode::InvalidTopic,
+    RDKafkaErrorCode::KafkaStorageError,
+    RDKafkaErrorCode::LeaderNotAvailable,
+    RDKafkaErrorCode::NetworkException,
+    RDKafkaErrorCode::NotEnoughReplicas,
+    RDKafkaErrorCode::NotLeaderForPartition,
+    RDKafkaErrorCode::OutOfOrderSequenceNumber,
+    RDKafkaErrorCode::SaslAuthenticationFailed,
+    RDKafkaErrorCode::TopicAuthorizationFailed,
+    RDKafkaErrorCode::UnknownProducerId,
+    RDKafkaErrorCode::UnknownTopicOrPartition,
+    RDKafkaErrorCode::UnsupportedCompressionType,
+    RDKafkaErrorCode::UnsupportedVersion,
+];
 const POLL: Duration = Duration::from_millis(2);
 
 pub fn open(opening: &mut Opening<'_>) -> Result<NewOutput> {
@@ -46,8 +69,10 @@ struct KafkaSettings {
     topic: String,
     timeout: Duration,
     key_label: Option<String>,
-    /// The key of an event without that label. A sequential queue has one, because Kafka keeps
-    /// order only within a partition.
+    queue: String,
+    /// The key of an event without that label, because Kafka keeps order only within a partition.
+    order_key: Option<Expression>,
+    /// The key of an event that has neither. A queue that keeps any order has one.
     default_key: Option<String>,
 }
 
@@ -62,7 +87,7 @@ impl KafkaSettings {
                 .hint("a login goes in kafka_properties"));
         };
         let mut default_key = None;
-        if settings.policy.is_sequential() {
+        if settings.policy.is_sequential() || settings.has(&setting::ORDER_KEY) {
             default_key = Some(settings.queue.to_string());
         }
         Ok(Self {
@@ -72,15 +97,24 @@ impl KafkaSettings {
                 .timeout()
                 .min(Duration::from_millis(i32::MAX as u64)),
             key_label: settings.get(&setting::KAFKA_KEY).cloned(),
+            queue: settings.queue.to_string(),
+            order_key: settings.expression(&setting::ORDER_KEY)?,
             default_key,
         })
     }
 
-    fn key_of<'a>(&'a self, event: &'a Event) -> Option<&'a String> {
-        self.key_label
-            .as_ref()
-            .and_then(|label| event.meta.labels.get(label))
-            .or(self.default_key.as_ref())
+    /// An event on which `order_key` fails never reaches an output.
+    fn key_of<'a>(&'a self, event: &'a Event) -> Option<Cow<'a, str>> {
+        let label = self.key_label.as_ref();
+        if let Some(value) = label.and_then(|label| event.meta.labels.get(label)) {
+            return Some(value.into());
+        }
+        if let Some(order_key) = &self.order_key
+            && let Ok(Some(key)) = order_key.borrowed_text(Record::of(&self.queue, event))
+        {
+            return Some(key);
+        }
+        self.default_key.as_ref().map(Cow::from)
     }
 }
 
@@ -108,6 +142,7 @@ fn client_config(
     config.set("message.timeout.ms", timeout_ms.to_string());
     // The client is given a whole batch at once, so waiting for more messages gains nothing.
     config.set("linger.ms", "1");
+    config.set("message.max.bytes", MAX_MESSAGE_BYTES);
     for (name, value) in settings
         .get(&setting::KAFKA_PROPERTIES)
         .into_iter()
@@ -197,8 +232,14 @@ fn failure(error: &KafkaError, message: Option<&BorrowedMessage<'_>>) -> Failure
         // It was refused together with another message, which is the invalid one.
         InvalidDifferentRecord => failure(Class::Unexplained),
         _ if message.is_some_and(may_be_stored) => failure(Class::InDoubt),
-        _ => failure(Class::Unavailable),
+        _ if is_clients_own(code) || BROKER_FAULTS.contains(&code) => failure(Class::Unavailable),
+        _ => failure(Class::Unexplained),
     }
+}
+
+/// The client numbers its own errors, such as a timeout or a failed login, below those of the protocol.
+fn is_clients_own(code: RDKafkaErrorCode) -> bool {
+    (code as i32) < (RDKafkaErrorCode::Unknown as i32)
 }
 
 fn may_be_stored(message: &BorrowedMessage<'_>) -> bool {
@@ -224,7 +265,12 @@ impl Kafka {
         created.map_err(|why| Failure::new(Class::Unavailable, "kafka:client", why.to_string()))
     }
 
-    fn produce(&self, producer: &BaseProducer<Callbacks>, batch: &[&Event]) -> Reports {
+    fn produce(
+        &self,
+        producer: &BaseProducer<Callbacks>,
+        batch: &[&Event],
+        stored: &[&Event],
+    ) -> Reports {
         let callbacks = producer.context();
         *callbacks.reports() = Reports {
             outcomes: vec![Outcome::NotAttempted; batch.len()],
@@ -235,10 +281,11 @@ impl Kafka {
                 key: "spool_id",
                 value: Some(&event.meta.id.to_string()),
             });
+            let key = self.settings.key_of(stored[index]);
             let mut record = BaseRecord::with_opaque_to(&self.settings.topic, index)
                 .payload(&event.payload[..])
                 .headers(headers);
-            record.key = self.settings.key_of(event);
+            record.key = key.as_deref();
             match producer.send(record) {
                 Ok(()) => callbacks.reports().outstanding += 1,
                 // The rest go in the next request.
@@ -262,11 +309,15 @@ impl Kafka {
 
 impl Output for Kafka {
     fn send(&mut self, batch: &[&Event]) -> Outcomes {
+        self.send_transformed(batch, batch)
+    }
+
+    fn send_transformed(&mut self, batch: &[&Event], stored: &[&Event]) -> Outcomes {
         let producer = match self.take_producer() {
             Ok(producer) => producer,
             Err(failure) => return failure.into(),
         };
-        let reports = self.produce(&producer, batch);
+        let reports = self.produce(&producer, batch, stored);
         // After a fatal error a producer refuses everything.
         if producer.client().fatal_error().is_none() {
             self.producer = Some(producer);

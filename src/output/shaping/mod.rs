@@ -2,6 +2,7 @@
 //!
 //! An output that needs none of these is not wrapped.
 
+mod newlines;
 mod plan;
 mod trace;
 
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 pub use self::trace::{Trace, Tracer};
 
 use self::plan::{Part, Plan, Planner};
-use super::{Class, Failure, Grouping, NewOutput, Outcome, Outcomes, Output, Preview};
+use super::{Class, Failure, Grouping, Kind, NewOutput, Outcome, Outcomes, Output, Preview};
 use crate::config::{Settings, setting};
 use crate::error::Result;
 use crate::event::Event;
@@ -22,6 +23,7 @@ const LONGEST_TURN: Duration = Duration::from_secs(1);
 
 pub fn wrap(
     new_inner: NewOutput,
+    kind: &Kind,
     settings: &Settings,
     grouping: Grouping,
     tracer: Option<Tracer>,
@@ -30,7 +32,7 @@ pub fn wrap(
         return Ok(new_inner);
     }
     let tracer = tracer.map(Arc::new);
-    let planner = Arc::new(Planner::new(settings, grouping)?);
+    let planner = Arc::new(Planner::new(kind, settings, grouping)?);
     Ok(Box::new(move || {
         Box::new(Shaped {
             inner: new_inner(),

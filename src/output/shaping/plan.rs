@@ -6,11 +6,12 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use super::newlines::without_newlines;
 use crate::config::{Settings, setting};
 use crate::error::Result;
 use crate::event::{Event, Format, Meta, Record};
 use crate::expr::Expression;
-use crate::output::{Failure, Grouping};
+use crate::output::{Failure, Grouping, Kind, count_lines, newline_in_value};
 
 /// The most separate stretches of a queue that one request with an idempotency key may draw from.
 /// A request in doubt is recorded by its stretches, and the state has room for only so many.
@@ -19,6 +20,7 @@ const MAX_STRETCHES: usize = 64;
 pub struct Planner {
     queue: String,
     transform: Option<Expression>,
+    divides_by_lines: bool,
     grouping: Grouping,
     order: Order,
 }
@@ -66,7 +68,7 @@ struct Open {
 }
 
 impl Planner {
-    pub fn new(settings: &Settings, grouping: Grouping) -> Result<Self> {
+    pub fn new(kind: &Kind, settings: &Settings, grouping: Grouping) -> Result<Self> {
         let order = match settings.order_expression()? {
             Some(key) => Order::Keyed(key),
             None if settings.policy.is_sequential() => Order::Sequential,
@@ -75,6 +77,7 @@ impl Planner {
         Ok(Self {
             queue: settings.queue.to_string(),
             transform: settings.expression(&setting::TRANSFORM)?,
+            divides_by_lines: (kind.divides_by_lines)(settings),
             grouping,
             order,
         })
@@ -171,8 +174,29 @@ impl Planner {
         };
         let entry = transformed.push_mut(None);
         rendered?;
-        *entry = Some(self.apply(transform, event)?);
+        let shaped = self.apply(transform, event)?;
+        if self.divides_by_lines && self.has_newline_from_value(transform, event, &shaped) {
+            return Err(newline_in_value());
+        }
+        *entry = Some(shaped);
         Ok(())
+    }
+
+    /// A transform may write several lines of its own. It then writes as many for an event with no newline in it.
+    fn has_newline_from_value(
+        &self,
+        transform: &Expression,
+        event: &Event,
+        shaped: &Event,
+    ) -> bool {
+        let lines = count_lines(&shaped.payload);
+        if lines == 1 {
+            return false;
+        }
+        match self.apply(transform, &without_newlines(event)) {
+            Ok(plain) => count_lines(&plain.payload) < lines,
+            Err(_) => true,
+        }
     }
 
     fn apply(&self, transform: &Expression, event: &Event) -> Result<Event, Failure> {

@@ -24,7 +24,6 @@ pub fn route(batch: usize) -> Route {
         fails_by_item: false,
         descriptors: 1,
         failover: Vec::new(),
-        warnings: Default::default(),
         new_output: Box::new(|| unreachable!("the host sends")),
     }
 }

@@ -10,6 +10,7 @@ use crate::store::codec;
 
 const SCHEDULED_FOR: u32 = 0;
 const DELIVERY: u32 = 1;
+const UNREFUSED_KEY: u32 = 2;
 
 type Extras = Vec<(u32, Vec<u8>)>;
 
@@ -52,6 +53,7 @@ impl Decode<()> for Fields<Meta> {
             history: Decode::decode(decoder)?,
             origin: Decode::decode(decoder)?,
             scheduled_for: None,
+            has_unrefused_key: false,
             delivery: None,
         }))
     }
@@ -66,6 +68,9 @@ pub fn encode_into(meta: &Meta, out: &mut Vec<u8>) {
     }
     if let Some(Delivery { at, answer }) = &meta.delivery {
         extras.push((DELIVERY, codec::encode(&(at, answer))));
+    }
+    if meta.has_unrefused_key {
+        extras.push((UNREFUSED_KEY, Vec::new()));
     }
     if !extras.is_empty() {
         codec::encode_into(&extras, out);
@@ -89,6 +94,7 @@ fn decode_extras(bytes: &[u8], meta: &mut Meta) -> Option<()> {
                 let (at, answer) = codec::decode(&value)?;
                 meta.delivery = Some(Delivery { at, answer });
             }
+            UNREFUSED_KEY => meta.has_unrefused_key = true,
             _ => {}
         }
     }

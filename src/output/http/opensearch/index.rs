@@ -9,8 +9,8 @@ use crate::event::{Event, clip};
 use crate::expr::Template;
 use crate::output::{Failure, SettingTemplate};
 
-/// Leaves out of the answer what is not needed, which is nine tenths of it.
-const FILTER: &str = "errors,error,items.*.status,items.*.error";
+/// Leaves out of the answer what is not needed.
+const FILTER: &str = "errors,error,items.*._id,items.*.status,items.*.error,items.*.failure_store";
 const FORBIDDEN: [char; 12] = [' ', '"', '*', '\\', '<', '|', ',', '>', '/', '?', '#', ':'];
 const MAX_NAME_BYTES: usize = 255;
 const MAX_QUOTED_BYTES: usize = 80;

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use crate::event::Id;
 use crate::output::{Class, Failure};
 
 /// A document's own fault. Elasticsearch 8 has the second where the others have the first.
@@ -39,9 +40,20 @@ const NO_TIMESTAMP_WORDS: [&str; 2] = [
     "must contain a single-valued timestamp field",
     "data stream timestamp field [@timestamp] is missing",
 ];
+/// Elasticsearch's words when a time-series stream refuses an id, as it does any that it did not make.
+const NO_ID_WORDS: [&str; 1] = ["_id must be unset"];
+const VERSION_CONFLICT: &str = "version_conflict_engine_exception";
+/// An error with one of these in its type is about a part of the cluster. An id always goes to the same
+/// shard, so a probe would blame an event for one that is broken.
+const CLUSTER_PARTS: [&str; 4] = ["shard", "node", "transport", "engine_closed"];
 
 #[derive(Deserialize)]
 pub struct Item {
+    /// A pipeline may have replaced the one that was sent.
+    #[serde(rename = "_id")]
+    id: Option<String>,
+    /// `used` if a data stream refused the document, and put it aside with a success for its status.
+    failure_store: Option<String>,
     status: u16,
     error: Option<Cause>,
 }
@@ -99,27 +111,49 @@ impl Cause {
 }
 
 impl Item {
-    /// A `create` that finds its own id is a resend of what is stored already.
-    pub fn is_stored(&self, is_create: bool) -> bool {
-        match &self.error {
-            None => (200..300).contains(&self.status),
-            Some(error) => is_create && error.kind == "version_conflict_engine_exception",
-        }
+    /// `created` is the id that was sent, if the action was `create`. A conflict with that id is a resend of what
+    /// is stored already. One with another id may be with another event's document.
+    pub fn is_stored(&self, created: Option<Id>) -> bool {
+        let Some(error) = &self.error else {
+            return (200..300).contains(&self.status) && !self.is_in_failure_store();
+        };
+        let is_own = |sent: Id| self.id.as_ref().is_none_or(|id| *id == sent.to_string());
+        error.kind == VERSION_CONFLICT && created.is_some_and(is_own)
+    }
+
+    fn is_in_failure_store(&self) -> bool {
+        self.failure_store.as_deref() == Some("used")
     }
 
     /// `product` begins the failure's code.
     pub fn failure(&self, product: &str, circumstances: Circumstances) -> Failure {
         let Some(error) = &self.error else {
+            if self.is_in_failure_store() {
+                let what = "the data stream refused the document; its failure store has the reason";
+                return Failure::new(Class::Rejected, format!("{product}:failure_store"), what);
+            }
             let what = format!("status {} for the document, with no reason", self.status);
-            return Failure::new(Class::Unavailable, format!("{product}:unknown"), what);
+            return Failure::new(self.class_by_status(), format!("{product}:unknown"), what);
         };
         let code = format!("{product}:{}", error.kind);
         let reasons = error.chain().filter_map(|cause| cause.reason.clone());
         let failure = Failure::new(self.class(error, circumstances), code, &error.kind);
-        let advice = error
-            .says_any(&NO_TIMESTAMP_WORDS)
-            .then(|| "transform can add @timestamp".to_owned());
-        failure.because(reasons).because(advice)
+        let advice = if error.says_any(&NO_TIMESTAMP_WORDS) {
+            "transform can add @timestamp"
+        } else if error.says_any(&NO_ID_WORDS) {
+            "a time-series stream makes its own ids; add ?pipeline=NAME to the URL, \
+             for an ingest pipeline that removes the field _id"
+        } else {
+            ""
+        };
+        failure.because(reasons).because([advice.to_owned()])
+    }
+
+    fn class_by_status(&self) -> Class {
+        match self.status {
+            401 | 403 | 404 | 408 | 429 | 502..=504 => Class::Unavailable,
+            _ => Class::Unexplained,
+        }
     }
 
     fn class(&self, error: &Cause, circumstances: Circumstances) -> Class {
@@ -130,6 +164,7 @@ impl Item {
             Class::Unexplained
         };
         match (self.status, error.kind.as_str()) {
+            _ if error.says_any(&NO_ID_WORDS) => Class::Unavailable,
             (400, _) if error.says_any(&NO_TIMESTAMP_WORDS) => unless_all_fail,
             (400, kind) if MAPPING_ERRORS.contains(&kind) => Class::Rejected,
             (400, kind) if ENDPOINT_ERRORS.contains(&kind) => Class::Unavailable,
@@ -142,8 +177,8 @@ impl Item {
             {
                 Class::Unexplained
             }
-            // An id always goes to the same shard, so a probe would blame an event for one broken shard.
-            _ => Class::Unavailable,
+            (_, kind) if CLUSTER_PARTS.iter().any(|part| kind.contains(part)) => Class::Unavailable,
+            _ => self.class_by_status(),
         }
     }
 }

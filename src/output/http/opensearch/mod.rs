@@ -12,8 +12,9 @@ use ureq_proto::http::{HeaderValue, Method, StatusCode, Uri, header};
 
 use self::body::{Address, BodyWriter};
 use self::items::{Cause, Circumstances, Item};
-use super::answer::{Answer, MAX_BODY_BYTES};
+use super::answer::Answer;
 use super::client::Client;
+use super::content::MAX_BODY_BYTES;
 use super::endpoint::{Endpoint, uri_of};
 use super::headers::Header;
 use crate::config::{Group, setting};
@@ -124,21 +125,26 @@ impl Cluster {
     /// `items` are for the events that have an address. `taken` is the outcome of one that is stored.
     fn outcomes(
         &self,
+        batch: &[&Event],
         addresses: &[Result<Address, Failure>],
         items: &[Item],
         taken: &Outcome,
     ) -> Outcomes {
         let is_create = self.writer.document_id.is_none();
-        let sent = addresses.iter().flatten().zip(items);
+        let is_stored =
+            |item: &Item, event: &Event| item.is_stored(is_create.then_some(event.meta.id));
+        let sent = batch.iter().zip(addresses);
+        let sent = sent.filter_map(|(event, address)| Some((event, address.as_ref().ok()?)));
         let working: HashSet<_> = sent
-            .filter(|(_, item)| item.is_stored(is_create))
-            .map(|(address, _)| &address.index)
+            .zip(items)
+            .filter(|((event, _), item)| is_stored(item, event))
+            .map(|((_, address), _)| &address.index)
             .collect();
         // The documents that an event of this batch will be written to again.
         let mut unsettled = HashSet::new();
         let mut items = items.iter();
         let mut runs = Vec::new();
-        for address in addresses {
+        for (event, address) in batch.iter().zip(addresses) {
             let address = match address {
                 Ok(address) => address,
                 Err(failure) => {
@@ -150,7 +156,7 @@ impl Cluster {
                 None => extend(&mut runs, &Outcome::NotAttempted),
                 // It goes again after the earlier event, which would otherwise overwrite it.
                 Some(_) if unsettled.contains(address) => extend(&mut runs, &Outcome::NotAttempted),
-                Some(item) if item.is_stored(is_create) => extend(&mut runs, taken),
+                Some(item) if is_stored(item, event) => extend(&mut runs, taken),
                 Some(item) => {
                     let circumstances = Circumstances {
                         event_chose_index: address.index.is_some(),
@@ -168,12 +174,14 @@ impl Cluster {
     }
 }
 
-/// Adds one event's outcome. A rejection stands alone, since one that is shared has its events split and resent.
+/// Adds one event's outcome. A failure that may be the event's stands alone, since one that is shared has its
+/// events split and resent.
 fn extend(runs: &mut Vec<(usize, Outcome)>, outcome: &Outcome) {
     if let Some((count, last)) = runs.last_mut() {
         let is_alike = match (&*last, outcome) {
             (Outcome::Failed(a), Outcome::Failed(b)) => {
-                a.class != Class::Rejected && (a.class, &a.code) == (b.class, &b.code)
+                !matches!(a.class, Class::Rejected | Class::Unexplained)
+                    && (a.class, &a.code) == (b.class, &b.code)
             }
             (a, b) => a == b,
         };
@@ -192,12 +200,12 @@ impl OpenSearch {
         let addresses = cluster.writer.write(batch, stored, &mut self.body);
         let documents = addresses.iter().flatten().count();
         if documents == 0 {
-            return Ok(cluster.outcomes(&addresses, &[], &Outcome::NotAttempted));
+            return Ok(cluster.outcomes(batch, &addresses, &[], &Outcome::NotAttempted));
         }
         let answer = self.client.post(&cluster.uri, &headers, &self.body)?;
         let items = cluster.items_of(&answer, documents)?;
         let taken = answer.outcome(&cluster.endpoint.rules);
-        Ok(cluster.outcomes(&addresses, &items, &taken))
+        Ok(cluster.outcomes(batch, &addresses, &items, &taken))
     }
 }
 

@@ -39,6 +39,11 @@ impl TokenCommand {
         }))
     }
 
+    /// All that decides which token is given.
+    pub fn identity(&self) -> Vec<String> {
+        vec![self.script.clone()]
+    }
+
     pub fn run(&self, secrets: &Secrets) -> Result<Issued, Failure> {
         let failure = |what: &str| outage("command", format!("token_command {what}"));
         let (finished, printed) = process::capture(process::command(&self.script), self.timeout)

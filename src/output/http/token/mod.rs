@@ -4,10 +4,12 @@ mod command;
 mod issued;
 mod oauth2;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use ureq_proto::http::HeaderValue;
+use ureq_proto::http::{HeaderValue, StatusCode};
 
 use self::command::TokenCommand;
 use self::issued::Issued;
@@ -21,6 +23,23 @@ use crate::output::Failure;
 /// A token is replaced when a tenth of its life is left, but no sooner than this before its end.
 const LONGEST_MARGIN: Duration = Duration::from_secs(60);
 
+/// The last login of each queue at each server. A follower opens its output again at each attempt in
+/// an outage, and providers limit how many tokens they issue.
+static KEPT: Mutex<BTreeMap<Holder, Kept>> = Mutex::new(BTreeMap::new());
+
+/// A queue and a server.
+type Holder = (String, String);
+
+struct Kept {
+    /// The settings that it was fetched with.
+    identity: Vec<String>,
+    login: Arc<Login>,
+}
+
+fn kept() -> MutexGuard<'static, BTreeMap<Holder, Kept>> {
+    KEPT.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 enum Source {
     Command(TokenCommand),
     OAuth2(Box<ClientCredentials>),
@@ -29,7 +48,19 @@ enum Source {
 pub struct Login {
     /// The value of `Authorization`.
     pub header: HeaderValue,
+    /// The token, in each form that must be hidden.
+    secrets: Vec<String>,
     replace_at: Option<Instant>,
+    /// Whether the last answer may have been about the token. An output that is opened again then fetches another.
+    is_suspect: AtomicBool,
+}
+
+impl Login {
+    /// Not every endpoint answers 401 to a token that has expired. Some answer 400 or 403, or redirect to a login page.
+    pub fn note_answer(&self, status: StatusCode) {
+        let is_suspect = matches!(status.as_u16(), 300..=403 | 419 | 440 | 498);
+        self.is_suspect.store(is_suspect, Ordering::Relaxed);
+    }
 }
 
 struct Fetch {
@@ -38,6 +69,7 @@ struct Fetch {
 }
 
 pub struct Tokens {
+    holder: Holder,
     source: Source,
     scheme: &'static str,
     /// With a user, the token is a password.
@@ -60,13 +92,47 @@ impl Tokens {
             (None, Some(client)) => Source::OAuth2(Box::new(client)),
             (None, None) => return Ok(None),
         };
-        Ok(Some(Self {
+        let mut tokens = Self {
+            holder: (settings.queue.to_string(), server.to_string()),
             source,
             scheme,
             user: settings.get(&setting::USER).cloned(),
             secrets: secrets.clone(),
             last_fetch: Mutex::default(),
-        }))
+        };
+        tokens.take_up_kept_login();
+        Ok(Some(tokens))
+    }
+
+    fn identity(&self) -> Vec<String> {
+        let mut parts = match &self.source {
+            Source::Command(command) => command.identity(),
+            Source::OAuth2(client) => client.identity(),
+        };
+        parts.push(self.scheme.to_owned());
+        parts.extend(self.user.clone());
+        parts
+    }
+
+    fn take_up_kept_login(&mut self) {
+        let kept = kept();
+        let Some(Kept { identity, login }) = kept.get(&self.holder) else {
+            return;
+        };
+        if *identity != self.identity() || login.is_suspect.load(Ordering::Relaxed) {
+            return;
+        }
+        self.hide(login);
+        self.last_fetch = Mutex::new(Some(Fetch {
+            ended: Instant::now(),
+            result: Ok(login.clone()),
+        }));
+    }
+
+    fn hide(&self, login: &Login) {
+        for secret in &login.secrets {
+            self.secrets.add_fetched(secret);
+        }
     }
 
     /// The setting that turns it on.
@@ -97,6 +163,11 @@ impl Tokens {
             _ => {}
         }
         let result = self.fetch().map(Arc::new);
+        if let Ok(login) = &result {
+            self.hide(login);
+            let (identity, login) = (self.identity(), login.clone());
+            kept().insert(self.holder.clone(), Kept { identity, login });
+        }
         *last_fetch = Some(Fetch {
             ended: Instant::now(),
             result: result.clone(),
@@ -110,11 +181,11 @@ impl Tokens {
             Source::Command(command) => command.run(&self.secrets)?,
             Source::OAuth2(client) => client.fetch()?,
         };
-        self.secrets.add_fetched(&token);
+        let mut secrets = vec![token.clone()];
         let line = match &self.user {
             Some(user) => {
                 let encoded = encode_login(user, &token);
-                self.secrets.add_fetched(&encoded);
+                secrets.push(encoded.clone());
                 format!("Basic {encoded}")
             }
             None => format!("{} {token}", self.scheme),
@@ -122,6 +193,8 @@ impl Tokens {
         let usable_life = lifetime.map(|life| life - LONGEST_MARGIN.min(life / 10));
         Ok(Login {
             header: HeaderValue::try_from(line).expect("a token has no control characters"),
+            secrets,
+            is_suspect: AtomicBool::new(false),
             replace_at: usable_life.and_then(|life| began.checked_add(life)),
         })
     }

@@ -1,5 +1,6 @@
 //! The client credentials grant of OAuth 2 (RFC 6749, section 4.4).
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -19,6 +20,8 @@ use crate::output::http::transport::{Connection, Transport};
 use crate::output::{Class, Failure, name_of};
 
 const FORM: &str = "application/x-www-form-urlencoded";
+/// A field with one of these in its name holds a secret.
+const SECRET_WORDS: [&str; 4] = ["password", "secret", "assertion", "token"];
 
 pub struct ClientCredentials {
     transport: Arc<Transport>,
@@ -28,7 +31,8 @@ pub struct ClientCredentials {
     name: String,
     id: String,
     secret: String,
-    scope: Option<String>,
+    /// The fields of the form, apart from the login.
+    fields: BTreeMap<String, String>,
     basic_login: HeaderValue,
     /// Whether the endpoint has been found to want the id and the secret in the form.
     wants_form_login: AtomicBool,
@@ -37,7 +41,11 @@ pub struct ClientCredentials {
 impl ClientCredentials {
     pub fn of(api: &Server, settings: &Settings, secrets: &mut Secrets) -> Result<Option<Self>> {
         let Some(written) = settings.get(&setting::OAUTH2_TOKEN_URL) else {
-            let parts: [Key; 2] = [&setting::OAUTH2_CLIENT_ID, &setting::OAUTH2_SCOPE];
+            let parts: [Key; 3] = [
+                &setting::OAUTH2_CLIENT_ID,
+                &setting::OAUTH2_SCOPE,
+                &setting::OAUTH2_PARAMS,
+            ];
             return match parts.into_iter().find(|key| settings.has(key)) {
                 Some(key) => Err(settings.lacks(key, "it needs oauth2_token_url")),
                 None => Ok(None),
@@ -80,9 +88,20 @@ impl ClientCredentials {
             basic_login: basic_login(&encode(&id), &encode(&secret), secrets),
             id,
             secret,
-            scope: settings.get(&setting::OAUTH2_SCOPE).cloned(),
+            fields: form_fields(settings, secrets)?,
             wants_form_login: AtomicBool::new(false),
         }))
+    }
+
+    /// All that decides which token is given.
+    pub fn identity(&self) -> Vec<String> {
+        let mut parts = vec![self.uri.to_string(), self.id.clone(), self.secret.clone()];
+        parts.extend(
+            self.fields
+                .iter()
+                .map(|(name, value)| format!("{name}={value}")),
+        );
+        parts
     }
 
     /// The RFC has every endpoint take a basic login, but many take one only in the form.
@@ -116,10 +135,7 @@ impl ClientCredentials {
             (header::ACCEPT, HeaderValue::from_static("application/json")),
         ];
         let mut form = form_urlencoded::Serializer::new(String::new());
-        form.append_pair("grant_type", "client_credentials");
-        if let Some(scope) = &self.scope {
-            form.append_pair("scope", scope);
-        }
+        form.extend_pairs(&self.fields);
         if is_login_in_form {
             form.append_pair("client_id", &self.id);
             form.append_pair("client_secret", &self.secret);
@@ -141,11 +157,7 @@ impl ClientCredentials {
             let error = said["error"].as_str().map(str::to_owned);
             return Err(unusable("the answer is not JSON with an access_token").because(error));
         };
-        let kind = said["token_type"].as_str().unwrap_or("bearer");
-        // Apigee says BearerToken.
-        if !kind.to_ascii_lowercase().starts_with("bearer") {
-            return Err(unusable("the token is not a bearer token"));
-        }
+        // `token_type` is not read. Providers have many names for a bearer token, and the endpoint refuses any other.
         Ok(Issued {
             token: token.to_owned(),
             lifetime: lifetime(&said["expires_in"]),
@@ -159,6 +171,31 @@ impl ClientCredentials {
             ..outage("oauth2", what).because(cause.causes)
         }
     }
+}
+
+fn form_fields(settings: &Settings, secrets: &mut Secrets) -> Result<BTreeMap<String, String>> {
+    let mut fields = BTreeMap::from([("grant_type".to_owned(), "client_credentials".to_owned())]);
+    if let Some(scope) = settings.get(&setting::OAUTH2_SCOPE) {
+        fields.insert("scope".to_owned(), scope.clone());
+    }
+    for (name, value) in settings.get(&setting::OAUTH2_PARAMS).into_iter().flatten() {
+        let own_setting = match name.as_str() {
+            "client_id" => Some("oauth2_client_id"),
+            "client_secret" => Some("token_file or token_env"),
+            "scope" if settings.has(&setting::OAUTH2_SCOPE) => Some("oauth2_scope"),
+            _ => None,
+        };
+        if let Some(own_setting) = own_setting {
+            let problem = format!("{name} comes from {own_setting}");
+            return Err(settings.bad(&setting::OAUTH2_PARAMS, problem));
+        }
+        let value = settings.expand(&setting::OAUTH2_PARAMS, &value.0, secrets)?;
+        if SECRET_WORDS.iter().any(|word| name.contains(word)) {
+            secrets.add(&value);
+        }
+        fields.insert(name.clone(), value);
+    }
+    Ok(fields)
 }
 
 /// Some endpoints put the seconds in quotes, and some give 0 for a token that does not expire.
