@@ -41,6 +41,13 @@ pub enum Group {
     /// What is done with new events.
     Intake,
     Storage,
+    /// Every entry of `from`.
+    Input,
+    /// The inputs that read files.
+    Reading,
+    Tail,
+    Folder,
+    Table,
 }
 
 impl Group {
@@ -60,15 +67,27 @@ impl Group {
             Self::Alerts => "Alerts",
             Self::Intake => "New events",
             Self::Storage => "Storage",
+            Self::Input => "Any input",
+            Self::Reading | Self::Tail | Self::Folder => "Inputs from files",
+            Self::Table => "Inputs from tables",
         }
+    }
+
+    /// Whether its settings are given only in an entry of `from`.
+    pub fn is_of_inputs(self) -> bool {
+        matches!(
+            self,
+            Self::Input | Self::Reading | Self::Tail | Self::Folder | Self::Table
+        )
     }
 
     /// Whether its settings mean something only to a queue that has a `to`.
     pub fn needs_output(self) -> bool {
-        !matches!(
+        let is_for_any_queue = matches!(
             self,
             Self::Queue | Self::Alerts | Self::Intake | Self::Storage
-        )
+        );
+        !is_for_any_queue && !self.is_of_inputs()
     }
 }
 

@@ -11,6 +11,8 @@ use super::reading::SettingValue;
 pub enum Level {
     Defaults,
     Queue,
+    /// An entry of the queue's `from`.
+    Input,
     Flags,
 }
 
@@ -25,6 +27,13 @@ pub(super) struct Given {
 
 #[derive(Clone, Default)]
 pub struct Layer(BTreeMap<&'static str, Given>);
+
+/// One entry of a queue's `from`.
+#[derive(Clone)]
+pub(super) struct InputTable {
+    pub layer: Arc<Layer>,
+    pub line: usize,
+}
 
 impl Layer {
     /// Adds an option, if it was given.

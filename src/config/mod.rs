@@ -3,6 +3,7 @@
 mod declaration;
 mod expressions;
 mod file;
+mod inputs;
 mod layer;
 mod links;
 #[cfg(test)]
@@ -21,6 +22,7 @@ mod validation;
 mod values;
 
 pub use declaration::{Group, Key};
+pub use inputs::InputKind;
 pub use layer::{Layer, Level};
 pub use order::order_key;
 pub use parse::nearest;
@@ -31,7 +33,7 @@ pub use secrets::{HIDDEN, Secrets, hide_opaque_parts};
 pub use settings::Settings;
 pub use tables::{Config, FILE_NAME};
 pub use values::{
-    BodyShape, Code, InDoubt, Method, OnOutage, OnReject, Pattern, Period, QueueName, Signing,
+    Delimiter, InputFormat, Start, TextEncoding, BodyShape, Code, InDoubt, Method, OnOutage, OnReject, Pattern, Period, QueueName, Signing,
     Size, Then, WhenFull,
 };
 

@@ -8,16 +8,21 @@ use toml::Spanned;
 use toml::de::{DeString, DeTable};
 
 use super::file::Origin;
-use super::layer::{Given, Layer, Level};
+use super::layer::{Given, InputTable, Layer, Level};
 use super::reading::Toml;
 use super::setting;
 use super::values::QueueName;
 use crate::error::{Blame, Error};
 
+/// The key of a queue's inputs. Each is a table of settings.
+const FROM: &str = "from";
+const INPUT_HINT: &str = "the settings of each input go under a [[queues.NAME.from]] of its own";
+
 /// What a table gives, and what could not be read of it.
 #[derive(Clone, Default)]
 pub struct Section {
     pub layer: Arc<Layer>,
+    pub(super) inputs: Vec<InputTable>,
     pub faults: Vec<Error>,
 }
 
@@ -143,6 +148,7 @@ impl Parser<'_> {
                 let read = self.read_section(table, Level::Queue);
                 let section = self.sections.queues.entry(name).or_default();
                 section.layer = read.layer;
+                section.inputs = read.inputs;
                 section.faults.extend(read.faults);
             }
             Err(rule) => {
@@ -153,23 +159,46 @@ impl Parser<'_> {
     }
 
     fn read_section(&self, table: &Toml<'_>, level: Level) -> Section {
-        let mut layer = Layer::default();
-        let mut faults = Vec::new();
+        let mut section = Section::default();
         if !table.get_ref().is_table() {
             let fault = self.fault_at(table.span().start, "a table of settings belongs here");
-            faults.push(fault.hint("settings go under [defaults] or [queues.NAME]"));
+            let hint = "settings go under [defaults] or [queues.NAME]";
+            section.faults.push(fault.hint(hint));
         }
         let mut entries: Vec<_> = table.get_ref().as_table().into_iter().flatten().collect();
         entries.sort_by_key(|(name, _)| name.span().start);
         for (name, value) in entries {
+            if level == Level::Queue && name.get_ref() == FROM {
+                self.read_inputs(value, &mut section);
+                continue;
+            }
             match self.read_setting(name, value, level) {
-                Ok(given) => layer.insert(given),
-                Err(fault) => faults.push(fault),
+                Ok(given) => Arc::make_mut(&mut section.layer).insert(given),
+                Err(fault) => section.faults.push(fault),
             }
         }
-        Section {
-            layer: Arc::new(layer),
-            faults,
+        section
+    }
+
+    /// A list of one may be written without its brackets.
+    fn read_inputs(&self, from: &Toml<'_>, queue: &mut Section) {
+        let tables = from.get_ref().as_array();
+        for table in tables.map_or(std::slice::from_ref(from), |tables| tables) {
+            let offset = table.span().start;
+            if !table.get_ref().is_table() {
+                let fault = self.fault_at(offset, "from: each input is a table");
+                queue.faults.push(fault.hint(INPUT_HINT));
+                continue;
+            }
+            let input = self.read_section(table, Level::Input);
+            // What could not be read of it would show as more faults.
+            if input.faults.is_empty() {
+                queue.inputs.push(InputTable {
+                    layer: input.layer,
+                    line: self.line_at(offset),
+                });
+            }
+            queue.faults.extend(input.faults);
         }
     }
 
@@ -180,8 +209,16 @@ impl Parser<'_> {
         level: Level,
     ) -> Result<Given, Error> {
         let (offset, name) = (name.span().start, name.get_ref());
-        let Some(key) = setting::named(name) else {
-            let near = nearest(name, setting::ALL.iter().map(|key| key.name)).unwrap_or_default();
+        let is_input = level == Level::Input;
+        let key = setting::named(name);
+        if name == FROM || (!is_input && key.is_some_and(|key| key.group.is_of_inputs())) {
+            let fault = self.fault_at(offset, format!("{name}: it does not belong in this table"));
+            return Err(fault.hint(INPUT_HINT));
+        }
+        let Some(key) = key else {
+            let known = setting::ALL.iter().copied();
+            let known = known.filter(|key| is_input || !key.group.is_of_inputs());
+            let near = nearest(name, known.map(|key| key.name).chain([FROM])).unwrap_or_default();
             let fault = self.fault_at(offset, format!("unknown key {name}"));
             return Err(fault.hint(format!("the nearest known key is {near}")));
         };

@@ -11,9 +11,10 @@ use super::declaration::Content::{Expression, File, Variable};
 use super::declaration::{Group, Key, Setting};
 use super::rules::{Rule, Target};
 use super::values::{
-    BodyShape, Delays, InDoubt, Method, OnOutage, OnReject, Ordering, Period, QueueName, Scalar,
+    Delimiter, InputFormat, Pattern, Start, TextEncoding, BodyShape, Delays, InDoubt, Method, OnOutage, OnReject, Ordering, Period, QueueName, Scalar,
     Signing, Size, WhenFull,
 };
+use crate::event::Time;
 use crate::expr::Purpose;
 
 macro_rules! declare {
@@ -207,6 +208,62 @@ declare! {
         SEGMENT_SIZE: Size = "segment_size".default("64MiB").harmless();
         /// The same for dead letters
         DLQ_SEGMENT_SIZE: Size = "dlq_segment_size".default("1GiB").harmless();
+    }
+    Input {
+        /// Short for the label `source`
+        SOURCE: String = "source".harmless();
+        /// Labels for the events
+        LABELS: BTreeMap<String, String> = "labels".harmless();
+        /// The next event replaces each: if it is rejected, discard it
+        PERIODIC: bool = "periodic".harmless();
+        /// Do not send the events until this long after they are stored
+        DELAY: Period = "delay".harmless();
+        /// Do not send them before this time
+        AT: Time = "at".harmless();
+        /// Where the first run begins
+        START: Start = "start".default("beginning").harmless();
+        /// How often `forward --follow` looks
+        INTERVAL: Period = "interval".default("1s").harmless();
+        /// Delete each file of a `folder`, or row of a `database`, once its events are on the disk
+        DELETE: bool = "delete";
+    }
+    Tail {
+        /// Read what is added to the logs that match this glob, or any of a list
+        TAIL: Vec<String> = "tail";
+    }
+    Folder {
+        /// Take the whole files that match this glob
+        FOLDER: String = "folder";
+        /// Move each file to this folder once its events are on the disk
+        MOVE_TO: PathBuf = "move_to";
+        /// Take a file only once it has not changed for this long
+        SETTLE: Period = "settle".default("5s").harmless();
+    }
+    Reading {
+        /// What counts as one event
+        FORMAT: InputFormat = "format".otherwise("`raw` for a `folder`; for `tail`, as for `enqueue`").harmless();
+        /// Make each element of a top-level array an event
+        SPLIT_ARRAYS: bool = "split_arrays".harmless();
+        /// What separates the cells of a row, such as `;` or `tab`
+        DELIMITER: Delimiter = "delimiter".otherwise("as the header shows").harmless();
+        /// The line that has the column names; those above it are passed over
+        HEADER_LINE: NonZeroU32 = "header_line".harmless();
+        /// The names of the columns of a table with no header; with `header_line`, they replace its names
+        COLUMN_NAMES: Vec<String> = "column_names".harmless();
+        /// A line that matches this regular expression begins an event, and other lines continue it
+        MULTILINE: Pattern = "multiline".harmless();
+        /// The encoding of text with no byte order mark, such as `windows-1252`
+        ENCODING: TextEncoding = "encoding".otherwise("UTF-8").harmless();
+        /// The label that says which file an event is from
+        FILE_LABEL: String = "file_label".default("file").harmless();
+    }
+    Table {
+        /// Take rows from this database
+        DATABASE: String = "database";
+        /// The table or view
+        TABLE: String = "table";
+        /// A unique integer column that grows; with `delete`, any unique column
+        KEY: String = "key";
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::declaration::{Content, Group, Key, Setting};
 use super::file::Origin;
-use super::layer::{Given, Layer};
+use super::layer::{Given, InputTable, Layer};
 use super::merging::merge;
 use super::resolved::{Policy, Storage};
 use super::secrets::{Secrets, shown_file, shown_variable};
@@ -31,13 +31,14 @@ pub struct Settings {
     pub withheld: Vec<Key>,
     /// What could not be read of this queue's tables. While there is any, the queue is only looked at.
     pub(super) unread: Arc<[Error]>,
+    pub(super) input_tables: Arc<[InputTable]>,
     merged: Layer,
     file_headers: Option<Given>,
     /// What `merged` was made from, the lowest first.
     layers: Vec<Arc<Layer>>,
     /// What `without` has taken out of `merged`.
     left_out: Vec<Key>,
-    origin: Arc<Origin>,
+    pub(super) origin: Arc<Origin>,
     /// Whether `to` is one of the outputs of `failover`.
     is_failover: bool,
 }
@@ -88,6 +89,7 @@ impl Settings {
             storage: Storage::of(&merged.layer),
             withheld: merged.withheld,
             unread: Arc::default(),
+            input_tables: Arc::default(),
             merged: merged.layer,
             file_headers: merged.lower_headers,
             layers,
@@ -100,6 +102,7 @@ impl Settings {
     fn with_layers(&self, layers: Vec<Arc<Layer>>, failover: Option<&str>) -> Self {
         Self {
             unread: self.unread.clone(),
+            input_tables: self.input_tables.clone(),
             ..Self::for_output(
                 self.queue.clone(),
                 layers,

@@ -155,6 +155,7 @@ impl Config {
         let mut settings = Settings::new(name.clone(), layers, self.origin.clone());
         let faults = [defaults].into_iter().chain(own).flat_map(|it| &it.faults);
         settings.unread = faults.cloned().collect();
+        settings.input_tables = own.iter().flat_map(|own| own.inputs.clone()).collect();
         settings
     }
 }

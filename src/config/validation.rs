@@ -23,7 +23,7 @@ impl Settings {
     /// What could not be read, what is out of range, and what does not go together.
     pub fn faults(&self) -> Vec<Error> {
         let mut faults = self.unread.to_vec();
-        let periods = [&TIMEOUT, &EXPIRE_AFTER, &KEEP_DELIVERED, &DEDUP_WINDOW];
+        let periods = [&TIMEOUT, &EXPIRE_AFTER, &KEEP_DELIVERED, &DEDUP_WINDOW, &INTERVAL];
         faults.extend(periods.into_iter().filter_map(|key| self.zero(key)));
         let sizes = [
             (&SEGMENT_SIZE, 2),
@@ -39,6 +39,7 @@ impl Settings {
         self.add_missing_partners(&mut faults);
         let mut rules = self.policy.rules.iter();
         faults.extend(rules.find_map(|rule| self.fault_of_rule(rule)));
+        self.add_input_faults(&mut faults);
         faults
     }
 

@@ -4,10 +4,11 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use encoding_rs::Encoding;
 use toml::de::DeValue;
 
 use super::reading::{FlagForm, Mistake, SettingValue, Toml, integer};
-use crate::event::parse_duration;
+use crate::event::{Time, parse_duration};
 use crate::expr::LazyRegex;
 
 /// Short enough that adding it to any clock's reading cannot overflow.
@@ -39,7 +40,7 @@ macro_rules! read_only_in_quotes {
     )+};
 }
 
-read_only_in_quotes!(QueueName, Pattern);
+read_only_in_quotes!(QueueName, Pattern, Delimiter, TextEncoding);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Period(pub Duration);
@@ -149,6 +150,45 @@ impl FromStr for Pattern {
     }
 }
 
+/// What separates the cells of a row.
+#[derive(Clone, Copy)]
+pub struct Delimiter(pub u8);
+
+impl FromStr for Delimiter {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.as_bytes() {
+            b"tab" | b"\\t" => Ok(Self(b'\t')),
+            [byte] if !b"\"\r\n".contains(byte) => Ok(Self(*byte)),
+            _ => Err("expected `tab`, or one ASCII character other than a quote".to_owned()),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct TextEncoding(pub &'static Encoding);
+
+impl FromStr for TextEncoding {
+    type Err = String;
+
+    fn from_str(label: &str) -> Result<Self, String> {
+        let encoding = Encoding::for_label_no_replacement(label.as_bytes());
+        let expected = "expected a label such as windows-1252, iso-8859-2, shift_jis or utf-16le";
+        encoding.map(Self).ok_or_else(|| expected.to_owned())
+    }
+}
+
+impl SettingValue for Time {
+    fn from_toml(value: &Toml<'_>) -> Result<Self, Mistake> {
+        let text = match value.get_ref() {
+            DeValue::Datetime(time) => time.to_string(),
+            _ => String::from_toml(value)?,
+        };
+        Self::parse_instant(&text).map_err(|problem| Mistake::at(value, problem))
+    }
+}
+
 /// A failure's code, as a rule or a selection names it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Code(pub String);
@@ -216,6 +256,8 @@ choice! { Ordering { Continuous = "continuous", Sequential = "sequential" } }
 choice! { OnReject { Dlq = "dlq", Discard = "discard" } }
 choice! { InDoubt { Resend = "resend", Hold = "hold" } }
 choice! { OnOutage { Retry = "retry", Pause = "pause" } }
+choice! { Start { Beginning = "beginning", End = "end" } }
+choice! { InputFormat { Json = "json", Lines = "lines", Csv = "csv", Raw = "raw" } }
 choice! { WhenFull { Refuse = "refuse", DropOldest = "drop-oldest" } }
 choice! {
     /// What a rule makes of an answer. Where several rules apply, the greatest wins.

@@ -1,6 +1,7 @@
 //! Outside bytes turned into events, and the way from there into a queue.
 
 pub mod edit;
+pub mod from;
 #[cfg(feature = "serve")]
 pub mod http;
 mod ingest;
