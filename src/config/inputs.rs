@@ -124,9 +124,10 @@ impl Settings {
             InputKind::Database if self.has(&TOKEN_FILE) && self.has(&TOKEN_ENV) => {
                 self.bad(&TOKEN_ENV, "it does not go with token_file")
             }
-            InputKind::Database if deletes && self.value(&START) == Start::End => {
-                self.bad(&START, "an outbox has no position, so all its rows are taken")
-            }
+            InputKind::Database if deletes && self.value(&START) == Start::End => self.bad(
+                &START,
+                "an outbox has no position, so all its rows are taken",
+            ),
             _ => return None,
         })
     }

@@ -33,8 +33,8 @@ pub use secrets::{HIDDEN, Secrets, hide_opaque_parts};
 pub use settings::Settings;
 pub use tables::{Config, FILE_NAME};
 pub use values::{
-    Delimiter, InputFormat, Start, TextEncoding, BodyShape, Code, InDoubt, Method, OnOutage, OnReject, Pattern, Period, QueueName, Signing,
-    Size, Then, WhenFull,
+    BodyShape, Code, Delimiter, InDoubt, InputFormat, Method, OnOutage, OnReject, Pattern, Period,
+    QueueName, Signing, Size, Start, TextEncoding, Then, WhenFull,
 };
 
 /// What `spool init` writes.

@@ -11,8 +11,8 @@ use super::declaration::Content::{Expression, File, Variable};
 use super::declaration::{Group, Key, Setting};
 use super::rules::{Rule, Target};
 use super::values::{
-    Delimiter, InputFormat, Pattern, Start, TextEncoding, BodyShape, Delays, InDoubt, Method, OnOutage, OnReject, Ordering, Period, QueueName, Scalar,
-    Signing, Size, WhenFull,
+    BodyShape, Delays, Delimiter, InDoubt, InputFormat, Method, OnOutage, OnReject, Ordering,
+    Pattern, Period, QueueName, Scalar, Signing, Size, Start, TextEncoding, WhenFull,
 };
 use crate::event::Time;
 use crate::expr::Purpose;

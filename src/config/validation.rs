@@ -23,7 +23,13 @@ impl Settings {
     /// What could not be read, what is out of range, and what does not go together.
     pub fn faults(&self) -> Vec<Error> {
         let mut faults = self.unread.to_vec();
-        let periods = [&TIMEOUT, &EXPIRE_AFTER, &KEEP_DELIVERED, &DEDUP_WINDOW, &INTERVAL];
+        let periods = [
+            &TIMEOUT,
+            &EXPIRE_AFTER,
+            &KEEP_DELIVERED,
+            &DEDUP_WINDOW,
+            &INTERVAL,
+        ];
         faults.extend(periods.into_iter().filter_map(|key| self.zero(key)));
         let sizes = [
             (&SEGMENT_SIZE, 2),

@@ -17,6 +17,8 @@ pub const MAX_RECENT_BYTES: usize = 2048;
 /// What keeps a set of bookmarks, and knows what their bytes mean. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reader {
+    Folder = 4,
+    Table = 5,
     Logstash = 0,
     Tail = 1,
     Copy = 2,

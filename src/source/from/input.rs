@@ -8,7 +8,8 @@ pub trait Input: Send {
     /// Stores what is new, each commit with its position, until there is no more or `should_stop` says so.
     ///
     /// Another process may be collecting from the same input. The one whose commit comes second fails as `Kind::Busy`.
-    fn collect(&mut self, ingest: &mut Ingest, should_stop: &dyn Fn() -> bool) -> Result<Collected>;
+    fn collect(&mut self, ingest: &mut Ingest, should_stop: &dyn Fn() -> bool)
+    -> Result<Collected>;
 
     /// Finds out whether collecting could begin, and changes nothing.
     fn reach(&mut self) -> Result<()>;

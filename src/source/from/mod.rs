@@ -2,10 +2,10 @@
 
 mod input;
 
-pub use input::{Collected, Input};
 use super::stream::ReadOptions;
 use crate::config::{InputKind, Settings};
 use crate::error::Result;
+pub use input::{Collected, Input};
 
 /// Checks the settings of one input. `options` has its labels, its schedule and the queue's `max_event_bytes`.
 fn open(settings: &Settings, _options: ReadOptions) -> Result<Box<dyn Input>> {
