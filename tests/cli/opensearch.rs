@@ -112,6 +112,20 @@ fn a_document_that_is_not_in_its_index_dies_alone() {
 }
 
 #[test]
+fn a_document_that_fails_all_those_of_its_request_dies_alone() {
+    let endpoint = Endpoint::new(|request| {
+        bulk(request, |_| match request.has_any(&[30]) {
+            true => (400, "parse_exception"),
+            false => (201, ""),
+        })
+    });
+    let rig = Rig::holding(200, &to(&endpoint));
+    rig.run("forward").exits(65);
+    assert_eq!(rig.numbers("dlq inspect"), [30]);
+    assert_eq!(rig.lanes(), [0, 0, 1, 0]);
+}
+
+#[test]
 fn a_failure_store_is_no_delivery_for_the_users_own_bulk_text() {
     let endpoint = answering_second_with(json!({"status": 201, "failure_store": "used"}));
     let rig = Rig::holding(3, &format!("to = 'http://{}/_bulk'", endpoint.address));
@@ -335,8 +349,8 @@ fn events_choose_their_index_and_id_and_the_later_one_wins() {
         ("db", "b"),
         ("web", "a\"\n/"),
         ("<web-{now", "c"),
-        (".web", "c"),
-        ("_web", "c"),
+        (".web", "d"),
+        ("_web", "e"),
         ("web", ""),
         ("web", &long),
     ]
@@ -346,7 +360,7 @@ fn events_choose_their_index_and_id_and_the_later_one_wins() {
         input += &json!({"n": n, "app": app, "key": key}).to_string();
     }
     let rig = rig_with(&settings, &input);
-    rig.run("forward").exits(65);
+    rig.run("forward").exits(69);
     assert_eq!(rig.numbers("dlq inspect --code event:to"), [3, 4, 5]);
     assert_eq!(rig.numbers("dlq inspect --code event:document_id"), [6, 7]);
     let [hit] = &cluster.hits("web-chosen")[..] else {

@@ -166,7 +166,15 @@ impl Cluster {
                     if !is_create && failure.class != Class::Rejected {
                         unsettled.insert(address);
                     }
-                    extend(&mut runs, &Outcome::Failed(failure));
+                    // Where none was stored, one document may have failed them all, as one that a
+                    // pipeline cannot parse does. A failure that is shared has its events sent apart.
+                    let is_its_own = failure.class == Class::Rejected
+                        || (failure.class == Class::Unexplained && !working.is_empty());
+                    if is_its_own {
+                        runs.push((1, Outcome::Failed(failure)));
+                    } else {
+                        extend(&mut runs, &Outcome::Failed(failure));
+                    }
                 }
             }
         }
@@ -174,15 +182,11 @@ impl Cluster {
     }
 }
 
-/// Adds one event's outcome. A failure that may be the event's stands alone, since one that is shared has its
-/// events split and resent.
+/// Adds one event's outcome, to the last run if that is alike.
 fn extend(runs: &mut Vec<(usize, Outcome)>, outcome: &Outcome) {
     if let Some((count, last)) = runs.last_mut() {
         let is_alike = match (&*last, outcome) {
-            (Outcome::Failed(a), Outcome::Failed(b)) => {
-                !matches!(a.class, Class::Rejected | Class::Unexplained)
-                    && (a.class, &a.code) == (b.class, &b.code)
-            }
+            (Outcome::Failed(a), Outcome::Failed(b)) => (a.class, &a.code) == (b.class, &b.code),
             (a, b) => a == b,
         };
         if is_alike {
