@@ -12,6 +12,15 @@ use crate::error::Error;
 /// For each queue, the queues that it gives events to.
 type Links = BTreeMap<QueueName, Vec<QueueName>>;
 
+/// Two targets of a `copy_to` that lead to one queue.
+pub struct Meeting {
+    /// Their places in the list.
+    pub targets: [usize; 2],
+    pub queue: QueueName,
+    /// Their names, for a message.
+    pub ways: String,
+}
+
 impl Config {
     /// Whether some queue copies to others, so that one id may be in several queues.
     pub fn has_copies(&self) -> bool {
@@ -30,16 +39,25 @@ impl Config {
         }
     }
 
-    /// `names` in an order in which each queue comes before those that it copies to.
-    pub fn sources_first(&self, names: &[QueueName]) -> Vec<QueueName> {
-        let mut ordered = names.to_vec();
-        // A source reaches every queue that its target does, and the target too.
-        ordered.sort_by_cached_key(|name| {
-            let mut reached = vec![name.clone()];
+    /// The pairs of a queue's targets that lead to one queue, which would get twice an event that fitted both.
+    pub fn meetings(&self, source: &QueueName) -> Vec<Meeting> {
+        let targets = Vec::from_iter(self.targets_of(source));
+        let mut ways: BTreeMap<QueueName, Vec<usize>> = BTreeMap::new();
+        let mut meetings = Vec::new();
+        for (second, target) in targets.iter().enumerate() {
+            let mut reached = vec![(*target).clone()];
             self.add_targets(&mut reached);
-            std::cmp::Reverse(reached.len())
-        });
-        ordered
+            for queue in reached {
+                let earlier = ways.entry(queue.clone()).or_default();
+                meetings.extend(earlier.iter().map(|&first| Meeting {
+                    targets: [first, second],
+                    ways: format!("by way of {} and of {target}", targets[first]),
+                    queue: queue.clone(),
+                }));
+                earlier.push(second);
+            }
+        }
+        meetings
     }
 
     fn targets_of(&self, name: &QueueName) -> impl Iterator<Item = &QueueName> + use<'_> {
@@ -68,6 +86,11 @@ impl Config {
                 let problem = "its events would go round for ever, \
                                in a circle of queues that copy or log to each other";
                 self.cut(&name, &COPY_TO, settings.bad(&COPY_TO, problem));
+            }
+        }
+        for name in &names {
+            if let Some(fault) = self.fault_of_two_ways(name) {
+                self.cut(name, &COPY_TO, fault);
             }
         }
         for name in on_circles(self.links()) {
@@ -106,6 +129,17 @@ impl Config {
             }
         }
         None
+    }
+
+    fn fault_of_two_ways(&self, name: &QueueName) -> Option<Error> {
+        let targets = self.sections.queues[name].layer.get(&COPY_TO)?;
+        let takes_all = |target: usize| targets[target].filter.is_none();
+        let mut meetings = self.meetings(name).into_iter();
+        let Meeting { queue, ways, .. } =
+            meetings.find(|it| it.targets.into_iter().all(takes_all))?;
+        let problem = format!("{queue} could get each event twice, {ways}");
+        let error = self.settings(name).bad(&COPY_TO, problem);
+        Some(error.hint("take one way out, or give the two conditions that exclude each other"))
     }
 
     fn links(&self) -> Links {

@@ -24,6 +24,7 @@ mod values;
 pub use declaration::{Group, Key};
 pub use inputs::InputKind;
 pub use layer::{Layer, Level};
+pub use links::Meeting;
 pub use order::order_key;
 pub use parse::nearest;
 pub use reading::FlagForm;

@@ -71,13 +71,32 @@ impl Share<'_> {
     /// A queue that holds nothing may always read a small batch, so a stalled endpoint that has
     /// the whole budget stops no other queue. One such queue at a time may read an event of any size.
     pub fn reserve(&mut self, first_bytes: usize, limits: BatchLimits) -> Option<BatchLimits> {
-        let limit = self.budget.limit;
-        let small_batch = limit / 96;
         let mut wanted = first_bytes;
         if limits.events > 1 {
             // Waiting for room is better than sending a batch that is needlessly small.
-            wanted = wanted.max(limits.payload_bytes.min(limit / 4));
+            wanted = wanted.max(limits.payload_bytes.min(self.budget.limit / 4));
         }
+        let most = self.take(first_bytes, wanted)?;
+        Some(BatchLimits {
+            memory_bytes: limits.memory_bytes.min(most),
+            ..limits
+        })
+    }
+
+    /// Gives back what the queue has, for as much as it can get from `least` to `most` bytes. `None` if it must wait.
+    pub fn exchange_for(&mut self, least: usize, most: usize) -> Option<usize> {
+        self.set(0);
+        let granted = self.take(least, most)?.min(most);
+        if granted > self.bytes {
+            self.set(granted);
+        }
+        Some(granted)
+    }
+
+    /// Sets aside `wanted`, or else `first_bytes`. Returns how much the queue may go on to use.
+    fn take(&mut self, first_bytes: usize, wanted: usize) -> Option<usize> {
+        let limit = self.budget.limit;
+        let small_batch = limit / 96;
         let mut usage = self.budget.usage();
         let room = limit.saturating_sub(usage.bytes);
         let (reserved, most) = if wanted <= room {
@@ -95,10 +114,7 @@ impl Share<'_> {
         };
         usage.bytes += reserved;
         self.bytes += reserved;
-        Some(BatchLimits {
-            memory_bytes: limits.memory_bytes.min(most),
-            ..limits
-        })
+        Some(most)
     }
 }
 

@@ -3,13 +3,15 @@
 //! An event on which an expression fails is rejected. But `{{ .payload.ordr }}` fails on every event, and would kill them
 //! all. So where many events wait, they are tried without being sent, until one passes. Usually the first does.
 
+use std::ops::ControlFlow;
+
 use super::outbox::{BatchEnd, Outbox};
 use super::scheduler::BatchLimits;
 use crate::error::{Error, Result};
 use crate::event::{Event, Lane};
-use crate::output::{Cause, Failure, Route};
+use crate::output::{Cause, Class, Failure, Route};
 use crate::queue::waiting::Waiting;
-use crate::queue::{Queue, QueueCache, State};
+use crate::queue::{Copier, Queue, QueueCache, State, Stray};
 
 /// An expression that has failed on this many events in a row, and passes none that waits, is taken for a slip.
 const MANY_EVENTS: u64 = 20;
@@ -57,21 +59,41 @@ pub fn check(queue: &Queue, route: &Route, cache: &mut QueueCache, state: &State
     }
 }
 
+/// The same for the conditions of `copy_to`.
+pub fn check_conditions(queue: &Queue, copier: &Copier, state: &State) -> Result<()> {
+    let waiting = state.count(Lane::Pending) + state.count(Lane::Retry);
+    if waiting < MANY_EVENTS || !copier.has_conditions() {
+        return Ok(());
+    }
+    let mut slip = Slip::default();
+    copier.preview(queue, |_, queues| match queues {
+        Err(stray) if stray.code == Stray::FAILED_CONDITION => {
+            slip.add(Failure::new(Class::Rejected, stray.code, &stray.why));
+            Ok(ControlFlow::Continue(()))
+        }
+        _ => {
+            slip = Slip::default();
+            Ok(ControlFlow::Break(()))
+        }
+    })?;
+    slip.verdict(state)
+}
+
 /// The failures of an expression that has passed no event.
 #[derive(Default)]
-pub struct Slip {
+struct Slip {
     events: u64,
     first: Option<Failure>,
 }
 
 impl Slip {
-    pub fn add(&mut self, failure: Failure) {
+    fn add(&mut self, failure: Failure) {
         self.events += 1;
         self.first.get_or_insert(failure);
     }
 
     /// The events that earlier runs rejected count too, if the last of them failed in the same way.
-    pub fn verdict(self, state: &State) -> Result<()> {
+    fn verdict(self, state: &State) -> Result<()> {
         let Some(first) = self.first else {
             return Ok(());
         };

@@ -70,18 +70,21 @@ pub enum Lane {
     Delivered,
     /// The dedup keys of accepted events. Its frames are not events.
     Keys,
+    /// Changes to bookmarks. Nor are its frames events.
+    Bookmarks,
 }
 
 impl Lane {
     /// The lanes whose events the queue still answers for, and counts.
     pub const ALL: [Self; 4] = [Self::Pending, Self::Retry, Self::Dead, Self::Deferred];
-    pub const STORED: [Self; 6] = [
+    pub const STORED: [Self; 7] = [
         Self::Pending,
         Self::Retry,
         Self::Dead,
         Self::Deferred,
         Self::Delivered,
         Self::Keys,
+        Self::Bookmarks,
     ];
 
     pub fn is_counted(self) -> bool {
@@ -89,7 +92,15 @@ impl Lane {
     }
 
     pub fn name(self) -> &'static str {
-        ["pending", "retry", "dead", "deferred", "delivered", "keys"][self as usize]
+        [
+            "pending",
+            "retry",
+            "dead",
+            "deferred",
+            "delivered",
+            "keys",
+            "bookmarks",
+        ][self as usize]
     }
 }
 
@@ -239,6 +250,10 @@ pub struct Meta {
     pub has_unrefused_key: bool,
     /// Only in the delivered lane.
     pub delivery: Option<Delivery>,
+    /// The queues of `copy_to` that have it already.
+    pub copied_to: Vec<String>,
+    /// Whether it has been moved or imported as a dead letter. A queue that knows its dedup key may have it no longer.
+    pub has_moved: bool,
 }
 
 impl Meta {
@@ -260,7 +275,16 @@ impl Meta {
             scheduled_for: None,
             has_unrefused_key: false,
             delivery: None,
+            copied_to: Vec::new(),
+            has_moved: false,
         }
+    }
+
+    /// The same, now that these queues have it too.
+    pub fn with_copies_in(&self, queues: impl Iterator<Item = impl ToString>) -> Self {
+        let mut meta = self.clone();
+        meta.copied_to.extend(queues.map(|name| name.to_string()));
+        meta
     }
 
     /// Makes it an event that arrives now.

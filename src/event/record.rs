@@ -79,6 +79,8 @@ struct Fields<'a> {
     /// Null if the output gave none, and left out unless the event was delivered.
     #[serde(skip_serializing_if = "Option::is_none")]
     answer: Option<&'a Option<String>>,
+    #[serde(skip_serializing_if = "<[String]>::is_empty")]
+    copied_to: &'a [String],
     error: &'a Option<Fault>,
     history: &'a [Step],
     format: &'static str,
@@ -97,6 +99,7 @@ impl<'a> Record<'a> {
         "due_at",
         "delivered_at",
         "answer",
+        "copied_to",
         "error",
         "history",
         "format",
@@ -136,6 +139,7 @@ impl<'a> Record<'a> {
             due_at: meta.due_at,
             delivered_at: meta.delivery.as_ref().map(|delivery| delivery.at),
             answer: meta.delivery.as_ref().map(|delivery| &delivery.answer),
+            copied_to: &meta.copied_to,
             error: &meta.error,
             history: &meta.history,
             format: body.format_name(),

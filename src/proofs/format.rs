@@ -130,10 +130,11 @@ fn the_largest_state_fits_in_its_slot() {
         state.last_error = Some(note.clone());
         for (owner, bytes) in [
             (Owner::Announced, 2),
-            (Owner::Bookmarks, 2049),
+            (Owner::Bookmarks, 1025),
+            (Owner::BookmarkFile, 20),
             (Owner::Timetable, 800),
             (Owner::Order, 256),
-            (Owner::Offer, 64),
+            // A source of `copy_to` has no flights, which leaves room for its offer and backlogs.
             (Owner::Move, 80),
             (Owner::Dedup, 256),
             (Owner::Rate, 256),
@@ -141,7 +142,7 @@ fn the_largest_state_fits_in_its_slot() {
         ] {
             state.set_record(owner, Some(vec![0; bytes]));
         }
-        state.lane_mut(Lane::Keys).epoch = 1;
+        state.lane_mut(Lane::Bookmarks).epoch = 1;
     });
     let mut state = state.unwrap();
     AlertKind::ALL
@@ -160,7 +161,7 @@ fn a_later_version_is_refused_and_nothing_is_changed() {
     let sound = spool_after(&[Op::Enqueue(vec![1, 2])]);
     for (path, block, version_at) in [(STATE, 512, 4), (SEGMENT, 32, 8)] {
         let mut bytes = sound.files()[path].to_vec();
-        bytes[version_at] = 3;
+        bytes[version_at] = 4;
         let crc = crc32fast::hash(&bytes[..block - 4]);
         bytes[block - 4..block].copy_from_slice(&crc.to_le_bytes());
         let sim = sound.tampered(path, Some(bytes));
@@ -176,11 +177,11 @@ fn a_later_version_is_refused_and_nothing_is_changed() {
                     .0
                     .unwrap_err()
                     .message
-                    .contains("format version 3"),
+                    .contains("format version 4"),
                 "{path} {op:?}"
             );
         }
-        assert!(View::of(&sim).unwrap_err().contains("format version 3"));
+        assert!(View::of(&sim).unwrap_err().contains("format version 4"));
         assert!(sim.files() == before, "{path}");
     }
 }

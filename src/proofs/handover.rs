@@ -110,6 +110,21 @@ fn a_target_that_rejects_delays_only_itself_through_any_fault() {
     });
 }
 
+#[test]
+fn no_target_gets_twice_what_is_held_and_replayed_after_any_fault() {
+    let start = source_of_nine();
+    run(&start, COPIES, "a", &Op::SetMode(Mode::Reject)).unwrap();
+    after_every_fault(&start, copy, |Aftermath { sim, story, .. }| {
+        // Neither command sees the settings, and the conditions are then written in another way.
+        for op in [Op::Hold((1..=9).collect()), Op::Replay((1..=9).collect())] {
+            run(&sim, "", "default", &op).unwrap();
+        }
+        run(&sim, COPIES, "a", &Op::SetMode(Mode::Open)).unwrap();
+        run(&sim, &COPIES.replace(" < ", "<"), "default", &Op::DRAIN).unwrap();
+        assert_all_copied(&sim.after(Cut::LoseAll), &story);
+    });
+}
+
 fn move_letters(sim: &Sim) -> Result<()> {
     let target = "parked".parse().unwrap();
     let source = open(sim, "", "default")?;
@@ -163,7 +178,7 @@ fn the_oldest_events_are_dropped_only_in_the_commit_that_takes_new_ones() {
     });
 }
 
-/// Three of these do not fit in the state together.
+/// Three of these do not fit in the state together, and six fill the journal.
 fn set_bookmark(sim: &Sim, key: u8) -> Result<()> {
     let events = NewEvents {
         frames: &mut Frames::default(),
@@ -173,7 +188,7 @@ fn set_bookmark(sim: &Sim, key: u8) -> Result<()> {
     };
     let bookmark = Bookmark {
         key: vec![key],
-        value: Some(vec![key; 900]),
+        value: Some(vec![key; 400]),
     };
     let queue = open(sim, "", "default")?;
     queue.accept_with_bookmarks(events, Reader::Tail, &[], |_| vec![bookmark])?;
@@ -181,20 +196,46 @@ fn set_bookmark(sim: &Sim, key: u8) -> Result<()> {
 }
 
 #[test]
-fn bookmarks_that_outgrow_the_state_survive_their_move_to_a_file() {
+fn bookmarks_survive_their_moves_to_the_journal_and_to_a_file() {
     let start = Sim::new();
-    set_bookmark(&start, 1).unwrap();
-    set_bookmark(&start, 2).unwrap();
-    let third = |sim: &Sim| set_bookmark(sim, 3);
-    after_every_fault(&start, third, |left| {
-        let queue = open(&left.sim, "", "default").unwrap();
-        let found = queue.bookmarks(Reader::Tail).unwrap();
-        let count = if left.has_succeeded {
-            3
-        } else {
-            found.len().max(2)
-        };
-        let expected = (1..=count as u8).map(|key| (vec![key], vec![key; 900]));
-        assert!(found.into_iter().eq(expected), "{}", left.story);
-    });
+    for last in 1..=9 {
+        if last % 3 == 0 {
+            after_every_fault(
+                &start,
+                |sim| set_bookmark(sim, last),
+                |left| {
+                    let queue = open(&left.sim, "", "default").unwrap();
+                    let found = queue.bookmarks(Reader::Tail).unwrap();
+                    let is_undone = !left.has_succeeded && found.len() < usize::from(last);
+                    let expected =
+                        (1..=last - u8::from(is_undone)).map(|key| (vec![key], vec![key; 400]));
+                    assert!(found.into_iter().eq(expected), "{}", left.story);
+                },
+            );
+        }
+        set_bookmark(&start, last).unwrap();
+    }
+}
+
+#[test]
+fn bookmarks_that_are_lost_are_reported_until_a_repair() {
+    let sound = Sim::new();
+    (1..=4).for_each(|key| set_bookmark(&sound, key).unwrap());
+    for file in ["bookmarks", "bookmark-journal/0000000000000001.seg"] {
+        let sim = sound.tampered(&format!("queues/default/{file}"), None);
+        let queue = || open(&sim, "", "default").unwrap();
+        let mut findings = 0;
+        queue().verify(&mut |_| findings += 1, &mut drop).unwrap();
+        assert!(
+            findings > 0 && queue().bookmarks(Reader::Tail).is_err(),
+            "{file}"
+        );
+        queue().repair(&mut drop).unwrap();
+        assert!(
+            queue()
+                .bookmarks(Reader::Tail)
+                .unwrap()
+                .contains_key(&vec![4])
+        );
+    }
 }

@@ -41,7 +41,7 @@ impl Kept {
         Self {
             events,
             source_modes: queue.source_modes().unwrap(),
-            imports: queue.bookmarks_in(&state, Reader::Logstash).unwrap(),
+            imports: queue.peek_bookmarks(Reader::Logstash).unwrap(),
             incidents: Incidents::of(&state),
             delivered: state.totals.delivered,
         }

@@ -1,13 +1,12 @@
 //! Copying a whole spool while it is in use.
 //!
-//! Each queue is copied as it is at one commit, but not all at the same moment. An event that passes between two queues
-//! is committed in the second before it leaves the first. So it is in the backup as long as the second is copied later.
+//! Each queue is copied as it is at one commit, but not all at the same moment. So once the bulk is copied, every copy is
+//! brought up to date again while no event may pass between queues.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use serde::Serialize;
 
@@ -64,18 +63,12 @@ impl Spool {
         progress: &mut dyn FnMut(u64),
     ) -> Result<BackedUp> {
         let mut backups = BTreeMap::new();
-        let mut first_round_ended = None;
-        while !self.copy_round(chosen, copy, &mut backups, progress)? {
-            let since = first_round_ended.get_or_insert_with(Instant::now);
-            if since.elapsed() > self.lock_timeout {
-                let message = "events keep being purged, or moved between queues, so a backup could miss some";
-                return Err(Error::new(Kind::Busy, message)
-                    .hint("try again when that has ended, or raise --lock-timeout"));
-            }
-            std::thread::yield_now();
+        self.copy_round(chosen, copy, &mut backups, progress)?;
+        if self.chosen_or_all(chosen)?.len() > 1 {
+            let _standstill = self.root.exclude_hand_overs(self.lock_timeout)?;
+            self.copy_round(chosen, copy, &mut backups, progress)?;
         }
         let mut backed_up = BackedUp::default();
-        let names: Vec<QueueName> = backups.keys().cloned().collect();
         for (name, backup) in backups {
             let queue = copy.force_queue(&name)?;
             let mut is_damaged = false;
@@ -90,40 +83,27 @@ impl Spool {
             backed_up.events += Lane::ALL.map(|lane| state.count(lane)).iter().sum::<u64>();
             backed_up.lost += lost;
         }
-        for queue in copy.queues(&names) {
-            queue?.rewind_to_sources()?;
-        }
         Ok(backed_up)
     }
 
-    /// Brings each queue's copy up to date. Returns false if an event may have moved to a queue that had been copied.
-    ///
-    /// `dlq move` can go from any queue to any other. It counts as a purge in the queue that it leaves.
+    /// Brings each queue's copy up to date.
     fn copy_round(
         &self,
         chosen: Option<&QueueName>,
         copy: &Self,
         backups: &mut BTreeMap<QueueName, Backup>,
         progress: &mut dyn FnMut(u64),
-    ) -> Result<bool> {
-        let listed = self.chosen_or_all(chosen)?;
-        let names = self.config.sources_first(&listed);
-        let mut purged_before = BTreeMap::new();
-        for queue in self.queues(&names) {
+    ) -> Result<()> {
+        for queue in self.queues(&self.chosen_or_all(chosen)?) {
             let queue = queue?;
-            purged_before.insert(queue.name().clone(), queue.snapshot()?.totals.purged);
+            let backup = backups.entry(queue.name().clone()).or_default();
+            backup.catch_up(
+                &queue.store,
+                &copy.force_queue(queue.name())?.store,
+                progress,
+            )?;
         }
-        let mut is_whole = true;
-        for (place, name) in names.iter().enumerate() {
-            let Some(queue) = self.queue(name)? else {
-                continue;
-            };
-            let backup = backups.entry(name.clone()).or_default();
-            backup.catch_up(&queue.store, &copy.force_queue(name)?.store, progress)?;
-            let before = purged_before.get(name).copied().unwrap_or(0);
-            is_whole &= place == 0 || backup.state.totals.purged == before;
-        }
-        Ok(is_whole && self.chosen_or_all(chosen)? == listed)
+        Ok(())
     }
 
     /// Copies the spool's own `spool.toml`, if it has one, and none of the files that it names.

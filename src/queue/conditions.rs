@@ -5,6 +5,7 @@ use super::incidents::Condition;
 use super::settling::{Notice, end_outage};
 use super::status::{FAILED_CODE, MISCONFIGURED_CODE};
 use super::waiting::{BlockedKeys, Blockers, Sections, retry_after};
+use crate::config::setting;
 use crate::error::{Kind, Result};
 use crate::event::{Fault, Lane};
 use crate::store::{FolderId, Lock, Note, Owner, Role, State};
@@ -62,6 +63,7 @@ impl Queue {
                 state.set_record(Owner::Order, None);
             }
         })?;
+        state = self.finish_copying(state)?;
         if state.count(Lane::Delivered) > 0 {
             state = self.forget_old_deliveries(state)?;
         }
@@ -73,12 +75,16 @@ impl Queue {
             }
             state = self.store.snapshot()?;
         }
-        if !policy.keeps_order() {
+        let is_source = self.settings.has(&setting::COPY_TO);
+        if !policy.keeps_order() && !is_source {
             return Ok(state);
         }
         // A replay takes letters in the order in which they died, over many commits. Its earliest
         // arrival is known only when it has finished.
         let _no_replays = self.store.exclude_replays()?;
+        if is_source {
+            return self.store.update(|_| ());
+        }
         if !cache
             .blockers
             .as_ref()

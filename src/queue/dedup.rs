@@ -104,6 +104,9 @@ impl Queue {
                 continue;
             }
             let event = batch.frames.event(n);
+            if event.meta.has_moved {
+                continue;
+            }
             key.clear();
             match expression.json(Record::of(self.name().as_str(), &event), &mut key) {
                 Ok(true) if !is_blank(&key) => keys.events.push((n, digest(EVENT_TAG, &[&key]))),

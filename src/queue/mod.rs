@@ -8,6 +8,7 @@ mod conditions;
 mod copies;
 mod dedup;
 mod edit;
+mod handover;
 mod id_set;
 mod incidents;
 mod ingest;
@@ -36,7 +37,7 @@ pub use age::Age;
 pub use bookmarks::{Bookmark, Reader};
 pub use cause::{CauseName, without_status};
 pub use conditions::{QueueCache, is_in_outage};
-pub use copies::Copier;
+pub use copies::{Copier, CopyPass, Patience, ShutTarget, Stray};
 pub use dedup::{Acknowledgement, RequestKey};
 pub use edit::{Correction, Edits, Payload, is_invalid_input};
 pub use id_set::{IdList, IdSet};
@@ -82,6 +83,7 @@ pub struct Queue {
     pub spool: Spool,
     /// `dedup_key`, compiled when it is first needed.
     dedup_key: OnceLock<Option<Expression>>,
+    bookmark_cache: bookmarks::BookmarkCache,
 }
 
 impl Queue {

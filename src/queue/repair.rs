@@ -52,7 +52,7 @@ impl Queue {
             txn.state.resolve(AlertKind::Damage);
             txn.discard_uncommitted()
         })?;
-        self.settle_move()?;
+        drop(self.take_turn()?);
         self.recount_blockers()?;
         Ok(lost)
     }

@@ -1,7 +1,7 @@
 //! Staying within `max_size`. Kept deliveries go first and then, with `when_full = "drop-oldest"`, pending events.
 
 use super::{Entry, NewEvents, Queue};
-use crate::config::WhenFull;
+use crate::config::{WhenFull, setting};
 use crate::error::{Error, Kind, Result};
 use crate::event::{AlertKind, Fault, Lane, Reason};
 use crate::store::{Note, State, Txn};
@@ -19,6 +19,14 @@ impl Queue {
         self.settings.storage.when_full == WhenFull::DropOldest
     }
 
+    /// Oldest first. In a source of `copy_to`, the retry lane has the events that wait for some target.
+    fn droppable_lanes(&self) -> &'static [Lane] {
+        if self.settings.has(&setting::COPY_TO) {
+            return &[Lane::Retry, Lane::Pending];
+        }
+        &[Lane::Pending]
+    }
+
     /// How many of the frames, from the first on, the queue has or can make room for in `lane`.
     pub(super) fn count_fitting(&self, state: &State, lane: Lane, batch: &NewEvents<'_>) -> usize {
         let frames = &*batch.frames;
@@ -32,7 +40,7 @@ impl Queue {
             max_size.saturating_sub(state.bytes())
         };
         for n in 0..frames.len() {
-            let bytes = (frames.start_of(n + 1) - frames.start_of(n)) as u64;
+            let bytes = frames.bytes_of(n);
             if bytes > room {
                 return n;
             }
@@ -49,7 +57,8 @@ impl Queue {
     pub(super) fn room(&self, state: &State) -> u64 {
         let mut staying = state.bytes();
         if self.drops_oldest() {
-            staying -= state.lane(Lane::Pending).tally.bytes;
+            let lanes = self.droppable_lanes().iter();
+            staying -= lanes.map(|lane| state.lane(*lane).tally.bytes).sum::<u64>();
         }
         let max_size = self.settings.storage.max_bytes;
         max_size.map_or(u64::MAX, |max| max.saturating_sub(staying))
@@ -79,10 +88,16 @@ impl Queue {
     fn drop_oldest(&self, txn: &mut Txn<'_>, mut excess: u64) -> Result<Dropped> {
         let mut dropped = Dropped::default();
         let mut first = None;
-        let mut scanner = self.store.scan(Lane::Pending, &txn.state)?;
-        while excess > 0 && txn.has_room() {
+        let lanes = self.droppable_lanes().iter().rev();
+        let scanners = lanes.map(|lane| self.store.scan(*lane, &txn.state));
+        let mut scanners = scanners.collect::<Result<Vec<_>>>()?;
+        while excess > 0
+            && txn.has_room()
+            && let Some(scanner) = scanners.last_mut()
+        {
             let Some(item) = scanner.next_stored()? else {
-                break;
+                scanners.pop();
+                continue;
             };
             // Damage is for the forwarder to report and mend.
             let Ok(stored) = item else { continue };

@@ -37,6 +37,12 @@ impl Disposition {
         }
     }
 
+    /// To the retry lane with this metadata, though nothing has failed.
+    pub fn waiting_as(meta: Meta) -> Self {
+        let causes = Vec::new();
+        Self::Postponed(Box::new(Revision { meta, causes }))
+    }
+
     pub fn expired(meta: &Meta, now: Time) -> Self {
         let since = meta.waiting_since();
         let mut meta = meta.clone();
@@ -61,7 +67,7 @@ pub struct Settlement {
 }
 
 impl Settlement {
-    fn entry(&self) -> Entry {
+    pub(super) fn entry(&self) -> Entry {
         match &self.disposition {
             Disposition::Delivered => Entry::new("delivered", &self.event.event.meta),
             Disposition::Discarded(after) => Entry::with_error("discarded", &after.meta),

@@ -222,6 +222,7 @@ impl Spool {
             settings: Arc::new(settings),
             spool: self.clone(),
             dedup_key: OnceLock::new(),
+            bookmark_cache: Default::default(),
         }
     }
 

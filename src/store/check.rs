@@ -7,7 +7,7 @@ use super::aux_file::{self, AuxFile};
 use super::disk::{Access, File};
 use super::segment::{self, DATA_START, Segment};
 use super::state::{Note, REST, State, Tally};
-use super::{Damage, Store, Txn, quarantine, recover, state_file};
+use super::{Damage, Owner, Store, Txn, quarantine, recover, state_file};
 use crate::error::Result;
 use crate::event::{Fault, Lane, Reason};
 
@@ -143,6 +143,9 @@ impl Store {
                 report(finding);
             }
         }
+        self.missing_bookmarks(&state)?
+            .into_iter()
+            .for_each(&mut *report);
         let mut sound = 0;
         let mut lost = 0;
         for lane in Lane::STORED {
@@ -177,6 +180,16 @@ impl Store {
         }))
     }
 
+    fn missing_bookmarks(&self, state: &State) -> Result<Option<Finding>> {
+        let is_expected = state.record(Owner::BookmarkFile).is_some();
+        let is_missing = is_expected && !self.has_aux_file(AuxFile::Bookmarks)?;
+        Ok(is_missing.then(|| Finding {
+            file: self.folder.path().join(AuxFile::Bookmarks.name()),
+            offset: None,
+            problem: "it is missing".to_owned(),
+        }))
+    }
+
     /// Writes the state file and the auxiliary files afresh, if they have damaged parts.
     pub fn mend_files(&self, report: &mut dyn FnMut(Finding)) -> Result<()> {
         let lock = self.write_lock()?;
@@ -191,6 +204,9 @@ impl Store {
                 report(finding);
             }
         }
+        self.missing_bookmarks(&commit.state)?
+            .into_iter()
+            .for_each(&mut *report);
         for aux in AuxFile::ALL {
             let (Some(finding), Some(file)) = (
                 self.aux_file_finding(aux)?,
@@ -204,6 +220,9 @@ impl Store {
                 None => self.folder.remove(aux.name())?,
             }
             report(finding);
+        }
+        if self.missing_bookmarks(&commit.state)?.is_some() {
+            aux_file::write(&self.folder, AuxFile::Bookmarks, &Vec::<u8>::new())?;
         }
         Ok(())
     }

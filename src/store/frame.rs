@@ -324,6 +324,11 @@ impl Frames {
         n.checked_sub(1).map_or(0, |before| self.index[before].end)
     }
 
+    /// The size of frame `n`.
+    pub fn bytes_of(&self, n: usize) -> u64 {
+        (self.index[n].end - self.start_of(n)) as u64
+    }
+
     pub fn byte_len(&self) -> usize {
         self.bytes.len()
     }
@@ -337,10 +342,7 @@ impl Frames {
     }
 
     pub(super) fn count_into(&self, n: usize, tally: &mut Tally) {
-        tally.add(
-            (self.index[n].end - self.start_of(n)) as u64,
-            self.died_of(n),
-        );
+        tally.add(self.bytes_of(n), self.died_of(n));
     }
 
     pub fn meta(&self, n: usize) -> Meta {

@@ -30,7 +30,7 @@ impl Role {
 
 /// Held until it is dropped.
 pub struct Lock {
-    _folder: Option<File>,
+    pub(super) _folder: Option<File>,
 }
 
 /// The lock that every transaction holds.
@@ -105,9 +105,9 @@ impl Store {
         )
     }
 
-    /// Waits until no other move of dead letters is running. The deferred lane's folder has no other lock.
-    pub fn begin_move(&self) -> Result<Lock> {
-        let why_busy = "another `dlq move` is still running";
+    /// Waits until no other process is handing events over or taking them out. The deferred lane's folder has no other lock.
+    pub fn begin_hand_over(&self) -> Result<Lock> {
+        let why_busy = "another process is still moving or copying its events";
         self.lock_lane(Lane::Deferred, LockMode::Exclusive, why_busy)
     }
 

@@ -119,7 +119,7 @@ impl Store {
     }
 
     /// The newest commit, read without the lock. `None` if the state is lost.
-    fn read_state(&self) -> Result<Option<State>> {
+    pub fn read_state(&self) -> Result<Option<State>> {
         // Two commits during one read can tear both slots. That does not happen four times running.
         for _ in 0..4 {
             let Some(file) = self.folder.open(state_file::NAME, Access::Read)? else {

@@ -7,6 +7,11 @@ use super::{Store, quarantine, recover, state_file};
 use crate::error::Result;
 use crate::event::{Fault, Lane, Reason, Time};
 
+/// A dedup key or a bookmark may have been appended by a commit that never happened. Keeping it would lose its events.
+fn is_given_up(lane: Lane) -> bool {
+    matches!(lane, Lane::Keys | Lane::Bookmarks)
+}
+
 /// The state that the segments imply. Delivered and half-moved events may be among them, so the queue is paused.
 pub fn from_segments(store: &Store) -> Result<State> {
     let mut state = State::default();
@@ -22,8 +27,7 @@ pub fn from_segments(store: &Store) -> Result<State> {
         state.lane_mut(lane).end = Pos::start_of(last + 1);
         // Whoever read this lane under the lost state must not take its positions for live.
         state.lane_mut(lane).epoch = Time::now().0;
-        // A key may have been appended by a commit that never happened. Remembering it would drop its event.
-        if lane == Lane::Keys {
+        if is_given_up(lane) {
             state.lane_mut(lane).start = Pos::start_of(last + 1);
             continue;
         }
@@ -91,7 +95,7 @@ pub fn replace_state(store: &Store, lock: &File) -> Result<()> {
         // The new state commits whatever was found, even frames whose writer died before syncing them.
         let numbers = segment::list(&folder)?;
         for &number in &numbers {
-            if lane == Lane::Keys {
+            if is_given_up(lane) {
                 folder.remove(&segment::file_name(number))?;
             } else if let Some(file) = folder.open(&segment::file_name(number), Access::Write)? {
                 // A writer syncs each segment before it begins the next, so only the last can hold those.

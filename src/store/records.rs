@@ -18,6 +18,9 @@ pub enum Owner {
     Resolved = 7,
     Offer = 8,
     Move = 9,
+    // 10 to 19 are free.
+    Backlogs = 20,
+    BookmarkFile = 21,
 }
 
 impl State {

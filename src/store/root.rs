@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::disk::{Access, Folder};
-use super::lock::WRITE_LOCK_FILE;
+use super::disk::{Access, Folder, LockMode};
+use super::lock::{Lock, WRITE_LOCK_FILE};
 use super::state::State;
 use super::surroundings::Surroundings;
 use super::{Options, Store, recover, segment, state_file};
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::event::Lane;
 use crate::sys::files;
 
@@ -102,6 +103,41 @@ impl Root {
                 return self.open_queue(name, options)?.ok_or(error);
             }
         }
+    }
+
+    /// Held during a hand-over, by any number of processes.
+    pub fn exclude_backups(&self, timeout: Duration) -> Result<Lock> {
+        self.lock_queues(LockMode::Shared, timeout, "a backup")
+    }
+
+    /// Waits until no event is passing between queues, and keeps any from doing so.
+    pub fn exclude_hand_overs(&self, timeout: Duration) -> Result<Lock> {
+        self.lock_queues(
+            LockMode::Exclusive,
+            timeout,
+            "a copy or move between queues",
+        )
+    }
+
+    fn lock_queues(&self, mode: LockMode, timeout: Duration, holder: &str) -> Result<Lock> {
+        let Some(queues) = self.folder.folder(QUEUES)? else {
+            return Ok(Lock { _folder: None });
+        };
+        // Hand-overs that overlap would keep a backup out for ever. So each first passes this gate, which a backup shuts
+        // while it waits. Any file would do, and a spool that has had events has this one.
+        let gate = self.folder.open(RESERVE, Access::Read)?;
+        let folder = queues.open_to_lock()?;
+        for file in gate.iter().chain([&folder]) {
+            if !file.lock(mode, timeout)? {
+                let message = format!("{holder} still has {} locked", queues.path().display());
+                return Err(
+                    Error::new(Kind::Busy, message).hint("try again, or raise --lock-timeout")
+                );
+            }
+        }
+        Ok(Lock {
+            _folder: Some(folder),
+        })
     }
 
     pub(super) fn restore_reserve(&self) -> Result<()> {

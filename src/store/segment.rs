@@ -13,10 +13,10 @@ pub const COPY_BYTES: u64 = 32;
 pub const DATA_START: u64 = 2 * COPY_BYTES;
 
 pub fn folder_name(lane: Lane) -> &'static str {
-    if lane == Lane::Dead {
-        "dlq"
-    } else {
-        lane.name()
+    match lane {
+        Lane::Dead => "dlq",
+        Lane::Bookmarks => "bookmark-journal",
+        _ => lane.name(),
     }
 }
 

@@ -282,6 +282,8 @@ impl Sim {
                 turn_gap: Duration::ZERO,
                 section_events: 4,
                 keys_in_memory: 8,
+                letters_in_memory: 100_000,
+                journal_bytes: 2000,
                 key_tail_bytes: 400,
                 key_block_bytes: 64,
             }),

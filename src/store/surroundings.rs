@@ -13,6 +13,10 @@ pub struct Surroundings {
     pub section_events: u64,
     /// The most order keys that one map keeps in memory.
     pub keys_in_memory: usize,
+    /// The most dead letters that are sorted in memory.
+    pub letters_in_memory: usize,
+    /// The journal of bookmarks may grow to this, however small their file is.
+    pub journal_bytes: u64,
     /// How much of the lane of dedup keys may be outside its index.
     pub key_tail_bytes: u64,
     /// The size of a block of that index.
@@ -26,6 +30,8 @@ impl Default for Surroundings {
             turn_gap: Duration::from_micros(200),
             section_events: 256,
             keys_in_memory: 50_000,
+            letters_in_memory: 100_000,
+            journal_bytes: 256 << 10,
             key_tail_bytes: 32 << 10,
             key_block_bytes: 4096,
         }

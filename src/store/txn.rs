@@ -63,6 +63,12 @@ impl<'a> Txn<'a> {
         Ok(())
     }
 
+    /// Gives up the reserve, so that new events can be appended on a full disk. It is for those that help to empty it.
+    pub fn spend_reserve(&mut self) {
+        self.store.root.release_reserve();
+        self.has_reserve = true;
+    }
+
     pub fn append(&mut self, lane: Lane, frames: &mut Frames, range: Range<usize>) -> Result<()> {
         if range.is_empty() {
             return Ok(());

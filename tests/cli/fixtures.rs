@@ -77,7 +77,7 @@ fn version_1_is_upgraded_and_emptied_on_a_full_disk() {
                 .chunks(32 << 10)
                 .map(|copy| copy[4])
                 .max(),
-            Some(2)
+            Some(3)
         );
         assert_lists_as_it_did(&rig, LIST_VERSION_1);
         rig.sh(

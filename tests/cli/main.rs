@@ -53,6 +53,7 @@ mod replacing;
 mod requests;
 mod room;
 mod routing;
+mod routing_with_others;
 mod running;
 mod safe_defaults;
 mod schedules;

@@ -101,6 +101,10 @@ fn bad_routes_are_refused_when_the_settings_are_read() {
             "[queues.a]\ncopy_to = [{ queue = 'b', where = '.[' }]\n[queues.b]",
             "copy_to",
         ),
+        (
+            "[queues.a]\ncopy_to = ['b', 'c']\n[queues.b]\ncopy_to = ['c']\n[queues.c]",
+            "c could get each event twice",
+        ),
         ("copy_to = ['b']", "belongs under"),
     ] {
         routed(tables).run("forward").exits(2).says(words);
@@ -225,8 +229,7 @@ fn retry_does_not_double_an_event_that_one_target_has() {
     rig.feed("enqueue --delay 1h", events(1..=1)).exits(0);
     rig.run("mode -q b reject").exits(0);
     rig.run("forward").exits(75);
-    rig.run("retry -q default --all")
-        .says("in the queues of copy_to");
+    rig.run("retry -q default --all").exits(0);
     rig.sh("spool mode -q b open; spool forward").exits(0);
     assert_eq!(rig.numbers("dump"), [1, 1]);
 }
@@ -273,7 +276,7 @@ fn two_moves_out_of_one_queue_take_turns() {
 }
 
 #[test]
-fn a_backup_has_no_target_that_is_ahead_of_its_source() {
+fn a_source_that_is_put_back_alone_gives_every_new_event_to_every_target() {
     let rig = Rig::holding(1, TWO_TARGETS);
     // The source is put back to an earlier commit, as when it is copied before its targets.
     rig.sh(

@@ -36,7 +36,7 @@ fn queue_with(version: u8, data: &[u8]) -> Queue {
 fn check(input: &[u8]) {
     let queue = queue_with(1 + (input[0] & 1), &input[1..]);
     let Ok(state) = queue.snapshot() else { return };
-    queue.bookmarks_in(&state, Reader::Tail).unwrap();
+    queue.peek_bookmarks(Reader::Tail).unwrap();
     let again = queue_with(2, &encode_state(&state)).snapshot().unwrap();
     assert_eq!(again, state);
 }

@@ -1,5 +1,7 @@
 //! `spool forward --dry-run`
 
+use std::ops::ControlFlow;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Serialize;
@@ -12,7 +14,7 @@ use crate::delivery::dry_run;
 use crate::error::{Kind, Result};
 use crate::event::{Id, escape};
 use crate::output::{Preview, Route};
-use crate::queue::{Copier, Spool};
+use crate::queue::{Copier, Spool, Stray};
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -90,7 +92,13 @@ fn show_queue(
         let copier = Copier::new(settings)?;
         if let Some(queue) = &queue {
             let limit = limit.unwrap_or(1);
-            shown = copier.preview(queue, limit, |id, fits| show(line_of_copy(id, fits, name)))?;
+            copier.preview(queue, |id, fits| {
+                if shown == limit {
+                    return Ok(ControlFlow::Break(()));
+                }
+                shown += 1;
+                show(line_of_copy(id, fits, name)).map(ControlFlow::Continue)
+            })?;
         }
     } else {
         let route = Route::open(settings, &console.stdout)?;
@@ -105,18 +113,14 @@ fn show_queue(
     Ok(())
 }
 
-fn line_of_copy<'a>(
-    id: Id,
-    fits: Result<Vec<&QueueName>, (&str, String)>,
-    queue: &'a str,
-) -> Line<'a> {
+fn line_of_copy<'a>(id: Id, fits: Result<Vec<&QueueName>, Stray>, queue: &'a str) -> Line<'a> {
     let result = match fits {
         Ok(names) => Shown::Copies {
             queues: names.iter().map(ToString::to_string).collect(),
         },
-        Err((code, message)) => Shown::Failure {
+        Err(Stray { code, why }) => Shown::Failure {
             code: code.to_owned(),
-            message,
+            message: why,
         },
     };
     Line {

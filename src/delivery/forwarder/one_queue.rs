@@ -9,7 +9,7 @@ use crate::config::{QueueName, Settings};
 use crate::delivery::budget::Budget;
 use crate::delivery::caller::{Caller, Destination, Report, RunTotals};
 use crate::delivery::driver::Host;
-use crate::delivery::scheduler::{Next, QueueRun, RunOptions};
+use crate::delivery::scheduler::{CopyRun, Next, QueueRun, RunOptions};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Fault, Reason};
 use crate::queue::{
@@ -54,6 +54,9 @@ pub struct Forwarder {
     pub(super) cache: QueueCache,
 
     pub(super) run: QueueRun,
+    pub(super) copy_run: CopyRun,
+    /// Whether the run is not over for some queue that copies to this one.
+    expects_copies: bool,
     pub(super) totals: RunTotals,
     /// The last warning of an error, which is not repeated while the error lasts.
     last_warning: Option<String>,
@@ -74,6 +77,8 @@ impl Forwarder {
             role: None,
             cache: QueueCache::default(),
             run: QueueRun::new(options),
+            copy_run: CopyRun::new(options),
+            expects_copies: false,
             totals: RunTotals::default(),
             last_warning: None,
             lasting_error: None,
@@ -95,6 +100,13 @@ impl Forwarder {
         self.new_folder.expect();
     }
 
+    /// Says before a visit whether more may be copied to the queue in this run.
+    pub fn expect_copies(&mut self, expects_copies: bool) {
+        if std::mem::replace(&mut self.expects_copies, expects_copies) {
+            self.run.forget_positions();
+        }
+    }
+
     /// Lets other forwarders have the queue until the next visit, which frees two descriptors.
     pub fn give_up_role(&mut self) {
         self.role = None;
@@ -109,6 +121,7 @@ impl Forwarder {
         let delivered_before = self.totals.delivered;
         self.lasting_error = None;
         let next = match self.try_visit(shared, host) {
+            Ok(Next::Never) if self.expects_copies && self.makes_room() => Next::AfterSources,
             Ok(Next::Never) => self.finish(shared, None),
             Ok(next) => next,
             Err(error) if shared.options.follow => {
@@ -128,6 +141,16 @@ impl Forwarder {
             next,
             has_delivered,
         }
+    }
+
+    /// Frees the space of what it has sent. Returns false if it is in trouble, which this run would only meet again.
+    fn makes_room(&self) -> bool {
+        let Ok(queue) = self.setup.spool.queue(&self.name) else {
+            return false;
+        };
+        queue.is_none_or(|queue| {
+            queue.snapshot().is_ok_and(|state| !state.storing) && queue.give_space_back().is_ok()
+        })
     }
 
     fn try_visit(&mut self, shared: &Shared<'_>, host: &mut dyn Host) -> Result<Next> {

@@ -10,6 +10,7 @@ mod backlog;
 mod batch;
 mod chance;
 mod commits;
+mod copy_run;
 mod ending;
 mod failover;
 mod flights;
@@ -29,6 +30,7 @@ mod tests;
 mod witnesses;
 
 pub use batch::Batch;
+pub use copy_run::{AfterCopy, CopyRun, Shortfall};
 pub use pass::Pass;
 pub use protocol::{BatchLimits, Command, Input, Interrupt, Next, Now, RunOptions};
 pub use queue_run::{AfterPass, PassResult, QueueRun, VisitEnd};

@@ -124,6 +124,10 @@ pub enum Next {
     OnChange(Option<Duration>),
     /// After this long, whatever changes meanwhile.
     After(Duration),
+    /// Without `--follow`: when the queues that it copies to have sent what they can.
+    AfterTargets,
+    /// Without `--follow`: when a queue that copies to it may have given it more.
+    AfterSources,
     /// After a wait that grows while the trouble lasts.
     BackOff,
 }

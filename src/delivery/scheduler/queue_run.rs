@@ -122,7 +122,7 @@ impl QueueRun {
         self.failover = Failover::default();
     }
 
-    /// The queue's folder is another one now.
+    /// The queue's folder is another one now, or the run is to take what has been copied to it since it began.
     pub fn forget_positions(&mut self) {
         self.pending_end = None;
     }
@@ -165,7 +165,8 @@ impl QueueRun {
         }
     }
 
-    fn pending_end(&mut self, state: &State) -> Pos {
+    /// How far the run reads the pending lane.
+    pub fn pending_end(&mut self, state: &State) -> Pos {
         let end = state.lane(Lane::Pending).end;
         if self.follows() {
             return end;

@@ -24,8 +24,10 @@ enum Phase {
     Visiting,
     /// Waiting for a change or its timer.
     Idle,
-    /// Waiting for its timer alone, or for the queues that go before it.
+    /// Waiting for its timer alone.
     Resting,
+    /// Waiting for a queue that copies to it, or that it copies to.
+    Parked,
     Done,
 }
 
@@ -45,9 +47,11 @@ struct Entry {
     backoff: Duration,
     /// Whether its last visit ended in an outage or an error.
     is_troubled: bool,
-    /// How many queues must be done before its first visit, and which wait for this one.
-    waits_for: usize,
-    goes_before: Vec<QueueNumber>,
+    /// Without `--follow`: the queues that copy to it and are not done, and those that it copies to.
+    sources: BTreeSet<QueueNumber>,
+    targets: Vec<QueueNumber>,
+    /// The targets that are to send what they can before its next visit.
+    awaited: BTreeSet<QueueNumber>,
 }
 
 pub struct Agenda {
@@ -96,21 +100,67 @@ impl Agenda {
             timer: None,
             backoff: FIRST_BACKOFF,
             is_troubled,
-            waits_for: 0,
-            goes_before: Vec::new(),
+            sources: BTreeSet::new(),
+            targets: Vec::new(),
+            awaited: BTreeSet::new(),
         });
         self.make_ready(number);
         number
     }
 
-    /// Has `later`, which has had no visit yet, wait until the run is over for `earlier`.
-    pub fn put_after(&mut self, later: QueueNumber, earlier: QueueNumber) {
-        self.entries[earlier].goes_before.push(later);
-        let entry = &mut self.entries[later];
-        entry.waits_for += 1;
-        entry.phase = Phase::Resting;
-        self.healthy_line.retain(|number| *number != later);
-        self.troubled_line.retain(|number| *number != later);
+    /// Has `target`, which has had no visit yet, wait until its sources are done or one of them needs room in it.
+    pub fn put_after(&mut self, target: QueueNumber, source: QueueNumber) {
+        self.entries[source].targets.push(target);
+        let entry = &mut self.entries[target];
+        entry.sources.insert(source);
+        entry.phase = Phase::Parked;
+        self.healthy_line.retain(|number| *number != target);
+        self.troubled_line.retain(|number| *number != target);
+    }
+
+    pub fn has_sources_running(&self, number: QueueNumber) -> bool {
+        !self.entries[number].sources.is_empty()
+    }
+
+    /// Has a target send what its sources have given it so far.
+    fn let_send(&mut self, target: QueueNumber) {
+        let entry = &mut self.entries[target];
+        match entry.phase {
+            Phase::Visiting => entry.missed = Missed::Wake,
+            Phase::Parked if entry.awaited.is_empty() => self.make_ready(target),
+            _ => {}
+        }
+    }
+
+    fn wait_for_targets(&mut self, source: QueueNumber) {
+        for target in self.entries[source].targets.clone() {
+            if !self.is_done(target) {
+                self.entries[source].awaited.insert(target);
+                self.let_send(target);
+            }
+        }
+        if self.entries[source].awaited.is_empty() {
+            self.make_ready(source);
+        }
+    }
+
+    /// The target has sent what it can.
+    fn resume_sources(&mut self, target: QueueNumber) {
+        for source in self.entries[target].sources.clone() {
+            let awaited = &mut self.entries[source].awaited;
+            if awaited.remove(&target) && awaited.is_empty() {
+                self.make_ready(source);
+            }
+        }
+    }
+
+    fn release_targets(&mut self, source: QueueNumber) {
+        for target in std::mem::take(&mut self.entries[source].targets) {
+            self.entries[target].sources.remove(&source);
+            if !self.has_sources_running(target) {
+                self.let_send(target);
+            }
+        }
     }
 
     /// The queue has had a commit.
@@ -119,7 +169,7 @@ impl Agenda {
         match entry.phase {
             Phase::Visiting => entry.missed = entry.missed.max(Missed::Change),
             Phase::Idle => self.make_ready(number),
-            Phase::Ready | Phase::Resting | Phase::Done => {}
+            Phase::Ready | Phase::Resting | Phase::Parked | Phase::Done => {}
         }
     }
 
@@ -129,8 +179,8 @@ impl Agenda {
         entry.backoff = FIRST_BACKOFF;
         match entry.phase {
             Phase::Visiting => entry.missed = Missed::Wake,
-            Phase::Idle | Phase::Resting if entry.waits_for == 0 => self.make_ready(number),
-            Phase::Idle | Phase::Resting | Phase::Ready | Phase::Done => {}
+            Phase::Idle | Phase::Resting => self.make_ready(number),
+            Phase::Ready | Phase::Parked | Phase::Done => {}
         }
     }
 
@@ -200,6 +250,7 @@ impl Agenda {
             Next::Again => (Phase::Resting, Some(Duration::ZERO)),
             Next::OnChange(wait) => (Phase::Idle, wait),
             Next::After(wait) => (Phase::Resting, Some(wait)),
+            Next::AfterTargets | Next::AfterSources => (Phase::Parked, None),
             Next::BackOff => {
                 // The jitter keeps hosts that lost an endpoint together from all returning together.
                 let wait = entry.backoff.mul_f64(0.5 + jitter / 2.0);
@@ -216,18 +267,17 @@ impl Agenda {
             entry.timer = Some(at);
             self.timers.insert((at, number));
         }
-        match entry.missed {
-            Missed::Nothing => {}
-            Missed::Change => self.changed(number),
-            Missed::Wake => self.wake(number),
-        }
-        if phase == Phase::Done {
-            for later in std::mem::take(&mut self.entries[number].goes_before) {
-                self.entries[later].waits_for -= 1;
-                if self.entries[later].waits_for == 0 {
-                    self.make_ready(later);
-                }
+        match (visit.next, entry.missed) {
+            (Next::Never, _) => {
+                self.resume_sources(number);
+                self.release_targets(number);
             }
+            (Next::AfterTargets, _) => self.wait_for_targets(number),
+            (Next::AfterSources, Missed::Wake) => self.make_ready(number),
+            (Next::AfterSources, _) => self.resume_sources(number),
+            (_, Missed::Nothing) => {}
+            (_, Missed::Change) => self.changed(number),
+            (_, Missed::Wake) => self.wake(number),
         }
     }
 
@@ -333,6 +383,28 @@ mod tests {
             assert_eq!(agenda.next_visit(at(110)), None);
             assert_eq!(agenda.next_visit(Now { wall, ..at(110) }), Some(0));
         }
+    }
+
+    #[test]
+    fn a_source_and_its_target_take_turns_until_the_source_is_done() {
+        let mut agenda = Agenda::new(4);
+        let [source, target] = [agenda.add(), agenda.add()];
+        agenda.put_after(target, source);
+        for (number, next) in [
+            (source, Next::AfterTargets),
+            (target, Next::AfterSources),
+            (source, Next::Never),
+            (target, Next::Never),
+        ] {
+            let begun: Vec<_> = std::iter::from_fn(|| agenda.next_visit(at(0))).collect();
+            assert_eq!(begun, [number]);
+            assert_eq!(
+                agenda.has_sources_running(number),
+                next == Next::AfterSources
+            );
+            end(&mut agenda, number, next, at(0));
+        }
+        assert!(agenda.are_all_done());
     }
 
     #[test]

@@ -145,7 +145,7 @@ impl<'a> Supervisor<'a> {
         outcome
     }
 
-    /// A run visits each queue once, so a target has to wait until its sources have copied to it.
+    /// A run ends for a queue that has nothing to send, so a target waits until its sources have copied to it.
     fn put_sources_first(&mut self, queues: &[Settings]) {
         for source in queues {
             for target in source.list(&setting::COPY_TO) {
@@ -250,6 +250,8 @@ impl<'a> Supervisor<'a> {
             if std::mem::take(&mut slot.has_new_folder) {
                 job.forwarder.expect_new_folder();
             }
+            job.forwarder
+                .expect_copies(self.agenda.has_sources_running(number));
             slot.must_yield.store(false, Ordering::Relaxed);
             jobs.push(job);
         }

@@ -24,7 +24,15 @@ pub fn route(batch: usize) -> Route {
         fails_by_item: false,
         descriptors: 1,
         failover: Vec::new(),
-        new_output: Box::new(|| unreachable!("the host sends")),
+        new_output: Box::new(|| Box::new(OnlyPreviewed)),
+    }
+}
+
+struct OnlyPreviewed;
+
+impl Output for OnlyPreviewed {
+    fn send(&mut self, _batch: &[&Event]) -> Outcomes {
+        unreachable!("the host sends")
     }
 }
 

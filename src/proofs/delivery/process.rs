@@ -104,6 +104,7 @@ impl Process {
         world.visiting = queue;
         world.visit_began = world.steady;
         let before = world.contents(queue).map(|contents| contents.state);
+        self.forwarders[queue].expect_copies(self.agenda.has_sources_running(queue));
         let mut visit = self.forwarders[queue].visit(run, world);
         world.note_retry_after(queue);
         world.sabotage(queue, Moment::AfterVisit);

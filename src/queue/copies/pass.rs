@@ -1,381 +1,357 @@
-//! One pass over a source, a chunk at a time: offer it, give it to each target, and let go of it.
+//! One pass over a source, a chunk at a time: first the retry lane in order of arrival, and then pending.
 
-use super::cursor::{Cursor, Offer};
-use super::{LANES, OnSettled, Stray, Target, fits_none};
-use crate::config::QueueName;
-use crate::error::{Error, Result};
-use crate::event::{Delivery, Fault, Meta, Reason, Record};
-use crate::queue::Queue;
-use crate::queue::settling::{Disposition, PendingCommit, Revision, Settlement};
-use crate::queue::waiting::Outgoing;
-use crate::store::{Flight, Frames, Pos, Scanner, Span, Spares, State, Stored, Txn};
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::backlog::{Backlogs, NONE_OWED};
+use super::recipient::{Patience, Recipient, ShutTarget, Taken};
+use super::routes::{Copier, Standing, Stray};
+use crate::config::Meeting;
+use crate::error::Result;
+use crate::event::{Delivery, Fault, Lane, Meta, Reason, Time};
+use crate::queue::handover::{Cargo, HandOver, Settler};
+use crate::queue::waiting::{Outgoing, Reader, Resume, Sections, Waiting};
+use crate::queue::{Disposition, Queue, Revision, Settlement};
+use crate::store::{Frames, Pos, State, Stored};
 use crate::sys::threads::share_out;
 
 /// Chunks double in size, so that finding a target still shut costs little.
-const FIRST_CHUNK_BYTES: u64 = 64 << 10;
-const MAX_CHUNK_BYTES: u64 = 8 << 20;
-/// About what an event takes in memory beyond its stored size.
-const OVERHEAD_BYTES: u64 = 320;
+const FIRST_CHUNK_BYTES: usize = 256 << 10;
+const MAX_CHUNK_BYTES: usize = 16 << 20;
 /// Targets take a chunk of this size at the same time, so that one writes while another waits for its sync.
-const PARALLEL_BYTES: usize = 1 << 20;
-const MAX_THREADS: usize = 4;
+const PARALLEL_BYTES: Range<usize> = (1 << 20)..(6 << 20);
+const MAX_THREADS: usize = 3;
+/// How many times over a chunk's events are in memory as frames.
+const FRAME_COPIES: usize = 1 + MAX_THREADS;
 
-struct Recipient<'a> {
-    target: &'a Target,
-    /// `None` if its bookmark cannot be read.
-    cursor: Option<Cursor>,
-    /// Why it is given no more in this pass.
-    failure: Option<Error>,
-}
-
-impl Recipient<'_> {
-    fn read_to(&self, lane: usize) -> Pos {
-        let cursor = self.cursor.as_ref();
-        cursor.map_or(Pos::default(), |cursor| cursor.progress.read_to[lane])
-    }
-
-    /// Whether an event that fits it now has been, or will be, given to it.
-    fn answers_for(&self, lane: usize, event: &Stored) -> bool {
-        let cursor = self.cursor.as_ref();
-        cursor.is_none_or(|cursor| event.span.start() >= cursor.progress.filtered_from[lane])
-    }
-}
-
-/// Events that lie together in one segment.
+/// The events that one offer is made for.
+#[derive(Default)]
 struct Chunk {
-    span: Span,
-    /// Each with the number of its copy.
-    events: Vec<(Stored, usize)>,
-    /// For each copy, whether it fits each recipient.
-    fits: Vec<bool>,
-    /// The events that have nowhere to go.
-    strays: Vec<Settlement>,
+    events: Vec<Outgoing>,
+    /// For each event, how it stands with each target.
+    standings: Vec<Standing>,
+    /// For each event, why it has nowhere to go, if it has not.
+    strays: Vec<Option<Box<Stray>>>,
 }
 
-pub struct Pass<'a, 'b> {
+pub struct CopyPass<'a> {
     source: &'a Queue,
-    /// The state that the pass began with. What arrives later is for the next.
-    first_state: State,
-    /// The state that our last commit left.
-    state: State,
-    offer: Offer,
+    copier: &'a Copier,
+    meetings: Vec<Meeting>,
+    waiting: Waiting<'a>,
+    reader: Reader,
+    settler: Settler<'a>,
     recipients: Vec<Recipient<'a>>,
-    /// Whether somebody else has removed events, which may have been read already.
-    has_lost_events: bool,
-    /// How many more events may be read.
-    allowance: u64,
-    on_settled: OnSettled<'b>,
-    spares: Spares,
-    /// The events of the last chunk that was read, as targets are given them.
+    backlogs: Backlogs,
+    /// Every retry with a lower arrival number has been dealt with or passed over.
+    next_retry: u64,
+    chunk_bytes: usize,
+    /// The events of the chunk, as targets are given them.
     copies: Frames,
     /// One for each thread that gives events to targets.
     buffers: [Frames; MAX_THREADS],
 }
 
-impl<'a, 'b> Pass<'a, 'b> {
+impl<'a> CopyPass<'a> {
+    /// A pass over what waits in `state`, up to `pending_end`. The caller must be the queue's forwarder.
     pub fn begin(
         source: &'a Queue,
-        targets: &'a [Target],
+        copier: &'a Copier,
+        sections: &'a mut Sections,
         state: State,
-        limit: u64,
-        on_settled: OnSettled<'b>,
+        pending_end: Pos,
+        patience: Patience,
     ) -> Result<Self> {
-        let offer = Offer::of(&state);
-        let recipient = |target: &'a Target| {
-            let opened = Cursor::open(source, target, &offer);
-            Recipient {
-                target,
-                failure: opened.as_ref().err().cloned(),
-                cursor: opened.ok(),
-            }
-        };
+        let backlogs = Backlogs::load(source, copier, &state)?;
+        // A scheduled event is copied at once, and waits in the targets.
+        let waiting = Waiting::new(source, sections, state.clone(), Time::NEVER);
+        let targets = copier.targets.iter();
         Ok(Self {
             source,
-            first_state: state.clone(),
-            state,
-            offer,
-            recipients: targets.iter().map(recipient).collect(),
-            has_lost_events: false,
-            allowance: limit,
-            on_settled,
-            spares: Spares::new((MAX_CHUNK_BYTES / OVERHEAD_BYTES / 2) as usize),
+            copier,
+            meetings: source.spool.config.meetings(source.name()),
+            reader: Reader::new(&waiting, Resume::default(), pending_end)?.checking_count(&state),
+            waiting,
+            settler: Settler::new(source, state),
+            recipients: Vec::from_iter(
+                targets.map(|it| Recipient::new(source, &it.name, patience)),
+            ),
+            backlogs,
+            next_retry: 0,
+            chunk_bytes: FIRST_CHUNK_BYTES,
             copies: Frames::default(),
             buffers: Default::default(),
         })
     }
 
-    /// `lane` is an index into `LANES`.
-    pub fn copy_lane(&mut self, lane: usize) -> Result<()> {
-        let end = self.first_state.lane(LANES[lane]).end;
-        let mut scanner = self.source.store.scan(LANES[lane], &self.first_state)?;
-        let mut unread = self.first_state.count(LANES[lane]);
-        let mut chunk_bytes = FIRST_CHUNK_BYTES;
-        while let Some(chunk) = self.read_chunk(&mut scanner, lane, chunk_bytes)? {
-            unread = unread.saturating_sub((chunk.events.len() + chunk.strays.len()) as u64);
-            self.hand_over(chunk, lane)?;
-            chunk_bytes = MAX_CHUNK_BYTES.min(chunk_bytes * 2);
-            let working = self.recipients.iter().filter(|it| it.failure.is_none());
-            if working.clone().count() < self.recipients.len() {
-                // Nothing more can be let go of, so only what a working target lacks need be read.
-                let Some(wanted) = working.map(|it| it.read_to(lane)).min() else {
-                    return Ok(());
-                };
-                scanner.seek(wanted.max(scanner.position()), end);
-                unread = 0;
-            }
-        }
-        // A whole segment may have been lost. If events were only held, this finds nothing.
-        if unread > 0 && self.allowance > 0 {
-            self.source.step_over_damage(LANES[lane])?;
-        }
-        Ok(())
+    /// The least memory that the next chunk needs, and the most that it can use. `None` if every target is shut.
+    pub fn memory_wanted(&mut self) -> Result<Option<(usize, usize)>> {
+        let open = (0..self.recipients.len()).filter(|n| self.recipients[*n].shut.is_none());
+        let Some(first_owed) = open.map(|n| self.backlogs.first_owed(n)).min() else {
+            return Ok(None);
+        };
+        self.skip_retries_before(first_owed);
+        let least = self.reader.peek_bytes(&mut self.waiting)? * (1 + FRAME_COPIES);
+        Ok(Some((least, least.max(self.chunk_bytes))))
     }
 
-    /// Returns the targets that failed.
-    pub fn end(self) -> Result<Vec<(QueueName, Error)>> {
-        if !self.state.flights.is_empty() {
-            self.source.store.update(|state| state.flights.clear())?;
+    fn skip_retries_before(&mut self, arrival: u64) {
+        if arrival > self.next_retry {
+            self.backlogs.note_unread(self.next_retry..arrival);
+            self.reader.skip_retries_before(arrival);
+            self.next_retry = arrival;
         }
-        let failed = |it: Recipient<'_>| Some((it.target.name.clone(), it.failure?));
-        Ok(self.recipients.into_iter().filter_map(failed).collect())
     }
 
-    fn read_chunk(
+    /// Frees the memory that is kept from one chunk to the next.
+    pub fn free_buffers(&mut self) {
+        self.copies = Frames::default();
+        self.buffers = Default::default();
+    }
+
+    /// Copies a chunk of at most `most_events`, within about `memory` bytes. `settled` is told of each event that leaves.
+    ///
+    /// Returns how many events went to some target or left, or `None` if there were none to read.
+    pub fn copy_chunk(
         &mut self,
-        scanner: &mut Scanner,
-        lane: usize,
-        most_bytes: u64,
-    ) -> Result<Option<Chunk>> {
-        let mut chunk: Option<Chunk> = None;
-        let mut bytes = 0;
-        self.copies.clear();
-        while bytes < most_bytes && self.allowance > 0 {
-            let item = scanner.next()?;
-            let stored = match item.map(|item| item.and_then(|frame| self.spares.copy(frame))) {
-                Some(Ok(stored)) => stored,
-                Some(Err(_)) => {
-                    self.source.step_over_damage(LANES[lane])?;
-                    continue;
-                }
-                None => break,
+        memory: usize,
+        most_events: u64,
+        settled: &mut dyn FnMut(&Disposition),
+    ) -> Result<Option<u64>> {
+        let mut chunk = self.read_chunk(memory, most_events)?;
+        if chunk.events.is_empty() {
+            return Ok(None);
+        }
+        self.chunk_bytes = MAX_CHUNK_BYTES.min(self.chunk_bytes * 2);
+        let takers = self.find_takers(&chunk);
+        let mut hand_over = None;
+        if !takers.is_empty() {
+            let names = takers.iter().map(|n| &self.copier.targets[*n].name);
+            let begun = hand_over.insert(HandOver::begin(self.source, Cargo::Copies, names)?);
+            self.offer(begun, &mut chunk)?;
+            self.give(begun, &mut chunk)?;
+        }
+        let (settlements, advanced) = self.settlements(chunk);
+        if hand_over.is_some() || !settlements.is_empty() {
+            let reader = &mut self.reader;
+            let mut finish = |it: Settlement| {
+                settled(&it.disposition);
+                reader.recycle(it.event.stored);
             };
-            let chunk = chunk.get_or_insert_with(|| Chunk {
-                span: stored.span,
-                events: Vec::new(),
-                fits: Vec::new(),
-                strays: Vec::new(),
-            });
-            if !chunk.span.in_segment_of(stored.span) {
-                scanner.seek(stored.span.start(), Pos::start_of(u64::MAX));
+            (self.settler).settle(settlements, hand_over.is_some(), &mut finish)?;
+        }
+        Ok(Some(advanced))
+    }
+
+    /// Returns the targets that did not take all that they were owed.
+    pub fn end(mut self) -> Result<Vec<ShutTarget>> {
+        self.backlogs.note_unread(self.next_retry..NONE_OWED);
+        let retry_end = self.settler.state.lane(Lane::Retry).end;
+        let mut stored = self.settler.state.clone();
+        self.backlogs.store(self.copier, &mut stored);
+        if !self.settler.has_new_retries && stored != self.settler.state {
+            self.source.store.update(|state| {
+                if state.lane(Lane::Retry).end == retry_end {
+                    self.backlogs.store(self.copier, state);
+                }
+            })?;
+        }
+        Ok(self
+            .recipients
+            .into_iter()
+            .filter_map(|it| it.shut)
+            .collect())
+    }
+
+    fn read_chunk(&mut self, memory: usize, most_events: u64) -> Result<Chunk> {
+        let width = self.recipients.len();
+        let mut chunk = Chunk::default();
+        let mut bytes = 0;
+        while (chunk.events.len() as u64) < most_events {
+            let next_bytes = self.reader.peek_bytes(&mut self.waiting)? * (1 + FRAME_COPIES);
+            if !chunk.events.is_empty() && bytes + next_bytes > memory {
                 break;
             }
-            self.allowance -= 1;
-            bytes += stored.bytes() + OVERHEAD_BYTES;
-            chunk.span.to = stored.span.to;
-            let copy = self.copies.len();
-            match self.route(&stored, lane, &mut chunk.fits) {
-                Ok(()) => {
-                    push_copy(&stored, &mut self.copies);
-                    chunk.events.push((stored, copy));
-                }
-                Err((code, why)) => {
-                    chunk.fits.truncate(copy * self.recipients.len());
-                    chunk.strays.push(reject(stored, code, &why));
-                }
-            }
+            let Some(next) = self.reader.next(&mut self.waiting)? else {
+                self.next_retry = NONE_OWED;
+                break;
+            };
+            self.next_retry = match next.span.lane {
+                Lane::Retry => next.event.arrival + 1,
+                _ => NONE_OWED,
+            };
+            bytes += next.memory_bytes() + next.bytes() as usize * FRAME_COPIES + width;
+            let row = chunk.standings.len();
+            chunk.standings.resize(row + width, Standing::Unwanted);
+            let standings = &mut chunk.standings[row..];
+            let routed = (self.copier).route(self.source, &self.meetings, &next.event, standings);
+            chunk.strays.push(routed.err().map(Box::new));
+            chunk.events.push(next);
         }
         Ok(chunk)
     }
 
-    /// Appends whether the event fits each recipient.
-    fn route(&self, stored: &Stored, lane: usize, fits: &mut Vec<bool>) -> Result<(), Stray> {
-        let record = Record::of(self.source.name().as_str(), &stored.event);
-        let row = fits.len();
-        let mut is_placed = false;
-        for recipient in &self.recipients {
-            let fit = recipient.target.fits(record)?;
-            is_placed |= fit && recipient.answers_for(lane, stored);
-            fits.push(fit);
+    /// The targets that are owed some of the chunk, and would take the first of that.
+    fn find_takers(&mut self, chunk: &Chunk) -> Vec<usize> {
+        let width = self.recipients.len();
+        let mut takers = Vec::new();
+        for (target, recipient) in self.recipients.iter_mut().enumerate() {
+            if recipient.shut.is_none()
+                && let Some(first) = chunk.owed_to(target, width).next()
+            {
+                let mut copy = Frames::default();
+                let event = &chunk.events[first].event;
+                copy.push(0, &meta_of_copy(&event.meta), &[]);
+                recipient.probe(copy.bytes_of(0) + event.payload.len() as u64);
+                takers.extend(recipient.shut.is_none().then_some(target));
+            }
         }
-        if is_placed {
-            return Ok(());
-        }
-        let (code, mut why) = fits_none();
-        if fits[row..].contains(&true) {
-            why =
-                "the queues that it fits had passed it before their conditions were changed".into();
-        }
-        Err((code, why))
+        takers
     }
 
-    fn hand_over(&mut self, mut chunk: Chunk, lane: usize) -> Result<()> {
-        self.notice_shut_targets(&chunk, lane);
-        let end = chunk.span.end();
-        let wants_some = |it: &Recipient<'_>| it.failure.is_none() && it.read_to(lane) < end;
-        let is_wanted = self.recipients.iter().any(wants_some);
-        let read_by_all = |pass: &Self| pass.recipients.iter().map(|it| it.read_to(lane)).min();
-        let first_end = chunk.events.first().map(|(first, _)| first.span.end());
-        if !is_wanted && chunk.strays.is_empty() && first_end > read_by_all(self) {
-            // Otherwise each run would spend its limit on what waits for a shut target.
-            self.allowance += chunk.events.len() as u64;
-            return Ok(());
-        }
-
-        // While the chunk is in flight, nobody else takes its events away.
-        self.offer.ends[lane] = self.offer.ends[lane].max(end);
-        let flight = Flight {
-            spans: vec![chunk.span],
-            sending: true,
-            doubts: 0,
-        };
-        let offer = self.offer;
-        self.commit(|txn, has_lost_events| {
+    /// Commits the offer, without the events that somebody has taken out since they were read.
+    fn offer(&mut self, hand_over: &HandOver<'_>, chunk: &mut Chunk) -> Result<()> {
+        let last = chunk.events.last().map(|event| event.span);
+        let last = last.filter(|span| span.lane == Lane::Pending);
+        let pending_end = last.map_or(Pos::default(), |span| span.end());
+        let mut live = Vec::from_iter(0..chunk.events.len());
+        self.settler.commit(|txn, has_lost_events| {
+            hand_over.open(txn, pending_end);
             if has_lost_events {
-                txn.retain_live(&mut chunk.events, |(event, _)| event.span)?;
-                txn.retain_live(&mut chunk.strays, |stray| stray.event.span)?;
+                txn.retain_live(&mut live, |n| chunk.events[*n].span)?;
             }
-            offer.store(&mut txn.state);
-            txn.state.flights = vec![flight.clone()];
             Ok(())
         })?;
-        // They die before any target passes them, so that a change of settings cannot make them seem delivered.
-        self.settle(std::mem::take(&mut chunk.strays))?;
-
-        self.give(&chunk, lane);
-        let read_to = read_by_all(self);
-        let now = self.source.now();
-        let keeps = self.source.settings.storage.keep_delivered.is_some();
-        let mut settlements = Vec::with_capacity(chunk.events.len());
-        for (mut stored, _) in chunk.events {
-            if Some(stored.span.end()) > read_to {
-                break;
-            }
-            stored.event.meta.delivery = keeps.then_some(Delivery {
-                at: now,
-                answer: None,
-            });
-            settlements.push(Settlement {
-                event: Outgoing::alone(stored),
-                disposition: Disposition::Delivered,
-            });
+        if live.len() < chunk.events.len() {
+            let rows = chunk.standings.chunks_mut(self.recipients.len());
+            let gone = rows
+                .enumerate()
+                .filter(|(n, _)| live.binary_search(n).is_err());
+            gone.for_each(|(_, row)| row.fill(Standing::Unwanted));
         }
-        self.settle(settlements)
+        Ok(())
     }
 
-    /// Finds the targets that would refuse their very next event, so that no commit is made for them.
-    fn notice_shut_targets(&mut self, chunk: &Chunk, lane: usize) {
+    fn give(&mut self, hand_over: &HandOver<'_>, chunk: &mut Chunk) -> Result<()> {
         let width = self.recipients.len();
-        for (n, recipient) in self.recipients.iter_mut().enumerate() {
-            let read_to = recipient.read_to(lane);
-            let mut events = chunk.events.iter();
-            let next = events.find(|(event, _)| event.span.start() >= read_to);
-            if let (Some(cursor), Some((event, copy))) = (&recipient.cursor, next)
-                && recipient.failure.is_none()
-                && chunk.fits[copy * width + n]
-                && event.event.meta.error.is_none()
-            {
-                recipient.failure = cursor.check_room(event.span.bytes()).err();
-            }
+        self.copies.clear();
+        for event in &chunk.events {
+            let Stored { event, .. } = &event.stored;
+            self.copies
+                .push(0, &meta_of_copy(&event.meta), &event.payload);
         }
-    }
-
-    fn give(&mut self, chunk: &Chunk, lane: usize) {
-        let width = self.recipients.len();
         let copies = &self.copies;
-        let threads = match copies.byte_len() {
-            ..PARALLEL_BYTES => 1,
-            _ => width.min(MAX_THREADS),
+        let is_parallel = PARALLEL_BYTES.contains(&copies.byte_len());
+        let threads = if is_parallel {
+            width.min(MAX_THREADS)
+        } else {
+            1
         };
-        let jobs = self.recipients.iter_mut().enumerate();
+        let mut outcomes: Vec<Result<Taken>> = (0..width).map(|_| Ok(Taken::default())).collect();
+        let jobs = self.recipients.iter_mut().zip(&mut outcomes).enumerate();
+        let open_jobs = jobs.filter(|(_, (recipient, _))| recipient.shut.is_none());
+        let buffers = &mut self.buffers[..threads];
         share_out(
-            &mut self.buffers[..threads],
-            jobs,
-            |frames, (n, recipient)| {
-                let read_to = recipient.read_to(lane);
-                let (Some(cursor), None) = (&mut recipient.cursor, &recipient.failure) else {
-                    return;
-                };
-                if read_to >= chunk.span.end() {
-                    return;
+            buffers,
+            open_jobs,
+            |frames, (target, (recipient, outcome))| {
+                let owed = Vec::from_iter(chunk.owed_to(target, width));
+                if !owed.is_empty() {
+                    frames.clear();
+                    owed.iter().for_each(|n| frames.push_from(copies, *n));
+                    let arrival_of = |n: usize| chunk.events[n].event.arrival;
+                    *outcome = recipient.give(hand_over, frames, owed, arrival_of);
                 }
-                frames.clear();
-                let mut starts = Vec::new();
-                for (stored, copy) in &chunk.events {
-                    if chunk.fits[copy * width + n] && stored.span.start() >= read_to {
-                        frames.push_from(copies, *copy);
-                        starts.push(stored.span.start());
-                    }
-                }
-                let read_to = |taken: usize| starts.get(taken).copied().unwrap_or(chunk.span.end());
-                recipient.failure = cursor.take(frames, lane, read_to).err();
             },
         );
-    }
-
-    /// Takes events of the chunk in flight out of the source.
-    fn settle(&mut self, settlements: Vec<Settlement>) -> Result<()> {
-        let source = self.source;
-        let mut pending = PendingCommit {
-            notices: Vec::new(),
-            settlements: settlements.into(),
-        };
-        while !pending.is_empty() {
-            let written = self.commit(|txn, _| {
-                let written = pending.write(txn, self.source.now())?;
-                source.keep_delivered(txn, pending.settlements.range(..written))?;
-                Ok(written)
-            })?;
-            let settled: Vec<Settlement> = pending.settlements.drain(..written).collect();
-            source.log_settled(&settled);
-            if (self.on_settled)(&settled).is_break() {
-                self.allowance = 0;
-            }
-            for settlement in settled {
-                self.spares.recycle(settlement.event.stored);
-            }
-            if !pending.is_empty() {
-                self.source.give_way();
+        for (target, outcome) in outcomes.into_iter().enumerate() {
+            let Taken { given, too_large } = outcome?;
+            for (events, standing) in [(given, Standing::Given), (too_large, Standing::TooLarge)] {
+                for n in events {
+                    chunk.standings[n * width + target] = standing;
+                }
             }
         }
         Ok(())
     }
 
-    fn commit<T>(&mut self, mut fill: impl FnMut(&mut Txn<'_>, bool) -> Result<T>) -> Result<T> {
-        let (value, state) = self.source.store.transact(|txn| {
-            let has_changed = |lane| txn.state.lane(lane).epoch != self.state.lane(lane).epoch;
-            self.has_lost_events |= LANES.into_iter().any(has_changed);
-            fill(txn, self.has_lost_events)
-        })?;
-        self.state = state;
-        Ok(value)
+    /// What becomes of the chunk's events, and how many of them have got any further.
+    fn settlements(&mut self, chunk: Chunk) -> (Vec<Settlement>, u64) {
+        let rows = chunk.standings.chunks(self.recipients.len());
+        // A pending event must wait in the retry lane only if a later one may be copied before it.
+        let mut passed = chunk.events.len();
+        if self.recipients.iter().all(|it| it.shut.is_some()) {
+            let last_given = rows.clone().rposition(|row| row.contains(&Standing::Given));
+            passed = last_given.map_or(0, |last| last + 1);
+        }
+        let keeps = self.source.settings.storage.keep_delivered.is_some();
+        let now = self.source.now();
+        let mut settlements = Vec::with_capacity(chunk.events.len());
+        let mut advanced = 0;
+        let events = chunk.events.into_iter().zip(chunk.strays).zip(rows);
+        for (n, ((mut event, stray), row)) in events.enumerate() {
+            let meta = &event.event.meta;
+            let is_given = row.contains(&Standing::Given);
+            let updated = || meta.with_copies_in(self.copier.names_where(row, Standing::Given));
+            let disposition = if row.contains(&Standing::Owed) {
+                for target in (0..row.len()).filter(|target| row[*target] == Standing::Owed) {
+                    self.backlogs.note_owed(target, event.event.arrival);
+                }
+                advanced += u64::from(is_given);
+                if !(is_given || (event.span.lane == Lane::Pending && n < passed)) {
+                    continue;
+                }
+                Disposition::waiting_as(updated())
+            } else {
+                advanced += 1;
+                let too_small = self.copier.names_where(row, Standing::TooLarge).next();
+                let too_large = too_small.map(|name| Stray {
+                    code: "route:too_large",
+                    why: format!("it is larger than the max_size of the queue {name}"),
+                });
+                match stray.map(|stray| *stray).or(too_large) {
+                    Some(stray) => death(updated(), &stray, now),
+                    None => Disposition::Delivered,
+                }
+            };
+            if keeps && matches!(disposition, Disposition::Delivered) {
+                let (at, answer) = (now, None);
+                event.stored.event.meta.delivery = Some(Delivery { at, answer });
+            }
+            settlements.push(Settlement { event, disposition });
+        }
+        (settlements, advanced)
     }
 }
 
-/// To its new queue, a copy is a new event. What went wrong in the source stays behind.
-fn push_copy(stored: &Stored, frames: &mut Frames) {
-    let event = &stored.event;
-    if event.meta.error.is_none() && event.meta.died_of.is_none() {
-        return frames.push(0, &event.meta, &event.payload);
+impl Chunk {
+    /// The numbers of the events that are owed to one of `width` targets.
+    fn owed_to(&self, target: usize, width: usize) -> impl Iterator<Item = usize> {
+        (0..self.events.len()).filter(move |n| self.standings[n * width + target] == Standing::Owed)
     }
-    let meta = Meta {
+}
+
+/// To its new queue, a copy is a new event. What happened to it in the source stays behind.
+fn meta_of_copy(meta: &Meta) -> Cow<'_, Meta> {
+    if meta.error.is_none() && meta.died_of.is_none() && meta.copied_to.is_empty() {
+        return Cow::Borrowed(meta);
+    }
+    Cow::Owned(Meta {
         tries: 0,
-        due_at: event.meta.due_at.filter(|_| event.meta.is_scheduled()),
+        due_at: meta.due_at.filter(|_| meta.is_scheduled()),
         died_of: None,
         error: None,
-        ..event.meta.clone()
-    };
-    frames.push(0, &meta, &event.payload);
+        copied_to: Vec::new(),
+        ..meta.clone()
+    })
 }
 
-fn reject(stored: Stored, code: &str, why: &str) -> Settlement {
-    let mut meta = stored.event.meta.clone();
+fn death(mut meta: Meta, stray: &Stray, now: Time) -> Disposition {
     meta.die(Fault {
-        code: Some(code.to_owned()),
-        ..Fault::new(Reason::Rejected, why)
+        code: Some(stray.code.to_owned()),
+        at: now,
+        ..Fault::new(Reason::Rejected, &stray.why)
     });
     let causes = Vec::new();
-    Settlement {
-        event: Outgoing::alone(stored),
-        disposition: Disposition::Dead(Box::new(Revision { meta, causes })),
-    }
+    Disposition::Dead(Box::new(Revision { meta, causes }))
 }

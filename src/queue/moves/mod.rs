@@ -3,6 +3,7 @@
 //! A change is a series of transactions of bounded size, so that other writers get the lock
 //! between them.
 
+mod by_arrival;
 mod change;
 mod mover;
 #[cfg(test)]
@@ -70,32 +71,35 @@ impl Queue {
         let _lock = match change {
             // A sequential queue is not sent while this is held, so that it gets the replay whole.
             Change::Replay { .. } if !is_dry_run => Some(self.store.begin_replay()?),
-            // Two at once would keep replacing each other's intent.
-            Change::Move(_) if !is_dry_run => Some(self.store.begin_move()?),
             _ => None,
         };
         // The transaction finishes any recovery, so that the scan starts from a durable state.
         let state = if is_dry_run {
             self.store.snapshot()?
         } else {
-            self.settle_move()?
+            drop(self.take_turn()?);
+            self.store.update(|_| ())?
         };
         let changed_before = changed.events;
-        let watcher = RefCell::new(watcher);
-        for &lane in change.sources() {
-            let epoch = state.lane(lane).epoch;
-            let mut mover = Mover::new(self, change, lane, epoch, is_dry_run, changed);
-            let progress = |bytes| watcher.borrow_mut().has_read(bytes);
-            self.select(lane, &state, selection, progress, |picked| {
-                match picked.into_stored() {
-                    Ok(stored) => mover.add(stored, *watcher.borrow_mut()).map(Ok),
-                    Err(damage) => Ok(Err(damage)),
+        match change {
+            Change::Move(target) if !is_dry_run => {
+                self.move_letters(target, &state, selection, watcher, changed)?;
+            }
+            _ => {
+                let watcher = RefCell::new(watcher);
+                for &lane in change.sources() {
+                    let epoch = state.lane(lane).epoch;
+                    let mut mover = Mover::new(self, change, lane, epoch, is_dry_run, changed);
+                    let progress = |bytes| watcher.borrow_mut().has_read(bytes);
+                    self.select(lane, &state, selection, progress, |picked| {
+                        match picked.into_stored() {
+                            Ok(stored) => mover.add(stored, *watcher.borrow_mut()).map(Ok),
+                            Err(damage) => Ok(Err(damage)),
+                        }
+                    })?;
+                    mover.finish(*watcher.borrow_mut())?;
                 }
-            })?;
-            mover.finish(*watcher.borrow_mut())?;
-        }
-        if !is_dry_run && matches!(change, Change::Move(_)) {
-            self.settle_move()?;
+            }
         }
         if !is_dry_run && change.sources() == [Lane::Dead] {
             self.recount_blockers()?;

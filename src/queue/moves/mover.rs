@@ -4,7 +4,6 @@
 use std::ops::ControlFlow;
 
 use super::{CHUNK_BYTES, Change, Changed, Spread, Watcher, append_changed};
-use crate::config::setting;
 use crate::error::Result;
 use crate::event::{Lane, Meta};
 use crate::queue::notes::forget_answers_about;
@@ -73,7 +72,9 @@ impl<'a> Mover<'a> {
             }
             Change::Replay { spread, .. } => {
                 let spread = spread.filter(|_| !self.is_dry_run);
-                stored.event.meta.scheduled_for = spread.map(Spread::next);
+                // An event that was held before its time keeps that time.
+                let own_time = meta.scheduled_for.filter(|time| *time > self.queue.now());
+                stored.event.meta.scheduled_for = own_time.max(spread.map(Spread::next));
             }
             Change::MakeDue if is_due(meta, self.queue.now()) => {
                 return Ok(ControlFlow::Continue(()));
@@ -122,10 +123,6 @@ impl<'a> Mover<'a> {
             return Ok(());
         }
         watcher.before(self.queue, &self.chunk)?;
-        if self.passes_to_another_queue() {
-            // There they arrive anew, in this order. An edit may have put a letter behind later ones.
-            self.chunk.sort_by_key(|stored| stored.event.arrival);
-        }
         while !self.chunk.is_empty() {
             self.commit_some(watcher)?;
             self.queue.give_way();
@@ -133,38 +130,22 @@ impl<'a> Mover<'a> {
         Ok(())
     }
 
-    fn passes_to_another_queue(&self) -> bool {
-        match self.change {
-            Change::Move(_) => true,
-            Change::Replay { .. } => self.queue.settings.has(&setting::COPY_TO),
-            _ => false,
-        }
-    }
-
     /// Commits as many events from the front of the chunk as one transaction has room for.
     fn commit_some(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
         let queue = self.queue;
         let mut in_flight = Vec::new();
-        let mut copied = Vec::new();
+        let turn = queue.take_turn()?;
         let (moved, state) = queue.store.transact(|txn| {
-            if self.lane == Lane::Dead && queue.finish_interrupted_move(txn)? {
-                self.own_epoch = None;
-                return Ok(Vec::new());
-            }
             self.discard_copies(txn)?;
             self.drop_removed(txn)?;
             in_flight.extend(self.take_in_flight(txn)?);
-            if matches!(self.change, Change::MakeDue) {
-                // In its new place it would be copied again.
-                let is_copied = |stored: &mut Stored| queue.has_offered(&txn.state, stored.span);
-                copied.extend(self.chunk.extract_if(.., is_copied));
-            }
             let moved = self.move_events(txn)?;
             if self.change.destination().is_none() {
                 forget_answers_about(&moved, &mut txn.state);
             }
             Ok(moved)
         })?;
+        drop(turn);
         self.commits += 1;
         if self.own_epoch.is_some() {
             self.own_epoch = Some(state.lane(self.lane).epoch);
@@ -174,10 +155,6 @@ impl<'a> Mover<'a> {
         self.changed.in_flight += in_flight.len() as u64;
         for stored in &in_flight {
             watcher.skipped(stored.event.meta.id, "it is being sent just now");
-        }
-        for stored in &copied {
-            let why = "it is being copied, so retry it in the queues of copy_to";
-            watcher.skipped(stored.event.meta.id, why);
         }
         queue.log(moved.iter().map(|meta| self.change.log_entry(meta)));
         Ok(())
@@ -222,10 +199,6 @@ impl<'a> Mover<'a> {
 
     /// Moves events from the front of the chunk while `txn` has room. Returns their new metadata.
     fn move_events(&self, txn: &mut Txn<'_>) -> Result<Vec<Meta>> {
-        if let Change::Move(target) = self.change {
-            let target = self.queue.spool.ensure_queue(target)?;
-            return self.queue.move_letters(txn, &self.chunk, &target);
-        }
         let destination = self.change.destination();
         let mut moved = Vec::new();
         for stored in &self.chunk {

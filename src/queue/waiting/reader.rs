@@ -29,6 +29,8 @@ pub struct Reader {
     unopened: BinaryHeap<Reverse<(u64, usize)>>,
     /// The events of the opened sections, by arrival number and position.
     listed: BTreeMap<(u64, Pos), Listed>,
+    /// Retries with lower arrival numbers are passed over.
+    first_arrival: u64,
     has_read_retries: bool,
     /// Whether an earlier pass has shown that the retry lane has nothing to send.
     skips_retries: bool,
@@ -54,6 +56,7 @@ impl Reader {
             sections_seen: 0,
             unopened: BinaryHeap::new(),
             listed: BTreeMap::new(),
+            first_arrival: 0,
             has_read_retries: spent.is_some(),
             skips_retries: spent.is_some(),
             next_due: spent.unwrap_or_default(),
@@ -73,6 +76,12 @@ impl Reader {
             self.pending_expected = state.count(Lane::Pending);
         }
         self
+    }
+
+    pub fn skip_retries_before(&mut self, arrival: u64) {
+        self.first_arrival = arrival;
+        self.listed.retain(|_, event| event.arrival >= arrival);
+        self.has_read_retries |= arrival == u64::MAX;
     }
 
     pub fn next_due(&self) -> NextDue {
@@ -236,7 +245,13 @@ impl Reader {
 
     /// Lists the section's due events.
     fn open_section(&mut self, number: usize, lanes: &mut Waiting<'_>) -> Result<()> {
-        for event in lanes.sections.open(number, &mut self.retry)? {
+        let outline = lanes.sections.outline(number);
+        if outline.is_some_and(|outline| outline.highest_arrival < self.first_arrival) {
+            return Ok(());
+        }
+        let events = lanes.sections.open(number, &mut self.retry)?;
+        let first_arrival = self.first_arrival;
+        for event in events.into_iter().filter(|it| it.arrival >= first_arrival) {
             if lanes.is_due(event.waits.next_due) {
                 self.listed
                     .insert((event.arrival, event.span.start()), event);

@@ -30,6 +30,8 @@ pub struct Outline {
     bytes: u64,
     /// No event's arrival number is lower.
     pub lowest_arrival: u64,
+    /// Nor is any higher than this.
+    pub highest_arrival: u64,
     pub waits: Waits,
 }
 
@@ -38,6 +40,7 @@ impl Outline {
         let outlines = events.iter().map(|event| Self {
             bytes: event.span.bytes(),
             lowest_arrival: event.arrival,
+            highest_arrival: event.arrival,
             waits: event.waits,
         });
         outlines.reduce(Self::merged)
@@ -47,6 +50,7 @@ impl Outline {
         Self {
             bytes: self.bytes + other.bytes,
             lowest_arrival: self.lowest_arrival.min(other.lowest_arrival),
+            highest_arrival: self.highest_arrival.max(other.highest_arrival),
             waits: self.waits.merged(other.waits),
         }
     }
@@ -101,6 +105,7 @@ impl Sections {
                 let outline = Some(Outline {
                     bytes: 0,
                     lowest_arrival: 0,
+                    highest_arrival: u64::MAX,
                     waits,
                 });
                 self.idle_zones.push_back(Section { from, to, outline });

@@ -28,6 +28,8 @@ struct Fields<'a> {
     tries: u32,
     #[serde(default)]
     periodic: bool,
+    #[serde(default)]
+    copied_to: Vec<String>,
     error: Option<FaultFields>,
     #[serde(default)]
     history: Vec<StepFields>,
@@ -95,6 +97,8 @@ impl Fields<'_> {
         }
         meta.tries = self.tries;
         meta.periodic = self.periodic;
+        meta.copied_to = self.copied_to;
+        meta.has_moved = true;
         for step in self.history {
             let step = step.into_step()?;
             match step {

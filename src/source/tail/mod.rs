@@ -253,7 +253,7 @@ impl<D: Destination> Tail<D> {
 /// About how many bytes the files that `tail` follows into this queue hold beyond what is stored. `None` if it has
 /// never run. No file is opened, so one that has been copied or compressed since the last look counts in full.
 pub fn bytes_behind(queue: &Queue) -> Result<Option<u64>> {
-    let ledger = Ledger::new(queue.bookmarks_in(&queue.snapshot()?, Reader::Tail)?)?;
+    let ledger = Ledger::new(queue.peek_bookmarks(Reader::Tail)?)?;
     if ledger.patterns.is_empty() {
         return Ok(None);
     }

@@ -28,7 +28,7 @@ type AuxFiles = Vec<(AuxFile, Vec<u8>)>;
 pub struct Backup {
     lanes: [LaneCopy; Lane::STORED.len()],
     /// The commit that the last pass went by.
-    pub state: State,
+    state: State,
     aux_files: AuxFiles,
 }
 

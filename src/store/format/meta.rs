@@ -1,4 +1,4 @@
-//! An event's metadata: the fields of version 1, and after them the tagged extras of version 2, if it has any.
+//! An event's metadata: the fields of version 1, and after them its tagged extras, if it has any.
 
 use bincode::de::Decoder;
 use bincode::enc::Encoder;
@@ -11,6 +11,8 @@ use crate::store::codec;
 const SCHEDULED_FOR: u32 = 0;
 const DELIVERY: u32 = 1;
 const UNREFUSED_KEY: u32 = 2;
+const COPIED_TO: u32 = 3;
+const HAS_MOVED: u32 = 8;
 
 type Extras = Vec<(u32, Vec<u8>)>;
 
@@ -55,6 +57,8 @@ impl Decode<()> for Fields<Meta> {
             scheduled_for: None,
             has_unrefused_key: false,
             delivery: None,
+            copied_to: Vec::new(),
+            has_moved: false,
         }))
     }
 }
@@ -71,6 +75,12 @@ pub fn encode_into(meta: &Meta, out: &mut Vec<u8>) {
     }
     if meta.has_unrefused_key {
         extras.push((UNREFUSED_KEY, Vec::new()));
+    }
+    if !meta.copied_to.is_empty() {
+        extras.push((COPIED_TO, codec::encode(&meta.copied_to)));
+    }
+    if meta.has_moved {
+        extras.push((HAS_MOVED, Vec::new()));
     }
     if !extras.is_empty() {
         codec::encode_into(&extras, out);
@@ -95,6 +105,8 @@ fn decode_extras(bytes: &[u8], meta: &mut Meta) -> Option<()> {
                 meta.delivery = Some(Delivery { at, answer });
             }
             UNREFUSED_KEY => meta.has_unrefused_key = true,
+            COPIED_TO => meta.copied_to = codec::decode(&value)?,
+            HAS_MOVED => meta.has_moved = true,
             _ => {}
         }
     }

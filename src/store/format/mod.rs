@@ -10,7 +10,7 @@ mod v2;
 use super::state::State;
 
 /// The version that is written.
-pub const VERSION: u16 = 2;
+pub const VERSION: u16 = 3;
 
 /// Why sound bytes are not a state.
 #[derive(Debug)]
@@ -27,6 +27,7 @@ pub fn encode_state(state: &State) -> Vec<u8> {
 pub fn decode_state(version: u16, bytes: &[u8]) -> Result<State, Unreadable> {
     match version {
         1 => v1::decode(bytes).ok_or(Unreadable::Malformed),
+        // Version 3 adds a lane and records, which this form has room for.
         _ => v2::decode(bytes),
     }
 }

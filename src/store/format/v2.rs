@@ -158,7 +158,7 @@ mod tests {
             died_of: vec![1; reasons],
             ..(&LaneState::default()).into()
         };
-        for lanes in [vec![lane(10)], (0..7).map(|_| lane(0)).collect()] {
+        for lanes in [vec![lane(10)], (0..8).map(|_| lane(0)).collect()] {
             let read = decode(&codec::encode(&lanes));
             assert!(matches!(read, Err(Unreadable::Later)), "{read:?}");
         }
