@@ -107,10 +107,8 @@ impl Queue {
             if event.meta.has_moved {
                 continue;
             }
-            key.clear();
-            match expression.json(Record::of(self.name().as_str(), &event), &mut key) {
-                Ok(true) if !is_blank(&key) => keys.events.push((n, digest(EVENT_TAG, &[&key]))),
-                Ok(_) => {}
+            match self.key_of(expression, &event, &mut key) {
+                Ok(digest) => keys.events.extend(digest.map(|digest| (n, digest))),
                 Err(why) => drop(failures.insert(n, why)),
             }
         }
@@ -122,6 +120,27 @@ impl Queue {
             *batch.frames = with_rejections(batch.frames, &failures);
         }
         Ok(keys)
+    }
+
+    fn key_of(
+        &self,
+        expression: &Expression,
+        event: &Event,
+        buffer: &mut Vec<u8>,
+    ) -> Result<Option<Digest>, String> {
+        buffer.clear();
+        let has_key = expression.json(Record::of(self.name().as_str(), event), buffer)?;
+        Ok((has_key && !is_blank(buffer)).then(|| digest(EVENT_TAG, &[buffer])))
+    }
+
+    /// The key under which a stored event was accepted, if it had one.
+    pub(super) fn stored_key_of(&self, event: &Event) -> Result<Option<Digest>> {
+        let Some(expression) = self.dedup_expression()? else {
+            return Ok(None);
+        };
+        Ok(self
+            .key_of(expression, event, &mut Vec::new())
+            .unwrap_or(None))
     }
 
     fn dedup_expression(&self) -> Result<Option<&Expression>> {

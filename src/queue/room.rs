@@ -4,7 +4,7 @@ use super::{Entry, NewEvents, Queue};
 use crate::config::{WhenFull, setting};
 use crate::error::{Error, Kind, Result};
 use crate::event::{AlertKind, Fault, Lane, Reason};
-use crate::store::{Note, State, Txn};
+use crate::store::{NewKeys, Note, State, Txn};
 
 /// The pending events that one commit dropped.
 #[derive(Default)]
@@ -88,6 +88,7 @@ impl Queue {
     fn drop_oldest(&self, txn: &mut Txn<'_>, mut excess: u64) -> Result<Dropped> {
         let mut dropped = Dropped::default();
         let mut first = None;
+        let mut keys = Vec::new();
         let lanes = self.droppable_lanes().iter().rev();
         let scanners = lanes.map(|lane| self.store.scan(*lane, &txn.state));
         let mut scanners = scanners.collect::<Result<Vec<_>>>()?;
@@ -107,6 +108,7 @@ impl Queue {
                 continue;
             }
             txn.remove(&stored, true);
+            keys.extend(self.stored_key_of(&stored.event)?);
             dropped.events += 1;
             first.get_or_insert(stored.event.meta.id);
             if self.settings.storage.transaction_log.is_some() {
@@ -114,6 +116,10 @@ impl Queue {
                 dropped.entries.push(entry);
             }
         }
+        // A dropped event was never sent, so the same event is no duplicate if it comes again.
+        let mut withdrawn = NewKeys::accepted_at(self.now());
+        withdrawn.withdraw(&keys);
+        withdrawn.append(txn)?;
         txn.state.totals.discarded += dropped.events;
         if first.is_some() {
             let message = format!("{}, and drops its oldest events", self.full_error().message);

@@ -18,7 +18,6 @@ pub enum Owner {
     Resolved = 7,
     Offer = 8,
     Move = 9,
-    // 10 to 19 are free.
     Backlogs = 20,
     BookmarkFile = 21,
 }

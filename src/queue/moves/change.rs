@@ -84,9 +84,13 @@ impl Change<'_> {
     pub(super) fn apply(&self, before: &Meta, now: Time) -> Meta {
         let mut meta = before.clone();
         match self {
+            // A letter that blocked others, and was replayed, goes back to being such a letter.
             Self::Hold => meta.die(Fault {
                 at: now,
-                ..Fault::new(Reason::Held, "held with `spool hold`")
+                ..match before.died_of.filter(|reason| reason.blocks()) {
+                    Some(reason) => Fault::new(reason, "held with `spool hold` after its replay"),
+                    None => Fault::new(Reason::Held, "held with `spool hold`"),
+                }
             }),
             Self::Replay { .. } => {
                 meta.tries = 0;

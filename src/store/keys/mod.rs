@@ -22,6 +22,9 @@ const DIGESTS_PER_FRAME: usize = 64;
 /// How much of the lane one commit forgets at most. It is more than one commit adds.
 const MAX_FORGOTTEN_BYTES: u64 = 16 << 20;
 
+/// In place of an answer: the frames before this one no longer count for these keys.
+const WITHDRAWN: [u8; 1] = [0xFF];
+
 /// The payload of a frame in the keys lane.
 #[derive(Encode, Decode)]
 struct Payload {
@@ -62,7 +65,12 @@ impl Store {
             };
             for candidate in group {
                 let digest = digests[candidate.digest];
-                if frame.payload.digests.contains(&digest) {
+                if !frame.payload.digests.contains(&digest) {
+                    continue;
+                }
+                if frame.payload.answer == WITHDRAWN {
+                    found.remove(&digest);
+                } else {
                     found.insert(digest, frame.payload.answer.clone());
                 }
             }
@@ -137,6 +145,13 @@ impl NewKeys {
     pub fn add(&mut self, digests: &[Digest]) {
         for part in digests.chunks(DIGESTS_PER_FRAME) {
             self.push(part.to_vec(), Vec::new());
+        }
+    }
+
+    /// Lets events with these keys in again.
+    pub fn withdraw(&mut self, digests: &[Digest]) {
+        for part in digests.chunks(DIGESTS_PER_FRAME) {
+            self.push(part.to_vec(), WITHDRAWN.to_vec());
         }
     }
 

@@ -1,4 +1,4 @@
-//! `copy_to` together with limits on room, dedup keys, commands and changes of the settings.
+//! Features used together: `copy_to`, limits on room, dedup keys, commands and changes of the settings.
 
 use crate::support::servers::SmallDisk;
 use crate::support::{Rig, events, upto, wait_for};
@@ -49,7 +49,7 @@ fn a_changed_condition_kills_nothing_that_a_target_has() {
 #[test]
 fn letters_that_are_replayed_one_by_one_reach_a_target_in_order_of_arrival() {
     let rig = Rig::holding(3, FAN);
-    rig.sh("spool hold --all; for n in 3 1 2; do spool dlq replay -q default --where \".payload.n == $n\"; done")
+    rig.sh("spool hold -q default --all; for n in 3 1 2; do spool dlq replay -q default --where \".payload.n == $n\"; done")
         .exits(0);
     rig.run("forward").exits(0);
     assert_eq!(rig.read("a"), events(1..=3));
@@ -149,6 +149,31 @@ fn there_may_be_more_targets_than_descriptors() {
     );
     rig.sh("ulimit -n 64; spool forward").exits(0);
     assert_eq!(rig.numbers("dump"), [1; 80]);
+}
+
+#[test]
+fn an_event_that_was_dropped_for_room_is_no_duplicate() {
+    let settings =
+        "to = 'file:../out'\nmax_size = '2kB'\nwhen_full = 'drop-oldest'\ndedup_key = '.payload.n'";
+    let rig = Rig::holding(100, settings);
+    for _ in 0..2 {
+        rig.feed("enqueue", events(1..=1) + &events(100..=100))
+            .exits(0);
+    }
+    let kept = rig.numbers("dump");
+    assert_eq!(kept[kept.len() - 3..], [99, 100, 1]);
+}
+
+#[test]
+fn hold_and_replay_keep_a_letters_block_and_an_events_time() {
+    let rig = Rig::holding(2, "order_key = '.labels.key'");
+    rig.sh("spool enqueue --delay 30d -d '{\"n\":3}'
+            spool forward --to 'exec:exit 65' || spool dlq replay --all
+            spool hold --where '.payload.n != 2'")
+        .exits(0);
+    assert_eq!(rig.run("forward --to -").exits(69).out, "");
+    rig.run("dlq replay --all").exits(0);
+    assert_eq!(rig.run("forward --to -").exits(0).out, events(1..=2));
 }
 
 #[test]
