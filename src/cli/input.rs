@@ -52,6 +52,9 @@ pub struct InputArgs {
     /// Short for --label source=NAME
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     source: Option<String>,
+    /// Store what this jq expression gives in place of each event: one payload, several or none
+    #[arg(long, value_name = "JQ")]
+    prepare: Option<String>,
     /// Drop an event if the queue has lately accepted one with the same value of this jq expression
     #[arg(long, value_name = "JQ")]
     dedup_key: Option<String>,
@@ -111,7 +114,9 @@ impl InputArgs {
     /// Creates the queue if need be, and completes `options` from its settings.
     pub fn open_queue(&self, context: &Context, options: &mut ReadOptions) -> Result<Ingest> {
         let queue = context.queue.clone().unwrap_or_default();
-        let flags = Layer::default().with_flag(&setting::DEDUP_KEY, self.dedup_key.clone());
+        let flags = Layer::default()
+            .with_flag(&setting::PREPARE, self.prepare.clone())
+            .with_flag(&setting::DEDUP_KEY, self.dedup_key.clone());
         let ingest = Ingest::open(&context.opener()?, &queue, &flags)?;
         options.max_event_bytes = ingest.settings.storage.max_event_bytes;
         Ok(ingest)

@@ -8,7 +8,7 @@ use super::console::{Console, Exit};
 use super::table::{counted, number};
 use crate::config::{QueueName, Settings, setting};
 use crate::error::{Kind, Result};
-use crate::event::Mode;
+use crate::event::{Id, Mode};
 use crate::queue::{Receipt, Reporter};
 use crate::source::IngestResult;
 use crate::source::stream::{Chunk, Mismatch};
@@ -22,6 +22,9 @@ pub struct Summary {
     /// `None` if there is no dedup key.
     #[serde(skip_serializing_if = "Option::is_none")]
     duplicates: Option<u64>,
+    /// `None` without `prepare`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    filtered: Option<u64>,
     /// How far the input of `enqueue` is stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stored_lines: Option<u64>,
@@ -50,13 +53,20 @@ impl Summary {
         if let Some(duplicates) = &mut self.duplicates {
             *duplicates += receipt.duplicates.len() as u64;
         }
-        let live = (receipt.taken - receipt.dead - receipt.duplicates.len()) as u64;
+        let (taken, kept) = match &receipt.prepared {
+            Some(prepared) => {
+                *self.filtered.get_or_insert(0) += prepared.filtered;
+                (prepared.taken, prepared.ids.len())
+            }
+            None => (receipt.taken, kept),
+        };
+        let live = (taken - receipt.dead - receipt.duplicates.len()) as u64;
         match receipt.mode {
             Mode::Defer => self.deferred += live,
             Mode::Discard => self.discarded += live,
             Mode::Open | Mode::Reject => self.enqueued += live,
         }
-        let diverted = (kept - receipt.taken) as u64;
+        let diverted = (kept - taken) as u64;
         self.dead += receipt.dead as u64 + diverted;
         self.not_committed += diverted;
         self.dropped += receipt.dropped;
@@ -68,6 +78,7 @@ impl Summary {
             (self.deferred, "deferred"),
             (self.discarded, "discarded"),
             (self.dead, "dead"),
+            (self.filtered.unwrap_or(0), "filtered"),
         ];
         for (count, what) in others {
             if count > 0 {
@@ -102,6 +113,7 @@ impl<'a> Tally<'a> {
             warned_of: BTreeSet::new(),
             summary: Summary {
                 duplicates: settings.has(&setting::DEDUP_KEY).then_some(0),
+                filtered: settings.has(&setting::PREPARE).then_some(0),
                 ..Summary::default()
             },
         }
@@ -131,15 +143,15 @@ impl<'a> Tally<'a> {
             self.console.raise(Exit::WithLosses);
         }
         if self.prints_ids && receipt.mode != Mode::Discard {
-            self.print_ids(chunk, receipt.originals(kept))?;
+            self.print_ids(&receipt.ids(&chunk.frames, kept))?;
         }
         Ok(())
     }
 
-    fn print_ids(&self, chunk: &Chunk, indexes: impl Iterator<Item = usize>) -> Result<()> {
+    fn print_ids(&self, ids: &[Id]) -> Result<()> {
         let mut lines = String::new();
-        for index in indexes {
-            lines += &format!("{}\n", chunk.frames.id(index));
+        for id in ids {
+            lines += &format!("{id}\n");
         }
         // Unlike a listing, this has failed if its reader has gone.
         let written = self.console.write(lines.as_bytes());

@@ -184,6 +184,8 @@ declare! {
         SMTP_CA_FILE: PathBuf = "smtp_ca_file".otherwise("the system's").holds(File);
     }
     Intake {
+        /// Store what this jq expression gives in place of each new event: one payload, several or none
+        PREPARE: String = "prepare".holds(Expression(Purpose::Prepare)).harmless();
         /// Drop an event for which this jq expression gives a key that the queue has accepted before
         DEDUP_KEY: String = "dedup_key".holds(Expression(Purpose::DedupKey)).harmless();
         /// How long a dedup key, or a request's `Idempotency-Key`, is remembered

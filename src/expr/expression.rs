@@ -82,6 +82,22 @@ impl Expression {
         })
     }
 
+    /// Every output as compact JSON, null included.
+    pub fn all_json(&self, record: Record<'_>) -> Result<Vec<Vec<u8>>, String> {
+        match &self.0.form {
+            Form::Path(path) => {
+                let mut out = Vec::new();
+                if !write_found(&path.find(record)?, &mut out)? {
+                    out.extend_from_slice(b"null");
+                }
+                Ok(vec![out])
+            }
+            Form::Program(program) => program
+                .all_outputs(&self.input_for(record))
+                .map_err(describe),
+        }
+    }
+
     /// The output: a string without its quotes, or anything else as JSON. Null is `None`.
     pub fn text(&self, record: Record<'_>) -> Result<Option<String>, String> {
         Ok(self.borrowed_text(record)?.map(Cow::into_owned))

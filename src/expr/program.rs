@@ -8,6 +8,7 @@ use jaq_core::{Compiler, Ctx, Filter, ValT, Vars};
 use jaq_json::Val;
 
 use super::instrument::{Author, MAX_DEPTH, TooDeep, instrument};
+use super::json::write_value;
 use super::limits::{self, Exceeded, Guard};
 use super::run::Comparing;
 use super::run::{Exception, Run, Types};
@@ -76,6 +77,11 @@ pub enum Wanted {
     Only,
 }
 
+/// A value, or the message of an error.
+type Output = Result<Value, String>;
+
+/// About what an output takes in memory besides its text.
+const BYTES_PER_OUTPUT: usize = 64;
 const SEVERAL_OUTPUTS: &str =
     "it gave several values, and only one can be used; collect them with [ ], or choose one";
 
@@ -116,47 +122,67 @@ impl Program {
     }
 
     pub fn find_output(&self, json: &[u8], wanted: Wanted) -> Result<Option<Val>, Failure> {
-        match self.run(json, wanted) {
-            // Memory is measured for the whole process, so another thread may have taken it.
-            Err(Failure::Exceeded(Exceeded::Memory(_))) if !limits::is_main_thread() => {
-                self.run(json, wanted)
-            }
-            outcome => outcome,
-        }
+        self.run(json, |outputs, _| {
+            let found = match wanted {
+                Wanted::FirstTrue => {
+                    let is_wanted = |output: &Output| output.as_ref().map_or(true, Value::as_bool);
+                    Iterator::find(&mut &mut *outputs, is_wanted).transpose()?
+                }
+                Wanted::Only => {
+                    let first = outputs.next().transpose()?;
+                    if first.is_some() && outputs.next().transpose()?.is_some() {
+                        return Err(Failure::Error(SEVERAL_OUTPUTS.to_owned()));
+                    }
+                    first
+                }
+            };
+            Ok(found.map(|value| value.0))
+        })
     }
 
-    fn run(&self, json: &[u8], wanted: Wanted) -> Result<Option<Val>, Failure> {
+    /// Every output, as compact JSON. Together they may be as large as one value.
+    pub fn all_outputs(&self, json: &[u8]) -> Result<Vec<Vec<u8>>, Failure> {
+        self.run(json, |outputs, guard| {
+            let mut all = Vec::new();
+            let mut bytes = 0;
+            for output in outputs {
+                let mut text = Vec::new();
+                write_value(&output?.0, &mut text)?;
+                bytes += text.len() + BYTES_PER_OUTPUT;
+                guard.check_size(bytes).map_err(Failure::Exceeded)?;
+                all.push(text);
+            }
+            Ok(all)
+        })
+    }
+
+    /// `gather` makes the result from the outputs.
+    fn run<T>(
+        &self,
+        json: &[u8],
+        gather: impl Fn(&mut dyn Iterator<Item = Output>, &Guard) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
         limits::check_record_text(json).map_err(Failure::Error)?;
-        let input =
-            jaq_json::read::parse_single(json).map_err(|why| Failure::Error(why.to_string()))?;
-        let run = Run {
-            lut: &self.filter.lut,
-            guard: Guard::new(json.len()),
-            comparing: self.comparing,
-        };
-        let mut outputs = self
-            .filter
-            .id
-            .run((Ctx::<Types>::new(&run, Vars::new([])), Value(input)));
-        let mut found = match wanted {
-            Wanted::FirstTrue => {
-                outputs.find(|output| output.as_ref().map_or(true, Value::as_bool))
+        let run_once = || {
+            let input = jaq_json::read::parse_single(json).map_err(|why| why.to_string())?;
+            let run = Run {
+                lut: &self.filter.lut,
+                guard: Guard::new(json.len()),
+                comparing: self.comparing,
+            };
+            let context = Ctx::<Types>::new(&run, Vars::new([]));
+            let outputs = self.filter.id.run((context, Value(input)));
+            let mut outputs = outputs.map(|output| output.map_err(describe));
+            let result = gather(&mut outputs, &run.guard);
+            match run.guard.exceeded() {
+                Some(exceeded) => Err(Failure::Exceeded(exceeded)),
+                None => result,
             }
-            Wanted::Only => outputs.next(),
         };
-        if wanted == Wanted::Only && matches!(found, Some(Ok(_))) {
-            match outputs.next() {
-                Some(Ok(_)) => return Err(Failure::Error(SEVERAL_OUTPUTS.to_owned())),
-                Some(error) => found = Some(error),
-                None => {}
-            }
-        }
-        if let Some(exceeded) = run.guard.exceeded() {
-            return Err(Failure::Exceeded(exceeded));
-        }
-        match found.transpose() {
-            Ok(output) => Ok(output.map(|value| value.0)),
-            Err(exception) => Err(Failure::Error(describe(exception))),
+        match run_once() {
+            // Memory is measured for the whole process, so another thread may have taken it.
+            Err(Failure::Exceeded(Exceeded::Memory(_))) if !limits::is_main_thread() => run_once(),
+            outcome => outcome,
         }
     }
 }

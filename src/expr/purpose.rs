@@ -26,6 +26,8 @@ pub enum Purpose {
     Route,
     /// A program that gives the corrected record.
     Edit,
+    /// A program that gives the payloads that a new event is stored as.
+    Prepare,
     DedupKey,
     /// What names a document, so that a later one replaces it.
     DocumentId,
@@ -42,7 +44,7 @@ impl Purpose {
     pub(super) fn forbidden(self) -> &'static [&'static str] {
         match self {
             Self::Search | Self::Change => &[],
-            Self::Display | Self::Edit => &["env"],
+            Self::Display | Self::Edit | Self::Prepare => &["env"],
             _ => &["env", "now"],
         }
     }
@@ -50,7 +52,7 @@ impl Purpose {
     /// A search compares as a change does, so that it shows what the change would take.
     pub(super) fn comparing(self) -> Comparing {
         match self {
-            Self::Search | Self::Change => Comparing::Strictly,
+            Self::Search | Self::Change | Self::Prepare => Comparing::Strictly,
             _ => Comparing::AsJq,
         }
     }

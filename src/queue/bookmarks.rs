@@ -138,8 +138,10 @@ impl Queue {
                 return Err(Error::new(Kind::Busy, message).hint("try again when it has ended"));
             }
         }
+        let origins = events.frames.origins.clone();
         let receipts = self.accept_in(txn, &mut [events], &[keys], |txn, receipts| {
-            self.set_bookmarks(txn, reader, next(receipts[0].taken))
+            let taken = origins.map_or(receipts[0].taken, |it| receipts[0].inputs_taken(&it));
+            self.set_bookmarks(txn, reader, next(taken))
         });
         if matches!(&receipts, Err(error) if error.kind == Kind::DiskFull) {
             // The source keeps its events, so its next try is soon enough.

@@ -56,7 +56,7 @@ impl Acknowledgement {
     pub fn of(frames: &Frames, receipt: &Receipt) -> Self {
         let mut ids = Vec::new();
         if receipt.mode != Mode::Discard {
-            ids.extend(receipt.originals(frames.len()).map(|n| frames.id(n)));
+            ids = receipt.ids(frames, frames.len());
         }
         Self {
             ids,
@@ -213,6 +213,7 @@ fn is_blank(key: &[u8]) -> bool {
 /// The same events, with those that `failures` has a reason for as dead letters.
 fn with_rejections(frames: &Frames, failures: &BTreeMap<usize, String>) -> Frames {
     let mut marked = Frames::default();
+    marked.origins = frames.origins.clone();
     for n in 0..frames.len() {
         let Event {
             mut meta, payload, ..
@@ -320,6 +321,9 @@ impl Filter<'_> {
             None => batch.frames.len(),
             Some(_) => others[..receipt.taken].last().map_or(0, |last| last + 1),
         };
+        // The rest of that input's events are duplicates.
+        let origins = batch.frames.origins.as_ref();
+        let taken = origins.map_or(taken, |origins| origins.round_up(taken));
         duplicates.retain(|n| *n < taken);
         Ok(Receipt {
             taken,

@@ -8,8 +8,8 @@ use super::waiting::timetable::append_retries;
 use super::{Acknowledgement, Entry, Queue, RequestKey};
 use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
-use crate::event::{Lane, Meta, Mode, Reason};
-use crate::store::{Frames, Note, Txn};
+use crate::event::{Id, Lane, Meta, Mode, Reason};
+use crate::store::{Frames, Note, Origins, Txn};
 use crate::sys::stamp::FileId;
 
 /// After a commit larger than this, another process that waits for the write lock gets a turn.
@@ -42,6 +42,18 @@ pub struct Receipt {
     pub dropped: u64,
     /// Why the rest were not taken.
     pub refusal: Option<Error>,
+    /// Set if the queue has `prepare`. `taken` still counts what was offered, but `dead` and `duplicates` are of these.
+    pub prepared: Option<Prepared>,
+}
+
+/// What `prepare` made of the events that were offered.
+#[derive(Clone, Debug)]
+pub struct Prepared {
+    /// How many events the queue took.
+    pub taken: usize,
+    /// The ids of those, and then of any in the fallback spool.
+    pub ids: Vec<Id>,
+    pub filtered: u64,
 }
 
 impl Receipt {
@@ -54,6 +66,7 @@ impl Receipt {
             repeats: None,
             dropped: 0,
             refusal: None,
+            prepared: None,
         }
     }
 
@@ -71,6 +84,22 @@ impl Receipt {
     /// The numbers of the first `count` events, without the duplicates.
     pub fn originals(&self, count: usize) -> impl Iterator<Item = usize> {
         (0..count).filter(|n| self.duplicates.binary_search(n).is_err())
+    }
+
+    /// The ids that the first `count` of `frames` are stored under.
+    pub fn ids(&self, frames: &Frames, count: usize) -> Vec<Id> {
+        match &self.prepared {
+            Some(Prepared { ids, .. }) => self.originals(ids.len()).map(|n| ids[n]).collect(),
+            None => self.originals(count).map(|n| frames.id(n)).collect(),
+        }
+    }
+
+    /// For a receipt of prepared events: how many of their inputs have been dealt with.
+    pub fn inputs_taken(&self, origins: &Origins) -> usize {
+        match self.refusal {
+            Some(_) => origins.inputs_up_to(self.taken),
+            None => origins.input_count(),
+        }
     }
 }
 
@@ -131,6 +160,9 @@ impl Queue {
         record: impl FnOnce(&mut Txn<'_>, &[Receipt]) -> Result<()>,
     ) -> Result<Vec<Receipt>> {
         let mut receipts = self.admit_all(&mut txn, batches, keys)?;
+        for (batch, receipt) in batches.iter().zip(&receipts) {
+            txn.state.totals.filtered += filtered(batch.frames, receipt);
+        }
         let bytes: usize = batches.iter().map(|batch| batch.frames.byte_len()).sum();
         record(&mut txn, &receipts)?;
         let dropped = self.make_room(&mut txn)?;
@@ -184,11 +216,25 @@ impl Queue {
         let fitting = self.count_fitting(&txn.state, lane, batch);
         if fitting < count {
             receipt.refusal = Some(self.full_error());
-            receipt.taken = if batch.is_indivisible { 0 } else { fitting };
+            receipt.taken = match &batch.frames.origins {
+                _ if batch.is_indivisible => 0,
+                Some(origins) => origins.round_down(fitting),
+                None => fitting,
+            };
         }
         receipt.dead = append(txn, lane, batch.frames, receipt.taken)?;
         txn.state.totals.accepted += receipt.taken as u64;
         Ok(receipt)
+    }
+}
+
+/// How many of the inputs that were dealt with gave no event. Those of a repeated request have been counted.
+fn filtered(frames: &Frames, receipt: &Receipt) -> u64 {
+    match &frames.origins {
+        Some(origins) if receipt.repeats.is_none() => {
+            origins.filtered_among(receipt.inputs_taken(origins))
+        }
+        _ => 0,
     }
 }
 

@@ -29,7 +29,7 @@ impl Sample {
     }
 }
 
-const METRICS: [Metric; 13] = [
+const METRICS: [Metric; 14] = [
     Metric {
         name: "events",
         help: "Events in each lane.",
@@ -92,6 +92,11 @@ const METRICS: [Metric; 13] = [
         name: "duplicates_total",
         help: "Events dropped as duplicates.",
         samples: |status| Sample::single(status.totals.duplicates as f64),
+    },
+    Metric {
+        name: "filtered_total",
+        help: "Events dropped by prepare.",
+        samples: |status| Sample::single(status.totals.filtered as f64),
     },
     Metric {
         name: "unlogged_total",

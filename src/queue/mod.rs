@@ -42,7 +42,7 @@ pub use dedup::{Acknowledgement, RequestKey};
 pub use edit::{Correction, Edits, Payload, is_invalid_input};
 pub use id_set::{IdList, IdSet};
 pub use incidents::{Condition, Incident, Incidents};
-pub use ingest::{NewEvents, QueueFolders, Receipt};
+pub use ingest::{NewEvents, Prepared, QueueFolders, Receipt};
 pub use modes::SourceModes;
 pub use moves::{Change, Changed, Spread, Watcher};
 pub use pass_commit::{Committer, PassCommit};
@@ -61,8 +61,8 @@ use crate::event::{Lane, Time};
 use crate::expr::Expression;
 use crate::store::Store;
 pub use crate::store::{
-    Finding, Flight, FolderId, Frames, Lock, MAX_FLIGHT_SPANS, Note, Pos, STATE_FILE, Scanned,
-    Span, State, Stored, decode, encode,
+    Finding, Flight, FolderId, Frames, Lock, MAX_FLIGHT_SPANS, Note, Origins, Pos, STATE_FILE,
+    Scanned, Span, State, Stored, decode, encode,
 };
 
 /// Is told of problems that do not stop a command.

@@ -1,13 +1,14 @@
-//! Where new events go: their queue, or its fallback spool when they cannot be committed there.
+//! Where new events go: through `prepare`, to their queue, or to its fallback spool when they cannot be committed.
 
 use std::collections::BTreeMap;
 
+use super::prepare::Preparer;
 use crate::alert::Alerter;
 use crate::config::{Group, Layer, QueueName, Settings, setting};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Fault, Mode, Reason};
 use crate::queue::{
-    Bookmark, Frames, NewEvents, Opener, Queue, QueueFolders, Reader, Receipt, RequestKey,
+    Bookmark, Frames, NewEvents, Opener, Prepared, Queue, QueueFolders, Reader, Receipt, RequestKey,
 };
 
 /// What became of one [`NewEvents`].
@@ -22,6 +23,8 @@ pub struct IngestResult {
 pub struct Ingest {
     opener: Opener,
     pub settings: Settings,
+    /// Made from `settings` when it is first needed.
+    preparer: Option<Result<Option<Preparer>>>,
     queue: Option<OpenQueue>,
     fallback: Option<OpenQueue>,
 }
@@ -32,6 +35,7 @@ impl Ingest {
         Self {
             settings: opener.config.settings(name),
             opener,
+            preparer: None,
             queue: None,
             fallback: None,
         }
@@ -42,7 +46,7 @@ impl Ingest {
     pub fn open(opener: &Opener, name: &QueueName, flags: &Layer) -> Result<Self> {
         let mut ingest = Self::new(opener.clone(), name);
         ingest.settings = ingest.settings.with_flags(flags);
-        ingest.settings.check()?;
+        ingest.preparer()?;
         ingest.settings.expression(&setting::DEDUP_KEY)?;
         match ingest.queue() {
             Err(error) if error.kind == Kind::Usage => Err(error),
@@ -68,6 +72,36 @@ impl Ingest {
 
     /// The same, where `requests` has the key of each batch that is a request and may be a repeat.
     pub fn accept_requests(
+        &mut self,
+        batches: &mut [NewEvents<'_>],
+        requests: &[Option<RequestKey>],
+    ) -> Vec<IngestResult> {
+        let preparer = match self.preparer() {
+            Ok(Some(preparer)) => preparer,
+            Ok(None) => return self.store(batches, requests),
+            // Not even the fallback spool may have what `prepare` has not seen.
+            Err(error) => {
+                let result = IngestResult {
+                    receipt: Receipt::refused(Mode::Open, error),
+                    diverted: None,
+                };
+                return vec![result; batches.len()];
+            }
+        };
+        let prepare = |batch: &NewEvents<'_>| self.prepare(&preparer, batch.frames);
+        let mut prepared: Vec<Frames> = batches.iter().map(prepare).collect();
+        let mut prepared_batches = Vec::with_capacity(batches.len());
+        for (batch, frames) in batches.iter().zip(&mut prepared) {
+            prepared_batches.push(NewEvents { frames, ..*batch });
+        }
+        let mut results = self.store(&mut prepared_batches, requests);
+        for (result, frames) in results.iter_mut().zip(&prepared) {
+            count_inputs(&mut result.receipt, frames, result.diverted.is_some());
+        }
+        results
+    }
+
+    fn store(
         &mut self,
         batches: &mut [NewEvents<'_>],
         requests: &[Option<RequestKey>],
@@ -108,8 +142,21 @@ impl Ingest {
         expected: &[Bookmark],
         next: impl FnOnce(usize) -> Vec<Bookmark>,
     ) -> Result<Receipt> {
+        let preparer = self.preparer()?;
+        let prepared = preparer.map(|preparer| self.prepare(&preparer, events.frames));
         let queue = &self.queue()?.queue;
-        let receipt = queue.accept_with_bookmarks(events, reader, expected, next)?;
+        let receipt = match prepared {
+            None => queue.accept_with_bookmarks(events, reader, expected, next)?,
+            Some(mut frames) => {
+                let events = NewEvents {
+                    frames: &mut frames,
+                    ..events
+                };
+                let mut receipt = queue.accept_with_bookmarks(events, reader, expected, next)?;
+                count_inputs(&mut receipt, &frames, false);
+                receipt
+            }
+        };
         if let Some(queue) = &mut self.queue
             && receipt.may_have_raised_alert()
         {
@@ -123,6 +170,17 @@ impl Ingest {
         for queue in [&mut self.queue, &mut self.fallback].into_iter().flatten() {
             queue.finish_alerts();
         }
+    }
+
+    fn preparer(&mut self) -> Result<Option<Preparer>> {
+        let made = self
+            .preparer
+            .get_or_insert_with(|| Preparer::of(&self.settings));
+        made.clone()
+    }
+
+    fn prepare(&self, preparer: &Preparer, inputs: &Frames) -> Frames {
+        preparer.run(inputs, |message| self.opener.reporter.warn(message))
     }
 
     fn queue(&mut self) -> Result<&OpenQueue> {
@@ -198,6 +256,24 @@ impl Ingest {
             None => Ok(()),
         }
     }
+}
+
+/// Makes the receipt for `prepared` one for the events that they were made from, which are all that the caller knows.
+fn count_inputs(receipt: &mut Receipt, prepared: &Frames, is_diverted: bool) {
+    let origins = prepared.origins.as_ref().expect("prepare notes them");
+    let (kept, kept_inputs) = match receipt.refusal {
+        Some(_) => (receipt.taken, origins.inputs_up_to(receipt.taken)),
+        None => (prepared.len(), origins.input_count()),
+    };
+    receipt.prepared = Some(Prepared {
+        taken: receipt.taken,
+        ids: (0..kept).map(|n| prepared.id(n)).collect(),
+        filtered: origins.filtered_among(kept_inputs),
+    });
+    receipt.taken = match is_diverted {
+        true => origins.inputs_up_to(receipt.taken),
+        false => kept_inputs,
+    };
 }
 
 /// A queue, and the folders that it had when it was opened.

@@ -6,6 +6,7 @@ pub mod from;
 pub mod http;
 mod ingest;
 pub mod logstash;
+mod prepare;
 pub mod stream;
 pub mod tail;
 

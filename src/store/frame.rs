@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::codec::{self, field, put};
 use super::compress::{Packer, Unpacker};
 use super::format;
+use super::origins::Origins;
 use super::state::Tally;
 use crate::event::{Event, Meta, Reason};
 
@@ -137,6 +138,8 @@ pub struct Frames {
     index: Vec<Indexed>,
     /// How many of the frames, from the first on, `compress` has dealt with.
     compressed: usize,
+    /// Set if `prepare` made them. The events of one input are stored all or none.
+    pub origins: Option<Origins>,
 }
 
 /// Where a frame ends, and what decides its lane.
@@ -199,7 +202,8 @@ impl Frames {
         if self.compressed == self.len() {
             return;
         }
-        let plain = std::mem::take(self);
+        let mut plain = std::mem::take(self);
+        self.origins = plain.origins.take();
         let mut packer = Packer::default();
         for n in 0..plain.len() {
             let parts = plain.parts(n);
@@ -235,7 +239,10 @@ impl Frames {
 
     /// A copy of the frames with these numbers.
     pub fn select(&self, numbers: &[usize]) -> Self {
-        let mut selected = Self::default();
+        let mut selected = Self {
+            origins: self.origins.as_ref().map(|it| it.select(numbers)),
+            ..Self::default()
+        };
         for &n in numbers {
             let frame = &self.bytes[self.start_of(n)..self.index[n].end];
             selected.bytes.extend_from_slice(frame);

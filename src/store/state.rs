@@ -190,6 +190,8 @@ pub struct Totals {
     pub unlogged: u64,
     /// Events that were not accepted, because their dedup key had been.
     pub duplicates: u64,
+    /// Events that were not accepted, because `prepare` gave nothing for them.
+    pub filtered: u64,
     /// Totals that a later release added.
     #[serde(skip)]
     later: Vec<u64>,
@@ -207,7 +209,8 @@ impl Totals {
             damaged: total(4),
             unlogged: total(5),
             duplicates: total(6),
-            later: list.get(7..).unwrap_or_default().to_vec(),
+            filtered: total(7),
+            later: list.get(8..).unwrap_or_default().to_vec(),
         }
     }
 
@@ -220,6 +223,7 @@ impl Totals {
             self.damaged,
             self.unlogged,
             self.duplicates,
+            self.filtered,
         ];
         [&known[..], &self.later].concat()
     }

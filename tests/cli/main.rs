@@ -47,6 +47,7 @@ mod package;
 mod policy;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod prepare;
 mod proxies;
 #[cfg(feature = "serve")]
 mod repeats;

@@ -121,7 +121,9 @@ impl Run<'_> {
         } else if kept > 0 {
             self.stored = chunk.marks[kept - 1];
         }
-        self.is_one_array = self.tally.summary.is_empty() && chunk.is_one_array();
+        self.is_one_array = result.receipt.prepared.is_none()
+            && self.tally.summary.is_empty()
+            && chunk.is_one_array();
         self.tally.add(chunk, &result, kept)?;
         match result.receipt.refusal {
             Some(refusal) => Err(refusal),

@@ -11,6 +11,7 @@ use super::options::Options;
 use crate::config::{Config, QueueName, Secrets, Settings, setting};
 use crate::error::Error;
 use crate::queue::Opener;
+use crate::source::prepare::Preparer;
 use crate::sys::stamp::{Trigger, WatchedFiles};
 
 /// A change is taken up at the second look that sees it, so within twice this time.
@@ -75,11 +76,11 @@ impl LiveSettings {
     }
 }
 
-/// What keeps a queue from taking events. A `dedup_key` is compiled, since otherwise only a request would find its fault.
+/// What keeps a queue from taking events. Expressions are compiled, since otherwise only a request would find their faults.
 fn fault_of(config: &Config, name: &QueueName) -> Option<Error> {
     let settings = config.settings(name);
     let compiled = settings.expression(&setting::DEDUP_KEY);
-    settings.check().and(compiled).err()
+    Preparer::of(&settings).and(compiled).err()
 }
 
 /// Fails if no queue that is served could take events. Otherwise warns of each that cannot.
