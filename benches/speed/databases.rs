@@ -10,6 +10,20 @@ use crate::support::postgres::Cluster;
 /// Writes the waiting events to `rows`, as a database's loader reads them.
 const TABULATE: &str = r#"spool dump | sed -E 's/^\{"id":"([^"]*)".*"enqueued_at":"([^"]*)Z".*"payload":(.*)\}$/\1\t\2\t\3/' > rows"#;
 
+/// A thousand rows that are too precise for their column, beside a thousand that fit. The mark is 10.
+fn misfits(rig: &Rig, name: &str, to: &str, query: impl Fn(&str) -> String) {
+    query("CREATE TABLE priced (total decimal(10,2))");
+    rig.write("priced.toml", "[defaults]\ndb_table = 'priced'\ncolumns = { total = '.payload' }");
+    let fill = |fraction: &str| format!("rm -rf s; seq -f %g.{fraction} 1000 | spool enqueue");
+    let forward = format!("spool forward --config priced.toml --to {to}");
+    let [bad, good] = race(
+        rig,
+        [(&fill("239"), &format!("{forward} || test $? = 65")), (&fill("25"), &forward)],
+    );
+    show(&format!("Reject 1,000 rows that do not fit, in {name}"), bad, "1,000 that fit", good);
+}
+
+/// The mark is 1.25 times `\copy`.
 pub fn postgres(rig: &Rig) {
     let cluster = Cluster::new();
     let psql = format!("psql -q {} -c", cluster.url());
@@ -41,6 +55,7 @@ pub fn postgres(rig: &Rig) {
         "without it",
         ours,
     );
+    misfits(rig, "PostgreSQL", &cluster.url(), |sql| cluster.query(sql));
 }
 
 pub fn mariadb(rig: &Rig) {
@@ -58,6 +73,7 @@ pub fn mariadb(rig: &Rig) {
         [(&format!("{FILL}; {empty}"), &forward), (&empty, &load)],
     );
     show("Load a million into MariaDB", ours, "LOAD DATA", load);
+    misfits(rig, "MariaDB", &server.url(), |sql| server.query(sql));
 }
 
 /// Both use `create` with the same kind of id, and ask for the same short answer.

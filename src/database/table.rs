@@ -23,7 +23,7 @@ pub struct Upsert {
     pub key: Vec<usize>,
     /// The columns that get the new event's values. There is at least one.
     pub replaced: Vec<usize>,
-    /// A column that holds `enqueued_at`. A row with a later time there is left alone.
+    /// A row with a higher value in this column is left alone.
     pub version: Option<usize>,
 }
 
@@ -38,6 +38,11 @@ fn quoted_list<'a>(names: impl Iterator<Item = &'a String>, separator: &str) -> 
 }
 
 impl Table {
+    /// Without its schema's.
+    pub fn name(&self) -> &str {
+        self.name_parts.last().map_or("", String::as_str)
+    }
+
     pub fn quoted_name(&self) -> String {
         quoted_list(self.name_parts.iter(), ".")
     }
@@ -61,6 +66,10 @@ impl Table {
             .is_some_and(|upsert| upsert.key.contains(&column))
     }
 
+    pub fn is_version(&self, column: usize) -> bool {
+        self.upsert.as_ref().is_some_and(|upsert| upsert.version == Some(column))
+    }
+
     /// The start of an INSERT, up to where the rows come from.
     pub fn insert_into(&self) -> String {
         let (name, columns) = (self.quoted_name(), self.quoted_columns());
@@ -69,7 +78,8 @@ impl Table {
 
     /// The end of an INSERT in PostgreSQL and SQLite. It makes the upsert, or else passes over a
     /// row whose `id_key` is in the table already.
-    pub fn on_conflict(&self, id_key: Option<&[String]>) -> String {
+    /// `collation` is for comparing versions, and may be empty.
+    pub fn on_conflict(&self, id_key: Option<&[String]>, collation: &str) -> String {
         let upsert = match (&self.upsert, id_key) {
             (Some(upsert), _) => upsert,
             (None, Some(key)) => {
@@ -91,7 +101,7 @@ impl Table {
         if let Some(version) = upsert.version {
             let name = self.quoted_column(version);
             let old = format!("{}.{name}", self.quoted_name());
-            clause += &format!(" WHERE {old} IS NULL OR {old} <= excluded.{name}");
+            clause += &format!(" WHERE {old} IS NULL OR {old} <= excluded.{name}{collation}");
         }
         clause
     }

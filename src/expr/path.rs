@@ -74,6 +74,15 @@ impl PlainPath {
         })
     }
 
+    /// The steps, as a JSON Pointer has them.
+    pub fn steps(&self) -> Vec<String> {
+        let text = |step: &Step| match step {
+            Step::Key(key) => key.name.to_string(),
+            Step::Index(index) => index.to_string(),
+        };
+        self.0.iter().map(text).collect()
+    }
+
     /// Follows the path in any valid JSON.
     pub fn find_in<'a>(&self, json: &'a [u8]) -> Result<Found<'a>, String> {
         find_json(json, &self.0)

@@ -27,6 +27,30 @@ impl Database<'_> {
         self.check_misfits(&format!("{prefix}_misfits"));
     }
 
+    /// For a table `(n int, code varchar(20))` whose trigger answers a row that has a `code` with that error.
+    /// One such event among good ones dies alone, unless the answer is surely an outage. If all draw it, none dies.
+    #[allow(dead_code, reason = "SQLite's triggers cannot choose their error")]
+    pub fn check_answer(&self, table: &str, code: &str, is_outage: bool) {
+        let columns = "columns = { n = '.payload.n', code = '.payload.code' }";
+        let bad = format!(r#"{{"n":3,"code":"{code}"}}"#);
+        let rig = self.rig(table, columns);
+        rig.feed("enqueue", events(1..=2) + &bad + &events(4..=40)).exits(0);
+        let said = rig.run("forward").err;
+        if is_outage {
+            assert_eq!(rig.lanes(), [40, 0, 0, 0], "{code}: {said}");
+            return;
+        }
+        assert_eq!((rig.lanes(), rig.numbers("dlq inspect")), ([0, 0, 1, 0], vec![3]), "{code}: {said}");
+        let stored = (self.query)(&format!("SELECT count(*) FROM {table}; DELETE FROM {table}"));
+        assert_eq!(stored, "39", "{code}");
+
+        let rig = self.rig(table, columns);
+        rig.feed("enqueue", bad.repeat(8)).exits(0);
+        rig.run("forward").exits(75);
+        rig.run("forward").exits(75);
+        assert_eq!(rig.lanes(), [8, 0, 0, 0], "{code}");
+    }
+
     fn check_numbers(&self, table: &str) {
         let time_type = self.time_type.replace("TEXT", "datetime");
         (self.query)(&format!(

@@ -18,6 +18,8 @@ mod durability;
 mod enqueue;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 mod every_database;
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
+mod every_value;
 mod extremes;
 mod failover;
 mod filters;

@@ -47,6 +47,7 @@ fn columns_resends_upserts_and_the_manuals_example_work() {
         time_type: "TEXT",
     };
     database.check_all("t");
+    database.check_every_value();
     database.check_manual("SQLite", "");
 }
 
@@ -359,7 +360,7 @@ fn a_value_is_stored_as_it_was_meant_or_rejected_with_the_cure() {
         ("INT) STRICT", "3.0", Ok("3")),
         ("INT) STRICT", "\"42\"", Ok("42")),
         ("BLOB) STRICT", "\"a\"", Ok("X'61'")),
-        ("INTEGER)", "1.5", Ok("1.5")),
+        ("INTEGER)", "1.5", Err("whole numbers")),
         ("INTEGER)", "9007199254740993.0", Ok("9007199254740993")),
         ("TEXT)", "1.10", Ok("'1.10'")),
         ("REAL)", "0.1000000000000000000001", Ok("0.1")),
@@ -369,13 +370,13 @@ fn a_value_is_stored_as_it_was_meant_or_rejected_with_the_cure() {
         ("POINT)", "\"1,2\"", Ok("'1,2'")),
         ("BOOLEAN)", "\"maybe\"", Err("true, false, 1 and 0")),
         ("REAL)", "[1]", Err("only numbers")),
-        ("INT) STRICT", "1.5", Err("only whole numbers")),
+        ("INT) STRICT", "1.5", Err("whole numbers")),
         (
             "INTEGER PRIMARY KEY)",
             "null",
             Err("would make up a number"),
         ),
-        ("INTEGER)", "18446744073709551617", Err("would round it")),
+        ("INTEGER)", "18446744073709551617", Err("out of range")),
         (
             "DECIMAL(30, 2))",
             "12345678901234567890.10",
@@ -412,4 +413,32 @@ fn a_reader_that_holds_up_the_commit_is_an_outage() {
         .exits(75)
         .says("locked");
     assert_eq!(rig.lanes(), [3, 0, 0, 0]);
+}
+
+#[test]
+fn a_table_may_use_the_mathematical_functions() {
+    let table = "CREATE TABLE t (id, n CHECK (sqrt(n) < 3), half AS (floor(n / 2.0)) STORED,
+        more AS (ceil(n) || ' ' || pow(n, '2') || ' ' || log(2, n) || ' ' || ifnull(ln(n - 4), 'none')) STORED)";
+    // The test's own SQLite lacks them too, and looks for them only when it makes or fills a table.
+    let (rig, connection) = rig_with("CREATE TABLE t (id, n, half, more)", 0);
+    connection.execute_batch("PRAGMA writable_schema = ON").unwrap();
+    connection.execute("UPDATE sqlite_schema SET sql = ?", [table]).unwrap();
+    rig.feed("enqueue", r#"{"n":4} {"n":9}"#).exits(0);
+    rig.run("forward").exits(65);
+    assert_eq!(rig.numbers("dlq inspect"), [9]);
+    assert_eq!(one(&connection, "SELECT half || ' ' || more FROM t"), "2.0 4 16.0 2.0 none");
+}
+
+#[test]
+fn a_field_that_is_spelled_otherwise_is_no_null() {
+    let columns = "{ n = '/payload/n', total = '.payload.order.total', shop = '/payload/shop_id', \
+                   id = '.payload.id', note = '.payload.note // null' }";
+    let rig = Rig::holding(0, &format!("to = 'sqlite:../db'\ncolumns = {columns}"));
+    let connection = database(&rig, "CREATE TABLE events (n, total, shop, id, note)");
+    let input = r#"{"n":1,"_id":1,"Note":1} {"n":2,"order":{"Total":30}} {"n":3,"Order":{"total":30}}
+                   {"n":4,"shopId":7} {"n":5,"order":{"total":null,"Total":30}}"#;
+    rig.feed("enqueue", input).exits(0);
+    rig.run("forward").exits(65).says(r#"no field "total", but has "Total""#);
+    assert_eq!(rig.numbers("dlq inspect"), [2, 3, 4]);
+    assert_eq!(query(&connection, "SELECT n FROM events"), "1\n5");
 }

@@ -10,6 +10,7 @@ pub mod number;
 pub mod text;
 pub mod time;
 pub mod value;
+pub mod written_time;
 
 use std::ops::RangeInclusive;
 
@@ -18,8 +19,8 @@ use uuid::Uuid;
 use self::cell::{Cell, Flaw, Misfit};
 use self::number::{Float, Precision};
 use self::text::Length;
-use self::time::WrittenTime;
 use self::value::Value;
+use self::written_time::WrittenTime;
 use super::blame::Source;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,6 +33,8 @@ pub enum Type {
     /// With its length, if that is fixed.
     Bytes(Option<usize>),
     Boolean,
+    /// A type of numbers that also serves for booleans.
+    BooleanOr(Box<Type>),
     Integer(RangeInclusive<i128>),
     Year,
     /// With no precision, the server keeps a number as it is written.
@@ -122,6 +125,9 @@ impl Type {
             }
             Self::Bytes(length) => text::bytes(text.as_bytes(), *length),
             Self::Boolean => number::boolean(text),
+            Self::BooleanOr(other) => {
+                number::boolean(text).or_else(|misfit| other.fit_text(text, source).or(Err(misfit)))
+            }
             Self::Integer(range) => number::integer(text, range),
             Self::Year => number::year(text),
             Self::Numeric(None) => number::parse(text).map(drop).map(unchanged),
@@ -129,8 +135,8 @@ impl Type {
             Self::Float(float, precision) => number::approximate(text, *float, *precision),
             Self::Timestamp(digits) => time::timestamp(text, *digits, source),
             Self::Date => time::date(text, source),
-            Self::Time(digits) => time::check_time_of_day(text, *digits).map(unchanged),
-            Self::WrittenTime(column) => time::written(text, *column).map(Cell::Text),
+            Self::Time(digits) => time::time_of_day(text, *digits),
+            Self::WrittenTime(column) => written_time::fit(text, *column, source),
         }
     }
 }

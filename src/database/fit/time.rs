@@ -1,10 +1,9 @@
 //! Dates and times. A server guesses at whatever it does not understand, so they are read here.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use jiff::Timestamp;
-use jiff::civil::DateTime;
+use jiff::civil::{DateTime, Time};
 use jiff::fmt::rfc2822::DateTimeParser;
 use jiff::tz::Offset;
 
@@ -19,57 +18,68 @@ const EPOCH_SECONDS: Range<i128> = 1_000_000_000..4_102_444_800;
 /// Dates written as YYYYMMDD.
 const COMPACT_DATES: Range<i128> = 19_000_000..21_000_000;
 /// MySQL keeps no more than microseconds, so no column could be widened to take what lies beyond.
-const FINEST_DIGITS: u32 = 6;
-const RELATIVE_WORDS: [&str; 4] = ["now", "today", "tomorrow", "yesterday"];
-/// The words that may follow a time of day without moving it away from UTC.
-const NEUTRAL_WORDS: [&str; 9] = ["", "am", "pm", "ad", "bc", "z", "ut", "utc", "gmt"];
-const MONTHS: [&str; 12] = [
-    "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
+pub const FINEST_DIGITS: u32 = 6;
+/// The ways to write a date, besides ISO 8601's, that can be read in only one way.
+const DATE_FORMS: [&str; 8] = [
+    "%Y-%m-%d", "%Y/%m/%d", "%d %B %Y", "%d %b %Y", "%d-%b-%Y", "%B %d, %Y", "%b %d, %Y", "%b %d %Y",
 ];
+const TIME_FORMS: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p"];
 
-/// A column whose server reads the time from text, and rounds it to fit.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct WrittenTime {
-    pub has_date: bool,
-    /// Whether the server would keep the time of day and pass over its zone.
-    pub drops_zone: bool,
-    /// Whether the user has said what a date such as 05/03/2024 means.
-    pub knows_date_order: bool,
+/// A date and time, as it was read.
+pub struct Reading {
+    pub time: DateTime,
+    /// Whether the text had a zone. If not, `time` is as it was written.
+    pub is_utc: bool,
 }
 
 /// The time with `digits` digits of a second. Only `enqueued_at` may lose any.
 pub fn timestamp(text: &str, digits: u32, source: Source) -> Result<Cell<'static>, Misfit> {
-    let time = parse(text)?;
+    Ok(Cell::Timestamp(cut(read(text)?.time, digits, source)?, digits))
+}
+
+pub fn cut(time: DateTime, digits: u32, source: Source) -> Result<DateTime, Misfit> {
     let nanoseconds = time.subsec_nanosecond();
     let excess = nanoseconds % 10_i32.pow(9 - digits.min(9));
     if excess != 0 && digits < FINEST_DIGITS && source != Source::ArrivalTime {
         return Err(too_fine(digits));
     }
-    match time.with().subsec_nanosecond(nanoseconds - excess).build() {
-        Ok(cut) => Ok(Cell::Timestamp(cut, digits)),
-        Err(why) => Err(Misfit::new(Flaw::BadTime, why.to_string())),
-    }
+    let cut = time.with().subsec_nanosecond(nanoseconds - excess).build();
+    cut.map_err(|why| Misfit::new(Flaw::BadTime, why.to_string()))
 }
 
 pub fn date(text: &str, source: Source) -> Result<Cell<'static>, Misfit> {
-    let time = parse(text)?;
+    let time = read(text)?.time;
     if time == time.start_of_day() || source == Source::ArrivalTime {
         return Ok(Cell::Date(time.date()));
     }
-    let why = "the time of day would be dropped; send the date alone, or give the column a type with a time";
-    Err(Misfit::new(Flaw::TimeOutOfRange, why))
+    Err(drops_time_of_day())
 }
 
-pub fn check_time_of_day(text: &str, digits: u32) -> Result<(), Misfit> {
-    let (whole, fraction) = text.split_once('.').unwrap_or((text, "0"));
+pub fn drops_time_of_day() -> Misfit {
+    let why = "the time of day would be dropped; send the date alone, or give the column a type with a time";
+    Misfit::new(Flaw::TimeOutOfRange, why)
+}
+
+/// The hours may be more than 23, since MySQL keeps lengths of time in the same type.
+pub fn time_of_day(text: &str, digits: u32) -> Result<Cell<'static>, Misfit> {
+    let text = text.trim();
+    let mut forms = TIME_FORMS.iter();
+    let time = forms.find_map(|form| Time::strptime(form, text).ok());
+    let text = time.map_or(text.to_owned(), |time| time.to_string());
+    let (whole, fraction) = text.split_once('.').unwrap_or((&text, "0"));
     let fields: Vec<&str> = whole.split(':').collect();
     if !matches!(fields.len(), 2 | 3) || !fields.into_iter().chain([fraction]).all(is_digits) {
-        return Err(Misfit::new(
-            Flaw::BadTime,
-            "write a time of day like 14:30:00",
-        ));
+        return Err(Misfit::new(Flaw::BadTime, "write a time of day like 14:30:00"));
     }
-    if fraction.trim_end_matches('0').len() > digits as usize {
+    check_fraction(fraction, digits)?;
+    let kept = fraction[..fraction.len().min(digits as usize)].trim_end_matches('0');
+    let point = if kept.is_empty() { "" } else { "." };
+    Ok(Cell::Text(format!("{whole}{point}{kept}").into()))
+}
+
+/// `fraction` is the digits after the point of a second.
+pub fn check_fraction(fraction: &str, digits: u32) -> Result<(), Misfit> {
+    if digits < FINEST_DIGITS && fraction.trim_end_matches('0').len() > digits as usize {
         return Err(too_fine(digits));
     }
     Ok(())
@@ -82,47 +92,44 @@ fn too_fine(digits: u32) -> Misfit {
     Misfit::new(Flaw::TimeOutOfRange, why)
 }
 
-/// The text for the server to read, unless it would misread it.
-pub fn written(text: &str, column: WrittenTime) -> Result<Cow<'_, str>, Misfit> {
-    if is_plain_utc(text) {
-        return Ok(text.into());
-    }
-    if let Some(number) = Decimal::parse(text) {
-        if !column.has_date {
-            return Err(Misfit::new(
-                Flaw::BadTime,
-                "a number is no time of day; write it like 14:30:00",
-            ));
-        }
-        return spelled_out(&number).map(Cow::Owned);
-    }
-    check_is_clear(text, column)?;
-    if !column.drops_zone || !has_zone(text) {
-        return Ok(text.into());
-    }
-    let why = "its zone would be dropped; give the column a type with a time zone, or send the time in UTC";
-    let instant = instant(text.trim()).ok_or_else(|| Misfit::new(Flaw::BadTime, why))?;
-    Ok(instant.to_string().into())
-}
-
-/// In UTC if the text has an offset, and else as it is written.
-fn parse(text: &str) -> Result<DateTime, Misfit> {
+pub fn read(text: &str) -> Result<Reading, Misfit> {
     let text = text.trim();
-    if let Some(instant) = instant(text) {
-        return Ok(Offset::UTC.to_datetime(instant));
-    }
     let spelled = Decimal::parse(text).as_ref().map(spelled_out).transpose()?;
     let text = spelled.as_deref().unwrap_or(text);
-    let time = match instant(text) {
-        Some(instant) => Some(Offset::UTC.to_datetime(instant)),
-        // A zone in brackets would be passed over.
-        None => text.parse().ok().filter(|_| !text.contains('[')),
+    if let Some(instant) = instant(text) {
+        return Ok(Reading {
+            time: Offset::UTC.to_datetime(instant),
+            is_utc: true,
+        });
+    }
+    let before_zone = text.strip_suffix(" UTC").or(text.strip_suffix(" GMT"));
+    let Some(time) = civil(before_zone.unwrap_or(text)) else {
+        let why = "write a date like 2024-03-05, and a time like 2024-03-05T14:30:00Z";
+        return Err(Misfit::new(Flaw::BadTime, why));
     };
-    time.ok_or_else(|| Misfit::new(Flaw::BadTime, "write a time like 2024-03-05T14:30:00Z"))
+    Ok(Reading {
+        time,
+        is_utc: before_zone.is_some(),
+    })
+}
+
+/// A date, and perhaps a time of day, with no zone.
+fn civil(text: &str) -> Option<DateTime> {
+    // A zone in brackets would be passed over.
+    if let Ok(time) = text.parse() {
+        return Some(time).filter(|_| !text.contains('['));
+    }
+    let parse = |form: &str| DateTime::strptime(form, text).ok();
+    let time = DATE_FORMS.iter().find_map(|date| {
+        let mut times = TIME_FORMS.iter();
+        parse(date).or_else(|| times.find_map(|time| parse(&format!("{date} {time}"))))
+    });
+    // In 05/03/24, none of the numbers is surely the year.
+    time.filter(|time| time.year() >= 1000)
 }
 
 /// Reads RFC 3339 and RFC 2822.
-fn instant(text: &str) -> Option<Timestamp> {
+pub fn instant(text: &str) -> Option<Timestamp> {
     let instant = text
         .parse()
         .or_else(|_| DateTimeParser::new().parse_timestamp(text));
@@ -157,84 +164,9 @@ fn epoch_time(number: &Decimal) -> Result<Timestamp, Misfit> {
     Timestamp::from_nanosecond(nanoseconds).map_err(|_| unknown_number())
 }
 
-fn unknown_number() -> Misfit {
+pub fn unknown_number() -> Misfit {
     let why = "a number must be an epoch time from 2001 to 2099, in seconds, milliseconds, microseconds \
                or nanoseconds; write any other time like 1999-12-31T23:00:00Z";
     Misfit::new(Flaw::TimeOutOfRange, why)
 }
 
-/// Refuses what PostgreSQL would guess at.
-fn check_is_clear(text: &str, column: WrittenTime) -> Result<(), Misfit> {
-    // It takes any run of digits for a date, so that 1709600101 is 1 January 170960.
-    let mut digit_runs = text.split(|c: char| !c.is_ascii_digit() && c != '.');
-    if digit_runs.any(|run| run.split('.').next().is_some_and(|whole| whole.len() > 8)) {
-        return Err(unknown_number());
-    }
-    let text = text.to_ascii_lowercase();
-    let why = if words(&text).any(|word| RELATIVE_WORDS.contains(&word)) {
-        "it would mean the time of delivery; write the time out, or map the column to /enqueued_at"
-    } else if column.has_date && !column.knows_date_order && may_swap_day_and_month(&text) {
-        "the day cannot be told from the month; write it like 2024-03-05, or set PGDATESTYLE to DMY or MDY"
-    } else if has_offset_after_gmt(&text) {
-        "a zone like GMT+2 would be read as west of Greenwich; write the offset alone, like +02:00"
-    } else {
-        return Ok(());
-    };
-    Err(Misfit::new(Flaw::BadTime, why))
-}
-
-/// Whether text in lower case neither begins with the year nor names the month.
-fn may_swap_day_and_month(text: &str) -> bool {
-    let mut numbers = text.split(|c: char| !c.is_ascii_digit());
-    let first = numbers.find(|digits| !digits.is_empty());
-    let is_month = |word: &str| MONTHS.iter().any(|month| word.starts_with(month));
-    first.is_some_and(|digits| digits.len() <= 2) && !words(text).any(is_month)
-}
-
-/// For text in lower case. `Etc/GMT+2` is the name of a zone, and is read as that.
-fn has_offset_after_gmt(text: &str) -> bool {
-    text.match_indices(['+', '-']).any(|(at, _)| {
-        let (before, after) = text.split_at(at);
-        let offset = after.split(' ').next().unwrap_or_default();
-        ["gmt", "utc", "ut"]
-            .iter()
-            .any(|name| before.ends_with(name))
-            && !before.ends_with("etc/gmt")
-            && offset.contains(|c: char| matches!(c, '1'..='9'))
-    })
-}
-
-/// A quick test for the usual form, such as 2024-03-05T01:00:00.123Z.
-fn is_plain_utc(text: &str) -> bool {
-    let has = |at: usize, byte: u8| text.as_bytes().get(at) == Some(&byte);
-    let ends_in_utc = matches!(text.as_bytes(), [.., b'0'..=b'9', b'Z']);
-    has(4, b'-') && has(7, b'-') && has(10, b'T') && has(13, b':') && ends_in_utc
-}
-
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_ascii_alphabetic())
-}
-
-/// Whether a zone other than UTC follows the time of day.
-fn has_zone(text: &str) -> bool {
-    let after_t = text.match_indices(['T', 't']).map(|(at, _)| at + 1);
-    let mut starts = text
-        .find(':')
-        .into_iter()
-        .chain(after_t.filter(|at| text.get(*at..at + 1).is_some_and(is_digits)));
-    let Some(start) = starts.next() else {
-        return false;
-    };
-    let rest =
-        text[start..].trim_start_matches(|c: char| c.is_ascii_digit() || c == ':' || c == '.');
-    let offset = rest
-        .find(['+', '-'])
-        .and_then(|sign| rest[sign..].split(' ').next());
-    let is_neutral = |word: &str| {
-        NEUTRAL_WORDS
-            .iter()
-            .any(|known| word.eq_ignore_ascii_case(known))
-    };
-    offset.is_some_and(|offset| offset.contains(|c: char| matches!(c, '1'..='9')))
-        || !words(rest).all(is_neutral)
-}

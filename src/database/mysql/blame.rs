@@ -1,7 +1,7 @@
 //! Whose fault an error of the server's is.
 //!
-//! It goes by the error's number, since the SQLSTATE misleads: a value that was cut is 01000. A
-//! number that is not known here is an outage.
+//! Only what is surely a row's fault and what is surely the server's is listed. The rest is unexplained.
+//! A row's faults go by the error's number, since the SQLSTATE misleads: a value that was cut is 01000.
 
 use super::catalog::Catalog;
 use super::errors::is_denied;
@@ -21,27 +21,26 @@ const STACK_TRACE: u16 = 4094;
 /// A value that its column does not take: null, out of range, cut, not a time, of another type or
 /// character set, too long, or not JSON.
 const BAD_VALUE: [u16; 8] = [1048, 1264, 1265, 1292, 1366, 1367, 1406, 3140];
-/// One row may draw these, or every row.
-#[rustfmt::skip]
-const AMBIGUOUS: &[u16] = &[
-    // Too large a row; no partition; a view's CHECK OPTION.
-    1118, 1526, 1591, 1369,
-    // A key or a foreign key that is not named, or is another table's.
-    1216, 1217, 1451, 1761, 1762, 1859,
-    // An expression's division by zero, overflow, or conversion.
-    1365, 1411, 1441, 1690, 1916, 1917, 1918,
-    // Text that a character set or a collation cannot take.
-    1267, 1300, 1977, 3854,
-    // Geometry.
-    1416, 3037, 3643,
-    // JSON that a function cannot read, or that is nested too deeply.
-    3141, 3146, 3156, 3157, 4037, 4038,
-    // A value that does not fit an index on an expression.
-    3751, 3752, 3903, 3904, 3905, 3906, 3907,
-];
+/// The SQLSTATE class that is left to the authors of triggers, who may give it any number.
+const USER_DEFINED: &str = "45";
+/// The connection; a read-only transaction; the login; a deadlock; an interruption; memory.
+const SERVER_STATES: [&str; 6] = ["08", "25", "28", "40", "70", "HY001"];
+/// Those with no SQLSTATE of their own: a full disk, an engine or a table; a lock; a quota; a
+/// read-only server; a table that is being altered; a time limit.
+const SERVER_NUMBERS: [u16; 9] = [1021, 1030, 1114, 1205, 1226, 1290, 1836, 1412, 3024];
+/// A missing table or column; a column with no default; spent automatic numbers.
+const TABLE_NUMBERS: [u16; 5] = [1146, 1054, 1364, 167, 1467];
 
-pub fn is_about_a_value(said: &ServerError) -> bool {
-    BAD_VALUE.contains(&said.number)
+/// Whether a warning says that a value was changed on its way into a column that only the server can
+/// judge. What the server rounds in a column that it computes is the table's own business.
+pub fn tells_of_a_change(warning: &ServerError, catalog: &Catalog) -> bool {
+    let message = warning.message.to_lowercase();
+    BAD_VALUE.contains(&warning.number) && catalog.unchecked.contains(column_name(&message))
+}
+
+fn is_about_the_server(said: &ServerError) -> bool {
+    SERVER_NUMBERS.contains(&said.number)
+        || SERVER_STATES.iter().any(|state| said.state.starts_with(state))
 }
 
 /// For an error of a statement that has rows in it. `warnings` are those that came with it, and
@@ -57,18 +56,23 @@ pub fn refusal(
     let is_duplicate = DUPLICATE.contains(&said.number);
     let is_constraint = said.number == FOREIGN_KEY || CHECK.contains(&said.number);
     let verdict = match said.number {
+        _ if said.state.starts_with(USER_DEFINED) => Verdict::Unexplained,
         // A trigger that raises a data error on purpose has judged the row.
         SIGNAL if said.state.starts_with("22") || said.state.starts_with("23") => Verdict::Rejected,
-        number if number == SIGNAL || AMBIGUOUS.contains(&number) => Verdict::Unexplained,
-        _ if !is_duplicate && !is_constraint && !is_about_a_value(said) => Verdict::Unavailable,
-        // It may be about some other table that the trigger wrote to.
+        _ if is_about_the_server(said) => Verdict::Unavailable,
+        // It may be about some other table, which the trigger writes to for this row alone.
         _ if is_in_trigger => Verdict::Unexplained,
+        number if TABLE_NUMBERS.contains(&number) || is_denied(said) => Verdict::Unavailable,
         _ if is_duplicate => verdict_of_constraint(&key_sources(&message, catalog)),
         _ if is_constraint => verdict_of_constraint(&constraint_sources(&message, catalog)),
-        _ => verdict_of_value(column_source(&message, catalog)),
+        number if BAD_VALUE.contains(&number) => {
+            verdict_of_value(catalog.source_of(column_name(&message)))
+        }
+        _ => Verdict::Unexplained,
     };
     let quotes_id = matches!(id, Some(Cell::Text(id)) if message.contains(&**id));
-    let kind = if is_duplicate && quotes_id && !is_in_trigger {
+    let is_elsewhere = is_in_trigger || names_another_table(&message, catalog);
+    let kind = if is_duplicate && quotes_id && !is_elsewhere {
         Kind::Duplicate(Key::LikelyId)
     } else if is_duplicate {
         Kind::Duplicate(Key::Unknown)
@@ -95,18 +99,25 @@ fn leading_name(text: &str) -> &str {
 
 /// For a message such as `Data too long for column 'who' at row 1`. A value that it quotes comes
 /// before the name.
-fn column_source(message: &str, catalog: &Catalog) -> Source {
+fn column_name(message: &str) -> &str {
     let name = match message.rsplit_once("for column ") {
         Some((_, rest)) => rest,
         None => message.strip_prefix("column ").unwrap_or_default(),
     };
-    catalog.source_of(leading_name(name))
+    leading_name(name)
+}
+
+/// MySQL names a key with its table, as in `for key 'log.PRIMARY'`. MariaDB does not.
+fn names_another_table(message: &str, catalog: &Catalog) -> bool {
+    let (_, key) = message.rsplit_once(" for key '").unwrap_or_default();
+    key.rsplit_once('.').is_some_and(|(table, _)| table != catalog.name)
 }
 
 /// For `Duplicate entry '7' for key 'number'`.
 fn key_sources(message: &str, catalog: &Catalog) -> Vec<Source> {
     let (_, name) = message.rsplit_once(" for key ").unwrap_or_default();
     let key = catalog.unique_keys.get(leading_name(name));
+    let key = key.filter(|_| !names_another_table(message, catalog));
     let columns = key.into_iter().flat_map(|key| &key.columns);
     columns.map(|column| catalog.source_of(column)).collect()
 }

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::engine::require_transactions;
 use super::errors::{self, outage};
-use super::literal::write_string;
 use super::wire::{Error, Row, Wire, malformed};
 use crate::database::blame::Source;
-use crate::database::error::{Answer, DatabaseError, Verdict};
+use crate::database::error::Answer;
 use crate::database::fit::number::{Float, Precision};
 use crate::database::fit::text::Length;
 use crate::database::fit::{ColumnType, Type};
@@ -14,11 +14,15 @@ use crate::database::table::{Table, Upsert, quoted};
 
 /// Columns go by their names in lower case, since the server ignores their case.
 pub struct Catalog {
+    /// The table's own name, in lower case.
+    pub name: String,
     /// The statement that would create the table, in lower case. It is empty for a view, and for a
     /// user whose rights are only on some columns.
     pub definition: String,
     /// For each column of the mapping.
     pub types: Vec<ColumnType>,
+    /// The columns of the mapping whose limits the fitting does not know.
+    pub unchecked: BTreeSet<String>,
     /// For each column of the table.
     pub sources: BTreeMap<String, Source>,
     /// By their names in lower case.
@@ -45,7 +49,7 @@ struct ColumnInfo {
 impl Catalog {
     pub fn read(wire: &mut Wire, table: &Table, definition: String) -> Answer<Self> {
         let columns = read_columns(wire, table).map_err(outage)?;
-        check_engine(wire, table)?;
+        require_transactions(wire, table)?;
         let mut sources = BTreeMap::new();
         for (name, info) in &columns {
             let is_generated = info.extra.contains(" generated");
@@ -57,6 +61,7 @@ impl Catalog {
             sources.insert(name.clone(), source);
         }
         let mut types = Vec::new();
+        let mut unchecked = BTreeSet::new();
         for column in &table.columns {
             let name = column.name.to_lowercase();
             let Some(info) = columns.get(&name) else {
@@ -64,15 +69,21 @@ impl Catalog {
             };
             // MariaDB's JSON is text with this constraint.
             let is_json = definition.contains(&format!("check (json_valid({}))", quoted(&name)));
-            types.push(column_type(info, is_json));
+            let fitted = column_type(info, is_json);
+            if matches!(fitted.of, Type::Text(None) | Type::Choice(_) | Type::Other) {
+                unchecked.insert(name.clone());
+            }
+            types.push(fitted);
             sources.insert(name, column.source);
         }
         let unique_keys = read_unique_keys(wire, table).map_err(outage)?;
         let is_only_key = |upsert: &&Upsert| is_only_key(upsert, table, &unique_keys, &columns);
         let upsert = table.upsert.as_ref().filter(is_only_key);
         Ok(Self {
+            name: table.name().to_lowercase(),
             definition,
             types,
+            unchecked,
             sources,
             upsert_clause: upsert.map(|upsert| on_duplicate_key(upsert, table)),
             unique_keys,
@@ -139,32 +150,6 @@ fn read_unique_keys(wire: &mut Wire, table: &Table) -> Result<BTreeMap<String, U
     Ok(keys)
 }
 
-/// Without transactions, the rows before a bad one would stay, and be added again with its neighbours.
-fn check_engine(wire: &mut Wire, table: &Table) -> Answer<()> {
-    let mut sql = b"SELECT engine FROM information_schema.tables \
-        JOIN information_schema.engines USING (engine) WHERE transactions = 'NO' AND table_name = "
-        .to_vec();
-    let mut parts = table.name_parts.iter().rev();
-    write_string(parts.next().map_or("", String::as_str), &mut sql);
-    sql.extend_from_slice(b" AND table_schema = ");
-    match parts.next() {
-        Some(schema) => write_string(schema, &mut sql),
-        None => sql.extend_from_slice(b"database()"),
-    }
-    let engine = wire.query(&sql).map_err(outage)?.rows.concat().concat();
-    if engine.is_empty() {
-        return Ok(());
-    }
-    let what = format!(
-        "the table's engine, {engine}, has no transactions; change it with ALTER TABLE … ENGINE = InnoDB"
-    );
-    Err(DatabaseError::new(
-        Verdict::Unavailable,
-        errors::NO_TRANSACTIONS,
-        what,
-    ))
-}
-
 /// ON DUPLICATE KEY replaces a row that shares any unique key with the new one. That is right only
 /// if the upsert's key is the only one that can be shared.
 fn is_only_key(
@@ -226,6 +211,9 @@ fn column_type(info: &ColumnInfo, is_json: bool) -> ColumnType {
         "tinytext" | "text" | "mediumtext" | "longtext" => Type::Text(None),
         "binary" => Type::Bytes(length),
         "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" => Type::Bytes(None),
+        // This is what `boolean` stands for.
+        "tinyint" if size == Some(1) => Type::BooleanOr(integer(8).into()),
+        "bit" if size == Some(1) => Type::Boolean,
         "tinyint" => integer(8),
         "smallint" => integer(16),
         "mediumint" => integer(24),

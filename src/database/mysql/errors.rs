@@ -6,9 +6,6 @@ use super::wire::{Error, ServerError};
 use crate::database::error::{DatabaseError, Verdict};
 use crate::net::tls;
 
-/// The server's own number for a feature that a table's engine lacks.
-pub const NO_TRANSACTIONS: &str = "sql:1178";
-
 const DEADLOCK: u16 = 1213;
 /// On a table, and on a column.
 const DENIED: [u16; 2] = [1142, 1143];

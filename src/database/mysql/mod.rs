@@ -2,6 +2,7 @@
 
 mod blame;
 mod catalog;
+mod engine;
 mod errors;
 mod literal;
 mod login;
@@ -148,7 +149,8 @@ impl Connection {
         // Even in strict mode, some changes to a value draw only a note.
         if answer.warning_count > 0 {
             let warnings = self.wire.warnings().map_err(|why| self.classify(why, id))?;
-            if let Some(said) = warnings.into_iter().find(blame::is_about_a_value) {
+            let mut warnings = warnings.into_iter();
+            if let Some(said) = warnings.find(|it| blame::tells_of_a_change(it, self.catalog())) {
                 return Err(self.classify(Error::Server(said), id));
             }
         }

@@ -2,14 +2,18 @@
 //!
 //! ODBC has no field for the column that an error is about, so a refused row may as well be the
 //! fault of a default or of the mapping. Such an error is unexplained, and sending other rows
-//! settles it. An error that is not known here is an outage.
+//! settles it. So is any error that is not surely an outage.
 
 use super::dialect::Dialect;
 use crate::database::error::{DatabaseError, Key, Kind, Verdict};
 use crate::sys::odbc::Diagnostic;
 
-/// MySQL's native error for a value that was cut. Its SQLSTATE is that of a mere warning.
-const MYSQL_TRUNCATED: i32 = 1265;
+/// The connection; a read-only transaction; the login; a conflict; a missing table, column or right;
+/// the server's resources; a lock; an interruption; memory; a timeout; the driver manager.
+const OUTAGE_STATES: [&str; 16] = [
+    "08", "25", "28", "40", "42S", "42501", "53", "55P03", "57", "58", "70", "HY001", "HY008",
+    "HY013", "HYT", "IM",
+];
 
 fn failure(verdict: Verdict, said: Diagnostic) -> DatabaseError {
     DatabaseError::new(verdict, format!("sql:{}", said.state), said.message)
@@ -19,36 +23,21 @@ pub fn outage(said: Diagnostic) -> DatabaseError {
     failure(Verdict::Unavailable, said)
 }
 
-/// Whether a warning says that a value was changed, or was refused after all.
-pub fn is_about_a_value(said: &Diagnostic, dialect: Dialect) -> bool {
+/// Whether a warning says that a value was cut.
+pub fn is_about_a_value(said: &Diagnostic) -> bool {
     matches!(said.state.as_str(), "01004" | "01S07")
-        || (dialect == Dialect::Mysql && said.native == MYSQL_TRUNCATED)
 }
 
 /// Drivers give many errors only the SQLSTATE HY000 or 42000, and then the database's own number tells.
-fn is_number_about_a_row(native: i32, dialect: Dialect) -> bool {
-    match dialect {
-        // A trigger that rolled back; text that is too long; a conversion; JSON; THROW or RAISERROR.
-        Dialect::SqlServer => matches!(native, 3609 | 2628 | 8152 | 8114 | 8115 | 13609 | 50000..),
-        // NULL; too large; not a number; a CHECK; a foreign key; no partition; RAISE_APPLICATION_ERROR.
-        Dialect::Oracle => matches!(
-            native,
-            1400 | 1407 | 1438 | 12899 | 1722 | 2290 | 2291 | 14400 | 20000..=20999
-        ),
-        // A trigger's SIGNAL, which may have any SQLSTATE.
-        Dialect::Db2 => native == -438,
-        // A bad value; no partition; SIGNAL; a CHECK.
-        Dialect::Mysql => matches!(native, 1366 | 1526 | 1644 | 3819),
-        Dialect::Postgres | Dialect::Unknown => false,
-    }
-}
-
-fn is_about_a_row(said: &Diagnostic, dialect: Dialect) -> bool {
-    // Bad data, a constraint, a view's CHECK OPTION, and what triggers raise.
-    let classes = ["22", "23", "44", "45", "P0"];
-    classes.iter().any(|class| said.state.starts_with(class))
-        || is_number_about_a_row(said.native, dialect)
-        || is_about_a_value(said, dialect)
+/// Each list has waits for a lock, a lack of space, and a server that takes no writes.
+fn is_outage(said: &Diagnostic, dialect: Dialect) -> bool {
+    let numbers: &[i32] = match dialect {
+        Dialect::SqlServer => &[1222, 1105, 9002, 3906],
+        Dialect::Oracle => &[54, 60, 30006, 1653, 1654, 16000],
+        Dialect::Mysql => &[1205, 1021, 1114, 1290, 1836],
+        Dialect::Db2 | Dialect::Postgres | Dialect::Unknown => &[],
+    };
+    numbers.contains(&said.native) || OUTAGE_STATES.iter().any(|state| said.state.starts_with(state))
 }
 
 fn is_duplicate(said: &Diagnostic, dialect: Dialect) -> bool {
@@ -63,10 +52,10 @@ fn is_duplicate(said: &Diagnostic, dialect: Dialect) -> bool {
 pub fn refusal(said: Diagnostic, dialect: Dialect) -> DatabaseError {
     if is_duplicate(&said, dialect) {
         failure(Verdict::Unexplained, said).of_kind(Kind::Duplicate(Key::Unknown))
-    } else if is_about_a_row(&said, dialect) {
-        failure(Verdict::Unexplained, said)
-    } else {
+    } else if is_outage(&said, dialect) {
         outage(said)
+    } else {
+        failure(Verdict::Unexplained, said)
     }
 }
 

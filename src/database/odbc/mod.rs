@@ -220,7 +220,7 @@ impl Client for Connection {
         })?;
         let answer = answer.map_err(|said| blame::refusal(said, dialect))?;
         let mut warnings = answer.warnings.into_iter();
-        match warnings.find(|said| blame::is_about_a_value(said, dialect)) {
+        match warnings.find(blame::is_about_a_value) {
             Some(said) => Err(blame::refusal(said, dialect)),
             None => Ok(answer.has_row),
         }

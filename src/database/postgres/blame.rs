@@ -47,11 +47,12 @@ pub fn is_unanswered(said: &DbError) -> bool {
         || matches!(code_and_class(said), (_, "08") | ("40003", _))
 }
 
-/// Whether it is about the server's state, whatever statement met it.
+/// Whether it is about the server's state, whatever statement met it. XX000 is not: extensions
+/// such as PostGIS give it for a bad value.
 pub fn is_outage(said: &DbError) -> bool {
     matches!(
         code_and_class(said),
-        (_, "25" | "40" | "53" | "57" | "58" | "XX") | ("55P03" | "2200H", _)
+        (_, "25" | "40" | "53" | "57" | "58") | ("55P03" | "2200H" | "XX001" | "XX002", _)
     )
 }
 
@@ -134,7 +135,7 @@ pub fn unconverted(said: &DbError, table: &Table) -> Option<DatabaseError> {
 
 /// For any other error of an INSERT.
 pub fn verdict_of(said: &DbError, description: &Description) -> Verdict {
-    let (_, class) = code_and_class(said);
+    let (code, class) = code_and_class(said);
     match said.routine() {
         // A trigger that raises a data error on purpose has judged the row.
         Some("exec_stmt_raise") if matches!(class, "22" | "23") => return Verdict::Rejected,
@@ -147,7 +148,8 @@ pub fn verdict_of(said: &DbError, description: &Description) -> Verdict {
         return Verdict::Unexplained;
     }
     match class {
-        "0A" | "28" | "3D" | "3F" | "42" | "55" => Verdict::Unavailable,
+        // The statement itself is refused: for one of its words, for a right, or for want of a key.
+        _ if said.position().is_some() || matches!(code, "42501" | "42P10") => Verdict::Unavailable,
         // A domain refused a value that was no parameter, and so was a default.
         "23" if said.datatype().is_some()
             && description.is_direct

@@ -88,7 +88,7 @@ impl Session {
         }
         // This is parsed and its rights are checked, but it is not run.
         let defaults = vec!["DEFAULT"; table.columns.len()].join(",");
-        let (insert, conflict) = (table.insert_into(), table.on_conflict(None));
+        let (insert, conflict) = (table.insert_into(), table.on_conflict(None, ""));
         let explain = format!("EXPLAIN {insert} VALUES ({defaults}){conflict}");
         Ok(self.client.batch_execute(&explain).await?)
     }
@@ -202,7 +202,7 @@ impl Session {
         rows: &[Parameter<'_>],
         form: Form,
     ) -> Result<(), Error> {
-        let conflict = table.on_conflict(self.id_key());
+        let conflict = table.on_conflict(self.id_key(), "");
         for run in insert::runs_of_distinct_keys(rows, table) {
             match (form, &self.description().cast_names) {
                 (Form::Columns, Some(names)) => {

@@ -6,7 +6,8 @@ use tokio_postgres::{Client, Error};
 use crate::database::fit;
 use crate::database::fit::number::{Float, Precision};
 use crate::database::fit::text::Length;
-use crate::database::fit::time::WrittenTime;
+use crate::database::fit::time::FINEST_DIGITS;
+use crate::database::fit::written_time::{Parts, WrittenTime};
 
 /// A type modifier counts the four bytes of a value's header too.
 const HEADER_BYTES: i32 = 4;
@@ -142,9 +143,10 @@ impl Types {
 
 fn built_in(known: &Type, modifier: i32, knows_date_order: bool) -> ColumnType {
     let size = usize::try_from(modifier - HEADER_BYTES).ok();
-    let time = |has_date: bool, drops_zone: bool| {
+    let time = |parts: Parts, drops_zone: bool| {
         fit::Type::WrittenTime(WrittenTime {
-            has_date,
+            parts,
+            digits: u32::try_from(modifier).unwrap_or(FINEST_DIGITS),
             drops_zone,
             knows_date_order,
         })
@@ -166,10 +168,11 @@ fn built_in(known: &Type, modifier: i32, knows_date_order: bool) -> ColumnType {
             digits: 19,
             scale: 2,
         })),
-        Type::TIMESTAMPTZ | Type::DATE => time(true, false),
-        Type::TIMESTAMP => time(true, true),
-        Type::TIMETZ => time(false, false),
-        Type::TIME => time(false, true),
+        Type::DATE => time(Parts::Date, false),
+        Type::TIMESTAMPTZ => time(Parts::Both, false),
+        Type::TIMESTAMP => time(Parts::Both, true),
+        Type::TIMETZ => time(Parts::TimeOfDay, false),
+        Type::TIME => time(Parts::TimeOfDay, true),
         Type::NUMERIC => {
             return ColumnType::WithNan(fit::Type::Numeric(size.map(numeric_precision)));
         }

@@ -12,6 +12,7 @@ use crate::database::blame::Source;
 use crate::database::fit::Type;
 use crate::database::fit::cell::{Cell, Flaw, Misfit};
 use crate::database::fit::decimal::{Decimal, is_written_whole};
+use crate::database::fit::number::Precision;
 use crate::database::fit::value::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +27,9 @@ enum Affinity {
     Numeric,
     /// SQLite does not know the rest, such as BOOLEAN, DATETIME or STRING. It treats them as numeric.
     Boolean,
-    Time,
+    Date,
+    TimeOfDay,
+    Timestamp,
     Unknown,
 }
 
@@ -42,12 +45,15 @@ enum Typing {
 pub struct ColumnType {
     affinity: Affinity,
     typing: Typing,
+    /// The numbers in a name such as DECIMAL(10,2). SQLite itself ignores them.
+    sizes: [Option<u32>; 2],
 }
 
 impl ColumnType {
     pub const ROWID: Self = Self {
         affinity: Affinity::Integer,
         typing: Typing::Rowid,
+        sizes: [None; 2],
     };
 
     /// SQLite goes by the first of these fragments that the type's name contains.
@@ -69,14 +75,33 @@ impl ColumnType {
             Affinity::Numeric
         } else if has(&["BOOL"]) {
             Affinity::Boolean
-        } else if has(&["DATE", "TIME"]) {
-            Affinity::Time
+        } else if has(&["DATETIME", "TIMESTAMP"]) {
+            Affinity::Timestamp
+        } else if has(&["DATE"]) {
+            Affinity::Date
+        } else if has(&["TIME"]) {
+            Affinity::TimeOfDay
         } else {
             Affinity::Unknown
         };
+        let words = declared.split(['(', ',', ')']);
+        let mut sizes = words.filter_map(|word| word.trim().parse().ok());
         Self {
             affinity,
             typing: Typing::Flexible,
+            sizes: [sizes.next(), sizes.next()],
+        }
+    }
+
+    /// The type that other databases mean by the name of a column of numbers.
+    fn number_type(self) -> Type {
+        match (self.affinity, self.sizes) {
+            (Affinity::Integer, _) => Type::signed(64),
+            (Affinity::Numeric, [Some(digits), scale]) => Type::Numeric(Some(Precision {
+                digits: digits.into(),
+                scale: scale.unwrap_or(0).into(),
+            })),
+            _ => Type::Numeric(None),
         }
     }
 
@@ -97,6 +122,7 @@ impl ColumnType {
         Self {
             affinity,
             typing: Typing::Strict,
+            sizes: [None; 2],
         }
     }
 }
@@ -125,11 +151,14 @@ pub fn fit<'a>(
     let cell = match (value, affinity) {
         (_, Affinity::Boolean) => Type::Boolean.fit(value, source)?,
         (Value::Null, _) => Cell::Null,
+        (_, Affinity::Date | Affinity::TimeOfDay | Affinity::Timestamp) => {
+            time_cell(value, column, source)?
+        }
         (Value::Bool(truth), _) => Cell::Integer(i64::from(*truth)),
         // SQLite would keep anything else as text, which sums and comparisons then misread.
         (_, Affinity::Integer | Affinity::Real | Affinity::Numeric) => {
-            match Type::Numeric(None).fit(value, source) {
-                Ok(Cell::Text(text)) => typed_number(&text, affinity)?.to_static(),
+            match column.number_type().fit(value, source) {
+                Ok(Cell::Text(text) | Cell::Exact(text)) => typed_number(&text, affinity)?.to_static(),
                 Ok(other) => other,
                 Err(misfit) => return Err(Misfit::new(column.flaw(), misfit.why)),
             }
@@ -139,9 +168,8 @@ pub fn fit<'a>(
             Cell::Bytes(text.as_bytes().into())
         }
         (Value::Number(text), Affinity::None) => untyped_number(text),
-        (Value::Text(text), Affinity::Time) if text.is_empty() => Cell::Null,
-        (Value::Text(text), Affinity::Time | Affinity::Unknown) => text_among_numbers(text)?,
-        (Value::Number(text) | Value::Json(text), Affinity::Time | Affinity::Unknown) => {
+        (Value::Text(text), Affinity::Unknown) => text_among_numbers(text)?,
+        (Value::Number(text) | Value::Json(text), Affinity::Unknown) => {
             typed_number(text, affinity)?
         }
         (Value::Number(text) | Value::Text(text) | Value::Json(text), _) => {
@@ -150,6 +178,36 @@ pub fn fit<'a>(
     };
     check_typing(&cell, column)?;
     Ok(cell)
+}
+
+/// What SQLite's date functions read is stored as it comes, and any other time in ISO 8601.
+fn time_cell<'a>(value: &'a Value<'_>, column: ColumnType, source: Source) -> Result<Cell<'a>, Misfit> {
+    let digits = column.sizes[0].unwrap_or(9);
+    let declared = match column.affinity {
+        Affinity::Date => Type::Date,
+        Affinity::TimeOfDay if source != Source::ArrivalTime => Type::Time(digits),
+        _ => Type::Timestamp(digits),
+    };
+    let text = match value {
+        Value::Number(text) | Value::Text(text) | Value::Json(text) => text,
+        _ => return declared.fit(value, source),
+    };
+    // Tables count in seconds, milliseconds or Julian days, as their authors choose.
+    if Decimal::parse(text).is_some() {
+        return typed_number(text, column.affinity);
+    }
+    match declared.fit(value, source)? {
+        Cell::Timestamp(..) if is_in_sqlites_form(text) => Ok(Cell::Text(Cow::Borrowed(text))),
+        cell => Ok(cell),
+    }
+}
+
+/// For a valid time: whether it is like 2024-03-05 01:00, with no zone, Z, or an offset like +02:00.
+fn is_in_sqlites_form(time: &str) -> bool {
+    let shape = time.replace(|c: char| c.is_ascii_digit(), "0");
+    let local = ["Z", "+00:00", "-00:00"].iter().find_map(|zone| shape.strip_suffix(zone));
+    let local = local.unwrap_or(&shape).replace('T', " ");
+    "0000-00-00 00:00:00.000000000".starts_with(&local) && matches!(local.len(), 10 | 16 | 19..)
 }
 
 /// A number that SQLite cannot hold exactly goes as text.
@@ -208,9 +266,6 @@ fn check_typing(cell: &Cell<'_>, column: ColumnType) -> Result<(), Misfit> {
     let why = match (column.affinity, cell) {
         (_, Cell::Null) if column.typing == Typing::Rowid => {
             "SQLite would make up a number for it; give the event a value, or leave the column out of `columns`"
-        }
-        (Affinity::Integer, Cell::Float(_)) => {
-            "it takes only whole numbers; send one, or declare the column as REAL or TEXT"
         }
         (Affinity::Text, Cell::Bytes(_)) => "it takes only text; declare the column as BLOB",
         (Affinity::Blob, Cell::Integer(_) | Cell::Text(_)) => {

@@ -2,7 +2,9 @@
 
 mod affinity;
 mod blame;
+mod math;
 mod schema;
+mod versions;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -48,8 +50,11 @@ impl Sqlite {
     fn open_file(&self, may_create: bool, deadline: Instant) -> Answer<Connection> {
         let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE;
         flags.set(OpenFlags::SQLITE_OPEN_CREATE, may_create);
+        let file = rusqlite::Connection::open_with_flags(&self.path, flags).map_err(outage)?;
+        math::add_functions(&file).map_err(outage)?;
+        file.create_collation("versions", versions::compare).map_err(outage)?;
         Ok(Connection {
-            file: rusqlite::Connection::open_with_flags(&self.path, flags).map_err(outage)?,
+            file,
             deadline,
             schema: None,
         })
@@ -92,7 +97,7 @@ impl Database for Sqlite {
 
 fn insert_statement(table: &Table, id_key: Option<&[String]>) -> String {
     let parameters = vec!["?"; table.columns.len()].join(",");
-    let conflict = table.on_conflict(id_key);
+    let conflict = table.on_conflict(id_key, " COLLATE versions");
     format!("{} VALUES ({parameters}){conflict}", table.insert_into())
 }
 

@@ -34,7 +34,7 @@ struct ColumnInfo {
 impl Schema {
     /// A table or column that does not exist is left for the INSERT to report.
     pub fn read(connection: &Connection, table: &Table) -> rusqlite::Result<Self> {
-        let name = table.name_parts.last().map_or("", String::as_str);
+        let name = table.name();
         let kind = "SELECT type = 'view', strict FROM pragma_table_list(?)";
         let kind = connection.query_row(kind, [name], |row| Ok((row.get(0)?, row.get(1)?)));
         let (is_view, is_strict) = kind.optional()?.unwrap_or((false, false));

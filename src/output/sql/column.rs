@@ -1,5 +1,9 @@
 //! Which part of a record goes in one column.
 
+use std::collections::BTreeMap;
+
+use serde_json::value::RawValue;
+
 use crate::config::{Settings, setting};
 use crate::database::blame::Source;
 use crate::database::fit::value::Value;
@@ -26,6 +30,8 @@ const RECORD_FIELDS: [&str; 11] = [
 pub struct ColumnMapping {
     pub column: Column,
     part: Part,
+    /// The steps to its value inside the payload, if the mapping is no more than that.
+    field: Vec<String>,
 }
 
 enum Part {
@@ -74,16 +80,20 @@ impl ColumnMapping {
             ("payload", steps) => Part::InPayload(Pointer::new(steps)),
             _ => Part::InRecord(Pointer::new(&path)),
         };
-        Self::of(name, source, part)
+        Self::of(name, source, part, &path)
     }
 
-    fn of(name: &str, source: Source, part: Part) -> Self {
+    fn of(name: &str, source: Source, part: Part, path: &[String]) -> Self {
         let column = Column {
             name: name.to_owned(),
             source,
             is_id: matches!(part, Part::Id),
         };
-        Self { column, part }
+        let field = match path {
+            [first, steps @ ..] if first == "payload" => steps.to_vec(),
+            _ => Vec::new(),
+        };
+        Self { column, part, field }
     }
 
     fn of_jq(name: &str, code: &str, settings: &Settings) -> Result<Self> {
@@ -106,10 +116,30 @@ impl ColumnMapping {
         } else {
             Source::Derived
         };
-        Ok(Self::of(name, source, Part::Jq(expression)))
+        let path = expression.steps().unwrap_or_default();
+        Ok(Self::of(name, source, Part::Jq(expression), &path))
     }
 
     pub fn value_of<'a>(
+        &self,
+        record: Record<'a>,
+        scratch: &mut Scratch,
+    ) -> std::result::Result<Value<'a>, Failure> {
+        let value = self.read(record, scratch)?;
+        if value == Value::Null
+            && let Body::Json(json) = Body::of(record.meta.format, record.payload)
+            && let Some((wanted, found)) = misspelling(json, &self.field)
+        {
+            let why = format!(
+                "{}: the event has no field {wanted:?}, but has {found:?}; correct the mapping, or write it as jq with // null",
+                self.column.name
+            );
+            return Err(Failure::of_event("columns", &why));
+        }
+        Ok(value)
+    }
+
+    fn read<'a>(
         &self,
         record: Record<'a>,
         scratch: &mut Scratch,
@@ -148,6 +178,29 @@ impl ColumnMapping {
             Failure::new(Class::Rejected, "payload:unreadable", what).because([why.to_string()])
         })
     }
+}
+
+/// The step that the payload lacks, and a field there that differs from it only in case or in how it joins its words.
+fn misspelling<'a>(mut json: &[u8], steps: &'a [String]) -> Option<(&'a str, String)> {
+    for step in steps {
+        let Ok(fields) = serde_json::from_slice::<BTreeMap<String, &RawValue>>(json) else {
+            json = Pointer::new(std::slice::from_ref(step)).find_in(json);
+            continue;
+        };
+        let Some(inner) = fields.get(step).copied() else {
+            let mut names = fields.into_keys();
+            return Some((step, names.find(|name| letters(name).eq(letters(step)))?));
+        };
+        json = inner.get().as_bytes();
+    }
+    None
+}
+
+/// A mark at the start counts, since `_id` is not `id`.
+fn letters(name: &str) -> impl Iterator<Item = char> {
+    let characters = name.trim().char_indices();
+    let kept = characters.filter(|(at, character)| *at == 0 || !"_- ".contains(*character));
+    kept.flat_map(|(_, character)| character.to_lowercase())
 }
 
 fn not_in_record(name: &str, settings: &Settings) -> Error {

@@ -66,7 +66,8 @@ impl Mapping {
     }
 }
 
-/// NULL equals nothing, so a row with it in its key would be added again at every resend.
+/// NULL equals nothing, so a row with it in its key would be added again at every resend. Nor
+/// is it higher or lower than any version.
 pub fn lacks_key(column: &Column) -> Failure {
     Failure::of_event(
         "upsert",

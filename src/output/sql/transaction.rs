@@ -128,7 +128,7 @@ impl Transaction<'_> {
                 Ok(Cell::Null)
                 | Err(Misfit {
                     flaw: Flaw::Null, ..
-                }) if self.table.is_in_upsert_key(index) => {
+                }) if self.table.is_in_upsert_key(index) || self.table.is_version(index) => {
                     return Err(lacks_key(column));
                 }
                 Ok(cell) => cells.push(cell),

@@ -1,6 +1,7 @@
 //! Whose fault an error is.
 
 use super::rig_for;
+use crate::every_database::Database;
 use crate::support::mariadb::MariaDb;
 
 #[test]
@@ -17,10 +18,11 @@ fn what_every_row_would_meet_kills_nothing() {
          CREATE TABLE checked (id char(36), n int, k int DEFAULT 1, CONSTRAINT big CHECK (k > 1));
          CREATE TABLE spent (id char(36), n int, k tinyint auto_increment PRIMARY KEY) AUTO_INCREMENT = 200;
          CREATE TABLE unsafe (id char(36), n int) ENGINE = MyISAM;
+         CREATE VIEW inner_view AS SELECT * FROM unsafe; CREATE VIEW outer_view AS SELECT * FROM inner_view AS v;
          CREATE TABLE unknown (id char(36), n int);
          INSERT INTO prefixed VALUES ('01', 0); INSERT INTO defaulted (n) VALUES (0);
          CREATE TRIGGER unknown BEFORE INSERT ON unknown FOR EACH ROW
-             SET NEW.n = IF(NEW.n = 1, (SELECT 1 UNION SELECT 2), NEW.n)",
+             SET NEW.n = IF(NEW.n > 0, (SELECT 1 UNION SELECT 2), NEW.n)",
     );
     let rig = rig_for(&server.url(), "absent", 5);
     for (table, codes) in [
@@ -34,6 +36,7 @@ fn what_every_row_would_meet_kills_nothing() {
         ("checked", "sql:4025 sql:3819"),
         ("spent", "sql:167 sql:1467"),
         ("unsafe", "sql:1178"),
+        ("outer_view", "sql:1178"),
         ("unknown", "sql:1242"),
     ] {
         let said = rig
@@ -118,5 +121,68 @@ fn a_resend_adds_nothing_for_a_user_who_may_only_insert_or_with_a_binary_id() {
         rig.sh("cp -a s copy; spool forward --limit 5").exits(0);
         rig.run("--dir copy forward").exits(0);
         assert_eq!(server.query(&format!("SELECT sum(n) FROM {table}")), "45");
+    }
+}
+
+#[test]
+#[ignore = "needs MariaDB and root"]
+fn an_error_of_any_number_kills_only_a_row_that_alone_draws_it() {
+    let server = MariaDb::shared();
+    // A code is a SQLSTATE and then a number. Only the number can be given by a variable.
+    let states = ["45000", "HY000", "42000", "21000", "0A000", "40001", "08S01"];
+    let signals = states.map(|state| {
+        format!("IF NEW.code LIKE '{state}%' THEN SIGNAL SQLSTATE '{state}' SET MYSQL_ERRNO = number; END IF;")
+    });
+    server.query(&format!(
+        "CREATE TABLE answered (n int, code varchar(20));
+         DELIMITER //
+         CREATE TRIGGER answered BEFORE INSERT ON answered FOR EACH ROW
+         BEGIN DECLARE number int DEFAULT substr(NEW.code, 7); {} END",
+        signals.concat()
+    ));
+    let database = Database {
+        to: server.url(),
+        query: &|sql| server.query(sql),
+        time_type: "datetime(3)",
+    };
+    for number in (1000..5000).step_by(333).chain([1, 1644, 30001, 65000]) {
+        database.check_answer("answered", &format!("HY000 {number}"), false);
+    }
+    for code in ["45000 1048", "45000 1062", "45000 1205", "45000 30001", "42000 1139", "21000 1242", "0A000 1235"] {
+        database.check_answer("answered", code, false);
+    }
+    for code in ["HY000 1205", "HY000 1290", "40001 1213", "08S01 1053"] {
+        database.check_answer("answered", code, true);
+    }
+}
+
+#[test]
+#[ignore = "needs MariaDB and root"]
+fn what_the_table_itself_rounds_is_stored() {
+    let server = MariaDb::shared();
+    server.query(
+        "CREATE TABLE taxed (id char(36), n decimal(6,1), tax decimal(6,1) AS (n * 0.21) STORED,
+             third decimal(6,1) DEFAULT (n / 3));
+         CREATE TRIGGER taxed BEFORE INSERT ON taxed FOR EACH ROW SET NEW.n = NEW.n * 1.01",
+    );
+    rig_for(&server.url(), "taxed", 9).run("forward").exits(0);
+    assert_eq!(server.query("SELECT count(*), max(tax) FROM taxed"), "9|1.9");
+}
+
+#[test]
+#[ignore = "needs MariaDB and root"]
+fn a_duplicate_id_in_a_triggers_other_table_is_no_resend() {
+    let server = MariaDb::shared();
+    server.query(
+        "CREATE TABLE audited (id char(36) PRIMARY KEY, n int); CREATE TABLE seen (id char(36) PRIMARY KEY);
+         DELIMITER //
+         CREATE TRIGGER audited BEFORE INSERT ON audited FOR EACH ROW
+             IF NEW.n = 2 THEN INSERT INTO seen VALUES (NEW.id), (NEW.id); END IF",
+    );
+    server.add_user("auditor", "INSERT ON shop.audited");
+    for user in ["app", "auditor"] {
+        let rig = rig_for(&server.url().replace("app", user), "audited", 40);
+        rig.run("forward").exits(65);
+        assert_eq!(rig.numbers("dlq inspect"), [2], "{user}");
     }
 }

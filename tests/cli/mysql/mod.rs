@@ -28,6 +28,7 @@ fn columns_resends_upserts_and_the_manuals_example_work() {
         time_type: "datetime(3)",
     };
     database.check_all("native");
+    database.check_every_value();
     database.to = database.to.replace(":hush%2Fpw", "");
     database.check_manual("MySQL and MariaDB", "hush/pw");
 }

@@ -1,6 +1,7 @@
 //! Faults that every row would meet, and faults of one row.
 
 use super::rig_for;
+use crate::every_database::Database;
 use crate::support::postgres::Cluster;
 use crate::support::{Rig, wait_for};
 
@@ -213,4 +214,43 @@ fn a_wait_on_the_server_ends_at_the_timeout_and_is_not_in_doubt() {
     assert_eq!(rig.lanes(), [3, 0, 0, 0]);
     let sessions = "SELECT count(*) FROM pg_stat_activity WHERE usename = 'app'";
     wait_for(|| cluster.query(sessions) == "0");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and root"]
+fn an_error_of_any_class_kills_only_a_row_that_alone_draws_it() {
+    let cluster = Cluster::new();
+    cluster.query(
+        "CREATE TABLE t (n int, code varchar(20));
+         CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE USING ERRCODE = NEW.code; END $$;
+         CREATE TRIGGER f BEFORE INSERT ON t FOR EACH ROW WHEN (NEW.code IS NOT NULL) EXECUTE FUNCTION f();
+         CREATE TABLE searched (n int, code text CHECK (code::tsquery IS NOT NULL OR code IS NULL))",
+    );
+    let database = Database {
+        to: cluster.url(),
+        query: &|sql| cluster.query(sql),
+        time_type: "timestamptz",
+    };
+    // The classes 22 and 23 are rejections, and ZZ is none of the server's.
+    let unexplained = "01 02 03 09 0A 0B 0F 0L 0P 0Z 20 21 24 26 27 28 2B 2D 2F 34 38 39 3B 3D 3F 42 44 54 55 72 F0 HV P0 XX ZZ";
+    for (classes, is_outage) in [(unexplained, false), ("08 25 40 53 57 58", true)] {
+        for class in classes.split(' ') {
+            database.check_answer("t", &format!("{class}000"), is_outage);
+        }
+    }
+    // This value draws "syntax error", with the code of a faulty statement.
+    database.check_answer("searched", "two words", false);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and root"]
+fn a_duplicate_id_in_a_triggers_other_table_is_no_resend() {
+    let cluster = Cluster::new();
+    cluster.add_role("app");
+    let twice = with_trigger("", "IF NEW.n = 2 THEN INSERT INTO s.seen VALUES (NEW.id), (NEW.id); END IF");
+    for rights in ["", "REVOKE SELECT ON t FROM app"] {
+        let rig = rig_with(&cluster, &format!("CREATE TABLE seen (id uuid UNIQUE); {twice}; {rights}"), 40);
+        rig.run("forward").exits(65);
+        assert_eq!(rig.numbers("dlq inspect"), [2]);
+    }
 }

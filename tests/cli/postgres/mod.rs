@@ -30,6 +30,7 @@ fn columns_resends_upserts_and_the_manuals_example_work() {
         time_type: "timestamptz",
     };
     database.check_all("t");
+    database.check_every_value();
 
     // These keys differ as text, so only the server sees that they repeat.
     cluster.query("CREATE TABLE alike (n numeric PRIMARY KEY, last int)");
