@@ -13,14 +13,25 @@ const TABULATE: &str = r#"spool dump | sed -E 's/^\{"id":"([^"]*)".*"enqueued_at
 /// A thousand rows that are too precise for their column, beside a thousand that fit. The mark is 10.
 fn misfits(rig: &Rig, name: &str, to: &str, query: impl Fn(&str) -> String) {
     query("CREATE TABLE priced (total decimal(10,2))");
-    rig.write("priced.toml", "[defaults]\ndb_table = 'priced'\ncolumns = { total = '.payload' }");
+    rig.write(
+        "priced.toml",
+        "[defaults]\ndb_table = 'priced'\ncolumns = { total = '.payload' }",
+    );
     let fill = |fraction: &str| format!("rm -rf s; seq -f %g.{fraction} 1000 | spool enqueue");
     let forward = format!("spool forward --config priced.toml --to {to}");
     let [bad, good] = race(
         rig,
-        [(&fill("239"), &format!("{forward} || test $? = 65")), (&fill("25"), &forward)],
+        [
+            (&fill("239"), &format!("{forward} || test $? = 65")),
+            (&fill("25"), &forward),
+        ],
     );
-    show(&format!("Reject 1,000 rows that do not fit, in {name}"), bad, "1,000 that fit", good);
+    show(
+        &format!("Reject 1,000 rows that do not fit, in {name}"),
+        bad,
+        "1,000 that fit",
+        good,
+    );
 }
 
 /// The mark is 1.25 times `\copy`.

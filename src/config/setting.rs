@@ -41,7 +41,7 @@ declare! {
         /// Send this jq expression's result in place of the payload, like '{text: .payload.message}'
         TRANSFORM: String = "transform".flag("JQ").holds(Expression(Purpose::Request));
         /// Most events in a request
-        BATCH: NonZeroU32 = "batch".flag("N").otherwise("1000, but 1 for single and exec:").harmless();
+        BATCH: NonZeroU32 = "batch".flag("N").otherwise("1000, but 5000 for postgres, 1 for single and exec:").harmless();
         /// Most payload bytes in a request of several events
         BATCH_BYTES: Size = "batch_bytes".flag("SIZE").default("1MB").harmless();
         /// Requests in flight at once, up to 256; not for a sequential queue

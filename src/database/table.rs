@@ -67,7 +67,9 @@ impl Table {
     }
 
     pub fn is_version(&self, column: usize) -> bool {
-        self.upsert.as_ref().is_some_and(|upsert| upsert.version == Some(column))
+        self.upsert
+            .as_ref()
+            .is_some_and(|upsert| upsert.version == Some(column))
     }
 
     /// The start of an INSERT, up to where the rows come from.

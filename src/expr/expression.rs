@@ -51,7 +51,10 @@ impl Expression {
     }
 
     /// Its steps, if it is a plain path.
-    #[allow(dead_code, reason = "only the databases ask, and a build may have none")]
+    #[allow(
+        dead_code,
+        reason = "only the databases ask, and a build may have none"
+    )]
     pub fn steps(&self) -> Option<Vec<String>> {
         match &self.0.form {
             Form::Path(path) => Some(path.steps()),

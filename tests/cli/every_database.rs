@@ -22,6 +22,8 @@ impl Database<'_> {
         self.check_upsert(&format!("{prefix}_upsert"));
         self.check_upsert_by_time(&format!("{prefix}_timed"));
         self.check_upsert_beside_another_key(&format!("{prefix}_keys"));
+        self.check_upsert_by_version(&format!("{prefix}_versions"), "");
+        self.check_upsert_by_version(&format!("{prefix}_versions_keys"), ", code int UNIQUE");
         self.check_causes(&format!("{prefix}_causes"));
         self.check_numbers(&format!("{prefix}_numbers"));
         self.check_misfits(&format!("{prefix}_misfits"));
@@ -34,14 +36,21 @@ impl Database<'_> {
         let columns = "columns = { n = '.payload.n', code = '.payload.code' }";
         let bad = format!(r#"{{"n":3,"code":"{code}"}}"#);
         let rig = self.rig(table, columns);
-        rig.feed("enqueue", events(1..=2) + &bad + &events(4..=40)).exits(0);
+        rig.feed("enqueue", events(1..=2) + &bad + &events(4..=40))
+            .exits(0);
         let said = rig.run("forward").err;
         if is_outage {
             assert_eq!(rig.lanes(), [40, 0, 0, 0], "{code}: {said}");
             return;
         }
-        assert_eq!((rig.lanes(), rig.numbers("dlq inspect")), ([0, 0, 1, 0], vec![3]), "{code}: {said}");
-        let stored = (self.query)(&format!("SELECT count(*) FROM {table}; DELETE FROM {table}"));
+        assert_eq!(
+            (rig.lanes(), rig.numbers("dlq inspect")),
+            ([0, 0, 1, 0], vec![3]),
+            "{code}: {said}"
+        );
+        let stored = (self.query)(&format!(
+            "SELECT count(*) FROM {table}; DELETE FROM {table}"
+        ));
         assert_eq!(stored, "39", "{code}");
 
         let rig = self.rig(table, columns);
@@ -165,6 +174,29 @@ impl Database<'_> {
         assert_eq!(
             (self.query)(&format!("SELECT n, state FROM {table} ORDER BY n")),
             "1|newest\n2|old"
+        );
+    }
+
+    /// A stale event changes nothing, a tie goes to the later one, and a dead letter holds nothing up.
+    fn check_upsert_by_version(&self, table: &str, more_columns: &str) {
+        (self.query)(&format!(
+            "CREATE TABLE {table} (n int PRIMARY KEY, a varchar(9), v int, z varchar(9){more_columns})"
+        ));
+        let rig = self.rig(
+            table,
+            "upsert = 'n'\nupsert_version = 'v'\nmax_tries = 3\n\
+             columns = { n = '/payload/0', v = '/payload/1', a = '/payload/2', z = '/payload/2' }",
+        );
+        let input =
+            r#"[1,10,"paid"] [1,9,"new"] [2,null,"lost"] [2,1,"new"] [2,2,"paid"] [2,2,"sent"]"#;
+        rig.feed("enqueue", input).exits(0);
+        rig.run("forward").exits(65);
+        assert_eq!(rig.letters()[0]["error"]["code"], "event:upsert");
+        rig.feed("enqueue", r#"[2,1,"late"]"#).exits(0);
+        rig.run("forward").exits(0);
+        assert_eq!(
+            (self.query)(&format!("SELECT n, a, v, z FROM {table} ORDER BY n")),
+            "1|paid|10|paid\n2|sent|2|sent"
         );
     }
 

@@ -88,7 +88,10 @@ impl Database<'_> {
         }
         rig.feed("enqueue", input).exits(0);
         rig.run("forward");
-        let stored = (self.query)(&format!("SELECT n FROM {table} WHERE {}", matches.join(" OR ")));
+        let stored = (self.query)(&format!(
+            "SELECT n FROM {table} WHERE {}",
+            matches.join(" OR ")
+        ));
         let letters = rig.letters();
         let mut faults = Vec::new();
         for (n, (json, expected)) in cases.iter().enumerate() {
@@ -99,7 +102,9 @@ impl Database<'_> {
                 Err(cure) => message.is_some_and(|message| message.contains(cure)),
             };
             if !is_right {
-                faults.push(format!("{json} as {declared}: expected {expected:?}; the letter is {message:?}"));
+                faults.push(format!(
+                    "{json} as {declared}: expected {expected:?}; the letter is {message:?}"
+                ));
             }
         }
         faults

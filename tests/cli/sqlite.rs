@@ -67,8 +67,15 @@ fn a_mapping_or_an_upsert_that_cannot_work_is_refused_at_its_line() {
         ("columns = { n = '' }", "does not point"),
         ("upsert = ['n']", "line 3: upsert: n is not one of"),
         ("upsert = []", "it names no column"),
-        (&format!("{keyed}\nconcurrency = 2"), "with concurrency"),
-        (&format!("{keyed}\nmax_tries = 3"), "with max_tries"),
+        ("upsert_version = 'n'", "no effect without `upsert`"),
+        (
+            &format!("{keyed}\nupsert_version = 'at'"),
+            "at is not one of",
+        ),
+        (
+            &format!("{keyed}\nupsert_version = 'n'"),
+            "the same for every event",
+        ),
     ] {
         let rig = Rig::holding(0, &format!("to = 'sqlite:../db'\n{settings}"));
         rig.run("forward").exits(2).says(words);
@@ -421,12 +428,19 @@ fn a_table_may_use_the_mathematical_functions() {
         more AS (ceil(n) || ' ' || pow(n, '2') || ' ' || log(2, n) || ' ' || ifnull(ln(n - 4), 'none')) STORED)";
     // The test's own SQLite lacks them too, and looks for them only when it makes or fills a table.
     let (rig, connection) = rig_with("CREATE TABLE t (id, n, half, more)", 0);
-    connection.execute_batch("PRAGMA writable_schema = ON").unwrap();
-    connection.execute("UPDATE sqlite_schema SET sql = ?", [table]).unwrap();
+    connection
+        .execute_batch("PRAGMA writable_schema = ON")
+        .unwrap();
+    connection
+        .execute("UPDATE sqlite_schema SET sql = ?", [table])
+        .unwrap();
     rig.feed("enqueue", r#"{"n":4} {"n":9}"#).exits(0);
     rig.run("forward").exits(65);
     assert_eq!(rig.numbers("dlq inspect"), [9]);
-    assert_eq!(one(&connection, "SELECT half || ' ' || more FROM t"), "2.0 4 16.0 2.0 none");
+    assert_eq!(
+        one(&connection, "SELECT half || ' ' || more FROM t"),
+        "2.0 4 16.0 2.0 none"
+    );
 }
 
 #[test]
@@ -438,7 +452,25 @@ fn a_field_that_is_spelled_otherwise_is_no_null() {
     let input = r#"{"n":1,"_id":1,"Note":1} {"n":2,"order":{"Total":30}} {"n":3,"Order":{"total":30}}
                    {"n":4,"shopId":7} {"n":5,"order":{"total":null,"Total":30}}"#;
     rig.feed("enqueue", input).exits(0);
-    rig.run("forward").exits(65).says(r#"no field "total", but has "Total""#);
+    rig.run("forward")
+        .exits(65)
+        .says(r#"no field "total", but has "Total""#);
     assert_eq!(rig.numbers("dlq inspect"), [2, 3, 4]);
     assert_eq!(query(&connection, "SELECT n FROM events"), "1\n5");
+}
+
+#[test]
+fn versions_in_text_compare_as_the_numbers_or_times_that_they_are() {
+    let rig = Rig::holding(
+        0,
+        "to = 'sqlite:../db'\nupsert = 'n'\nupsert_version = 'at'\ncolumns = { n = '/payload/0', at = '/payload/1' }",
+    );
+    let connection = database(&rig, "CREATE TABLE events (n INTEGER PRIMARY KEY, at TEXT)");
+    let input = r#"[1,"10"] [1,"9"] [2,"2024-03-05T01:00:00.5Z"] [2,"2024-03-05T01:00:00Z"] [2,"2024-03-05T02:00:00+02:00"]"#;
+    rig.feed("enqueue", input).exits(0);
+    rig.run("forward").exits(0);
+    assert_eq!(
+        query(&connection, "SELECT at FROM events"),
+        "10\n2024-03-05T01:00:00.5Z"
+    );
 }

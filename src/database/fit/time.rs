@@ -21,7 +21,14 @@ const COMPACT_DATES: Range<i128> = 19_000_000..21_000_000;
 pub const FINEST_DIGITS: u32 = 6;
 /// The ways to write a date, besides ISO 8601's, that can be read in only one way.
 const DATE_FORMS: [&str; 8] = [
-    "%Y-%m-%d", "%Y/%m/%d", "%d %B %Y", "%d %b %Y", "%d-%b-%Y", "%B %d, %Y", "%b %d, %Y", "%b %d %Y",
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%d %B %Y",
+    "%d %b %Y",
+    "%d-%b-%Y",
+    "%B %d, %Y",
+    "%b %d, %Y",
+    "%b %d %Y",
 ];
 const TIME_FORMS: [&str; 4] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p"];
 
@@ -34,7 +41,10 @@ pub struct Reading {
 
 /// The time with `digits` digits of a second. Only `enqueued_at` may lose any.
 pub fn timestamp(text: &str, digits: u32, source: Source) -> Result<Cell<'static>, Misfit> {
-    Ok(Cell::Timestamp(cut(read(text)?.time, digits, source)?, digits))
+    Ok(Cell::Timestamp(
+        cut(read(text)?.time, digits, source)?,
+        digits,
+    ))
 }
 
 pub fn cut(time: DateTime, digits: u32, source: Source) -> Result<DateTime, Misfit> {
@@ -69,7 +79,10 @@ pub fn time_of_day(text: &str, digits: u32) -> Result<Cell<'static>, Misfit> {
     let (whole, fraction) = text.split_once('.').unwrap_or((&text, "0"));
     let fields: Vec<&str> = whole.split(':').collect();
     if !matches!(fields.len(), 2 | 3) || !fields.into_iter().chain([fraction]).all(is_digits) {
-        return Err(Misfit::new(Flaw::BadTime, "write a time of day like 14:30:00"));
+        return Err(Misfit::new(
+            Flaw::BadTime,
+            "write a time of day like 14:30:00",
+        ));
     }
     check_fraction(fraction, digits)?;
     let kept = fraction[..fraction.len().min(digits as usize)].trim_end_matches('0');
@@ -169,4 +182,3 @@ pub fn unknown_number() -> Misfit {
                or nanoseconds; write any other time like 1999-12-31T23:00:00Z";
     Misfit::new(Flaw::TimeOutOfRange, why)
 }
-

@@ -98,7 +98,10 @@ fn check_is_clear(text: &str, column: WrittenTime) -> Result<(), Misfit> {
     let text = text.to_ascii_lowercase();
     let why = if words(&text).any(|word| RELATIVE_WORDS.contains(&word)) {
         "it would mean the time of delivery; write the time out, or map the column to /enqueued_at"
-    } else if column.parts != Parts::TimeOfDay && !column.knows_date_order && may_swap_day_and_month(&text) {
+    } else if column.parts != Parts::TimeOfDay
+        && !column.knows_date_order
+        && may_swap_day_and_month(&text)
+    {
         "the day cannot be told from the month; write it like 2024-03-05, or set PGDATESTYLE to DMY or MDY"
     } else if has_offset_after_gmt(&text) {
         "a zone like GMT+2 would be read as west of Greenwich; write the offset alone, like +02:00"

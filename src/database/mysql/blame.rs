@@ -40,7 +40,9 @@ pub fn tells_of_a_change(warning: &ServerError, catalog: &Catalog) -> bool {
 
 fn is_about_the_server(said: &ServerError) -> bool {
     SERVER_NUMBERS.contains(&said.number)
-        || SERVER_STATES.iter().any(|state| said.state.starts_with(state))
+        || SERVER_STATES
+            .iter()
+            .any(|state| said.state.starts_with(state))
 }
 
 /// For an error of a statement that has rows in it. `warnings` are those that came with it, and
@@ -110,7 +112,8 @@ fn column_name(message: &str) -> &str {
 /// MySQL names a key with its table, as in `for key 'log.PRIMARY'`. MariaDB does not.
 fn names_another_table(message: &str, catalog: &Catalog) -> bool {
     let (_, key) = message.rsplit_once(" for key '").unwrap_or_default();
-    key.rsplit_once('.').is_some_and(|(table, _)| table != catalog.name)
+    key.rsplit_once('.')
+        .is_some_and(|(table, _)| table != catalog.name)
 }
 
 /// For `Duplicate entry '7' for key 'number'`.

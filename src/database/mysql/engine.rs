@@ -33,7 +33,11 @@ pub fn require_transactions(wire: &mut Wire, table: &Table) -> Answer<()> {
                 "the engine of the table {}, {engine}, has no transactions; change it with ALTER TABLE … ENGINE = InnoDB",
                 name.table
             );
-            return Err(DatabaseError::new(Verdict::Unavailable, NO_TRANSACTIONS, what));
+            return Err(DatabaseError::new(
+                Verdict::Unavailable,
+                NO_TRANSACTIONS,
+                what,
+            ));
         }
         for behind in tables_in(&look_up(wire, VIEW, name)?) {
             if !names.contains(&behind) {

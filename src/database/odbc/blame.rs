@@ -37,7 +37,10 @@ fn is_outage(said: &Diagnostic, dialect: Dialect) -> bool {
         Dialect::Mysql => &[1205, 1021, 1114, 1290, 1836],
         Dialect::Db2 | Dialect::Postgres | Dialect::Unknown => &[],
     };
-    numbers.contains(&said.native) || OUTAGE_STATES.iter().any(|state| said.state.starts_with(state))
+    numbers.contains(&said.native)
+        || OUTAGE_STATES
+            .iter()
+            .any(|state| said.state.starts_with(state))
 }
 
 fn is_duplicate(said: &Diagnostic, dialect: Dialect) -> bool {

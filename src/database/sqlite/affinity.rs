@@ -158,7 +158,9 @@ pub fn fit<'a>(
         // SQLite would keep anything else as text, which sums and comparisons then misread.
         (_, Affinity::Integer | Affinity::Real | Affinity::Numeric) => {
             match column.number_type().fit(value, source) {
-                Ok(Cell::Text(text) | Cell::Exact(text)) => typed_number(&text, affinity)?.to_static(),
+                Ok(Cell::Text(text) | Cell::Exact(text)) => {
+                    typed_number(&text, affinity)?.to_static()
+                }
                 Ok(other) => other,
                 Err(misfit) => return Err(Misfit::new(column.flaw(), misfit.why)),
             }
@@ -181,7 +183,11 @@ pub fn fit<'a>(
 }
 
 /// What SQLite's date functions read is stored as it comes, and any other time in ISO 8601.
-fn time_cell<'a>(value: &'a Value<'_>, column: ColumnType, source: Source) -> Result<Cell<'a>, Misfit> {
+fn time_cell<'a>(
+    value: &'a Value<'_>,
+    column: ColumnType,
+    source: Source,
+) -> Result<Cell<'a>, Misfit> {
     let digits = column.sizes[0].unwrap_or(9);
     let declared = match column.affinity {
         Affinity::Date => Type::Date,
@@ -205,7 +211,9 @@ fn time_cell<'a>(value: &'a Value<'_>, column: ColumnType, source: Source) -> Re
 /// For a valid time: whether it is like 2024-03-05 01:00, with no zone, Z, or an offset like +02:00.
 fn is_in_sqlites_form(time: &str) -> bool {
     let shape = time.replace(|c: char| c.is_ascii_digit(), "0");
-    let local = ["Z", "+00:00", "-00:00"].iter().find_map(|zone| shape.strip_suffix(zone));
+    let local = ["Z", "+00:00", "-00:00"]
+        .iter()
+        .find_map(|zone| shape.strip_suffix(zone));
     let local = local.unwrap_or(&shape).replace('T', " ");
     "0000-00-00 00:00:00.000000000".starts_with(&local) && matches!(local.len(), 10 | 16 | 19..)
 }

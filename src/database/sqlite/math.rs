@@ -48,7 +48,9 @@ const BINARY: [Binary; 5] = [
 ];
 
 pub fn add_functions(file: &Connection) -> rusqlite::Result<()> {
-    let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC | FunctionFlags::SQLITE_INNOCUOUS;
+    let flags = FunctionFlags::SQLITE_UTF8
+        | FunctionFlags::SQLITE_DETERMINISTIC
+        | FunctionFlags::SQLITE_INNOCUOUS;
     for (name, round) in ROUNDING {
         file.create_scalar_function(name, 1, flags, move |call| {
             Ok(match number(call, 0) {

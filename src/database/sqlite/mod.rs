@@ -52,7 +52,8 @@ impl Sqlite {
         flags.set(OpenFlags::SQLITE_OPEN_CREATE, may_create);
         let file = rusqlite::Connection::open_with_flags(&self.path, flags).map_err(outage)?;
         math::add_functions(&file).map_err(outage)?;
-        file.create_collation("versions", versions::compare).map_err(outage)?;
+        file.create_collation("versions", versions::compare)
+            .map_err(outage)?;
         Ok(Connection {
             file,
             deadline,

@@ -93,7 +93,11 @@ impl ColumnMapping {
             [first, steps @ ..] if first == "payload" => steps.to_vec(),
             _ => Vec::new(),
         };
-        Self { column, part, field }
+        Self {
+            column,
+            part,
+            field,
+        }
     }
 
     fn of_jq(name: &str, code: &str, settings: &Settings) -> Result<Self> {

@@ -1,7 +1,7 @@
 //! The table that the settings name, and the rows that events become.
 
 use super::column::{ColumnMapping, Scratch};
-use crate::config::{Settings, setting};
+use crate::config::{Key, Settings, setting};
 use crate::database::blame::Source;
 use crate::database::fit::value::Value;
 use crate::database::table::{Column, Table, Upsert};
@@ -99,27 +99,41 @@ fn columns_of(settings: &Settings) -> Result<Vec<ColumnMapping>> {
 
 fn upsert_of(settings: &Settings, columns: &[Column]) -> Result<Option<Upsert>> {
     let Some(names) = settings.get(&setting::UPSERT) else {
+        if settings.has(&setting::UPSERT_VERSION) {
+            return Err(settings.bad(
+                &setting::UPSERT_VERSION,
+                "it has no effect without `upsert`",
+            ));
+        }
         return Ok(None);
+    };
+    let place_of = |name: &str, setting: Key| {
+        let place = columns.iter().position(|column| column.name == name);
+        place.ok_or_else(|| settings.bad(setting, format!("{name} is not one of `columns`")))
     };
     let mut key = Vec::new();
     for name in names {
-        let Some(index) = columns.iter().position(|column| column.name == *name) else {
-            return Err(settings.bad(&setting::UPSERT, format!("{name} is not one of `columns`")));
-        };
-        key.push(index);
+        key.push(place_of(name, &setting::UPSERT)?);
     }
     if key.is_empty() {
         return Err(settings.bad(&setting::UPSERT, "it names no column"));
     }
-    if let Some(setting) = setting_that_reorders(settings) {
-        let problem = format!("with {setting}, an older event could arrive after a newer one");
-        let hint = "set order_key to the same key, or ordering = \"sequential\"";
-        return Err(settings.bad(&setting::UPSERT, problem).hint(hint));
-    }
     let mut replaced: Vec<usize> = (0..columns.len()).collect();
     replaced.retain(|index| !key.contains(index));
-    let is_version = |index: &usize| columns[*index].source == Source::ArrivalTime;
-    let version = replaced.iter().copied().find(is_version);
+    let is_arrival_time = |index: &usize| columns[*index].source == Source::ArrivalTime;
+    let version = match settings.get(&setting::UPSERT_VERSION) {
+        Some(name) => {
+            let version = place_of(name, &setting::UPSERT_VERSION)?;
+            if key.contains(&version)
+                || columns[version].source == Source::Uniform && !columns[version].is_id
+            {
+                let problem = format!("{name} is the same for every event of a row");
+                return Err(settings.bad(&setting::UPSERT_VERSION, problem));
+            }
+            Some(version)
+        }
+        None => replaced.iter().copied().find(is_arrival_time),
+    };
     if replaced.is_empty() {
         replaced.push(key[0]);
     }
@@ -128,16 +142,4 @@ fn upsert_of(settings: &Settings, columns: &[Column]) -> Result<Option<Upsert>> 
         replaced,
         version,
     }))
-}
-
-fn setting_that_reorders(settings: &Settings) -> Option<&'static str> {
-    if settings.policy.keeps_order() {
-        None
-    } else if settings.policy.concurrency > 1 {
-        Some("concurrency")
-    } else if settings.policy.max_tries != 1 {
-        Some("max_tries")
-    } else {
-        None
-    }
 }

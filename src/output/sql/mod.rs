@@ -53,6 +53,8 @@ pub static POSTGRES: Kind = Kind {
     schemes: &["postgres", "postgresql"],
     forms: &["postgres://…"],
     reads: &[Group::Token, Group::Tls, Group::Database],
+    // COPY is so quick that the round trips and the commit of a smaller batch would count.
+    default_batch: 5000,
     feature: Feature::named("postgres"),
     #[cfg(feature = "postgres")]
     open: Some(open::postgres),

@@ -129,7 +129,9 @@ fn a_resend_adds_nothing_for_a_user_who_may_only_insert_or_with_a_binary_id() {
 fn an_error_of_any_number_kills_only_a_row_that_alone_draws_it() {
     let server = MariaDb::shared();
     // A code is a SQLSTATE and then a number. Only the number can be given by a variable.
-    let states = ["45000", "HY000", "42000", "21000", "0A000", "40001", "08S01"];
+    let states = [
+        "45000", "HY000", "42000", "21000", "0A000", "40001", "08S01",
+    ];
     let signals = states.map(|state| {
         format!("IF NEW.code LIKE '{state}%' THEN SIGNAL SQLSTATE '{state}' SET MYSQL_ERRNO = number; END IF;")
     });
@@ -148,7 +150,15 @@ fn an_error_of_any_number_kills_only_a_row_that_alone_draws_it() {
     for number in (1000..5000).step_by(333).chain([1, 1644, 30001, 65000]) {
         database.check_answer("answered", &format!("HY000 {number}"), false);
     }
-    for code in ["45000 1048", "45000 1062", "45000 1205", "45000 30001", "42000 1139", "21000 1242", "0A000 1235"] {
+    for code in [
+        "45000 1048",
+        "45000 1062",
+        "45000 1205",
+        "45000 30001",
+        "42000 1139",
+        "21000 1242",
+        "0A000 1235",
+    ] {
         database.check_answer("answered", code, false);
     }
     for code in ["HY000 1205", "HY000 1290", "40001 1213", "08S01 1053"] {
@@ -166,7 +176,10 @@ fn what_the_table_itself_rounds_is_stored() {
          CREATE TRIGGER taxed BEFORE INSERT ON taxed FOR EACH ROW SET NEW.n = NEW.n * 1.01",
     );
     rig_for(&server.url(), "taxed", 9).run("forward").exits(0);
-    assert_eq!(server.query("SELECT count(*), max(tax) FROM taxed"), "9|1.9");
+    assert_eq!(
+        server.query("SELECT count(*), max(tax) FROM taxed"),
+        "9|1.9"
+    );
 }
 
 #[test]

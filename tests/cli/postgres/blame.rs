@@ -247,9 +247,16 @@ fn an_error_of_any_class_kills_only_a_row_that_alone_draws_it() {
 fn a_duplicate_id_in_a_triggers_other_table_is_no_resend() {
     let cluster = Cluster::new();
     cluster.add_role("app");
-    let twice = with_trigger("", "IF NEW.n = 2 THEN INSERT INTO s.seen VALUES (NEW.id), (NEW.id); END IF");
+    let twice = with_trigger(
+        "",
+        "IF NEW.n = 2 THEN INSERT INTO s.seen VALUES (NEW.id), (NEW.id); END IF",
+    );
     for rights in ["", "REVOKE SELECT ON t FROM app"] {
-        let rig = rig_with(&cluster, &format!("CREATE TABLE seen (id uuid UNIQUE); {twice}; {rights}"), 40);
+        let rig = rig_with(
+            &cluster,
+            &format!("CREATE TABLE seen (id uuid UNIQUE); {twice}; {rights}"),
+            40,
+        );
         rig.run("forward").exits(65);
         assert_eq!(rig.numbers("dlq inspect"), [2]);
     }
