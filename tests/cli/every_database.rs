@@ -73,7 +73,7 @@ impl Database<'_> {
         );
         let input = "n,qty,total,at,note\n1,,,,\n2,7,\"12,50\",,\n3,n/a,1,,\n,1,1,,\n";
         rig.feed("enqueue --format csv", input).exits(0);
-        rig.run("forward").exits(65).says("it takes only numbers");
+        rig.run("forward").exits(69).says("it takes only numbers");
         assert_eq!(rig.lanes(), [0, 0, 3, 0]);
         assert_eq!(rig.letters()[2]["error"]["code"], "event:upsert");
         let empty = "qty IS NULL AND total IS NULL AND at IS NULL AND note = ''";
@@ -147,7 +147,7 @@ impl Database<'_> {
         assert_eq!(rows(), "1|sent\n2|new\n3|paid");
         rig.feed("enqueue", r#"{"state":"lost"} {"n":2,"state":"paid"}"#)
             .exits(0);
-        rig.run("forward").exits(65);
+        rig.run("forward").exits(69);
         assert_eq!(rig.letters()[0]["error"]["code"], "event:upsert");
         assert_eq!(rows(), "1|sent\n2|paid\n3|paid");
     }
@@ -160,14 +160,14 @@ impl Database<'_> {
         ));
         let rig = self.rig(
             table,
-            "upsert = 'n'\ncolumns = { n = '/payload/n', at = '/enqueued_at', state = '/payload/state' }",
+            "upsert = 'n'\norder_key = '.id'\ncolumns = { n = '/payload/n', at = '/enqueued_at', state = '/payload/state' }",
         );
         rig.sh(r#"
             spool enqueue -d '{"n":1,"state":"old"}' -d '{"n":2,"state":"old"}'
             spool hold --all
             sleep 0.01
             spool enqueue -d '{"n":1,"state":"newer"}' -d '{"n":1,"state":"newest"}'
-            spool forward
+            spool forward || test $? = 69
             spool dlq replay --all
             spool forward"#)
             .exits(0);
@@ -184,7 +184,7 @@ impl Database<'_> {
         ));
         let rig = self.rig(
             table,
-            "upsert = 'n'\nupsert_version = 'v'\nmax_tries = 3\n\
+            "upsert = 'n'\nupsert_version = 'v'\n\
              columns = { n = '/payload/0', v = '/payload/1', a = '/payload/2', z = '/payload/2' }",
         );
         let input =
@@ -214,7 +214,7 @@ impl Database<'_> {
         let input = r#"{"n":1,"code":1,"state":"new"} {"n":1,"code":1,"state":"paid"}
                        {"n":2,"code":1,"state":"clash"} {"n":3,"code":3,"state":"new"}"#;
         rig.feed("enqueue", input).exits(0);
-        rig.run("forward").exits(65);
+        rig.run("forward").exits(69);
         assert_eq!(rig.numbers("dlq inspect"), [2]);
         assert_eq!(
             (self.query)(&format!("SELECT n, state FROM {table} ORDER BY n")),
