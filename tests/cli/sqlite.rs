@@ -149,12 +149,13 @@ fn a_constant_that_does_not_fit_kills_nothing() {
 
 #[test]
 fn no_more_rows_die_than_pause_after_rejects_allows() {
-    for mapping in [".payload", ".payload.n.m"] {
+    // An expression that fails on every event is the settings' fault, and kills none.
+    for (mapping, dead) in [(".payload", 4), (".payload.n.m", 0)] {
         let columns = format!("columns = {{ n = '{mapping}' }}");
         let rig = Rig::holding(30, &format!("to = 'sqlite:../db'\n{columns}"));
         database(&rig, "CREATE TABLE events (n INT)");
         rig.run("forward --pause-after-rejects 4");
-        assert_eq!(rig.lanes(), [26, 0, 4, 0], "{mapping}");
+        assert_eq!(rig.lanes(), [30 - dead, 0, dead, 0], "{mapping}");
     }
 }
 
