@@ -43,10 +43,16 @@ impl Notice {
         let incidents = Incidents::of(state);
         let owed = OwedResolutions::of(state);
         let tells_of_ends = settings.is_on(&setting::ALERT_RESOLVED);
+        let after = settings.get(&setting::ALERT_AFTER);
+        let is_blip = after.is_some_and(|after| !state.has_outage_lasted(after.0));
         for kind in AlertKind::ALL {
             for channel in channels(settings) {
                 if let Some(incident) = incidents.get(kind) {
-                    notices.push(Self::new(kind, incident, channel));
+                    let notice = Self::new(kind, incident, channel);
+                    let is_early = kind == AlertKind::Outage && is_blip && notice.sent_at.is_none();
+                    if !is_early {
+                        notices.push(notice);
+                    }
                 } else if tells_of_ends && owed.contains(kind, channel as usize) {
                     notices.push(Self {
                         kind,

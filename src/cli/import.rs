@@ -24,10 +24,10 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     let mut progress = console.progress("checking", None, true);
     for path in &args.files {
         let mut input = if path.as_os_str() == "-" {
-            RecordInput::new("stdin", &console.stdin)
+            RecordInput::new("stdin", &console.stdin, &opener.config)
         } else {
             let file = File::open(path).map_err(|cause| Error::io("open", path, cause))?;
-            RecordInput::new(&path.display().to_string(), file)
+            RecordInput::new(&path.display().to_string(), file, &opener.config)
         };
         let has_read = &mut |bytes| progress.add_bytes(bytes);
         import.read(&mut input, context.queue.as_ref(), &opener.config, has_read)?;

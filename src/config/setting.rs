@@ -172,6 +172,8 @@ declare! {
         ALERT_COMMAND: String = "alert_command";
         /// Mail the alert to these addresses; a name with no domain gets this machine's
         ALERT_EMAIL: Vec<String> = "alert_email";
+        /// Alert on an outage only once it has lasted this long
+        ALERT_AFTER: Period = "alert_after".otherwise("at once");
         /// Send an open incident's alert again after this long
         ALERT_REPEAT: Period = "alert_repeat".otherwise("never");
         /// Also send an alert of the kind `resolved` when an incident ends

@@ -63,6 +63,14 @@ impl Settings {
         }
     }
 
+    /// The fault of the first expression that does not compile. Unlike a file or a variable, it is the same for every user.
+    pub fn fault_of_expressions(&self) -> Option<Error> {
+        let is_expression = |key: &Key| matches!(key.content, Content::Expression(_));
+        self.keys()
+            .filter(is_expression)
+            .find_map(|key| self.fault_of_content(key))
+    }
+
     fn text_of(&self, key: Key) -> Option<&String> {
         self.given(key)?.value.downcast_ref()
     }
@@ -103,6 +111,9 @@ impl Settings {
         }
         if !self.list(&ALERT_EMAIL).is_empty() && !self.has(&SMTP_URL) {
             faults.push(self.lacks(&ALERT_EMAIL, "it needs smtp_url as well"));
+        }
+        if self.has(&ALERT_AFTER) && !self.has(&ALERT_COMMAND) && !self.has(&ALERT_EMAIL) {
+            faults.push(self.lacks(&ALERT_AFTER, "it needs alert_command or alert_email"));
         }
         if self.is_on(&ALERT_RESOLVED) && !self.has(&ALERT_COMMAND) && !self.has(&ALERT_EMAIL) {
             faults.push(self.lacks(&ALERT_RESOLVED, "it needs alert_command or alert_email"));

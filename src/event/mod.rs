@@ -149,6 +149,8 @@ named_enum! {
         Damage = "damage",
         NotCommitted = "not-committed",
         Dropped = "dropped",
+        Failover = "failover",
+        Reload = "reload",
     }
 }
 

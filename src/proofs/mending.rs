@@ -6,7 +6,7 @@ use super::model::{Op, View, busy_spool, id, number, open, payload};
 use crate::error::Result;
 use crate::event::{Event, Format, Labels, Lane, Meta, Record};
 use crate::queue::{
-    Change, Changed, Correction, IdSet, Queue, Restore, Selection, Stored, Watcher,
+    Change, Changed, Correction, IdSet, Queue, Restore, Selection, Stored, Trail, Watcher,
 };
 use crate::source::edit::{EditProgram, Import, RecordInput};
 use crate::store::sim::{Cut, Fault, Sim, Trouble};
@@ -60,7 +60,7 @@ fn import(sim: &Sim, numbers: &[u32]) -> Result<()> {
         Record::of("default", &event(*n)).write_json(&mut records);
     }
     let mut import = Import::default();
-    let mut input = RecordInput::new("test", &records[..]);
+    let mut input = RecordInput::new("test", &records[..], &queue.spool.config);
     import.read(&mut input, None, &queue.spool.config, &mut drop)?;
     let (_, batch) = import.0.pop_first().unwrap();
     batch.store(&queue, &mut 0, &mut drop)
@@ -94,8 +94,8 @@ fn an_import_that_is_cut_short_is_finished_by_the_next_with_nothing_twice() {
 fn an_import_sees_what_others_store_and_move_after_its_search() {
     let sim = busy_spool();
     let queue = open(&sim).unwrap();
-    let ids = IdSet::new([46, 47, 48].map(id).into());
-    let mut restore = Restore::begin(&queue, ids, &mut drop).unwrap();
+    let wanted = [46, 47, 48].map(|n| (id(n), Trail::of(&event(n).meta)));
+    let mut restore = Restore::begin(&queue, wanted.into_iter(), &mut drop).unwrap();
     import(&sim, &[46, 47]).unwrap();
     Op::Replay(vec![46]).run(&sim).0.unwrap();
     let receipt = restore.store(&[46, 47, 48].map(event)).unwrap();

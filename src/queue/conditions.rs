@@ -146,7 +146,15 @@ impl Queue {
             let is_recorded = last.is_some_and(|last| last.message == note.fault.message);
             // A pause or a `Retry-After` shows already, and its last error says why.
             let is_held_up = state.paused || retry_after(state, fault.at).is_some();
-            if !(is_held_up || (state.storing && is_recorded)) {
+            // That it still lasts is news until `alert_after` has passed.
+            let is_alert_due = self
+                .settings
+                .get(&setting::ALERT_AFTER)
+                .is_some_and(|after| {
+                    let has_passed = last.is_some_and(|last| fault.at.since(last.at) >= after.0);
+                    has_passed && !state.has_outage_lasted(after.0)
+                });
+            if !is_held_up && (!state.storing || !is_recorded || is_alert_due) {
                 Notice::Outage { note, until: None }.apply(state);
             }
         })

@@ -176,11 +176,6 @@ impl IdSet {
         start..start + same.take_while(|entry| entry.id == id).count()
     }
 
-    pub(super) fn is_found(&self, id: Id) -> bool {
-        let entries = &self.entries[self.places_of(id)];
-        entries.iter().any(|entry| entry.found_in != 0)
-    }
-
     /// Whether nothing more can be found in the queue that is being searched.
     pub(super) fn are_all_found(&self) -> bool {
         self.visit.missing == 0 && !self.wants_every_copy

@@ -1,6 +1,7 @@
 //! The open incidents of a queue, and the conditions that `--quiet` has mentioned. Each is a record in the commit.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bincode::{Decode, Encode};
 
@@ -8,7 +9,7 @@ use super::waiting::BlockedKeys;
 use super::{OwedResolutions, Queue};
 use crate::config::setting;
 use crate::error::Result;
-use crate::event::{AlertKind, Lane, Reason, Time};
+use crate::event::{AlertKind, Fault, Lane, Reason, Time};
 use crate::store::{Lock, Note, Owner, Role, State};
 
 const RECORD_VERSION: u8 = 1;
@@ -94,6 +95,21 @@ impl State {
         Incidents::update(self, |incidents| incidents.resolve(kind));
     }
 
+    /// Whether the outage has been seen to last this long. The time since the last attempt does not count, since the
+    /// endpoint may be back. A `Retry-After` does, and a pause lasts until a person comes.
+    pub fn has_outage_lasted(&self, period: Duration) -> bool {
+        let incidents = Incidents::of(self);
+        let (Some(outage), Some(last)) = (incidents.get(AlertKind::Outage), &self.last_error)
+        else {
+            return false;
+        };
+        let began = outage.note.fault.at;
+        let seen_until = last.fault.at.max(self.not_before.unwrap_or_default());
+        // Before its beginning, the clock has been set back.
+        let has_lasted = seen_until < began || seen_until.since(began) >= period;
+        self.paused || (self.storing && has_lasted)
+    }
+
     fn announced(&self) -> u8 {
         self.decode_record(Owner::Announced, RECORD_VERSION)
             .unwrap_or(0)
@@ -150,6 +166,48 @@ impl Queue {
     /// Makes the caller the one process that sends this queue's alerts. `None` if another is.
     pub fn try_lock_alerts(&self) -> Result<Option<Lock>> {
         self.store.try_role(Role::Alerter)
+    }
+
+    /// Makes `fault` the open incident of its kind, or with `None` closes that. One that `is_same` stays as it is.
+    fn set_incident(
+        &self,
+        kind: AlertKind,
+        fault: Option<Fault>,
+        is_same: fn(&Fault, &Fault) -> bool,
+        state: State,
+    ) -> Result<State> {
+        let note = fault.map(|fault| Note::new(None, &fault, &[]));
+        match (Incidents::of(&state).get(kind), &note) {
+            (None, None) => return Ok(state),
+            (Some(open), Some(note)) if is_same(&open.note.fault, &note.fault) => return Ok(state),
+            _ => {}
+        }
+        self.store.update(|state| {
+            state.resolve(kind);
+            if let Some(note) = &note {
+                state.raise(kind, || note.clone());
+            }
+        })
+    }
+
+    /// Records which output is in use, unless that is the first. Returns the state, which was `state` before.
+    pub fn record_failover(&self, fault: Option<Fault>, state: State) -> Result<State> {
+        self.set_incident(
+            AlertKind::Failover,
+            fault,
+            |a, b| a.output == b.output,
+            state,
+        )
+    }
+
+    /// Records why the forwarder is not using the newest settings, or that it is. Returns the state, likewise.
+    pub fn record_reload(&self, fault: Option<Fault>, state: State) -> Result<State> {
+        self.set_incident(
+            AlertKind::Reload,
+            fault,
+            |a, b| a.message == b.message,
+            state,
+        )
     }
 
     /// Records that the alert about `note` has just gone out by one channel. `channel` is an

@@ -64,7 +64,7 @@ impl Queue {
     }
 
     /// Gives up the deliveries that are past `keep_delivered`, or all of them if it is not set.
-    pub(super) fn forget_old_deliveries(&self, state: State) -> Result<State> {
+    pub(super) fn forget_old_deliveries(&self, mut state: State) -> Result<State> {
         let period = self.settings.storage.keep_delivered;
         let Some(period) = period else {
             return self.forget_deliveries_before(Time(u64::MAX), state);
@@ -72,11 +72,27 @@ impl Queue {
         // A busy queue would otherwise make a commit for each one as it comes of age.
         let slack = Duration::from_secs(60).min(period / 10);
         let cutoff = self.now().minus(period);
-        let mut scanner = self.store.scan(Lane::Delivered, &state)?;
-        match scanner.next()?.map(|item| item.and_then(|it| it.meta())) {
-            Some(Ok(oldest)) if delivered_at(&oldest) >= cutoff.minus(slack) => Ok(state),
-            _ => self.forget_deliveries_before(cutoff, state),
+        if self.store.is_ahead(self.first_delivered_at(&state)?) {
+            let pass = |txn: &mut Txn<'_>| {
+                self.store
+                    .pass_frames_ahead(txn, Lane::Delivered, delivered_at)
+            };
+            (_, state) = self.store.transact(pass)?;
         }
+        if self.first_delivered_at(&state)? >= cutoff.minus(slack) {
+            return Ok(state);
+        }
+        self.forget_deliveries_before(cutoff, state)
+    }
+
+    /// The time of the first kept delivery. One that cannot be read counts as long ago.
+    fn first_delivered_at(&self, state: &State) -> Result<Time> {
+        let mut scanner = self.store.scan(Lane::Delivered, state)?;
+        let first = scanner.next()?.map(|item| item.and_then(|it| it.meta()));
+        Ok(first
+            .and_then(Result::ok)
+            .as_ref()
+            .map_or(Time(0), delivered_at))
     }
 
     fn forget_deliveries_before(&self, cutoff: Time, mut state: State) -> Result<State> {

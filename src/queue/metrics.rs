@@ -1,7 +1,8 @@
 //! Status lines in Prometheus's text format.
 
 use super::{Age, Health, Status};
-use crate::event::Mode;
+use crate::config::QueueName;
+use crate::event::{AlertKind, Mode};
 
 struct Metric {
     /// A name that ends in `_total` is a counter, and any other is a gauge.
@@ -29,7 +30,7 @@ impl Sample {
     }
 }
 
-const METRICS: [Metric; 14] = [
+const METRICS: [Metric; 19] = [
     Metric {
         name: "events",
         help: "Events in each lane.",
@@ -62,6 +63,33 @@ const METRICS: [Metric; 14] = [
         name: "mode",
         help: "1 for the mode that the queue is in.",
         samples: modes,
+    },
+    Metric {
+        name: "blocked_keys",
+        help: "Keys that dead letters block.",
+        samples: |status| Sample::single(status.blocked_keys as f64),
+    },
+    Metric {
+        name: "last_forward_timestamp_seconds",
+        help: "When a forwarder last looked at the queue; 0 if none has.",
+        samples: |status| {
+            Sample::single((status.last_forward_at.unwrap_or_default().0 / 1000) as f64)
+        },
+    },
+    Metric {
+        name: "stranded",
+        help: "1 if events are waiting that nothing will send.",
+        samples: |status| Sample::single(status.stranded.into()),
+    },
+    Metric {
+        name: "unrepaired",
+        help: "1 if the queue has damage that has not been repaired.",
+        samples: |status| Sample::single(status.is_damaged().into()),
+    },
+    Metric {
+        name: "incident",
+        help: "1 for each kind of incident that is open.",
+        samples: incidents,
     },
     Metric {
         name: "accepted_total",
@@ -130,9 +158,26 @@ fn modes(status: &Status) -> Vec<Sample> {
     Mode::ALL.map(sample).into()
 }
 
+fn incidents(status: &Status) -> Vec<Sample> {
+    let is_open = |kind: AlertKind| u64::from(status.incidents.contains(&kind));
+    let sample = |kind: AlertKind| Sample::labelled("kind", kind.name(), is_open(kind));
+    AlertKind::ALL.map(sample).into()
+}
+
+/// The one metric that a queue without a status has too.
+fn readable(statuses: &[Status], unreadable: &[&QueueName]) -> String {
+    let mut text = "# HELP spool_readable 1 if the queue could be opened and read.\n".to_owned();
+    text += "# TYPE spool_readable gauge\n";
+    let read = statuses.iter().map(|status| (status.queue.as_str(), 1));
+    for (queue, value) in read.chain(unreadable.iter().map(|name| (name.as_str(), 0))) {
+        text += &format!("spool_readable{{queue=\"{queue}\"}} {value}\n");
+    }
+    text
+}
+
 impl Status {
-    pub fn prometheus(statuses: &[Self]) -> String {
-        let mut text = String::new();
+    pub fn prometheus(statuses: &[Self], unreadable: &[&QueueName]) -> String {
+        let mut text = readable(statuses, unreadable);
         for metric in METRICS {
             let name = metric.name;
             let kind = if name.ends_with("_total") {

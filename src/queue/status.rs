@@ -4,10 +4,10 @@ use std::io;
 
 use serde::Serialize;
 
-use super::pace::Pace;
+use super::pace::{Pace, backlog};
 use super::waiting::timetable::Timetable;
 use super::waiting::{BlockedKey, BlockedKeys, is_due};
-use super::{Age, Incidents, Queue, Spool};
+use super::{Age, Copier, Incidents, Purpose, Queue, Spool};
 use crate::config::QueueName;
 use crate::error::{Error, Result};
 use crate::event::{AlertKind, Id, Lane, Meta, Mode, Time};
@@ -92,6 +92,12 @@ pub struct Status {
     /// The end of the endpoint's `Retry-After`, while it lasts.
     pub not_before: Option<Time>,
     pub last_error: Option<Note>,
+    /// When a forwarder last looked at the queue.
+    pub last_forward_at: Option<Time>,
+    /// The output that took the last delivery, if that was not the first.
+    pub failover: Option<String>,
+    /// Whether events are waiting that nothing will send.
+    pub stranded: bool,
     /// Whether the configuration gives the queue somewhere to send.
     pub has_output: bool,
     /// The kinds of incident that are open.
@@ -103,9 +109,11 @@ pub struct Status {
     /// The age of the oldest event that is to be sent, or of a wait that began in the future.
     #[serde(skip)]
     pub oldest_age: Option<Age>,
-    /// Whether it is a transaction log with no output, whose events are kept rather than sent.
     #[serde(skip)]
-    pub is_kept_log: bool,
+    pub purpose: Purpose,
+    /// Why a follower goes on with the settings from before.
+    #[serde(skip)]
+    pub reload_fault: Option<String>,
     #[serde(skip)]
     pub settings_fault: Option<Error>,
     /// Whether there is damage at the front of the pending or retry lane.
@@ -171,7 +179,12 @@ impl Front {
     }
 
     fn oldest_age(&self, state: &State) -> Option<Age> {
-        let mut ages = vec![Age::of(self.oldest_arrival()?)];
+        // The time that an event spent as a dead letter does not count.
+        let waits = self.events.iter().map(Meta::waiting_since);
+        let mut ages: Vec<Age> = waits.chain(self.waiting_since).map(Age::of).collect();
+        if ages.is_empty() {
+            return None;
+        }
         let postponed = self.events.iter().filter(|meta| meta.due_at.is_some());
         let retry_waits = postponed.filter_map(|meta| meta.error.as_ref().map(|fault| fault.at));
         for began in retry_waits.chain(retry_after_began(state)) {
@@ -211,22 +224,29 @@ impl Spool {
     pub fn status(&self, name: &QueueName) -> Result<Status> {
         let mut state = State::default();
         let mut front = Front::default();
+        let mut last_visit = None;
         if let Some(queue) = self.queue(name)? {
+            last_visit = queue.store.last_visit();
             state = queue.snapshot()?;
             front.read(&queue, Lane::Retry, &state)?;
             front.read(&queue, Lane::Pending, &state)?;
         }
         let settings = self.config.settings(name);
         let has_output = settings.has_destination();
-        let settings_fault = settings.check().err();
-        let is_kept_log = !has_output && self.is_transaction_log(name)?;
+        let settings_fault = settings
+            .check()
+            .err()
+            .or_else(|| settings.fault_of_expressions())
+            .or_else(|| Copier::new(&settings).err());
+        let purpose = self.purpose_of(name, last_visit.as_ref())?;
         let mut oldest_age = None;
-        if !is_kept_log {
+        if purpose != Purpose::Log {
             oldest_age = front.oldest_age(&state);
         }
         let incidents = Incidents::of(&state);
         let blocked = BlockedKeys::of(&state);
         let is_open = |kind: &AlertKind| incidents.get(*kind).is_some();
+        let fault_of = |kind: AlertKind| Some(incidents.get(kind)?.note.fault.clone());
         let health = match settings_fault {
             Some(_) => Health::Misconfigured,
             None => Health::of(&state),
@@ -250,13 +270,17 @@ impl Spool {
             blocked_keys: blocked.count,
             first_blocked_keys: blocked.named,
             not_before: super::waiting::retry_after(&state, Time::now()),
+            last_forward_at: last_visit.map(|visit| visit.at),
+            failover: fault_of(AlertKind::Failover).and_then(|fault| fault.output),
+            stranded: purpose == Purpose::Abandoned && backlog(&state) > 0,
             has_output,
             incidents: AlertKind::ALL.into_iter().filter(is_open).collect(),
             last_error: state.last_error,
             totals: state.totals,
             tail_behind_bytes: None,
             oldest_age,
-            is_kept_log,
+            purpose,
+            reload_fault: fault_of(AlertKind::Reload).map(|fault| fault.message),
             settings_fault,
             has_unreadable_events: front.is_damaged,
         })

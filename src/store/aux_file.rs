@@ -3,7 +3,7 @@
 use bincode::{Decode, Encode};
 
 use super::codec::{self, field};
-use super::disk::{Access, Folder};
+use super::disk::{Access, Folder, is_misplaced};
 use super::format::VERSION;
 use crate::error::{Error, Result};
 
@@ -31,6 +31,11 @@ impl AuxFile {
         Self::Order,
     ];
 
+    /// Whether it can be made again from the lanes.
+    fn is_derived(self) -> bool {
+        self == Self::Order
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::SourceModes => "modes",
@@ -53,7 +58,10 @@ pub fn read_copies(folder: &Folder, aux: AuxFile) -> Result<Option<Copies>> {
     let Some(file) = folder.open(aux.name(), Access::Read)? else {
         return Ok(None);
     };
-    let bytes = file.read_start(MAX_FILE_BYTES)?;
+    let bytes = match file.read_start(MAX_FILE_BYTES) {
+        Err(error) if aux.is_derived() && is_misplaced(&error) => return Ok(None),
+        other => other?,
+    };
     let (first, second) = bytes.split_at(bytes.len() / 2);
     let mut copies = Copies {
         content: None,
@@ -95,5 +103,9 @@ pub fn write_encoded(folder: &Folder, aux: AuxFile, content: &[u8]) -> Result<()
     }
     let mut copy = [&MAGIC[..], &VERSION.to_le_bytes(), content, &[0; 4]].concat();
     codec::put_checksum(&mut copy);
-    folder.replace(aux.name(), &copy.repeat(2))
+    let replace = || folder.replace(aux.name(), &copy.repeat(2));
+    if aux.is_derived() {
+        return folder.clearing(aux.name(), replace);
+    }
+    replace()
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::error::{Error, Result};
 pub use crate::sys::disk::{Access, Disk, DiskFile, FolderId, LARGE_WRITE_BYTES, LockMode};
@@ -31,6 +31,15 @@ fn unless<T>(expected: io::ErrorKind, result: io::Result<T>) -> io::Result<Optio
         Err(cause) if cause.kind() == expected => Ok(None),
         Err(cause) => Err(cause),
     }
+}
+
+/// Whether there is a folder where a file should be, or a file where a folder should.
+pub fn is_misplaced(error: &Error) -> bool {
+    use io::ErrorKind::{DirectoryNotEmpty, IsADirectory, NotADirectory};
+    let source = error.source.as_deref();
+    let cause = source.and_then(|source| source.downcast_ref::<io::Error>());
+    let kind = cause.map(io::Error::kind);
+    matches!(kind, Some(IsADirectory | NotADirectory | DirectoryNotEmpty))
 }
 
 impl Folder {
@@ -83,6 +92,23 @@ impl Folder {
         }))
     }
 
+    /// Does `work` on a file or folder that can be made again. If something of the wrong kind has its name, that is
+    /// renamed out of the way. It is not removed, since it is not ours.
+    pub fn clearing<T>(&self, name: &str, work: impl Fn() -> Result<T>) -> Result<T> {
+        match work() {
+            Err(error) if is_misplaced(&error) => {
+                self.rename(name, &format!("{name}.misplaced-{:08x}", fastrand::u32(..)))?;
+                work()
+            }
+            other => other,
+        }
+    }
+
+    /// [`ensure_file`](Self::ensure_file), for a file that can be made again.
+    pub fn ensure_derived_file(&self, name: &str) -> Result<File> {
+        self.clearing(name, || self.ensure_file(name))
+    }
+
     pub fn open_to_lock(&self) -> Result<File> {
         Ok(File {
             file: self.check("open", "", self.disk.open_to_lock())?,
@@ -123,7 +149,7 @@ impl Folder {
 
     /// Creates an empty file, in place of any that an unfinished transaction left under this name.
     pub fn create(&self, name: &str) -> Result<File> {
-        self.remove(name)?;
+        self.clearing(name, || self.remove(name))?;
         let file = self.check("create", name, self.disk.open(name, Access::Create))?;
         Ok(File {
             file,
@@ -209,6 +235,10 @@ impl File {
 
     pub fn len(&self) -> Result<u64> {
         self.check("examine", self.file.len())
+    }
+
+    pub fn modified(&self) -> Result<SystemTime> {
+        self.check("examine", self.file.modified())
     }
 
     pub fn set_len(&self, len: u64) -> Result<()> {

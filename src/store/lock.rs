@@ -48,7 +48,7 @@ impl Store {
         if !folder.lock(LockMode::Exclusive, timeout)? {
             return Err(self.write_lock_is_busy(began));
         }
-        let file = self.folder.ensure_file(WRITE_LOCK_FILE)?;
+        let file = self.folder.ensure_derived_file(WRITE_LOCK_FILE)?;
         Ok(WriteLock {
             file,
             _folder: folder,

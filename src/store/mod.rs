@@ -1,5 +1,6 @@
 //! One queue's files: frames, segments, lanes, the state and the locks. `spool-format.md` describes the bytes.
 
+mod ahead;
 mod append;
 mod aux_file;
 mod backup;
@@ -28,6 +29,7 @@ mod state;
 mod state_file;
 mod surroundings;
 mod txn;
+mod visit;
 mod window;
 
 use std::sync::Arc;
@@ -51,6 +53,7 @@ pub use spares::Spares;
 pub use state::{Flight, MAX_FLIGHT_SPANS, Note, Pos, Span, State, Totals};
 pub use state_file::NAME as STATE_FILE;
 pub use txn::Txn;
+pub use visit::LastVisit;
 #[cfg(test)]
 pub use {format::encode_state, state::MAX_REMOVALS};
 

@@ -5,6 +5,7 @@ use super::disk::File;
 use crate::error::Result;
 use crate::event::Time;
 
+const FOLDER: &str = "quarantine";
 const STEP_BYTES: u64 = 256 << 10;
 
 /// Calls `visit` with the offset and bytes of each part of `from..to` that is not all zeros.
@@ -39,7 +40,8 @@ pub fn keep(store: &Store, file: &File, label: &str, from: u64, to: u64) -> Resu
     if !has_content(file, from, to)? {
         return Ok(());
     }
-    let folder = store.folder.ensure_folder("quarantine")?;
+    let ensure = || store.folder.ensure_folder(FOLDER);
+    let folder = store.folder.clearing(FOLDER, ensure)?;
     let name = format!("{label}-at-{from}-{}", Time::now().0);
     let copy = folder.create(&name)?;
     if let Err(error) = each_part(file, from, to, |at, bytes| copy.write_at(bytes, at - from)) {

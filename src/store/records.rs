@@ -18,6 +18,7 @@ pub enum Owner {
     Resolved = 7,
     Offer = 8,
     Move = 9,
+    KeyHoles = 12,
     Backlogs = 20,
     BookmarkFile = 21,
 }

@@ -141,7 +141,7 @@ impl Root {
     }
 
     pub(super) fn restore_reserve(&self) -> Result<()> {
-        let reserve = self.folder.ensure_file(RESERVE)?;
+        let reserve = self.folder.ensure_derived_file(RESERVE)?;
         if reserve.len()? >= RESERVE_BYTES {
             return Ok(());
         }

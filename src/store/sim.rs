@@ -575,6 +575,11 @@ impl DiskFile for Handle {
         Ok(self.call(false)?.inodes[self.inode].seen.content.len as u64)
     }
 
+    /// Files have no times here.
+    fn modified(&self) -> io::Result<std::time::SystemTime> {
+        Ok(std::time::UNIX_EPOCH)
+    }
+
     fn set_len(&self, len: u64) -> io::Result<()> {
         self.change(false, |_| Edit::Resize(len as usize))
     }

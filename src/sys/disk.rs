@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 /// The disk starts on a write of this size at once, without waiting for the sync.
 pub const LARGE_WRITE_BYTES: usize = 512 << 10;
@@ -54,6 +54,7 @@ pub trait DiskFile: Send + Sync {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     fn len(&self) -> io::Result<u64>;
+    fn modified(&self) -> io::Result<SystemTime>;
     fn set_len(&self, len: u64) -> io::Result<()>;
     /// Sets blocks aside for these bytes, making the file longer if need be.
     fn allocate(&self, offset: u64, len: u64) -> io::Result<()>;

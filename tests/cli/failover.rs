@@ -31,7 +31,7 @@ fn the_documented_standby_takes_the_rest_in_order_and_the_next_run_goes_back() {
 }
 
 #[test]
-fn every_kind_of_outage_fails_over_and_raises_no_alert() {
+fn every_kind_of_outage_fails_over_and_alerts_only_of_that() {
     let store = "rules = [{ codes = ['http:400'], then = 'store' }]";
     for (status, settings) in [
         (401, ""),
@@ -49,7 +49,12 @@ fn every_kind_of_outage_fails_over_and_raises_no_alert() {
         assert_eq!(rig.run("forward --quiet").exits(0).err, "");
         let mut taken = second.taken();
         taken.sort_unstable();
-        assert_eq!((taken, &*rig.read("alerts")), (upto(30), ""), "{status}");
+        assert_eq!(taken, upto(30), "{status}");
+        let alerts = crate::support::rows(&rig.read("alerts"));
+        assert!(
+            alerts.len() == 1 && alerts[0]["kind"] == "failover",
+            "{status}"
+        );
     }
 }
 

@@ -24,6 +24,7 @@ mod extremes;
 mod failover;
 mod filters;
 mod fixtures;
+mod health;
 mod http_answers;
 mod https;
 mod input;

@@ -275,7 +275,6 @@ fn check_fails_for_a_queue_that_cannot_be_read_or_locked() {
         ("truncate -s 70 pending/*", 65, "cannot be read"),
         ("rm state", 69, "state is lost"),
         ("rm -r pending; touch pending", 1, "pending"),
-        ("rm write.lock; mkdir write.lock", 1, "write.lock"),
     ] {
         let rig = Rig::holding(3, "");
         rig.sh(&format!("cd s/queues/default; {spoil}")).exits(0);

@@ -146,7 +146,7 @@ impl Edit<'_> {
     fn apply_stdin(&mut self) -> Result<()> {
         let console = self.console;
         let warn = |message: &str| warn_of_loss(console, message);
-        let mut input = RecordInput::new("stdin", &console.stdin);
+        let mut input = RecordInput::new("stdin", &console.stdin, &self.spool.config);
         loop {
             let (records, ids) = EditedRecords::read(&mut input, &warn)?;
             if !records.is_empty() {

@@ -168,7 +168,7 @@ impl Caller for Reports<'_> {
         }
     }
 
-    /// Nothing is stored about it, so `--quiet` cannot tell the first run of many from the others.
+    /// Every run begins with the first output, so under `--quiet` this is left to the alert.
     fn failed_over(&self, queue: &Queue, message: &str) {
         if self.follows || !self.context.quiet {
             queue.warn(message);

@@ -6,7 +6,7 @@ use super::args::Args;
 use crate::cli::table::{ago, counted, number, short_message, span};
 use crate::event::{Fault, Mode, Reason, clip, escape};
 use crate::queue::waiting::BlockedKey;
-use crate::queue::{Age, FAILED_CODE, Health, MISCONFIGURED_CODE, Spool, Status};
+use crate::queue::{Age, FAILED_CODE, Health, MISCONFIGURED_CODE, Purpose, Spool, Status};
 
 pub struct Advice {
     /// They follow the queue's name.
@@ -28,6 +28,8 @@ pub fn for_queue(status: &Status, spool: &Spool, args: &Args) -> Vec<Advice> {
     let all = [
         faulty_settings(status),
         untrusted_settings(status, spool),
+        old_settings(status),
+        failover(status),
         paused(status),
         blocked(status),
         blocked_keys(status),
@@ -60,7 +62,7 @@ fn cause(status: &Status) -> String {
 
 fn faulty_settings(status: &Status) -> Option<Advice> {
     let fault = status.settings_fault.as_ref()?;
-    let words = format!("takes and sends nothing until its settings are mended ({fault}):");
+    let words = format!("cannot work until its settings are mended ({fault}):");
     Some(Advice::new(words, &["check"]))
 }
 
@@ -70,6 +72,31 @@ fn untrusted_settings(status: &Status, spool: &Spool) -> Option<Advice> {
     let hint = refusal.hint.as_deref().unwrap_or_default();
     let words = format!("cannot be forwarded by you: {refusal}; {hint}.");
     Some(Advice::new(words, &[]))
+}
+
+fn old_settings(status: &Status) -> Option<Advice> {
+    let words = format!(
+        "{}. To try the settings:",
+        reload_words(status.reload_fault.as_ref()?)
+    );
+    Some(Advice::new(words, &["check"]))
+}
+
+pub fn reload_words(why: &str) -> String {
+    format!(
+        "is being sent under old settings, because the follower cannot use the new ones ({why})"
+    )
+}
+
+fn failover(status: &Status) -> Option<Advice> {
+    let output = status.failover.as_ref()?;
+    let words = format!("has failed over to {output}. To see whether its first output is back:");
+    Some(Advice::new(words, &["check --connect"]))
+}
+
+pub fn stranded_words(status: &Status) -> String {
+    let events = counted(status.pending + status.retry, "event");
+    format!("has {events} that nothing will send, because the settings give it no output")
 }
 
 fn tail_behind(status: &Status) -> Option<Advice> {
@@ -127,6 +154,10 @@ fn blocked_keys(status: &Status) -> Option<Advice> {
 }
 
 fn not_sending(status: &Status, args: &Args) -> Option<Advice> {
+    if status.stranded {
+        let words = format!("{}. Give it one in its table, or:", stranded_words(status));
+        return Some(Advice::new(words, &["forward --to OUTPUT"]));
+    }
     if let Some(advice) = forwarder_failure(status) {
         return Some(advice);
     }
@@ -138,7 +169,8 @@ fn not_sending(status: &Status, args: &Args) -> Option<Advice> {
         return Some(Advice::new(words, &["forward"]));
     }
     let waiting = status.pending + status.retry;
-    if waiting > 0 && !status.has_output && !status.is_kept_log && status.totals.delivered == 0 {
+    let is_log = status.purpose == Purpose::Log;
+    if waiting > 0 && !status.has_output && !is_log && status.totals.delivered == 0 {
         let events = counted(waiting, "event");
         let words = format!("has {events} waiting, and no output in spool.toml.");
         return Some(Advice::new(words, &["forward --to OUTPUT"]));

@@ -25,6 +25,12 @@ pub fn check(status: &Status, spool: &Spool, args: &Args, context: &Context) {
             console.error(&Error::failed(format!("{} {words}", status.queue)), exit);
         }
     };
+    if status.stranded {
+        fail(&advice::stranded_words(status), Exit::NeedsPerson);
+    }
+    if let Some(why) = &status.reload_fault {
+        fail(&advice::reload_words(why), Exit::NeedsPerson);
+    }
     if let Some(age) = args.overdue_age(status) {
         fail(&advice::overdue_words(age), Exit::NeedsPerson);
     }

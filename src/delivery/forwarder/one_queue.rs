@@ -37,6 +37,8 @@ pub struct Setup {
     pub spool: Spool,
     /// `None` if the queue has no output.
     pub settings: Option<Arc<Settings>>,
+    /// Why these are not the newest, if they are not.
+    pub reload_error: Option<Error>,
 }
 
 pub struct Forwarder {
@@ -44,7 +46,11 @@ pub struct Forwarder {
     setup: Setup,
     /// The newest settings whose output could be opened, and that output.
     working: Option<(Arc<Settings>, Arc<Destination>)>,
+    /// Why those are not the settings of `setup`, if they are not.
+    reopen_error: Option<Error>,
     pub(super) must_reopen_route: bool,
+    /// Why the first output was last given up.
+    pub(super) failover_cause: String,
     pub(super) alerter: Option<Alerter>,
 
     /// The folder that `role` and `cache` are about.
@@ -70,7 +76,9 @@ impl Forwarder {
             name,
             setup,
             working: None,
+            reopen_error: None,
             must_reopen_route: true,
+            failover_cause: String::new(),
             alerter: None,
             folder: None,
             new_folder: NewFolder::default(),
@@ -216,6 +224,7 @@ impl Forwarder {
         host: &mut dyn Host,
     ) -> Result<Next> {
         if self.take_role(queue)? {
+            queue.note_visit();
             return match destination {
                 Destination::Output(route) => self.make_passes(queue, route, shared, host),
                 Destination::Queues(copier) => self.copy(queue, copier, shared, host),
@@ -247,6 +256,7 @@ impl Forwarder {
             self.working.clone(),
         ) {
             (Ok(destination), _) => {
+                self.reopen_error = None;
                 host.drop_senders();
                 Ok(self
                     .working
@@ -255,10 +265,25 @@ impl Forwarder {
             }
             (Err(error), Some(working)) => {
                 self.warn_once(format!("{error}; going on with the settings from before"));
+                self.reopen_error = Some(error);
                 Ok(working)
             }
             (Err(error), None) => Err(error),
         }
+    }
+
+    /// Why the settings in use are not the newest, if they are not.
+    pub(super) fn reload_fault(&self, queue: &Queue) -> Option<Fault> {
+        let error = self
+            .setup
+            .reload_error
+            .as_ref()
+            .or(self.reopen_error.as_ref())?;
+        Some(Fault {
+            code: Some(MISCONFIGURED_CODE.to_owned()),
+            at: queue.now(),
+            ..Fault::new(Reason::Unavailable, &error.to_string())
+        })
     }
 
     fn notice_new_folder(&mut self, queue: &Queue) -> Result<()> {

@@ -8,6 +8,7 @@ use crate::delivery::expressions;
 use crate::delivery::outbox::Outbox;
 use crate::delivery::scheduler::{AfterPass, Next, PassResult, VisitEnd};
 use crate::error::Result;
+use crate::event::{Fault, Reason};
 use crate::output::Route;
 use crate::queue::waiting::Waiting;
 use crate::queue::{Condition, Queue, State};
@@ -39,6 +40,9 @@ impl Forwarder {
                     let why = why.fault.message;
                     let message = format!("cannot deliver to {from}: {why}; failing over to {to}");
                     shared.caller.failed_over(queue, &message);
+                    if *from == route.name {
+                        self.failover_cause = why;
+                    }
                 }
                 AfterPass::Yield => return Ok(Next::Again),
                 AfterPass::EndVisit => break state,
@@ -71,7 +75,10 @@ impl Forwarder {
         shared: &Shared<'_>,
         host: &mut dyn Host,
     ) -> Result<(PassResult, State)> {
-        let state = self.prepare(queue)?;
+        let mut state = self.prepare(queue)?;
+        if route.failover.is_empty() {
+            state = queue.record_failover(None, state)?;
+        }
         let now = host.now();
         let plan = self.run.plan_pass(&state, now);
         if plan.is_new_output {
@@ -82,7 +89,7 @@ impl Forwarder {
         let Some(pending_end) = plan.pending_end else {
             return Ok((PassResult::default(), state));
         };
-        let route = output_of(route, plan.output);
+        let (first, route) = (route, output_of(route, plan.output));
         if plan.may_send {
             expressions::check(queue, route, &mut self.cache, &state)?;
         }
@@ -109,13 +116,29 @@ impl Forwarder {
             return Err(error);
         }
         let next_due = outbox.next_due();
-        let state = outbox.close(ending.stop.is_none())?;
+        let mut state = outbox.close(ending.stop.is_none())?;
+        let has_delivered = self.totals.delivered > delivered_before;
+        if has_delivered {
+            let fault = (plan.output > 0).then(|| self.failover_fault(queue, first, route));
+            state = queue.record_failover(fault, state)?;
+            self.alerter(queue).nudge(&state);
+        }
         let result = PassResult {
             ending,
             next_due,
-            has_delivered: self.totals.delivered > delivered_before,
+            has_delivered,
         };
         Ok((result, state))
+    }
+
+    fn failover_fault(&self, queue: &Queue, first: &Route, in_use: &Route) -> Fault {
+        let (from, to, why) = (&first.name, &in_use.name, &self.failover_cause);
+        let message = format!("failed over from {from} to {to}: {why}");
+        Fault {
+            at: queue.now(),
+            output: Some(to.to_string()),
+            ..Fault::new(Reason::Unavailable, &message)
+        }
     }
 
     pub(super) fn prepare(&mut self, queue: &Queue) -> Result<State> {
@@ -127,7 +150,7 @@ impl Forwarder {
                 "{expired} of its events waited past expire_after, and are dead"
             ));
         }
-        state
+        queue.record_reload(self.reload_fault(queue), state?)
     }
 
     /// Notes what is holding the queue up, and tells the caller if that has changed.

@@ -127,10 +127,14 @@ impl Supervisor<'_> {
         }
         if should_reload {
             match self.queues.load_spool(&self.spool) {
-                Ok(spool) => self.spool = spool,
+                Ok(spool) => {
+                    self.spool = spool;
+                    self.reload_error = None;
+                }
                 Err(error) => {
                     let message = format!("{error}; going on with the settings from before");
                     self.spool.reporter.warn(&message);
+                    self.reload_error = Some(error);
                 }
             }
         }
@@ -186,10 +190,12 @@ impl Supervisor<'_> {
         if known.is_none() && !self.queues.takes_new_queues() {
             return;
         }
+        let mut reload_error = self.reload_error.clone();
         let settings = match self.queues.settings(&self.spool, name) {
             Ok(settings) => settings.map(Arc::new),
             Err(error) => {
                 self.spool.reporter.warn(&format!("{name}: {error}"));
+                reload_error = Some(error);
                 known.and_then(|number| self.slots[number].settings.clone())
             }
         };
@@ -207,6 +213,7 @@ impl Supervisor<'_> {
                 slot.new_setup = Some(Setup {
                     spool: self.spool.clone(),
                     settings,
+                    reload_error,
                 });
                 slot.must_yield.store(true, Ordering::Relaxed);
                 self.agenda.wake(number);

@@ -57,6 +57,8 @@ struct Slot {
 
 pub struct Supervisor<'a> {
     spool: Spool,
+    /// Why `spool` does not have the newest settings, if it does not.
+    reload_error: Option<Error>,
     queues: &'a dyn Queues,
     options: RunOptions,
     clock: Clock,
@@ -105,6 +107,7 @@ impl<'a> Supervisor<'a> {
         let capacity = Capacity::within(limits::max_descriptors());
         let mut supervisor = Self {
             spool: spool.clone(),
+            reload_error: None,
             queues,
             options,
             clock,
@@ -202,6 +205,7 @@ impl<'a> Supervisor<'a> {
         let setup = Setup {
             spool: self.spool.clone(),
             settings: Some(settings.clone()),
+            reload_error: self.reload_error.clone(),
         };
         let must_yield = Arc::new(AtomicBool::new(false));
         let job = Job {

@@ -109,6 +109,7 @@ impl<O: Output> InlineForwarder<O> {
         let setup = Setup {
             spool: queue.spool.clone(),
             settings: Some(queue.settings.clone()),
+            reload_error: None,
         };
         Self {
             forwarder: Forwarder::new(queue.name().clone(), setup, options),

@@ -64,6 +64,7 @@ fn setup(world: &World, queue: usize) -> Setup {
     Setup {
         settings: Some(Arc::new(spool.config.settings(&world.name(queue)))),
         spool,
+        reload_error: None,
     }
 }
 

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::input::MAX_METADATA_BYTES;
 use super::{check_labels, is_one_line};
 use crate::config::QueueName;
 use crate::event::{
@@ -13,9 +14,6 @@ use crate::event::{
 };
 use crate::queue::Payload;
 use crate::source::stream::json;
-
-/// Everything in a record but its payload. The store has room for twice as much.
-const MAX_METADATA_BYTES: usize = 4 << 20;
 
 #[derive(Deserialize)]
 struct Fields<'a> {

@@ -1,9 +1,8 @@
 //! `dlq import`: records stored as dead letters again.
 //!
 //! Every record is checked before any is stored. Meanwhile they wait in temporary files, and only
-//! their ids stay in memory.
+//! their ids and trails stay in memory.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{BufWriter, Seek, Write};
 
@@ -14,8 +13,8 @@ use super::archived::Archived;
 use super::input::{RecordInput, unusable};
 use crate::config::{Config, QueueName};
 use crate::error::Result;
-use crate::event::{Event, Id};
-use crate::queue::{IdSet, Queue, Restore};
+use crate::event::{Event, Id, Meta};
+use crate::queue::{Queue, Restore, Trail};
 
 /// Fewer records than this for one queue need no file.
 const MAX_BYTES_IN_MEMORY: usize = 1 << 20;
@@ -47,19 +46,47 @@ impl Import {
                 let refusal = input.refusal("its payload is larger than max_event_size");
                 return Err(refusal.hint("raise max_event_size in spool.toml"));
             }
-            batch.add(archived.letter.meta.id, record)?;
+            batch.add(&archived.letter.meta, record)?;
             progress(record.len() as u64);
         }
         Ok(())
     }
 }
 
+struct Indexed {
+    id: Id,
+    /// In the file, from 0.
+    place: usize,
+    trail: Trail,
+}
+
+/// Whether each record is the newest of its letter, by place. An archive is appended to, so it may have older ones.
+fn newest_records(index: &mut [Indexed]) -> Vec<bool> {
+    let mut is_newest = vec![false; index.len()];
+    index.sort_unstable_by_key(|record| (record.id, record.place));
+    for namesakes in index.chunk_by(|a, b| a.id == b.id) {
+        let mut newest: Vec<&Indexed> = Vec::new();
+        for record in namesakes {
+            newest.retain(|other| !record.trail.continues(&other.trail));
+            if !newest
+                .iter()
+                .any(|other| other.trail.continues(&record.trail))
+            {
+                newest.push(record);
+            }
+        }
+        for record in newest {
+            is_newest[record.place] = true;
+        }
+    }
+    is_newest
+}
+
 /// The records for one queue.
 pub struct Batch {
     max_event_bytes: usize,
     file: BufWriter<SpooledTempFile>,
-    /// Each record's id, and its place in the file, from 0.
-    index: Vec<(Id, usize)>,
+    index: Vec<Indexed>,
     pub bytes: u64,
 }
 
@@ -73,8 +100,12 @@ impl Batch {
         }
     }
 
-    fn add(&mut self, id: Id, record: &str) -> Result<()> {
-        self.index.push((id, self.index.len()));
+    fn add(&mut self, meta: &Meta, record: &str) -> Result<()> {
+        self.index.push(Indexed {
+            id: meta.id,
+            place: self.index.len(),
+            trail: Trail::of(meta),
+        });
         self.bytes += record.len() as u64;
         writeln!(self.file, "{record}").map_err(unusable)
     }
@@ -91,20 +122,14 @@ impl Batch {
         imported: &mut u64,
         progress: &mut dyn FnMut(u64),
     ) -> Result<()> {
-        // An archive is appended to, so of several records with one id the last is the newest.
-        let mut is_newest = vec![false; self.index.len()];
-        self.index
-            .sort_unstable_by_key(|&(id, place)| (id, Reverse(place)));
-        self.index.dedup_by_key(|(id, _)| *id);
-        for (_, place) in &self.index {
-            is_newest[*place] = true;
-        }
-        let ids = self.index.into_iter().map(|(id, _)| id).collect();
-        let mut restore = Restore::begin(queue, IdSet::new(ids), progress)?;
+        let is_newest = newest_records(&mut self.index);
+        self.index.retain(|record| is_newest[record.place]);
+        let wanted = self.index.into_iter().map(|it| (it.id, it.trail));
+        let mut restore = Restore::begin(queue, wanted, progress)?;
 
         let mut file = self.file.into_inner().map_err(unusable)?;
         file.rewind().map_err(unusable)?;
-        let mut input = RecordInput::new("a temporary file", file);
+        let mut input = RecordInput::new("a temporary file", file, &queue.spool.config);
         let mut is_newest = is_newest.into_iter();
         let mut letters = Vec::new();
         let mut chunk_bytes = 0;

@@ -4,22 +4,36 @@ use std::io::{self, Read};
 
 use serde::de::DeserializeOwned;
 
+use crate::config::{Config, QueueName};
 use crate::error::{Error, Result};
 use crate::source::stream::Values;
 
-/// Room for the largest payload, escaped.
-const MAX_RECORD_BYTES: u64 = 8 << 30;
+/// A control character in a text takes six bytes of JSON.
+const MAX_GROWTH: u64 = 6;
+/// A spool may hold events from before `max_event_size` was lowered, so no record is held to less than this.
+const LEAST_EVENT_BYTES: usize = 16 << 20;
+/// Everything in a record but its payload. The store has room for twice as much.
+pub const MAX_METADATA_BYTES: usize = 4 << 20;
 
 pub struct RecordInput<'a> {
     name: String,
     values: Values<'a>,
+    /// A longer record cannot be that of an event in this spool. It is refused before more is read.
+    max_bytes: u64,
     /// The number of the record that was read last, from 1.
     position: u64,
 }
 
 impl<'a> RecordInput<'a> {
-    pub fn new(name: &str, input: impl Read + 'a) -> Self {
+    pub fn new(name: &str, input: impl Read + 'a, config: &Config) -> Self {
+        let names = config
+            .queues_to_check()
+            .into_iter()
+            .chain([QueueName::default()]);
+        let limits = names.map(|name| config.settings(&name).storage.max_event_bytes);
+        let largest = limits.fold(LEAST_EVENT_BYTES, usize::max) as u64;
         Self {
+            max_bytes: largest * MAX_GROWTH + MAX_METADATA_BYTES as u64,
             name: name.to_owned(),
             values: Values::new(input),
             position: 0,
@@ -28,7 +42,7 @@ impl<'a> RecordInput<'a> {
 
     pub fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
         self.position += 1;
-        self.values.next_record(MAX_RECORD_BYTES).map_err(|error| {
+        self.values.next_record(self.max_bytes).map_err(|error| {
             let why = error.source.as_ref().map(ToString::to_string);
             self.refusal(&why.unwrap_or(error.message))
         })

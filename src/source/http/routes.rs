@@ -228,8 +228,13 @@ fn fits_in_empty_queue(frames: &Frames, settings: &Settings) -> bool {
 fn gather_metrics(opener: &Opener, only_queue: Option<&QueueName>) -> Result<String, Error> {
     let spool = opener.open()?;
     let mut statuses = Vec::new();
-    for name in spool.chosen_or_all(only_queue)? {
-        statuses.push(spool.status(&name)?);
+    let mut unreadable = Vec::new();
+    let names = spool.chosen_or_all(only_queue)?;
+    for name in &names {
+        match spool.status(name) {
+            Ok(status) => statuses.push(status),
+            Err(_) => unreadable.push(name),
+        }
     }
-    Ok(Status::prometheus(&statuses))
+    Ok(Status::prometheus(&statuses, &unreadable))
 }

@@ -7,7 +7,7 @@ use super::Digest;
 use super::run::{self, Coverage, Entry, Place, Run, RunError};
 use crate::error::{Error, Kind, Result};
 use crate::event::Lane;
-use crate::store::disk::Folder;
+use crate::store::disk::{Folder, is_misplaced};
 use crate::store::{Owner, Pos, State, Store};
 
 const FOLDER: &str = "key-index";
@@ -48,12 +48,26 @@ pub fn candidates(store: &Store, state: &mut State, digests: &[Digest]) -> Resul
 }
 
 pub fn remove(store: &Store) -> Result<()> {
-    if let Some(folder) = store.folder.folder(FOLDER)? {
+    if let Some(folder) = open_folder(store)? {
         for name in folder.list()? {
-            folder.remove(&name)?;
+            remove_file(&folder, &name)?;
         }
     }
     Ok(())
+}
+
+fn open_folder(store: &Store) -> Result<Option<Folder>> {
+    store
+        .folder
+        .clearing(FOLDER, || store.folder.folder(FOLDER))
+}
+
+/// A folder that somebody has put in the index is left there.
+fn remove_file(folder: &Folder, name: &str) -> Result<()> {
+    match folder.remove(name) {
+        Err(error) if is_misplaced(&error) => Ok(()),
+        other => other,
+    }
 }
 
 /// Sees to it that none of the runs there are now is ever used.
@@ -93,7 +107,7 @@ impl<'a> Index<'a> {
             store,
             state,
             lineage,
-            folder: store.folder.folder(FOLDER)?,
+            folder: open_folder(store)?,
             runs: Vec::new(),
             covered: Place::of(lane.start),
             tail: Vec::new(),
@@ -105,7 +119,7 @@ impl<'a> Index<'a> {
         for name in folder.list()? {
             match Run::named(&name, store.surroundings().key_block_bytes) {
                 Some(run) => runs.push(run),
-                None => folder.remove(&name)?,
+                None => remove_file(folder, &name)?,
             }
         }
         // A merge that was interrupted leaves its parts beside their sum, which is the one to keep.

@@ -4,6 +4,7 @@
 //! which frames to read. So a fault in the index can never make a new key pass for a known one.
 
 mod index;
+mod lost;
 mod run;
 
 use std::collections::HashMap;
@@ -53,6 +54,7 @@ impl Store {
             index::disown(&mut txn.state);
             return Ok(found);
         }
+        lost::look_for_segments(self, &mut txn.state)?;
         let mut candidates = index::candidates(self, &mut txn.state, digests)?;
         candidates.sort_unstable();
         let mut scanner = self.scan(Lane::Keys, &txn.state)?;
@@ -84,6 +86,9 @@ impl Store {
             return Ok(());
         }
         let mut scanner = self.scan(Lane::Keys, &txn.state)?;
+        let end = txn.state.lane(Lane::Keys).end;
+        let first = self.pass_frames_ahead(txn, Lane::Keys, |meta| meta.enqueued_at)?;
+        scanner.seek(first, end);
         let mut bytes = 0;
         while bytes < MAX_FORGOTTEN_BYTES
             && txn.has_room()

@@ -1,0 +1,37 @@
+//! The file `forwarded`: when a forwarder last looked at the queue, and what gave it an output.
+//!
+//! It is not in the state, so that a run with nothing to send makes no commit and no sync.
+
+use std::time::UNIX_EPOCH;
+
+use super::Store;
+use super::disk::Access;
+use crate::error::Result;
+use crate::event::Time;
+
+const NAME: &str = "forwarded";
+const MAX_BYTES: u64 = 8 << 10;
+
+pub struct LastVisit {
+    /// The file's time of modification.
+    pub at: Time,
+    /// The file's content.
+    pub sender: Vec<u8>,
+}
+
+impl Store {
+    pub fn note_visit(&self, sender: &[u8]) -> Result<()> {
+        let file = self.folder.ensure_derived_file(NAME)?;
+        file.write_at(sender, 0)?;
+        file.set_len(sender.len() as u64)
+    }
+
+    /// `None` if there is no such file, or it cannot be read. The next visit makes it again.
+    pub fn last_visit(&self) -> Option<LastVisit> {
+        let file = self.folder.open(NAME, Access::Read).ok()??;
+        let since_epoch = file.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
+        let sender = file.read_start(MAX_BYTES).ok()?;
+        let at = Time(0).plus(since_epoch);
+        (!sender.is_empty()).then_some(LastVisit { at, sender })
+    }
+}
