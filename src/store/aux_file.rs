@@ -12,7 +12,7 @@ const CONTENT_AT: usize = 6;
 /// Decoding counts memory rather than bytes, so this stays well under its limit.
 const MAX_CONTENT_BYTES: usize = codec::MAX_DECODED_BYTES / 4;
 /// More than a sound file can be.
-pub const MAX_FILE_BYTES: u64 = 4 * MAX_CONTENT_BYTES as u64;
+const MAX_FILE_BYTES: u64 = 4 * MAX_CONTENT_BYTES as u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AuxFile {
@@ -54,14 +54,22 @@ pub struct Copies {
 }
 
 /// `None` if there is no such file.
-pub fn read_copies(folder: &Folder, aux: AuxFile) -> Result<Option<Copies>> {
+pub fn read_bytes(folder: &Folder, aux: AuxFile) -> Result<Option<Vec<u8>>> {
     let Some(file) = folder.open(aux.name(), Access::Read)? else {
         return Ok(None);
     };
-    let bytes = match file.read_start(MAX_FILE_BYTES) {
-        Err(error) if aux.is_derived() && is_misplaced(&error) => return Ok(None),
-        other => other?,
+    match file.read_start(MAX_FILE_BYTES) {
+        Err(error) if aux.is_derived() && is_misplaced(&error) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// `None` if there is no such file.
+pub fn read_copies(folder: &Folder, aux: AuxFile) -> Result<Option<Copies>> {
+    let Some(bytes) = read_bytes(folder, aux)? else {
+        return Ok(None);
     };
+    let path = folder.path().join(aux.name());
     let (first, second) = bytes.split_at(bytes.len() / 2);
     let mut copies = Copies {
         content: None,
@@ -72,7 +80,7 @@ pub fn read_copies(folder: &Folder, aux: AuxFile) -> Result<Option<Copies>> {
             && copy.starts_with(&MAGIC)
             && codec::has_valid_checksum(copy)
         {
-            codec::check_version(u16::from_le_bytes(field(copy, 4)), file.path())?;
+            codec::check_version(u16::from_le_bytes(field(copy, 4)), &path)?;
             copies.content = Some(copy[CONTENT_AT..copy.len() - 4].to_vec());
         } else {
             copies.damaged_at = Some(offset);
@@ -84,7 +92,10 @@ pub fn read_copies(folder: &Folder, aux: AuxFile) -> Result<Option<Copies>> {
 /// The default if there is no such file, and `None` if both copies are damaged.
 pub fn read<T: Decode<()> + Default>(folder: &Folder, aux: AuxFile) -> Result<Option<T>> {
     Ok(match read_copies(folder, aux)? {
-        Some(copies) => copies.content.and_then(|content| codec::decode(&content)),
+        Some(copies) => copies.content.and_then(|content| {
+            // A derived file that is sound may have another release's layout.
+            codec::decode(&content).or_else(|| aux.is_derived().then(T::default))
+        }),
         None => Some(T::default()),
     })
 }

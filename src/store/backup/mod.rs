@@ -10,7 +10,6 @@
 mod lane;
 
 use super::aux_file::{self, AuxFile};
-use super::disk::Access;
 use super::{Finding, Owner, State, Store, state_file};
 use crate::error::{Error, Result};
 use crate::event::Lane;
@@ -118,8 +117,8 @@ fn read_state(source: &Store) -> Result<State> {
 fn read_aux_files(source: &Store) -> Result<AuxFiles> {
     let mut files = Vec::new();
     for aux in AuxFile::ALL {
-        if let Some(file) = source.folder.open(aux.name(), Access::Read)? {
-            files.push((aux, file.read_start(aux_file::MAX_FILE_BYTES)?));
+        if let Some(bytes) = aux_file::read_bytes(&source.folder, aux)? {
+            files.push((aux, bytes));
         }
     }
     Ok(files)
