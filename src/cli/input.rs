@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::event::{Format, Labels, MAX_LABEL_BYTES, SOURCE_LABEL, Schedule, Time};
 use crate::expr::LazyRegex;
 use crate::source::Ingest;
-use crate::source::stream::ReadOptions;
+use crate::source::stream::{ReadOptions, is_table_name};
 use crate::source::stream::csv::{self, CsvOptions};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -28,9 +28,9 @@ enum InputFormat {
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct InputArgs {
-    /// What counts as one event
-    #[arg(long, default_value = "json")]
-    format: InputFormat,
+    /// What counts as one event [default: csv for a file named .csv or .tsv, else json]
+    #[arg(long)]
+    format: Option<InputFormat>,
     /// Make each element of a top-level array an event
     #[arg(long)]
     split_arrays: bool,
@@ -40,6 +40,9 @@ pub struct InputArgs {
     /// The line that has the column names; those above it are passed over
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     header_line: Option<u64>,
+    /// The names of the columns of a table with no header; with --header-line, they replace its names
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',')]
+    column_names: Option<Vec<String>>,
     /// A line that matches begins an event, and other lines continue it
     #[arg(long, value_name = "REGEX")]
     multiline: Option<LazyRegex>,
@@ -87,21 +90,30 @@ fn parse_encoding(label: &str) -> std::result::Result<&'static Encoding, &'stati
 
 impl InputArgs {
     /// Checks the options. `max_event_bytes` is left for [`InputArgs::open_queue`] to fill in.
-    pub fn read_options(&self) -> Result<ReadOptions> {
-        self.check_format()?;
+    pub fn read_options(&self, input_names: &[String]) -> Result<ReadOptions> {
+        let are_tables = !input_names.is_empty() && input_names.iter().all(|it| is_table_name(it));
+        let settled = match self.format {
+            None if self.split_arrays => Some(InputFormat::Json),
+            None if are_tables => Some(InputFormat::Csv),
+            given => given,
+        };
+        let format = settled.unwrap_or(InputFormat::Json);
+        self.check_format(format)?;
         let csv = CsvOptions {
             delimiter: self.delimiter,
             header_line: self.header_line,
+            column_names: self.column_names.clone(),
         };
         let delay = self.delay.map(|period| Schedule::After(period.0));
         Ok(ReadOptions {
-            format: match self.format {
+            is_format_assumed: settled.is_none(),
+            format: match format {
                 InputFormat::Json | InputFormat::Csv => Format::Json,
                 InputFormat::Lines => Format::Lines,
                 InputFormat::Raw => Format::Raw,
             },
             splits_arrays: self.split_arrays,
-            csv: (self.format == InputFormat::Csv).then_some(csv),
+            csv: (format == InputFormat::Csv).then_some(csv),
             multiline: self.multiline.clone(),
             encoding: self.encoding,
             labels: self.labels()?,
@@ -122,8 +134,8 @@ impl InputArgs {
         Ok(ingest)
     }
 
-    fn check_format(&self) -> Result<()> {
-        let misuse = match self.format {
+    fn check_format(&self, format: InputFormat) -> Result<()> {
+        let misuse = match format {
             format if self.split_arrays && format != InputFormat::Json => {
                 "--split-arrays goes only with --format json"
             }
@@ -132,6 +144,9 @@ impl InputArgs {
             }
             format if self.header_line.is_some() && format != InputFormat::Csv => {
                 "--header-line goes only with --format csv"
+            }
+            format if self.column_names.is_some() && format != InputFormat::Csv => {
+                "--column-names goes only with --format csv"
             }
             format if self.multiline.is_some() && format != InputFormat::Lines => {
                 "--multiline goes only with --format lines"

@@ -67,7 +67,7 @@ Examples:
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum DecimalsArg {
-    /// Right for every release, unless a number was held like 1E+3
+    /// As each event shows; stop at one that does not
     Auto,
     /// Logstash 7.17.28 and later 7.x, and 8.3 on
     Standard,

@@ -52,7 +52,7 @@ pub struct Args {
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
     let console = &context.console;
-    let mut options = args.input.read_options()?;
+    let mut options = args.input.read_options(&args.files)?;
     if options.format == Format::Raw {
         return Err(Error::usage("--format raw has no lines to follow")
             .hint("`spool enqueue --format raw` stores a whole file"));

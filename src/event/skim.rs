@@ -47,10 +47,6 @@ impl Depth {
         }
         self.open
     }
-
-    pub fn is_open(&self) -> bool {
-        self.open > 0
-    }
 }
 
 /// What follows the closing quote of the string that `text` is the inside of. `None` if it is not closed.

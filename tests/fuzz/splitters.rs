@@ -13,6 +13,9 @@ use crate::source::stream::{
     Chunk, ChunkLimit, End, InputPosition, ReadOptions, Reader, Remainder, Source,
 };
 
+/// A step that takes all of the input at once.
+const WHOLE: usize = 1 << 20;
+
 static FIRST_LINE: LazyLock<LazyRegex> = LazyLock::new(|| "^[A-Z]".parse().unwrap());
 
 /// Gives no more than `step` bytes at a time.
@@ -39,14 +42,17 @@ fn read(
     options: &ReadOptions,
     step: usize,
 ) -> Option<(Vec<Found>, Vec<InputPosition>)> {
-    let bytes = Cursor::new(text.to_vec());
-    let source = Source::Remainder(Box::new(Remainder {
-        name: "input".to_owned(),
-        content: Box::new(Trickle { bytes, step }),
-        lines_before: 0,
-        header: None,
-        end: End::Final,
-    }));
+    let bytes = text.to_vec();
+    let source = match step {
+        WHOLE => Source::Bytes { name: "input", bytes },
+        _ => Source::Remainder(Box::new(Remainder {
+            name: "input".to_owned(),
+            content: Box::new(Trickle { bytes: Cursor::new(bytes), step }),
+            lines_before: 0,
+            header: None,
+            end: End::Final,
+        })),
+    };
     let mut reader = Reader::new(vec![source], options.clone());
     let mut chunk = Chunk::default();
     let (mut events, mut marks) = (Vec::new(), Vec::new());
@@ -67,15 +73,17 @@ fn options_for(choice: u8) -> ReadOptions {
         max_event_bytes: 1 << 20,
         ..ReadOptions::default()
     };
-    match choice % 6 {
+    match choice % 8 {
         0 => {}
         1 => options.splits_arrays = true,
+        7 => options.is_format_assumed = true,
         2 | 3 => options.format = Format::Lines,
         _ => options.csv = Some(CsvOptions::default()),
     }
-    match (choice % 6, &mut options.csv) {
+    match (choice % 8, &mut options.csv) {
         (3, _) => options.multiline = Some(FIRST_LINE.clone()),
         (5, Some(csv)) => csv.header_line = Some(2),
+        (6, Some(csv)) => csv.column_names = Some(vec!["a".to_owned(), "b".to_owned()]),
         _ => {}
     }
     options
@@ -87,7 +95,7 @@ fn check(input: &[u8]) {
         return;
     };
     let mut options = options_for(*choice);
-    let Some((events, marks)) = read(text, &options, 1 << 20) else {
+    let Some((events, marks)) = read(text, &options, WHOLE) else {
         return;
     };
     for event in events
@@ -98,14 +106,15 @@ fn check(input: &[u8]) {
         assert!(!event.payload.contains(&b'\n'));
     }
     match read(text, &options, 1 + usize::from(number % 8)) {
+        // A title is told by the lines that have arrived.
+        Some(_) if choice % 8 == 4 => {}
         Some((trickled, _)) => assert_eq!(trickled, events),
-        // A title is told by the rows that have arrived.
-        None => assert!(options.csv.is_some()),
+        None => assert!(options.csv.is_some() || options.is_format_assumed),
     }
     if !events.is_empty() {
         let last = usize::from(number / 8) % events.len();
         options.skip = marks[last];
-        let (rest, _) = read(text, &options, 1 << 20).unwrap();
+        let (rest, _) = read(text, &options, WHOLE).unwrap();
         assert_eq!(rest, events[last + 1..]);
     }
 }
@@ -120,6 +129,6 @@ fn run() {
         "a\tb\r1\t2\r3\t4\r",
     ];
     let seeds =
-        (0..6).flat_map(|choice| texts.map(|text| [&[choice, 9], text.as_bytes()].concat()));
+        (0..8).flat_map(|choice| texts.map(|text| [&[choice, 9], text.as_bytes()].concat()));
     fuzz(check, seeds);
 }

@@ -57,6 +57,14 @@ impl clap::Args for Inputs {
 }
 
 impl Inputs {
+    pub fn names(&self) -> Vec<String> {
+        let name_of = |input: &Input| match input {
+            Input::File(path) => path.display().to_string(),
+            Input::Text(_) => "-d".to_owned(),
+        };
+        self.0.iter().map(name_of).collect()
+    }
+
     /// The sources, and their total size if it is known. A wrong name is found here, before anything
     /// is stored.
     pub fn sources(&self, console: &Console) -> Result<(Vec<Source>, Option<u64>)> {

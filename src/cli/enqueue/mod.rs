@@ -27,7 +27,7 @@ Examples:
   spool enqueue -d '{\"order\": 7}'
   spool enqueue -q orders --source erp orders.jsonl
   spool enqueue --split-arrays export.json
-  spool enqueue --format csv --encoding windows-1252 orders.csv.gz
+  spool enqueue --encoding windows-1252 orders.csv.gz
   journalctl -f -o json | spool enqueue")]
 pub struct Args {
     #[command(flatten)]
@@ -44,7 +44,7 @@ pub struct Args {
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
     let console = &context.console;
-    let mut options = args.input.read_options()?;
+    let mut options = args.input.read_options(&args.inputs.names())?;
     options.skip = InputPosition {
         lines: args.skip_lines,
         events: args.skip_events,

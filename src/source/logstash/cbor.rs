@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use num_bigint::BigUint;
 
-use super::entry::{Problem, TOO_LARGE};
+use super::entry::{Problem, TOO_LARGE, UNKNOWN_SIGN};
 use super::window::big_endian;
 use crate::source::stream::json::MAX_DEPTH;
 
@@ -45,7 +45,7 @@ const MALFORMED: Problem = "the event is not CBOR as Logstash writes it";
 /// Which way the exponent of a decimal points. The file does not say.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Decimals {
-    /// Right for every release, unless a number was held like 1E+3.
+    /// As the event shows, by its form or by a number like 123.45. One that does not show it is refused.
     #[default]
     Auto,
     /// Logstash 7.17.28 and later 7.x, and 8.3 on.
@@ -73,12 +73,34 @@ struct Decoder<'a> {
     /// Whether values come wrapped as `[class name, value]`.
     is_typed: bool,
     decimals: Decimals,
+    signs: Signs,
     out: Vec<u8>,
     max_bytes: usize,
     timestamp: Option<Range<usize>>,
 }
 
+/// What an event's decimals have shown of the way that their exponents point.
+#[derive(Clone, Copy, Default)]
+struct Signs {
+    /// Whether one has an exponent whose sign had to be guessed.
+    is_guessed: bool,
+    /// Whether one has its point among its digits when it is read in that way.
+    fits_legacy: bool,
+    fits_standard: bool,
+}
+
 pub fn decode(bytes: &[u8], max_bytes: usize, decimals: Decimals) -> Result<Decoded, Problem> {
+    let (event, signs) = decode_as(bytes, max_bytes, decimals)?;
+    let shown = match (signs.fits_legacy, signs.fits_standard) {
+        _ if !signs.is_guessed => return Ok(event),
+        (true, false) => Decimals::Legacy,
+        (false, true) => Decimals::Standard,
+        _ => return Err(UNKNOWN_SIGN),
+    };
+    decode_as(bytes, max_bytes, shown).map(|(event, _)| event)
+}
+
+fn decode_as(bytes: &[u8], max_bytes: usize, decimals: Decimals) -> Result<(Decoded, Signs), Problem> {
     let (rest, strings) = match bytes.strip_prefix(&OPEN_REFERENCES) {
         Some(rest) => (rest, Some(Vec::new())),
         None => (bytes, None),
@@ -88,13 +110,14 @@ pub fn decode(bytes: &[u8], max_bytes: usize, decimals: Decimals) -> Result<Deco
         strings,
         is_typed: begins_with_array(rest),
         decimals,
+        signs: Signs::default(),
         out: Vec::new(),
         max_bytes,
         timestamp: None,
     };
     let event = decoder.unwrapped(|decoder| decoder.event(max_bytes))?;
     if decoder.rest.is_empty() && event.data.starts_with(b"{") {
-        Ok(event)
+        Ok((event, decoder.signs))
     } else {
         Err(MALFORMED)
     }
@@ -279,15 +302,23 @@ impl<'a> Decoder<'a> {
         let (stored, mantissa) =
             self.pair(|decoder| Ok((decoder.integer()?, decoder.integer()?)))?;
         let stored = i64::from(stored.parse::<i32>().map_err(|_| MALFORMED)?);
-        let exponent = match self.decimals {
-            Decimals::Legacy => -stored,
-            // Every release that writes references also writes the standard sign.
-            Decimals::Auto if self.strings.is_none() => -stored.abs(),
-            _ => stored,
-        };
         let (sign, digits) = match mantissa.strip_prefix('-') {
             Some(digits) => ("-", digits),
             None => ("", mantissa.as_str()),
+        };
+        let exponent = match self.decimals {
+            Decimals::Standard => stored,
+            Decimals::Legacy => -stored,
+            // Every release that writes references also writes the standard sign, and none that writes no types does.
+            Decimals::Auto if self.strings.is_some() => stored,
+            Decimals::Auto if !self.is_typed => -stored,
+            Decimals::Auto => {
+                let has_point_among_digits = (stored.unsigned_abs() as usize) < digits.len();
+                self.signs.is_guessed |= stored != 0;
+                self.signs.fits_legacy |= has_point_among_digits && stored > 0;
+                self.signs.fits_standard |= has_point_among_digits && stored < 0;
+                -stored.abs()
+            }
         };
         let places = exponent.unsigned_abs() as usize;
         Ok(match exponent {

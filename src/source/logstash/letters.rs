@@ -7,7 +7,7 @@ use super::bookmark::Bookmark;
 use super::checkpoint::{self, Checkpoint};
 use super::convert::{Converter, Place};
 use super::entries::Entries;
-use super::entry::{FIRST_ENTRY, Next, TOO_LARGE};
+use super::entry::{FIRST_ENTRY, Next, TOO_LARGE, UNKNOWN_SIGN};
 use super::find::{FileKind, Found};
 use super::window::Window;
 use crate::error::{Error, Result};
@@ -73,7 +73,7 @@ impl<'a> Letters<'a> {
             let next = self.next_entry().map_err(|cause| self.read_error(cause))?;
             match next {
                 Next::Entry { offset, number } => {
-                    if let Some(event) = self.event_at(offset, number) {
+                    if let Some(event) = self.event_at(offset, number)? {
                         return Ok(Some(event));
                     }
                 }
@@ -212,13 +212,13 @@ impl<'a> Letters<'a> {
     }
 
     /// The entry that was just read, unless it is left out or cannot be converted.
-    fn event_at(&mut self, offset: u64, number: Option<u64>) -> Option<Event> {
+    fn event_at(&mut self, offset: u64, number: Option<u64>) -> Result<Option<Event>> {
         self.offset = offset;
         self.number = number.unwrap_or_default();
         let first_unacked = self.checkpoint.map_or(0, |known| known.first_unacked);
         let acked = number.map(|number| number < first_unacked);
         if acked == Some(true) && !self.includes_acked {
-            return None;
+            return Ok(None);
         }
         let place = Place {
             source: self.source,
@@ -227,10 +227,18 @@ impl<'a> Letters<'a> {
             acked,
         };
         match self.converter.convert(&self.entry, place) {
-            Ok(event) => Some(event),
+            Ok(event) => Ok(Some(event)),
+            // An import never goes back for what it passed over, so it stops here.
+            Err(UNKNOWN_SIGN) => {
+                let path = self.found.path.display();
+                Err(Error::failed(format!("{path} at offset {offset}: {UNKNOWN_SIGN}")).hint(
+                    "give --decimals legacy for Logstash up to 7.17.27 and 8.0 to 8.2, \
+                     or --decimals standard for any other",
+                ))
+            }
             Err(problem) => {
                 self.report(offset, problem);
-                None
+                Ok(None)
             }
         }
     }

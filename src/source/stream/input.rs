@@ -1,7 +1,7 @@
 //! Opening one file, pipe or piece of text for reading.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -103,11 +103,32 @@ impl Input {
             input.pipe = Some(file.clone());
         }
         if format != Format::Raw {
+            if !input.is_pipe() {
+                input.check_archive(&file)?;
+            }
             let unpacked = unpack(file).map_err(|cause| input.cannot_read(cause))?;
             input.reader = unpacked.content;
             input.packed_bytes = unpacked.packed_bytes;
         }
         Ok(input)
+    }
+
+    /// An archive's checksum is at its end, so a file is read through once before any of it is believed.
+    fn check_archive(&self, file: &Arc<File>) -> Result<()> {
+        let cannot_read = |cause| self.cannot_read(cause);
+        let start = file.as_ref().stream_position().map_err(cannot_read)?;
+        let mut unpacked = unpack(file.clone()).map_err(cannot_read)?;
+        if unpacked.packed_bytes.is_some() {
+            let hint = "get a sound copy, or decompress it into a pipe to store what it still gives";
+            io::copy(&mut unpacked.content, &mut io::sink())
+                .map_err(|cause| cannot_read(cause).hint(hint))?;
+        }
+        file.as_ref().seek(SeekFrom::Start(start)).map_err(cannot_read)?;
+        Ok(())
+    }
+
+    pub fn is_pipe(&self) -> bool {
+        self.pipe.is_some()
     }
 
     fn cannot_read(&self, cause: io::Error) -> Error {

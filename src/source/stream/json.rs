@@ -160,14 +160,6 @@ pub fn bare_words(text: &str) -> impl Iterator<Item = &str> {
     text.split(is_separator).filter(|word| !word.is_empty())
 }
 
-pub fn leaves_brackets_open(bytes: &[u8]) -> bool {
-    let mut depth = Depth::default();
-    for byte in bytes {
-        depth.after(*byte);
-    }
-    depth.is_open()
-}
-
 /// A valid value as it is stored: untouched if it is on one line, else without the white space between its tokens.
 #[inline]
 pub fn on_one_line<'a>(value: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {

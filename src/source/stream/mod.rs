@@ -1,8 +1,10 @@
 //! Turning outside bytes into events.
 
 mod archive;
+mod broken;
 mod chunk;
 pub mod csv;
+mod format;
 mod ids;
 mod input;
 pub mod json;
@@ -22,6 +24,7 @@ pub use archive::unpack;
 #[cfg(feature = "serve")]
 pub use chunk::ChunkLimit;
 pub use chunk::{Chunk, Mismatch};
+pub use format::is_table_name;
 pub use ids::{GivenId, Values};
 pub use input::{End, Remainder, Source, text_in, text_of};
 pub use options::{InputPosition, ReadOptions};

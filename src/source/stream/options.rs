@@ -3,12 +3,15 @@
 use encoding_rs::Encoding;
 
 use super::csv::CsvOptions;
+use super::format::is_table_name;
 use crate::event::{Format, Labels, Schedule};
 use crate::expr::LazyRegex;
 
 #[derive(Clone, Default)]
 pub struct ReadOptions {
     pub format: Format,
+    /// Whether no format was given, so that a file's name may say CSV, and a file of plain text is refused.
+    pub is_format_assumed: bool,
     pub splits_arrays: bool,
     /// Set if the input is a table, whose rows become JSON.
     pub csv: Option<CsvOptions>,
@@ -22,6 +25,15 @@ pub struct ReadOptions {
     pub max_event_bytes: usize,
     /// Where an earlier run stopped.
     pub skip: InputPosition,
+}
+
+impl ReadOptions {
+    /// Lets the name of the input say whether it is a table, if no format was given.
+    pub fn choose_format(&mut self, name: &str) {
+        if self.is_format_assumed {
+            self.csv = is_table_name(name).then(CsvOptions::default);
+        }
+    }
 }
 
 /// How much of the input has been dealt with: whole lines, and then some events of the next.

@@ -33,7 +33,6 @@ pub struct Parser {
     open_brackets: VecDeque<u64>,
     strings: Strings,
     /// How many bytes were read by parses that failed, and by following brackets.
-    #[cfg(test)]
     pub wasted_bytes: usize,
 }
 
@@ -64,10 +63,7 @@ impl Parser {
             Flaw::TooDeep { valid_bytes } => (*valid_bytes, *valid_bytes, None),
             Flaw::NotUtf8 => return,
         };
-        #[cfg(test)]
-        {
-            self.wasted_bytes += read_bytes;
-        }
+        self.wasted_bytes += read_bytes;
         let valid_end = position + valid_bytes as u64;
         if valid_bytes == 0 || valid_end < self.valid_end {
             return;
@@ -123,9 +119,6 @@ impl Parser {
             }
         }
         self.scanned += 1;
-        #[cfg(test)]
-        {
-            self.wasted_bytes += 1;
-        }
+        self.wasted_bytes += 1;
     }
 }

@@ -27,7 +27,7 @@ pub struct Split {
     pub used_bytes: usize,
     /// Whether it stopped because the sink was full, so that the rest may hold more pieces.
     pub was_interrupted: bool,
-    /// Why none of the input can be read.
+    /// Why the rest of the input cannot be read.
     pub refusal: Option<Error>,
 }
 

@@ -7,6 +7,7 @@ use memchr::{memchr, memchr_iter, memrchr};
 
 use super::chunk::{Chunk, ChunkLimit, Encoder, too_large};
 use super::csv::Table;
+use super::format::{HEAD_BYTES, check_is_json};
 use super::input::{End, Input, Source};
 use super::multiline::Joiner;
 use super::options::{InputPosition, ReadOptions};
@@ -40,6 +41,8 @@ struct Stream {
     is_drained: bool,
     /// Whether the writer has been silent for [`MULTILINE_WAIT`].
     is_quiet: bool,
+    /// Whether it is a file whose start has yet to show that it is JSON.
+    may_be_text: bool,
 }
 
 pub struct Reader {
@@ -121,6 +124,10 @@ impl Reader {
                 self.read_more(&mut stream)?;
                 chunk.input_bytes += stream.input.progress_bytes() - before;
             }
+            if std::mem::take(&mut stream.may_be_text) {
+                check_is_json(self.unused(), stream.state)
+                    .map_err(|refusal| refusal.context(&stream.input.name))?;
+            }
             self.skip_lines(&mut stream);
         }
         self.split(&mut stream, chunk, limit)?;
@@ -153,18 +160,25 @@ impl Reader {
         };
         let mut splitter = Splitter::new(self.options.format, self.options.splits_arrays);
         let mut header = None;
+        let is_remainder = matches!(source, Source::Remainder(_));
+        let mut is_new_file = !matches!(source, Source::Bytes { .. });
         if let Source::Remainder(remainder) = &mut source {
             splitter.lines = remainder.lines_before;
             self.position.lines = remainder.lines_before;
             header = remainder.header.take();
+            is_new_file = remainder.lines_before == 0 && self.options.skip == InputPosition::default();
         }
-        if let Some(options) = self.options.csv {
-            splitter.layout = Layout::Table(Table::new(options, header));
+        let input = Input::open(source, &self.options)?;
+        self.options.choose_format(&input.name);
+        let is_assumed_json = self.options.is_format_assumed && self.options.csv.is_none();
+        if let Some(options) = &self.options.csv {
+            splitter.layout = Layout::Table(Table::new(options.clone(), header, is_remainder));
         } else if let Some(first_line) = &self.options.multiline {
             splitter.layout = Layout::Multiline(Joiner::new(first_line.clone()));
         }
         self.stream = Some(Stream {
-            input: Input::open(source, &self.options)?,
+            may_be_text: is_assumed_json && is_new_file && !input.is_pipe(),
+            input,
             state: InputState::Open,
             splitter,
             is_in_line: false,
@@ -239,6 +253,9 @@ impl Reader {
             }
             self.end += count;
             stream.is_in_line = self.buffer[self.end - 1] != b'\n';
+            if stream.may_be_text && self.end < HEAD_BYTES {
+                continue;
+            }
             if self.end >= wanted
                 || self.end < MAX_READ_BYTES
                 || !stream.input.is_readable_within(WAIT_FOR_REST)
@@ -265,6 +282,15 @@ impl Reader {
                 }
             }
         }
+        if let Layout::Table(table) = &mut stream.splitter.layout {
+            // A line that is short enough to be a header is skipped only once it is whole.
+            let skipped = &self.unused()[..skipped_bytes];
+            let whole_lines = memrchr(b'\n', skipped).map_or(0, |newline| newline + 1);
+            table.skip(&skipped[..whole_lines]);
+            if skipped_bytes - whole_lines < SLACK_BYTES {
+                skipped_bytes = whole_lines;
+            }
+        }
         self.start += skipped_bytes;
     }
 
@@ -287,11 +313,11 @@ impl Reader {
             state = InputState::Ended;
         }
         let split = stream.splitter.split(unused, state, &mut encoder);
+        self.start += split.used_bytes;
+        self.position = encoder.position;
         if let Some(refusal) = split.refusal {
             return Err(refusal.context(&stream.input.name));
         }
-        self.start += split.used_bytes;
-        self.position = encoder.position;
         stream.has_backlog = split.was_interrupted;
         match encoder.refusal {
             Some(refusal) => Err(refusal),

@@ -1,7 +1,8 @@
 //! Finding the events in a stream of bytes. This does no I/O: it is shown what has arrived, and says how much it used.
 
-use memchr::{memchr, memchr_iter, memrchr};
+use memchr::{memchr, memrchr};
 
+use super::broken::{self, ElementEnd};
 use super::csv::Table;
 use super::json::{self, ENDS_TOO_SOON, Parsed};
 use super::multiline::Joiner;
@@ -59,15 +60,6 @@ impl<'a> Unused<'a> {
     #[inline]
     fn first_line(self) -> Option<&'a [u8]> {
         match memchr(b'\n', self.bytes) {
-            Some(newline) => Some(&self.bytes[..=newline]),
-            None => self.all(),
-        }
-    }
-
-    /// Everything before the next line that begins with `{` or `[`. `None` if that has yet to arrive.
-    fn up_to_next_value(self) -> Option<&'a [u8]> {
-        let mut newlines = memchr_iter(b'\n', self.bytes);
-        match newlines.find(|newline| begins_with_bracket(&self.bytes[newline + 1..])) {
             Some(newline) => Some(&self.bytes[..=newline]),
             None => self.all(),
         }
@@ -288,19 +280,16 @@ impl Splitter {
         sink: &mut impl Sink,
     ) -> Option<usize> {
         let line = unused.first_line()?;
-        if !continues_on_next_line(line, unused)? {
-            return Some(self.reject(line, why, sink));
-        }
-        let broken = unused.up_to_next_value()?;
+        let broken = &unused.bytes[..broken::value_len(unused.bytes, unused.state)?];
         // For a line that was cut off, the parser's complaint would be about a later line.
         let is_one_line = broken[line.len()..].trim_ascii().is_empty();
-        if is_one_line && json::parse(line) == Parsed::Unfinished {
-            return Some(self.reject(broken, ENDS_TOO_SOON, sink));
-        }
-        Some(self.reject(broken, why, sink))
+        let is_cut_off = is_one_line && line.ends_with(b"\n") && json::parse(line) == Parsed::Unfinished;
+        self.place = Place::TopLevel;
+        let why = if is_cut_off { ENDS_TOO_SOON } else { why };
+        Some(self.reject(broken, why, !broken.is_empty(), sink))
     }
 
-    fn reject(&mut self, bytes: &[u8], why: &str, sink: &mut impl Sink) -> usize {
+    fn reject(&mut self, bytes: &[u8], why: &str, ends_line: bool, sink: &mut impl Sink) -> usize {
         let mut payload = bytes;
         while let [rest @ .., b'\r' | b'\n'] = payload {
             payload = rest;
@@ -311,9 +300,8 @@ impl Splitter {
             problem: Some(why),
             first_line,
             last_line: first_line + count_newlines(payload),
-            ends_line: !bytes.is_empty(),
+            ends_line,
         });
-        self.place = Place::TopLevel;
         self.consume(bytes)
     }
 
@@ -329,7 +317,7 @@ impl Splitter {
                 Some(1)
             }
             (Place::AfterElement, Some(_)) => {
-                self.broken_array(unused, "expected `,` or `]`", sink)
+                self.broken_element(unused, "expected `,` or `]`", sink)
             }
             _ => self.element(unused, sink),
         }
@@ -344,26 +332,41 @@ impl Splitter {
                 Some(len)
             }
             Parsed::Unfinished => None,
-            Parsed::Invalid(flaw) => self.broken_array(unused, &flaw.to_string(), sink),
+            Parsed::Invalid(flaw) => self.broken_element(unused, &flaw.to_string(), sink),
         }
     }
 
-    fn broken_array(
+    /// Rejects one element. The array goes on after it, unless it was cut off.
+    fn broken_element(
         &mut self,
         unused: Unused<'_>,
         why: &str,
         sink: &mut impl Sink,
     ) -> Option<usize> {
-        // If the array was cut off between elements, the value on the next line is kept whole.
-        let is_at_next_value = self.place == Place::AfterElement
-            && self.is_at_line_start
-            && begins_with_bracket(unused.bytes);
-        let broken = if is_at_next_value {
-            &[]
+        let bytes = unused.bytes;
+        let lacks_comma = self.place == Place::AfterElement
+            && bytes.first().copied().is_some_and(broken::is_bracket);
+        let end = if !lacks_comma {
+            broken::element_end(bytes, unused.state)?
+        } else if self.is_at_line_start && !broken::is_inner(bytes, unused.state)? {
+            ElementEnd::BreakOff(0)
         } else {
-            unused.up_to_next_value()?
+            ElementEnd::NextElement(0)
         };
-        Some(self.reject(broken, &format!("the array breaks off: {why}"), sink))
+        let (len, place) = match end {
+            // No element is there, so the mark itself is the mistake.
+            ElementEnd::Mark(0) if bytes[0] == b']' => (1, Place::TopLevel),
+            ElementEnd::Mark(0) => (1, Place::AfterComma),
+            ElementEnd::Mark(len) => (bytes[..len].trim_ascii_end().len().max(1), Place::AfterElement),
+            ElementEnd::NextElement(len) => (len, Place::AfterComma),
+            ElementEnd::BreakOff(len) => {
+                self.place = Place::TopLevel;
+                let why = format!("the array breaks off: {why}");
+                return Some(self.reject(&bytes[..len], &why, len > 0, sink));
+            }
+        };
+        self.place = place;
+        Some(self.reject(&bytes[..len], why, false, sink))
     }
 }
 
@@ -381,31 +384,6 @@ fn split_raw(bytes: &[u8], state: InputState, sink: &mut impl Sink) -> Split {
         used_bytes = bytes.len();
     }
     Split::done(used_bytes)
-}
-
-/// Whether the broken value on the first line goes on after it. `None` if that depends on input yet to arrive.
-fn continues_on_next_line(line: &[u8], unused: Unused<'_>) -> Option<bool> {
-    let mut rest = line;
-    loop {
-        match json::parse(rest) {
-            Parsed::Value(len) => rest = &rest[len + count_blanks(&rest[len..])..],
-            Parsed::Unfinished if line.ends_with(b"\n") => return Some(true),
-            _ => break,
-        }
-    }
-    if !begins_with_bracket(line) || !json::leaves_brackets_open(line) {
-        return Some(false);
-    }
-    // The line has an error of its own, and may still be the first of a pretty-printed value.
-    match unused.bytes.get(line.len()) {
-        Some(next) => Some(matches!(next, b' ' | b'\t' | b'}' | b']')),
-        None if unused.has_ended() => Some(false),
-        None => None,
-    }
-}
-
-fn begins_with_bracket(bytes: &[u8]) -> bool {
-    matches!(bytes.first(), Some(b'{' | b'['))
 }
 
 /// How much white space, other than newlines, `bytes` begin with.

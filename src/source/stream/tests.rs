@@ -134,6 +134,20 @@ fn no_piece_of_a_broken_pretty_value_becomes_an_event() {
 }
 
 #[test]
+fn no_piece_of_a_broken_value_without_indentation_becomes_an_event() {
+    for broken in [
+        "{\n\"a\": NaN,\n\"b\": [\n{\"c\":1},\n{\"c\":2}\n]\n}",
+        "{\"a\": NaN, \"b\": [\n{\"c\":1},\n{\"c\":2}\n]}",
+        "{\"a\": NaN,\n\"b\":\n{\n\"c\":1\n}\n}",
+        "[\n{\"c\":1}\n{\"c\":2}\n]",
+    ] {
+        let input = format!("{broken}\n{{\"ok\":1}}\n");
+        assert_splits(&input, false, &[&format!("!{broken}"), "{\"ok\":1}"]);
+    }
+    assert_splits("[\n{},\n{}\n", false, &["![\n{},\n{}"]);
+}
+
+#[test]
 fn nesting_is_limited_to_128() {
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
     let in_a_string = format!("\"{}\"", "[".repeat(500));
@@ -153,10 +167,17 @@ fn arrays_are_split_and_the_elements_before_a_break_stand() {
     );
     assert_splits("[1,{\"a\":", true, &["1", "!{\"a\":"]);
     assert_splits("[1,23", true, &["1", "!23"]);
-    assert_splits("[1,oops,3]\n[4]", true, &["1", "!oops,3]", "4"]);
+    assert_splits("[1,oops,3]\n[4]", true, &["1", "!oops", "3", "4"]);
     assert_splits("[{}\n{\"n\":2}\n", true, &["{}", "!", "{\"n\":2}"]);
     assert_splits("[1,]", true, &["1", "!]"]);
-    assert_splits("[true,12x]", true, &["true", "!12x]"]);
+    assert_splits("[true,12x]", true, &["true", "!12x"]);
+    assert_splits("[{\"a\":[NaN,{}]},{}]", true, &["!{\"a\":[NaN,{}]}", "{}"]);
+    assert_splits("[\n  {}\n  {}\n]", true, &["{}", "!", "{}"]);
+    assert_splits(
+        "[\n{\"a\":\"cut,\n{\"b\":2},\n{\"c\":3}\n]\n",
+        true,
+        &["!{\"a\":\"cut,", "{\"b\":2}", "{\"c\":3}"],
+    );
 }
 
 fn random_input(rng: &mut Rng) -> Vec<u8> {

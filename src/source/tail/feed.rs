@@ -147,10 +147,20 @@ pub fn open(
     } else if head == "\u{feff}".as_bytes() {
         options.encoding = None;
     }
+    if progress.is_compressed && restart.offset == 0 {
+        // An archive's checksum is at its end. One that is cut short may still be being written.
+        let checked = from_start().and_then(|mut it| io::copy(&mut it, &mut io::sink()));
+        if let Err(cause) = checked
+            && cause.kind() != io::ErrorKind::UnexpectedEof
+        {
+            return Err(cannot_read(cause));
+        }
+    }
     let mut header = None;
-    if let Some(table) = options.csv.filter(|_| restart.offset > 0) {
+    options.choose_format(&progress.path);
+    if let Some(table) = options.csv.as_ref().filter(|_| restart.offset > 0) {
         let text = text_in(options.encoding, from_start().map_err(cannot_read)?);
-        header = csv::read_header(text, &progress.path, &table).map_err(Obstacle::Failed)?;
+        header = csv::read_header(text, &progress.path, table).map_err(Obstacle::Failed)?;
     }
     let mut trail = Trail {
         fingerprint: progress.fingerprint.clone(),

@@ -1,91 +1,47 @@
-//! Finding a table's header and delimiter, and refusing a table whose first row is not a header.
+//! Finding a table's header and delimiter.
+//!
+//! The header is the first line that fills more than half of the table's columns, and what is above it is passed over.
+//! If that line does not read as names above rows, the table is refused, with the line to use.
 
 use std::collections::HashSet;
 
 use csv::ByteRecord;
 
+use super::doubt::{Doubt, doubt_about};
 use super::options::{CsvOptions, is_delimiter};
-use super::rows::{Dialect, Quoting, Rows, first_line, is_blank, line_ending_bytes};
+use super::rows::{Dialect, Quoting, first_line, line_ending_bytes};
+use super::sample::{Line, Sample};
 use crate::error::{Error, Result};
 use crate::source::stream::parser::InputState;
+use crate::source::stream::text::BOM;
 
-const DELIMITERS: [u8; 3] = *b",;\t";
-/// Tried only if none of the others is in the header.
-const LAST_RESORT_DELIMITER: u8 = b'|';
-/// How many rows after the header are looked at, at most.
-const SAMPLE_ROWS: usize = 10;
+const DELIMITERS: [u8; 4] = *b",;\t|";
+/// How many lines that are not empty are looked at, at most.
+const SAMPLE_LINES: usize = 100;
 /// As many as a spreadsheet has.
 const MAX_COLUMNS: usize = 16_384;
-const TITLE_HINT: &str =
-    "say which line has the column names with --header-line N, even if it is this one";
 
 #[derive(Clone)]
 pub struct Header {
     pub dialect: Dialect,
     /// For each column `"name":`, or nothing if it has no name.
     pub keys: Vec<Option<String>>,
-    /// As it is written, without its line ending.
-    pub text: Vec<u8>,
+    /// The names as the input has them, by which the header is known when it comes again.
+    names: Vec<Vec<u8>>,
+    /// The width of the rows. It is not the header's if only one of the two ends with a delimiter.
+    pub row_width: usize,
     /// How much of the input comes before the first row.
     pub end: usize,
     /// Whether lines end with a carriage return alone.
     pub has_bare_returns: bool,
 }
 
-/// Whether to check that the first row is not a title.
+/// Whether to check that the header reads as one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scrutiny {
     Full,
-    /// The user has said where the header is, or rows have been stored under it.
+    /// Rows have been stored under it.
     Trusted,
-}
-
-/// The start of a table, as it reads with one delimiter.
-struct Sample {
-    dialect: Dialect,
-    header: ByteRecord,
-    header_bytes: usize,
-    quoting: Quoting,
-    rows: Vec<ByteRecord>,
-}
-
-impl Sample {
-    fn read(bytes: &[u8], delimiter: u8) -> Option<Self> {
-        let dialect = Dialect::of_header(first_line(bytes), delimiter);
-        let mut rows = Rows::new(bytes, dialect);
-        let first = rows.next_row()?;
-        let mut sample = Self {
-            dialect,
-            header: rows.cells.clone(),
-            header_bytes: first.range.end,
-            quoting: first.quoting,
-            rows: Vec::new(),
-        };
-        while sample.rows.len() < SAMPLE_ROWS
-            && let Some(row) = rows.next_row()
-        {
-            if row.quoting == Quoting::Sound && !rows.cells.iter().all(is_blank) {
-                sample.rows.push(rows.cells.clone());
-            }
-        }
-        Some(sample)
-    }
-
-    fn splits_header(&self) -> bool {
-        self.quoting == Quoting::Sound && self.header.len() > 1
-    }
-
-    fn fits(&self, row: &ByteRecord) -> bool {
-        row.len() == self.header.len()
-    }
-
-    /// The commonest width among the rows that have more than `cells`, after how many have it.
-    fn commonest_width_over(&self, cells: usize) -> Option<(usize, usize)> {
-        let widths = || self.rows.iter().map(ByteRecord::len);
-        let count = |width| widths().filter(|other| *other == width).count();
-        let wider = widths().filter(|width| *width > cells);
-        wider.map(|width| (count(width), width)).max()
-    }
 }
 
 impl Header {
@@ -99,35 +55,110 @@ impl Header {
         let declared = declared_delimiter(first_line(bytes));
         let first_possible_line = if declared.is_some() { 2 } else { 1 };
         let wanted_line = options.header_line.unwrap_or(1).max(first_possible_line);
-        let Some((start, line)) = first_filled_line(bytes, wanted_line) else {
+        let start = line_starts(bytes).find(|(_, number)| *number >= wanted_line);
+        let start = start.map_or(bytes.len(), |(offset, _)| offset);
+        let table = &bytes[start..];
+        let line_number = |line: &Line| {
+            let starts = line_starts(bytes).take_while(|it| it.0 <= start + line.range.start);
+            starts.last().map_or(1, |(_, number)| number)
+        };
+
+        let is_placed = options.header_line.is_some() || options.column_names.is_some();
+        let samples = read_samples(table, state, options.delimiter.or(declared), is_placed);
+        if samples.is_empty() {
             if state == InputState::Ended && options.header_line.is_some() && !bytes.is_empty() {
                 let message = format!("there is no header at line {wanted_line} or after it");
                 return Err(Error::failed(message));
             }
             return Ok(None);
-        };
-        let table = &bytes[start..];
-        let samples = read_samples(table, options.delimiter.or(declared));
-        let at_line = |error: Error| error.context(format!("line {line}"));
-        if state == InputState::Open && needs_more(&samples) {
+        }
+        let has_header = options.header_line.is_some() || options.column_names.is_none();
+        if state == InputState::Open && has_header && needs_more(&samples, is_placed) {
             return Ok(None);
         }
-        let sample = choose(&samples).map_err(at_line)?;
-        let text = &table[..sample.header_bytes];
-        check_text(text).map_err(at_line)?;
-        if scrutiny == Scrutiny::Full && options.header_line.is_none() {
-            check_is_no_title(sample, &samples).map_err(at_line)?;
-            check_is_no_row(sample).map_err(at_line)?;
+        let sample = choose(&samples, options.column_names.as_deref())?;
+        let index = if is_placed { 0 } else { sample.header_index() };
+        let line = &sample.lines[index];
+        let at_line = |error: Error| error.context(format!("line {}", line_number(line)));
+        let text = &table[line.range.clone()];
+        if has_header {
+            check_text(text).map_err(at_line)?;
         }
-        let ending = &table[text.len()..];
+        check_cells(line).map_err(at_line)?;
+        if scrutiny == Scrutiny::Full
+            && !is_placed
+            && let Some(doubt) = doubt_about(&sample.lines, index)
+        {
+            return Err(refusal(&doubt, line_number(line), doubt.rival.map(line_number)));
+        }
+
+        let dialect = Dialect::of_header(first_line(text), sample.delimiter);
+        let first_row = sample.lines.get(index + usize::from(has_header));
+        let first_row = first_row.filter(|row| row.fits(line)).unwrap_or(line);
+        let mut names = names_in(line);
+        let keys = match &options.column_names {
+            Some(given) => {
+                check_count(given, line).map_err(at_line)?;
+                let given: Vec<_> = given.iter().map(|name| name.clone().into_bytes()).collect();
+                let keys = keys_of(&given)?;
+                if !has_header {
+                    names = given;
+                }
+                keys
+            }
+            None => keys_of(&names).map_err(at_line)?,
+        };
+        let ending = &table[line.range.end..];
         let ending = &ending[..line_ending_bytes(ending)];
+        let header_bytes = if has_header { line.range.end + ending.len() } else { 0 };
         Ok(Some(Self {
-            dialect: sample.dialect,
-            keys: keys_of(sample).map_err(at_line)?,
-            text: text.to_vec(),
-            end: start + text.len() + ending.len(),
+            dialect,
+            keys,
+            names,
+            row_width: first_row.cells.len(),
+            end: start + header_bytes,
             has_bare_returns: ending.ends_with(b"\r"),
         }))
+    }
+
+    /// The header that holds from these cells on, if they are this one's names in any order.
+    pub fn repeated_in(&self, cells: &ByteRecord) -> Option<Self> {
+        let first = bare_name(cells.get(0)?);
+        if self.keys.len() < 2 || !self.names.iter().any(|name| name == first) {
+            return None;
+        }
+        let mut unused: Vec<_> = self.names.iter().zip(&self.keys).collect();
+        let mut header = Self {
+            keys: Vec::new(),
+            names: Vec::new(),
+            ..*self
+        };
+        for cell in cells.iter().map(bare_name) {
+            match unused.iter().position(|(name, _)| *name == cell) {
+                Some(index) => {
+                    let (name, key) = unused.remove(index);
+                    header.names.push(name.clone());
+                    header.keys.push(key.clone());
+                }
+                None if cell.is_empty() && unused.is_empty() => {}
+                None => return None,
+            }
+        }
+        unused.is_empty().then_some(header)
+    }
+}
+
+fn names_in(line: &Line) -> Vec<Vec<u8>> {
+    let names = line.cells.iter().map(bare_name);
+    names.map(<[u8]>::to_vec).collect()
+}
+
+/// After a joined file's byte order mark, or after a space, quotes have been read as part of the cell.
+fn bare_name(cell: &[u8]) -> &[u8] {
+    let name = cell.strip_prefix(BOM).unwrap_or(cell).trim_ascii();
+    match name {
+        [b'"', inside @ .., b'"'] if name.len() < cell.len() => inside,
+        _ => name,
     }
 }
 
@@ -141,69 +172,90 @@ fn declared_delimiter(line: &[u8]) -> Option<u8> {
     (is_declaration && is_delimiter(*delimiter)).then_some(*delimiter)
 }
 
-/// The offset and the number of the first line from `wanted_line` on that is not an empty row.
-fn first_filled_line(bytes: &[u8], wanted_line: u64) -> Option<(usize, u64)> {
-    let is_filler = |byte: &u8| b" \"\r\n".contains(byte) || DELIMITERS.contains(byte);
-    let mut start = 0;
-    let mut number = 1;
-    while start < bytes.len() {
+/// The offset of each line, and its number as an editor shows it.
+fn line_starts(bytes: &[u8]) -> impl Iterator<Item = (usize, u64)> {
+    std::iter::successors(Some((0, 1)), |&(start, number)| {
         let line = first_line(&bytes[start..]);
-        if number >= wanted_line && !line.iter().all(is_filler) {
-            return Some((start, number));
-        }
-        start += line.len();
-        let has_bare_returns = line.ends_with(b"\r");
         let returns = line.iter().rev().take_while(|byte| **byte == b'\r');
-        number += if has_bare_returns {
-            returns.count() as u64
-        } else {
-            1
-        };
-    }
-    None
+        let next = start + line.len();
+        (next < bytes.len()).then(|| (next, number + returns.count().max(1) as u64))
+    })
 }
 
-fn read_samples(table: &[u8], given: Option<u8>) -> Vec<Sample> {
+/// One for each possible delimiter, or none if there are only empty rows and comments.
+fn read_samples(table: &[u8], state: InputState, given: Option<u8>, is_placed: bool) -> Vec<Sample> {
     let delimiters = given.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
+    let is_filler = |byte: &u8| b" \"\r\n".contains(byte) || delimiters.contains(byte);
+    let is_filled = |line: &Line| !table[line.range.clone()].iter().all(is_filler);
     let mut samples = Vec::new();
-    for delimiter in delimiters {
-        samples.extend(Sample::read(table, *delimiter));
-    }
-    if given.is_none() && !samples.iter().any(Sample::splits_header) {
-        samples.extend(Sample::read(table, LAST_RESORT_DELIMITER).filter(Sample::splits_header));
+    for &delimiter in delimiters {
+        let read = |dialect| {
+            let mut sample = Sample::read(table, state, dialect, SAMPLE_LINES);
+            let empty_rows = sample.lines.iter().take_while(|it| !is_filled(it)).count();
+            sample.lines.drain(..empty_rows);
+            match is_placed {
+                true => sample.lines.truncate(2),
+                false => sample.drop_comments(),
+            }
+            sample
+        };
+        let mut sample = read(Dialect {
+            delimiter,
+            is_spaced: false,
+        });
+        // Spaces after the delimiters change what quotes mean, and only the header shows whether there are any.
+        if let Some(header) = sample.lines.get(sample.header_index()) {
+            let dialect = Dialect::of_header(first_line(&table[header.range.clone()]), delimiter);
+            if dialect.is_spaced {
+                sample = read(dialect);
+            }
+        }
+        if !sample.lines.is_empty() {
+            samples.push(sample);
+        }
     }
     samples
 }
 
-/// Whether the header, or the first row, has yet to arrive in one of the possible readings.
-fn needs_more(samples: &[Sample]) -> bool {
-    let splitting = || samples.iter().filter(|sample| sample.splits_header());
-    if splitting().next().is_some() {
-        return splitting().any(|sample| sample.rows.is_empty());
+/// Whether the first row has yet to arrive.
+fn needs_more(samples: &[Sample], is_placed: bool) -> bool {
+    if let Some(sample) = samples.iter().filter(|it| it.first_pair().is_some()).min_by_key(|it| pair_start(it)) {
+        return !is_placed && sample.header_index() + 1 == sample.lines.len();
     }
-    let is_unclosed = |sample: &Sample| sample.quoting == Quoting::Unclosed;
-    samples.iter().any(is_unclosed) || samples.iter().all(|sample| sample.rows.is_empty())
+    samples.iter().any(|sample| match &sample.lines[..] {
+        [_] => sample.splits_first_line() || !samples.iter().any(Sample::splits_first_line),
+        // The last line may be a header below titles.
+        [first, .., last] if !is_placed && sample.lines.len() < SAMPLE_LINES => {
+            samples.iter().all(|it| it.lines[0].filled() == 1) && first.filled() < last.filled()
+        }
+        _ => false,
+    })
 }
 
-/// This goes by the header and the first row alone, so that a file reads the same as it grows.
-fn choose(samples: &[Sample]) -> Result<&Sample> {
-    let mut possible: Vec<_> = samples.iter().filter(|it| it.splits_header()).collect();
-    if possible.is_empty() {
-        return Ok(&samples[0]);
-    }
-    let names: Vec<_> = possible
-        .iter()
-        .map(|it| name_of(it.dialect.delimiter))
-        .collect();
-    if possible.len() > 1 {
-        possible.retain(|sample| sample.rows.first().is_none_or(|row| sample.fits(row)));
-    }
+fn pair_start(sample: &Sample) -> Option<usize> {
+    sample.first_pair().map(|pair| pair[0].range.start)
+}
+
+/// The delimiter is the one with which a table begins soonest.
+fn choose<'a>(samples: &'a [Sample], given_names: Option<&[String]>) -> Result<&'a Sample> {
+    let soonest = samples.iter().filter_map(pair_start).min();
+    let is_possible = |sample: &&Sample| match (given_names, soonest) {
+        (Some(names), _) => names.len() > 1 && check_count(names, &sample.lines[0]).is_ok(),
+        (None, Some(_)) => pair_start(sample) == soonest,
+        (None, None) => sample.splits_first_line(),
+    };
+    let possible: Vec<_> = samples.iter().filter(is_possible).collect();
     match possible[..] {
         [sample] => Ok(sample),
+        // A delimiter that splits the last line shows best why the table cannot be read.
+        [] => {
+            let splits = |it: &&Sample| it.lines.len() <= 2 && it.lines[it.lines.len() - 1].filled() > 1;
+            Ok(samples.iter().find(splits).unwrap_or(&samples[0]))
+        }
         _ => {
+            let names: Vec<_> = possible.iter().map(|it| name_of(it.delimiter)).collect();
             let message = format!("the delimiter could be {}", names.join(" or "));
-            Err(Error::failed(message)
-                .hint("say which with --delimiter, or use --header-line N if this line is a title"))
+            Err(Error::failed(message).hint("say which with --delimiter"))
         }
     }
 }
@@ -225,65 +277,46 @@ fn check_text(header: &[u8]) -> Result<()> {
     Ok(())
 }
 
-fn check_is_no_title(chosen: &Sample, samples: &[Sample]) -> Result<()> {
-    let title = |why: String| {
-        Err(Error::failed(format!("this looks like a title, not a header: {why}")).hint(TITLE_HINT))
-    };
-    let columns = chosen.header.len();
-    let fitting = chosen.rows.iter().filter(|row| chosen.fits(row)).count();
-    for sample in samples {
-        let is_own_reading = sample.dialect.delimiter == chosen.dialect.delimiter;
-        let narrow = if is_own_reading { columns } else { 1 };
-        let Some((count, width)) = sample.commonest_width_over(narrow) else {
-            continue;
-        };
-        // A few rows of the wrong width are only bad rows.
-        let outweighs_header = match columns {
-            1 => count >= sample.rows.len().min(2),
-            _ => count >= 2 && count > 2 * fitting,
-        };
-        if outweighs_header {
-            return title(format!(
-                "the rows below have {width} cells, and it has {columns}"
-            ));
-        }
-    }
-    // A first column with no name is usual for row numbers.
-    for (index, name) in chosen.header.iter().enumerate().skip(1) {
-        let mut cells = chosen.rows.iter().filter_map(|row| row.get(index));
-        if is_blank(name) && cells.any(|cell| !is_blank(cell)) {
-            return title(format!("column {} has values and no name", index + 1));
-        }
-    }
-    Ok(())
-}
-
-/// Other columns may well be named by years or dates, but the first names what the rows are.
-fn check_is_no_row(sample: &Sample) -> Result<()> {
-    let is_figure_byte = |byte: &u8| byte.is_ascii_digit() || b" +-.,/:TZ".contains(byte);
-    let first = sample.header.get(0).unwrap_or_default().trim_ascii();
-    if first.first().is_some_and(u8::is_ascii_digit) && first.iter().all(is_figure_byte) {
-        let message = "this looks like a row, not a header: it begins with a number or a date";
-        return Err(Error::failed(message).hint(
-            "put a line of column names above it, or say where they are with --header-line N",
-        ));
-    }
-    Ok(())
-}
-
-fn keys_of(sample: &Sample) -> Result<Vec<Option<String>>> {
-    if sample.quoting != Quoting::Sound {
-        return Err(Error::failed("the header has a quote out of place")
+fn check_cells(line: &Line) -> Result<()> {
+    if line.quoting != Quoting::Sound {
+        return Err(Error::failed("it has a quote out of place")
             .hint("check --delimiter, or use --header-line N if this line is a title"));
     }
-    if sample.header.len() > MAX_COLUMNS {
+    if line.cells.len() > MAX_COLUMNS {
         let message = format!("the header has more than {MAX_COLUMNS} columns");
         return Err(Error::failed(message));
     }
+    Ok(())
+}
+
+fn check_count(names: &[String], line: &Line) -> Result<()> {
+    let (count, width) = (names.len(), line.cells.len());
+    if line.quoting == Quoting::Sound && width >= count && line.is_blank_from(count) {
+        return Ok(());
+    }
+    let message = format!("its width is {width}, and that of --column-names is {count}");
+    Err(Error::failed(message).hint("give a name for each column, and check --delimiter"))
+}
+
+fn refusal(doubt: &Doubt<'_>, line: u64, rival_line: Option<u64>) -> Error {
+    let hint = match rival_line {
+        Some(rival) => format!(
+            "give --header-line {rival} if that line has the column names, \
+             or --header-line {line} if this one has"
+        ),
+        None => format!(
+            "give --header-line {line} if it has the column names after all, \
+             or --column-names a,b,c if no line has"
+        ),
+    };
+    Error::failed(format!("line {line} may not be the header: {}", doubt.why)).hint(hint)
+}
+
+fn keys_of(names: &[Vec<u8>]) -> Result<Vec<Option<String>>> {
     let mut seen = HashSet::new();
     let mut keys = Vec::new();
-    for cell in &sample.header {
-        let name = String::from_utf8_lossy(cell).trim().to_owned();
+    for name in names {
+        let name = String::from_utf8_lossy(name).trim().to_owned();
         if name.is_empty() {
             keys.push(None);
             continue;
@@ -291,8 +324,9 @@ fn keys_of(sample: &Sample) -> Result<Vec<Option<String>>> {
         let quoted = serde_json::Value::from(name).to_string();
         if !seen.insert(quoted.clone()) {
             let message = format!("the column name {quoted} is repeated");
-            return Err(Error::failed(message)
-                .hint("rename one of them, or use --header-line N if this is not the header"));
+            return Err(Error::failed(message).hint(
+                "give --header-line N with the header's line, and --column-names a,b,c to rename its columns",
+            ));
         }
         keys.push(Some(quoted + ":"));
     }

@@ -1,8 +1,10 @@
 //! Turning the rows of a table into JSON objects.
 
+mod doubt;
 mod header;
 mod options;
 mod rows;
+mod sample;
 
 use std::io::Read;
 use std::path::Path;
@@ -16,7 +18,7 @@ pub use self::options::{CsvOptions, is_delimiter};
 use self::rows::{Quoting, Row, Rows, first_line, is_blank, line_ending_bytes, whole_lines};
 use super::parser::InputState;
 use super::piece::{Piece, Sink, Split};
-use super::text::{BOM, count_newlines};
+use super::text::count_newlines;
 use crate::error::{Error, Result};
 
 const FIRST_HEADER_READ_BYTES: usize = 8 << 10;
@@ -51,22 +53,40 @@ pub struct Table {
     /// that the time stays linear however many more such quotes there are.
     suspect_bytes: usize,
     object: Vec<u8>,
+    /// Whether a later run may begin in the middle, knowing only the first header.
+    is_read_in_parts: bool,
+    refusal: Option<Error>,
 }
 
 impl Table {
     /// `header` is given if the input begins after it.
-    pub fn new(options: CsvOptions, header: Option<Header>) -> Self {
+    pub fn new(options: CsvOptions, header: Option<Header>, is_read_in_parts: bool) -> Self {
         Self {
             options,
             header,
             suspect_bytes: 0,
             object: Vec::new(),
+            is_read_in_parts,
+            refusal: None,
         }
     }
 
     /// Whether the header has been read, and newlines end the rows.
     pub fn can_skip_lines(&self) -> bool {
         self.header.as_ref().is_some_and(|it| !it.has_bare_returns)
+    }
+
+    /// Takes note of any header among lines that are skipped.
+    pub fn skip(&mut self, lines: &[u8]) {
+        let Some(header) = self.header.as_mut().filter(|_| !self.is_read_in_parts) else {
+            return;
+        };
+        let mut rows = Rows::new(lines, header.dialect);
+        while rows.next_row().is_some() {
+            if let Some(repeated) = header.repeated_in(&rows.cells) {
+                *header = repeated;
+            }
+        }
     }
 
     /// As [`super::split::Splitter::split`]. `lines` counts the newlines that are used.
@@ -97,6 +117,12 @@ impl Table {
                 0 => self.take_rows(rest, state, lines, sink),
                 _ => self.take_rows(first_line(rest), InputState::Ended, lines, sink),
             };
+            if let Some(refusal) = self.refusal.take() {
+                return Split {
+                    used_bytes: used + count,
+                    ..Split::refused(refusal)
+                };
+            }
             if count == 0 {
                 break;
             }
@@ -114,7 +140,7 @@ impl Table {
         lines: &mut u64,
         sink: &mut impl Sink,
     ) -> usize {
-        let header = self.header.as_ref().expect("rows come after the header");
+        let header = self.header.as_mut().expect("rows come after the header");
         let mut rows = Rows::new(bytes, header.dialect);
         let mut used = 0;
         while !sink.is_full() {
@@ -147,7 +173,14 @@ impl Table {
                 count_newlines(raw)
             };
             let last_line = first_line + inner_lines;
-            if quoting != Quoting::Sound || !is_passed_over(header, &rows.cells, raw) {
+            let is_sound = quoting == Quoting::Sound;
+            if is_sound && let Some(repeated) = header.repeated_in(&rows.cells) {
+                if self.is_read_in_parts && repeated.keys != header.keys {
+                    self.refusal = Some(reordered(first_line));
+                    break;
+                }
+                *header = repeated;
+            } else if !is_sound || !rows.cells.iter().all(is_blank) {
                 let problem = write_object(header, &rows.cells, quoting, &mut self.object).err();
                 sink.push(Piece {
                     payload: if problem.is_some() { raw } else { &self.object },
@@ -167,10 +200,9 @@ impl Table {
     }
 }
 
-/// An empty row is passed over, and so is the header where tables that were joined together repeat it.
-fn is_passed_over(header: &Header, cells: &ByteRecord, raw: &[u8]) -> bool {
-    let raw = raw.strip_prefix(BOM).unwrap_or(raw);
-    cells.iter().all(is_blank) || (header.keys.len() > 1 && raw == header.text)
+fn reordered(line: u64) -> Error {
+    Error::failed(format!("line {line} is the header again, with its columns in another order"))
+        .hint(format!("store the rest with `spool enqueue --header-line {line}`"))
 }
 
 /// The error says why the row is invalid.
@@ -184,7 +216,8 @@ fn write_object(
         return Err("a quoted cell is not closed where it ends".to_owned());
     }
     let (width, columns) = (cells.len(), header.keys.len());
-    if width != columns {
+    let has_spare_value = cells.iter().skip(columns).any(|cell| !is_blank(cell));
+    if (width != columns && width != header.row_width) || has_spare_value {
         return Err(format!(
             "its width is {width}, and the header's is {columns}"
         ));

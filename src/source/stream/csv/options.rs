@@ -1,10 +1,12 @@
 //! What the user may say of a table.
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct CsvOptions {
     pub delimiter: Option<u8>,
     /// Counting from 1.
     pub header_line: Option<u64>,
+    /// They replace the names at `header_line`. Without that, the table has no header.
+    pub column_names: Option<Vec<String>>,
 }
 
 pub fn is_delimiter(byte: u8) -> bool {
