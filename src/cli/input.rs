@@ -10,8 +10,8 @@ use crate::error::{Error, Result};
 use crate::event::{Format, Labels, MAX_LABEL_BYTES, SOURCE_LABEL, Schedule, Time};
 use crate::expr::LazyRegex;
 use crate::source::Ingest;
-use crate::source::stream::{ReadOptions, is_table_name};
 use crate::source::stream::csv::{self, CsvOptions};
+use crate::source::stream::{ReadOptions, is_table_name};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum InputFormat {

@@ -47,11 +47,20 @@ fn a_table_reads_the_same_however_it_was_saved() {
         ("", rows_ending(",\n").replace("note,", "note").into()),
         ("", format!("March orders\n{comma}").into()),
         ("", format!("Orders; March,,\n,,\nERP,,\n{comma}").into()),
-        ("", format!("# made, today\n# by, the, ERP, here\n{comma}").into()),
+        (
+            "",
+            format!("# made, today\n# by, the, ERP, here\n{comma}").into(),
+        ),
         ("", format!("Orders, March\n{}", with(";")).into()),
         ("", comma.replace("8,Bo,", "note,id,name\n,8,Bo").into()),
-        ("--column-names id,name,note", comma.replace("id,name,note\n", "").into()),
-        ("--column-names id,name,note --header-line 1", comma.replace("id,name", "a,a").into()),
+        (
+            "--column-names id,name,note",
+            comma.replace("id,name,note\n", "").into(),
+        ),
+        (
+            "--column-names id,name,note --header-line 1",
+            comma.replace("id,name", "a,a").into(),
+        ),
         ("", format!("\n,,\n{}", rows_ending("\n,,\n\n")).into()),
         ("", comma.replace("id,name,", " id , name,").into()),
         ("", comma.replace("8,", "\u{feff}id,name,note\n8,").into()),
@@ -134,12 +143,21 @@ fn a_doubtful_table_is_refused_with_its_cause_and_nothing_is_stored() {
     for (input, words) in [
         (titled("Orders, March"), "--header-line 2 if that"),
         (titled("Orders,March,ERP"), "--header-line 2 if that"),
-        (titled("Orders\nMade: 1 March, by ERP\n"), "--header-line 4 if that"),
-        (titled("Account,123\nHolder,Ann\n"), "--header-line 4 if that"),
+        (
+            titled("Orders\nMade: 1 March, by ERP\n"),
+            "--header-line 4 if that",
+        ),
+        (
+            titled("Account,123\nHolder,Ann\n"),
+            "--header-line 4 if that",
+        ),
         (b"name\nSmith, Ann\nLee, Bo\n".into(), "single column"),
         (b"ann,30\nbo,4.5\n".into(), "--column-names"),
         (b"A-1,ann\nA-2,bo\n".into(), "--column-names"),
-        (b"2026-01-31 10:00 UTC,a\n2026-01-31 11:00 UTC,b\n".into(), "--column-names"),
+        (
+            b"2026-01-31 10:00 UTC,a\n2026-01-31 11:00 UTC,b\n".into(),
+            "--column-names",
+        ),
         (b"id|name, first\n1|Lee, Bo\n".into(), "a comma or a bar"),
         (b"1,Ann\n2,Bo\n".into(), "looks like a row"),
         (b"2026-01-31T10:00:00Z;a\n".into(), "looks like a row"),
@@ -147,6 +165,7 @@ fn a_doubtful_table_is_refused_with_its_cause_and_nothing_is_stored() {
         (b"id;Price, net\n1;2,50\n".into(), "--delimiter"),
         (b"id,\"name\n1,2\n".into(), "quote"),
         (b"id,caf\xe9\n1,2\n".into(), "--encoding"),
+        (b"id,sum\n1,\xa35\n2,\xa36\n".into(), "--encoding"),
         (utf16le(table), "--encoding"),
         (b"PK\x03\x04\x14\0".into(), "save the sheet as CSV"),
         (wide.join(",").into(), "16384 columns"),
@@ -170,7 +189,8 @@ fn a_name_says_which_files_are_tables() {
         rig.write("a.CSV", "Orders\nn,m\n1,x\n");
         rig.write("b.tsv.1.gz", gzip("n\tm\n2\tx\n"));
         rig.write("c.csv.jsonl", "{\"n\":\"3\"}\n");
-        rig.run(&format!("{command} a.CSV b.tsv.1.gz c.csv.jsonl")).exits(0);
+        rig.run(&format!("{command} a.CSV b.tsv.1.gz c.csv.jsonl"))
+            .exits(0);
         let mut numbers: Vec<_> = payloads(&rig).iter().map(|it| it["n"].clone()).collect();
         numbers.sort_by_key(Value::to_string);
         assert_eq!(numbers, ["1", "2", "3"]);
@@ -183,9 +203,12 @@ fn a_file_of_plain_text_is_refused_so_that_a_second_try_stores_it() {
         for line in ["INFO started", "[2026-01-31] started", "1709632800 21.5 40"] {
             let rig = Rig::new();
             rig.write("app.log", format!("{line}\n"));
-            rig.run(&format!("{command} app.log")).exits(1).says("--format lines");
+            rig.run(&format!("{command} app.log"))
+                .exits(1)
+                .says("--format lines");
             assert_eq!(rig.lanes(), [0; 4]);
-            rig.run(&format!("{command} app.log --format lines")).exits(0);
+            rig.run(&format!("{command} app.log --format lines"))
+                .exits(0);
             assert_eq!(payloads(&rig), [line]);
         }
         let rig = Rig::new();
@@ -203,7 +226,10 @@ fn a_header_in_another_order_holds_after_a_resume_and_stops_tail() {
     assert_eq!(payloads(&rig), [json!({"n": "5", "m": "6"})]);
     for _ in 0..2 {
         rig.run("tail -q t a.csv").exits(1).says("--header-line 3");
-        assert_eq!(rig.run("dump -q t --payload").out, "{\"n\":\"1\",\"m\":\"2\"}\n");
+        assert_eq!(
+            rig.run("dump -q t --payload").out,
+            "{\"n\":\"1\",\"m\":\"2\"}\n"
+        );
     }
 }
 

@@ -44,10 +44,16 @@ fn read(
 ) -> Option<(Vec<Found>, Vec<InputPosition>)> {
     let bytes = text.to_vec();
     let source = match step {
-        WHOLE => Source::Bytes { name: "input", bytes },
+        WHOLE => Source::Bytes {
+            name: "input",
+            bytes,
+        },
         _ => Source::Remainder(Box::new(Remainder {
             name: "input".to_owned(),
-            content: Box::new(Trickle { bytes: Cursor::new(bytes), step }),
+            content: Box::new(Trickle {
+                bytes: Cursor::new(bytes),
+                step,
+            }),
             lines_before: 0,
             header: None,
             end: End::Final,

@@ -100,7 +100,11 @@ pub fn decode(bytes: &[u8], max_bytes: usize, decimals: Decimals) -> Result<Deco
     decode_as(bytes, max_bytes, shown).map(|(event, _)| event)
 }
 
-fn decode_as(bytes: &[u8], max_bytes: usize, decimals: Decimals) -> Result<(Decoded, Signs), Problem> {
+fn decode_as(
+    bytes: &[u8],
+    max_bytes: usize,
+    decimals: Decimals,
+) -> Result<(Decoded, Signs), Problem> {
     let (rest, strings) = match bytes.strip_prefix(&OPEN_REFERENCES) {
         Some(rest) => (rest, Some(Vec::new())),
         None => (bytes, None),

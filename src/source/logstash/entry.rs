@@ -7,7 +7,8 @@ pub const FIRST_ENTRY: u64 = 1;
 pub type Problem = &'static str;
 
 pub const TOO_LARGE: Problem = "the event is larger than max_event_size";
-pub const UNKNOWN_SIGN: Problem = "the event has a decimal that releases read differently, as 1E+3 or 0.001";
+pub const UNKNOWN_SIGN: Problem =
+    "the event has a decimal that releases read differently, as 1E+3 or 0.001";
 
 /// What comes next in a file.
 #[derive(Debug, PartialEq, Eq)]

@@ -231,10 +231,12 @@ impl<'a> Letters<'a> {
             // An import never goes back for what it passed over, so it stops here.
             Err(UNKNOWN_SIGN) => {
                 let path = self.found.path.display();
-                Err(Error::failed(format!("{path} at offset {offset}: {UNKNOWN_SIGN}")).hint(
-                    "give --decimals legacy for Logstash up to 7.17.27 and 8.0 to 8.2, \
+                Err(
+                    Error::failed(format!("{path} at offset {offset}: {UNKNOWN_SIGN}")).hint(
+                        "give --decimals legacy for Logstash up to 7.17.27 and 8.0 to 8.2, \
                      or --decimals standard for any other",
-                ))
+                    ),
+                )
             }
             Err(problem) => {
                 self.report(offset, problem);

@@ -54,7 +54,12 @@ fn read(folder: &Path, files: &[(&str, &[u8])]) -> (Vec<u64>, Vec<String>) {
 #[test]
 fn the_sign_of_an_exponent_is_taken_from_the_event_or_refused() {
     let (doubtful, legacy, standard) = ("c4 82 03 01", "c4 82 02 19 30 39", "c4 82 21 19 30 39");
-    let read = |other| json_of(&typed(&[("v", hex(doubtful)), ("w", hex(other))]), Decimals::Auto);
+    let read = |other| {
+        json_of(
+            &typed(&[("v", hex(doubtful)), ("w", hex(other))]),
+            Decimals::Auto,
+        )
+    };
     assert_eq!(read(legacy).unwrap(), r#"{"v":0.001,"w":123.45}"#);
     assert_eq!(read(standard).unwrap(), r#"{"v":1e3,"w":123.45}"#);
     assert_eq!(read("01"), Err(super::entry::UNKNOWN_SIGN));
@@ -83,7 +88,11 @@ fn values_are_exact_where_jackson_departs_from_the_standard() {
         ("c4 82 02 19 30 39", Decimals::Standard, "12345e2"),
         ("c4 82 22 01", Decimals::Legacy, "1e3"),
         ("c4 82 23 c3 41 05", Decimals::Standard, "-0.0005"),
-        ("c4 82 3a 7f ff ff fe 01", Decimals::Standard, "1e-2147483647"),
+        (
+            "c4 82 3a 7f ff ff fe 01",
+            Decimals::Standard,
+            "1e-2147483647",
+        ),
         ("fb 40 00 00 00 00 00 00 00", Decimals::Auto, "2.0"),
         ("fa 3d cc cc cd", Decimals::Auto, "0.1"),
         (

@@ -117,7 +117,10 @@ pub fn is_inner(bytes: &[u8], state: InputState) -> Option<bool> {
     let line = first_line(bytes, state)?;
     let after = &bytes[line.len()..];
     let mut brackets = Brackets::default();
-    if line.iter().any(|byte| brackets.take(*byte) && is_after_value(*byte)) {
+    if line
+        .iter()
+        .any(|byte| brackets.take(*byte) && is_after_value(*byte))
+    {
         return Some(true);
     }
     if brackets.open.is_empty() {

@@ -119,11 +119,14 @@ impl Input {
         let start = file.as_ref().stream_position().map_err(cannot_read)?;
         let mut unpacked = unpack(file.clone()).map_err(cannot_read)?;
         if unpacked.packed_bytes.is_some() {
-            let hint = "get a sound copy, or decompress it into a pipe to store what it still gives";
+            let hint =
+                "get a sound copy, or decompress it into a pipe to store what it still gives";
             io::copy(&mut unpacked.content, &mut io::sink())
                 .map_err(|cause| cannot_read(cause).hint(hint))?;
         }
-        file.as_ref().seek(SeekFrom::Start(start)).map_err(cannot_read)?;
+        file.as_ref()
+            .seek(SeekFrom::Start(start))
+            .map_err(cannot_read)?;
         Ok(())
     }
 

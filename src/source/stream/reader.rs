@@ -166,7 +166,8 @@ impl Reader {
             splitter.lines = remainder.lines_before;
             self.position.lines = remainder.lines_before;
             header = remainder.header.take();
-            is_new_file = remainder.lines_before == 0 && self.options.skip == InputPosition::default();
+            is_new_file =
+                remainder.lines_before == 0 && self.options.skip == InputPosition::default();
         }
         let input = Input::open(source, &self.options)?;
         self.options.choose_format(&input.name);

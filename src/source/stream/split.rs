@@ -283,7 +283,8 @@ impl Splitter {
         let broken = &unused.bytes[..broken::value_len(unused.bytes, unused.state)?];
         // For a line that was cut off, the parser's complaint would be about a later line.
         let is_one_line = broken[line.len()..].trim_ascii().is_empty();
-        let is_cut_off = is_one_line && line.ends_with(b"\n") && json::parse(line) == Parsed::Unfinished;
+        let is_cut_off =
+            is_one_line && line.ends_with(b"\n") && json::parse(line) == Parsed::Unfinished;
         self.place = Place::TopLevel;
         let why = if is_cut_off { ENDS_TOO_SOON } else { why };
         Some(self.reject(broken, why, !broken.is_empty(), sink))
@@ -357,7 +358,10 @@ impl Splitter {
             // No element is there, so the mark itself is the mistake.
             ElementEnd::Mark(0) if bytes[0] == b']' => (1, Place::TopLevel),
             ElementEnd::Mark(0) => (1, Place::AfterComma),
-            ElementEnd::Mark(len) => (bytes[..len].trim_ascii_end().len().max(1), Place::AfterElement),
+            ElementEnd::Mark(len) => (
+                bytes[..len].trim_ascii_end().len().max(1),
+                Place::AfterElement,
+            ),
             ElementEnd::NextElement(len) => (len, Place::AfterComma),
             ElementEnd::BreakOff(len) => {
                 self.place = Place::TopLevel;

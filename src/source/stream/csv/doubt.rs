@@ -33,7 +33,8 @@ impl Shape {
         let is_year = cell.len() == 4 && rest.is_empty() && matches!(&cell[..2], b"19" | b"20");
         if cell.is_empty() {
             Self::Blank
-        } else if is_year || (cell[0].is_ascii_digit() && has_only(b" +-./:TZ") && is_dated(&rest)) {
+        } else if is_year || (cell[0].is_ascii_digit() && has_only(b" +-./:TZ") && is_dated(&rest))
+        {
             Self::Date
         } else if has_only(b" +-.,%$") {
             Self::Number

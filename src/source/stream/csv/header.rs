@@ -20,6 +20,8 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_LINES: usize = 100;
 /// As many as a spreadsheet has.
 const MAX_COLUMNS: usize = 16_384;
+const ENCODING_HINT: &str =
+    "name its encoding, as in --encoding windows-1252 or --encoding utf-16le";
 
 #[derive(Clone)]
 pub struct Header {
@@ -89,7 +91,15 @@ impl Header {
             && !is_placed
             && let Some(doubt) = doubt_about(&sample.lines, index)
         {
-            return Err(refusal(&doubt, line_number(line), doubt.rival.map(line_number)));
+            return Err(refusal(
+                &doubt,
+                line_number(line),
+                doubt.rival.map(line_number),
+            ));
+        }
+
+        if scrutiny == Scrutiny::Full {
+            check_rows_are_text(&table[line.range.start..])?;
         }
 
         let dialect = Dialect::of_header(first_line(text), sample.delimiter);
@@ -110,7 +120,11 @@ impl Header {
         };
         let ending = &table[line.range.end..];
         let ending = &ending[..line_ending_bytes(ending)];
-        let header_bytes = if has_header { line.range.end + ending.len() } else { 0 };
+        let header_bytes = if has_header {
+            line.range.end + ending.len()
+        } else {
+            0
+        };
         Ok(Some(Self {
             dialect,
             keys,
@@ -183,7 +197,12 @@ fn line_starts(bytes: &[u8]) -> impl Iterator<Item = (usize, u64)> {
 }
 
 /// One for each possible delimiter, or none if there are only empty rows and comments.
-fn read_samples(table: &[u8], state: InputState, given: Option<u8>, is_placed: bool) -> Vec<Sample> {
+fn read_samples(
+    table: &[u8],
+    state: InputState,
+    given: Option<u8>,
+    is_placed: bool,
+) -> Vec<Sample> {
     let delimiters = given.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
     let is_filler = |byte: &u8| b" \"\r\n".contains(byte) || delimiters.contains(byte);
     let is_filled = |line: &Line| !table[line.range.clone()].iter().all(is_filler);
@@ -219,7 +238,11 @@ fn read_samples(table: &[u8], state: InputState, given: Option<u8>, is_placed: b
 
 /// Whether the first row has yet to arrive.
 fn needs_more(samples: &[Sample], is_placed: bool) -> bool {
-    if let Some(sample) = samples.iter().filter(|it| it.first_pair().is_some()).min_by_key(|it| pair_start(it)) {
+    if let Some(sample) = samples
+        .iter()
+        .filter(|it| it.first_pair().is_some())
+        .min_by_key(|it| pair_start(it))
+    {
         return !is_placed && sample.header_index() + 1 == sample.lines.len();
     }
     samples.iter().any(|sample| match &sample.lines[..] {
@@ -249,7 +272,8 @@ fn choose<'a>(samples: &'a [Sample], given_names: Option<&[String]>) -> Result<&
         [sample] => Ok(sample),
         // A delimiter that splits the last line shows best why the table cannot be read.
         [] => {
-            let splits = |it: &&Sample| it.lines.len() <= 2 && it.lines[it.lines.len() - 1].filled() > 1;
+            let splits =
+                |it: &&Sample| it.lines.len() <= 2 && it.lines[it.lines.len() - 1].filled() > 1;
             Ok(samples.iter().find(splits).unwrap_or(&samples[0]))
         }
         _ => {
@@ -271,8 +295,21 @@ fn name_of(delimiter: u8) -> &'static str {
 
 fn check_text(header: &[u8]) -> Result<()> {
     if header.contains(&0) || std::str::from_utf8(header).is_err() {
-        return Err(Error::failed("the header is not UTF-8 text")
-            .hint("name its encoding, as in --encoding windows-1252 or --encoding utf-16le"));
+        return Err(Error::failed("the header is not UTF-8 text").hint(ENCODING_HINT));
+    }
+    Ok(())
+}
+
+/// A few rows that are not UTF-8 are only bad rows.
+fn check_rows_are_text(table: &[u8]) -> Result<()> {
+    let lines = || {
+        table
+            .split_inclusive(|byte| *byte == b'\n')
+            .take(SAMPLE_LINES)
+    };
+    let bad_lines = lines().filter(|line| std::str::from_utf8(line).is_err());
+    if 2 * bad_lines.count() > lines().count() {
+        return Err(Error::failed("most of its first rows are not UTF-8 text").hint(ENCODING_HINT));
     }
     Ok(())
 }

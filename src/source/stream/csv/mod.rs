@@ -201,8 +201,12 @@ impl Table {
 }
 
 fn reordered(line: u64) -> Error {
-    Error::failed(format!("line {line} is the header again, with its columns in another order"))
-        .hint(format!("store the rest with `spool enqueue --header-line {line}`"))
+    Error::failed(format!(
+        "line {line} is the header again, with its columns in another order"
+    ))
+    .hint(format!(
+        "store the rest with `spool enqueue --header-line {line}`"
+    ))
 }
 
 /// The error says why the row is invalid.
@@ -230,7 +234,10 @@ fn write_object(
             Some(key) => key,
             None if is_blank(cell) => continue,
             None if has_unnamed_value => {
-                return Err("it has values in several columns with no name".to_owned());
+                return Err(
+                    "it has values in several columns with no name; --column-names names them"
+                        .to_owned(),
+                );
             }
             None => {
                 has_unnamed_value = true;

@@ -97,7 +97,8 @@ impl Sample {
         };
         let columns = pair[0].filled().max(pair[1].filled());
         // A quote out of place may have swallowed the header, so such a line is never passed over.
-        let is_title = |line: &&Line| line.quoting == Quoting::Sound && 2 * line.filled() <= columns;
+        let is_title =
+            |line: &&Line| line.quoting == Quoting::Sound && 2 * line.filled() <= columns;
         self.lines.iter().take_while(is_title).count()
     }
 }
