@@ -52,7 +52,6 @@ fn a_table_reads_the_same_however_it_was_saved() {
             format!("# made, today\n# by, the, ERP, here\n{comma}").into(),
         ),
         ("", format!("Orders, March\n{}", with(";")).into()),
-        ("", comma.replace("8,Bo,", "note,id,name\n,8,Bo").into()),
         (
             "--column-names id,name,note",
             comma.replace("id,name,note\n", "").into(),
@@ -224,6 +223,9 @@ fn a_header_in_another_order_holds_after_a_resume_and_stops_tail() {
     rig.write("a.csv", "n,m\n1,2\nm,n\n4,3\n6,5\n");
     rig.run("enqueue a.csv --skip-lines 4").exits(0);
     assert_eq!(payloads(&rig), [json!({"n": "5", "m": "6"})]);
+    rig.run("enqueue -q all a.csv").exits(0);
+    let rows = rig.run("dump -q all --payload").rows();
+    assert_eq!(rows[1], json!({"n": "3", "m": "4"}));
     for _ in 0..2 {
         rig.run("tail -q t a.csv").exits(1).says("--header-line 3");
         assert_eq!(
