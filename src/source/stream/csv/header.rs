@@ -196,7 +196,7 @@ fn line_starts(bytes: &[u8]) -> impl Iterator<Item = (usize, u64)> {
     })
 }
 
-/// One for each possible delimiter, or none if there are only empty rows and comments.
+/// One for each possible delimiter, or none if no line that could be the header has arrived.
 fn read_samples(
     table: &[u8],
     state: InputState,
@@ -232,6 +232,11 @@ fn read_samples(
         if !sample.lines.is_empty() {
             samples.push(sample);
         }
+    }
+    // With one of the delimiters, the first line may end inside quotes that are yet to be closed.
+    let is_undecided = state == InputState::Open && samples.len() < delimiters.len();
+    if is_undecided && !samples.iter().any(Sample::splits_first_line) {
+        samples.clear();
     }
     samples
 }
