@@ -64,7 +64,7 @@ impl Spool {
     ) -> Result<BackedUp> {
         let mut backups = BTreeMap::new();
         self.copy_round(chosen, copy, &mut backups, progress)?;
-        if self.chosen_or_all(chosen)?.len() > 1 {
+        if chosen.is_none() {
             let _standstill = self.root.exclude_hand_overs(self.lock_timeout)?;
             self.copy_round(chosen, copy, &mut backups, progress)?;
         }

@@ -75,3 +75,4 @@ mod support;
 mod tail;
 mod transcripts;
 mod verdicts;
+mod whole;

@@ -48,13 +48,20 @@ pub struct CopyRun {
     last_seen: Option<(u64, Duration)>,
 }
 
+fn first_patience(follows: bool) -> Patience {
+    match follows {
+        true => Patience::Watchful,
+        false => Patience::Hopeful,
+    }
+}
+
 impl CopyRun {
     pub fn new(options: RunOptions) -> Self {
         Self {
             follows: options.follow,
             allowance: options.limit.unwrap_or(u64::MAX),
             has_advanced: false,
-            patience: Patience::Hopeful,
+            patience: first_patience(options.follow),
             last_seen: None,
         }
     }
@@ -83,7 +90,7 @@ impl CopyRun {
 
     /// `is_over` if the run is to make no more passes.
     pub fn end_pass(&mut self, shortfall: Option<Shortfall>, is_over: bool, now: Now) -> AfterCopy {
-        let patience = std::mem::replace(&mut self.patience, Patience::Hopeful);
+        let patience = std::mem::replace(&mut self.patience, first_patience(self.follows));
         let Some(shortfall) = shortfall else {
             self.last_seen = None;
             return AfterCopy::EndVisit { retry_after: None };

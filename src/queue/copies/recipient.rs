@@ -18,8 +18,10 @@ const RESERVE_PARCEL_BYTES: usize = 256 << 10;
 /// How a pass treats a target that takes nothing.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Patience {
-    /// It may be about to make room, or to be unlocked.
+    /// It is about to have its turn to send, and may make room however its last turn went.
     Hopeful,
+    /// It sends whenever it can, and may be about to make room unless it is known to be stuck.
+    Watchful,
     /// It has made no room though it had the time.
     Spent,
     /// The same, and the run ends unless it takes the events now. So its lock is waited for.
@@ -74,9 +76,13 @@ impl<'a> Recipient<'a> {
         }
         let state = queue.snapshot()?;
         // The source can keep events for a target that is being emptied, so that one need drop nothing.
-        let may_be_held_up =
-            self.patience != Patience::Hopeful && queue.settings.policy.keeps_order();
-        if !is_stuck(&queue, &state) && !may_be_held_up {
+        let may_drop = match self.patience {
+            Patience::Hopeful => !queue.settings.has_destination(),
+            Patience::Watchful => is_stuck(&queue, &state),
+            // Its keys may be held up.
+            _ => is_stuck(&queue, &state) || queue.settings.policy.keeps_order(),
+        };
+        if !may_drop {
             Arc::make_mut(&mut queue.settings).storage.when_full = WhenFull::Refuse;
         }
         Ok((queue, state))

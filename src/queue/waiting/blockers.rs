@@ -297,7 +297,10 @@ impl Blockers {
             let Some(wait) = blocking_wait(n, &stored.event.meta, queue) else {
                 continue;
             };
+            // An event that replaces no row has its id for a key, so nothing can wait behind it.
+            let is_own = |key: &OrderKey| *key == hash(stored.event.meta.id.to_string().as_bytes());
             let key = self.key_of(queue, &stored.event).ok();
+            let key = key.filter(|key| !(queue.settings.policy.guards_replacing && is_own(key)));
             let search = &mut self.progress.searches[n];
             search.include(stored.span, wait.unchanged_around(now));
             if let Some(key) = key.filter(|_| !wait.is_over(now))
