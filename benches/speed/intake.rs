@@ -143,29 +143,44 @@ pub fn logstash(rig: &Rig) {
 pub fn serve(rig: &Rig) {
     let (_held, port) = closed_port();
     rig.sh("rm -rf s").exits(0);
+    rig.write("s/key", "made-up");
+    rig.configure("[queues.default]\n[queues.signed]\nverify = 'github'\nverify_key_file = 'key'");
     let _server = start_listening(
         rig.command(&format!("serve --listen 127.0.0.1:{port}")),
         port,
     );
-    rig.write(
-        "post.lua",
-        "wrk.method, wrk.body, wrk.headers['Content-Type'] = 'POST', io.open('one'):read('*a'), 'application/json'",
+    let digest = rig
+        .sh("openssl dgst -sha256 -hmac made-up -r one")
+        .exits(0)
+        .out;
+    let script = format!(
+        "wrk.method, wrk.body = 'POST', io.open('one'):read('*a')
+         wrk.headers['Content-Type'] = 'application/json'
+         wrk.headers['X-Hub-Signature-256'] = 'sha256={}'",
+        &digest[..64]
     );
+    rig.write("post.lua", script);
     for connections in [1, 64] {
-        let report = rig
-            .sh(&format!(
-                "wrk -t1 -c{connections} -d5s -s post.lua http://127.0.0.1:{port}/queues/default"
-            ))
-            .exits(0)
-            .out;
-        let rate = report
-            .lines()
-            .find_map(|line| line.strip_prefix("Requests/sec:"))
-            .filter(|_| !report.contains("Non-2xx"))
-            .expect("wrk reports");
+        let [plain, signed] = ["default", "signed"].map(|queue| {
+            let url = format!("http://127.0.0.1:{port}/queues/{queue}");
+            requests_a_second(
+                rig,
+                &format!("wrk -t1 -c{connections} -d5s -s post.lua {url}"),
+            )
+        });
+        println!("| `serve`, one event a request, wrk -c{connections} | {plain:.0}/s | | | |");
+        let ratio = signed / plain;
         println!(
-            "| `serve`, one event a request, wrk -c{connections} | {}/s | | | |",
-            rate.trim().split('.').next().unwrap_or_default()
+            "| The same with `verify` | {signed:.0}/s | without | {plain:.0}/s | {ratio:.2} of its rate |"
         );
     }
+    rig.sh("rm s/spool.toml").exits(0);
+}
+
+fn requests_a_second(rig: &Rig, wrk: &str) -> f64 {
+    let report = rig.sh(wrk).exits(0).out;
+    assert!(!report.contains("Non-2xx"), "{report}");
+    let mut lines = report.lines();
+    let rate = lines.find_map(|line| line.strip_prefix("Requests/sec:"));
+    rate.expect("wrk reports").trim().parse().unwrap()
 }

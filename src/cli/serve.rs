@@ -11,15 +11,17 @@ use crate::error::Result;
 /// POST /queues/NAME[?source=S] is answered with 200 and the ids once the events are on the disk. A JSON or NDJSON body
 /// is read as `--format json`, any other as one raw event; ?split_arrays=true is --split-arrays. A request that repeats
 /// an Idempotency-Key and its body gets the first answer again, and stores nothing. GET /healthz and GET /metrics are
-/// for monitoring. It does not forward: run `spool forward` as well.
+/// for monitoring. A queue with `verify` in spool.toml takes only signed webhooks. It does not forward:
+/// run `spool forward` as well.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   spool serve
   curl --json '{\"order\": 7}' http://127.0.0.1:8787/queues/orders
-  spool serve --listen 0.0.0.0:8787 --token-file /etc/spool/token")]
+  spool serve --listen 0.0.0.0:8787 --token-file /etc/spool/token
+  spool serve --listen 0.0.0.0:8443 --tls-cert fullchain.pem --tls-key privkey.pem")]
 pub struct Args {
-    /// Where to listen; off loopback it needs --token-file
+    /// Where to listen; off loopback it needs --token-file, or a queue with `verify`
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8787")]
     listen: String,
     /// Require the token in this file, as `Authorization: Bearer TOKEN`
@@ -28,6 +30,15 @@ pub struct Args {
     /// Keep this header as a label, under its name in lower case; may be repeated
     #[arg(long, value_name = "NAME")]
     keep_header: Vec<String>,
+    /// Keep this parameter of the query as a label; may be repeated
+    #[arg(long, value_name = "NAME")]
+    keep_query: Vec<String>,
+    /// Speak HTTPS, with the certificates in this PEM file, the server's own first
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
     /// The largest body
     #[arg(long, value_name = "SIZE", default_value = "16MiB")]
     max_body: Size,
@@ -59,16 +70,31 @@ mod server {
     use super::{Args, Context};
     use crate::config::{Layer, Secrets, Settings, setting};
     use crate::error::{Error, Result};
-    use crate::source::http::{self, Options, Server};
+    use crate::net::tls::ServerFiles;
+    use crate::source::http::{self, Kept, Options, Server};
     use crate::sys::signals;
 
     const MAX_BODY_BYTES: u64 = 1 << 30;
 
     pub fn run(args: &Args, context: &Context) -> Result<()> {
-        let options = options(args, context)?;
         let addresses = addresses(args)?;
+        let options = options(args, context, &addresses)?;
+        let scheme = if options.tls.is_some() {
+            "https"
+        } else {
+            "http"
+        };
         let opener = context.opener()?;
         http::check_config(&opener, context.queue.as_ref())?;
+        let is_guarded =
+            options.token.is_some() || http::any_verifies(&opener.config, context.queue.as_ref());
+        if options.is_off_loopback && !is_guarded {
+            let message = format!(
+                "{} is not loopback, so anybody could send events",
+                args.listen
+            );
+            return Err(Error::usage(message).hint("give --token-file, or set verify for a queue"));
+        }
         if let Some(name) = &context.queue {
             opener.create_queue(name)?;
         } else {
@@ -84,13 +110,13 @@ mod server {
         let server = Server::start(listener, opener, options, reload)?;
         context.console.summary(
             &serde_json::json!({ "listening": address }),
-            &format!("listening on http://{address}"),
+            &format!("listening on {scheme}://{address}"),
         );
         server.run(&stop);
         Ok(())
     }
 
-    fn options(args: &Args, context: &Context) -> Result<Options> {
+    fn options(args: &Args, context: &Context, addresses: &[SocketAddr]) -> Result<Options> {
         if args.max_body.0 > MAX_BODY_BYTES {
             return Err(Error::usage("--max-body: it can be at most 1GiB"));
         }
@@ -99,12 +125,15 @@ mod server {
             .with_flag(&setting::TIMEOUT, Some(args.timeout));
         let token_settings = Settings::default().with_flags(&flags);
         token_settings.check()?;
+        let tls = args.tls_cert.clone().zip(args.tls_key.clone());
         Ok(Options {
             token: token_settings.token(&mut Secrets::default())?,
             token_settings,
             config_file: context.config.clone(),
             only_queue: context.queue.clone(),
-            kept_headers: http::kept_headers(&args.keep_header)?,
+            is_off_loopback: addresses.iter().any(|address| !address.ip().is_loopback()),
+            tls: tls.map(|(certificate, key)| ServerFiles { certificate, key }),
+            kept: Kept::new(&args.keep_header, &args.keep_query)?,
             max_body_bytes: args.max_body.0 as usize,
             max_connections: args.max_connections.into(),
             timeout: args.timeout.0,
@@ -117,15 +146,6 @@ mod server {
                 .hint("write it like 127.0.0.1:8787")
                 .caused_by(cause)
         })?;
-        let addresses: Vec<_> = addresses.collect();
-        let is_loopback = addresses.iter().all(|address| address.ip().is_loopback());
-        if args.token_file.is_none() && !is_loopback {
-            let message = format!(
-                "{} is not loopback, so anybody could send events",
-                args.listen
-            );
-            return Err(Error::usage(message).hint("give --token-file"));
-        }
-        Ok(addresses)
+        Ok(addresses.collect())
     }
 }

@@ -30,9 +30,13 @@ pub use parse::nearest;
 pub use reading::FlagForm;
 pub use resolved::{Order, Policy};
 pub use rules::Rule;
+#[cfg(feature = "serve")]
+pub use secrets::shown_file;
 pub use secrets::{HIDDEN, Secrets, hide_opaque_parts};
 pub use settings::Settings;
 pub use tables::{Config, FILE_NAME};
+#[cfg(feature = "serve")]
+pub use values::WebhookSender;
 pub use values::{
     BodyShape, Code, Delimiter, InDoubt, InputFormat, Method, OnOutage, OnReject, Pattern, Period,
     QueueName, Signing, Size, Start, TextEncoding, Then, WhenFull,

@@ -12,7 +12,8 @@ use super::declaration::{Group, Key, Setting};
 use super::rules::{Rule, Target};
 use super::values::{
     BodyShape, Delays, Delimiter, InDoubt, InputFormat, Method, OnOutage, OnReject, Ordering,
-    Pattern, Period, QueueName, Scalar, Signing, Size, Start, TextEncoding, WhenFull,
+    Pattern, Period, QueueName, Scalar, Signing, Size, Start, TextEncoding, WebhookSender,
+    WhenFull,
 };
 use crate::event::Time;
 use crate::expr::Purpose;
@@ -192,6 +193,10 @@ declare! {
         DEDUP_KEY: String = "dedup_key".holds(Expression(Purpose::DedupKey)).harmless();
         /// How long a dedup key, or a request's `Idempotency-Key`, is remembered
         DEDUP_WINDOW: Period = "dedup_window".default("7d").harmless();
+        /// Have `serve` take only the requests that this sender has signed
+        VERIFY: WebhookSender = "verify";
+        /// The sender's signing keys, one on a line
+        VERIFY_KEY_FILE: PathBuf = "verify_key_file".holds(File);
         /// The largest event, up to 1GiB
         MAX_EVENT_SIZE: Size = "max_event_size".default("16MiB").harmless();
         /// Another spool, where what cannot be committed here becomes dead letters

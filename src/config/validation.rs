@@ -109,6 +109,11 @@ impl Settings {
         if self.storage.when_full == WhenFull::DropOldest && !self.has(&MAX_SIZE) {
             faults.push(self.lacks(&WHEN_FULL, "it needs max_size as well"));
         }
+        match (self.has(&VERIFY), self.has(&VERIFY_KEY_FILE)) {
+            (true, false) => faults.push(self.lacks(&VERIFY, "it needs verify_key_file as well")),
+            (false, true) => faults.push(self.lacks(&VERIFY_KEY_FILE, "it needs verify as well")),
+            _ => {}
+        }
         if !self.list(&ALERT_EMAIL).is_empty() && !self.has(&SMTP_URL) {
             faults.push(self.lacks(&ALERT_EMAIL, "it needs smtp_url as well"));
         }

@@ -252,6 +252,10 @@ macro_rules! choice {
 choice! { BodyShape { Single = "single", Ndjson = "ndjson", Array = "array", Lines = "lines" } }
 choice! { Method { Post = "POST", Put = "PUT", Patch = "PATCH", Delete = "DELETE" } }
 choice! { Signing { StandardWebhooks = "standard-webhooks", HmacSha256 = "hmac-sha256" } }
+choice! {
+    /// Whose way of signing a webhook is checked.
+    WebhookSender { Stripe = "stripe", Github = "github", StandardWebhooks = "standard-webhooks", Slack = "slack", Shopify = "shopify" }
+}
 choice! { Ordering { Continuous = "continuous", Sequential = "sequential" } }
 choice! { OnReject { Dlq = "dlq", Discard = "discard" } }
 choice! { InDoubt { Resend = "resend", Hold = "hold" } }

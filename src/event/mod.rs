@@ -6,6 +6,7 @@
 mod duration;
 pub mod html;
 mod id;
+mod packaging;
 mod record;
 pub mod skim;
 mod time;
@@ -18,6 +19,7 @@ use serde::Serialize;
 
 pub use duration::parse_duration;
 pub use id::Id;
+pub use packaging::Packaging;
 pub use record::{Body, Record};
 pub use time::{Schedule, Time};
 
@@ -252,6 +254,8 @@ pub struct Meta {
     pub has_unrefused_key: bool,
     /// Only in the delivered lane.
     pub delivery: Option<Delivery>,
+    /// Only for an event that was the whole body of a request.
+    pub packaging: Option<Box<Packaging>>,
     /// The queues of `copy_to` that have it already.
     pub copied_to: Vec<String>,
     /// Whether it has been moved or imported as a dead letter. A queue that knows its dedup key may have it no longer.
@@ -277,6 +281,7 @@ impl Meta {
             scheduled_for: None,
             has_unrefused_key: false,
             delivery: None,
+            packaging: None,
             copied_to: Vec::new(),
             has_moved: false,
         }

@@ -25,6 +25,12 @@ impl Correction {
         let mut growth = 0;
         if let Some((format, payload)) = self.payload {
             growth += payload.len().saturating_sub(letter.payload.len());
+            // The new payload keeps the `Content-Type` that the letter came with, if that can still be true of it.
+            let is_same_kind = (format == Format::Json) == (letter.meta.format == Format::Json);
+            match &mut letter.meta.packaging {
+                Some(packaging) if is_same_kind => packaging.spacing.clear(),
+                packaging => *packaging = None,
+            }
             letter.meta.format = format;
             letter.payload = payload;
             // This gives it a new idempotency key. New labels alone do not, since an in-doubt

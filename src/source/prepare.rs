@@ -100,6 +100,7 @@ impl Preparer {
 
 /// The first keeps the id.
 fn push_all(mut meta: Meta, payloads: Vec<Payload>, frames: &mut Frames) {
+    meta.packaging = None;
     for (n, (format, payload)) in payloads.into_iter().enumerate() {
         if n > 0 {
             meta.id = Id::at(meta.enqueued_at);

@@ -76,3 +76,5 @@ mod tail;
 mod transcripts;
 mod verdicts;
 mod whole;
+#[cfg(feature = "serve")]
+mod webhooks;

@@ -13,7 +13,7 @@ pub const JSON: &str = "Content-Type: application/json\r\n";
 
 pub struct Server {
     pub process: Running,
-    address: String,
+    pub address: String,
 }
 
 impl Server {
@@ -115,7 +115,7 @@ fn a_request_is_stored_whole_or_not_at_all_and_answered_by_the_mode() {
     for (target, status) in [
         ("POST /queues/typo", 404),
         ("POST /queues/..", 404),
-        ("GET /queues/default", 405),
+        ("PUT /queues/default", 405),
         ("GET /", 404),
         ("POST /queues/default?source=", 400),
     ] {

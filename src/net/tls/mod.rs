@@ -3,6 +3,8 @@
 mod certificate;
 mod explain;
 mod provider;
+#[cfg(feature = "serve")]
+mod server;
 mod trust;
 
 use std::path::Path;
@@ -19,6 +21,8 @@ use certificate::Certificate;
 pub use explain::explain;
 pub use provider::Chain;
 use provider::{PROVIDER, Verdict, algorithms};
+#[cfg(feature = "serve")]
+pub use server::ServerFiles;
 pub use trust::{Scrutiny, Trust};
 
 use crate::config::{Key, Settings, setting};
@@ -107,7 +111,7 @@ fn read_identity(settings: &Settings) -> Result<Option<Arc<CertifiedKey>>> {
     Ok(Some(identity))
 }
 
-/// Pairs a client's certificates, its own first, with the private key in `key_pem`.
+/// Pairs certificates, the holder's own first, with the private key in `key_pem`.
 pub fn identity(chain: Chain, key_pem: &[u8]) -> std::result::Result<Arc<CertifiedKey>, String> {
     let key = PrivateKeyDer::from_pem_slice(key_pem)
         .map_err(|_| "it holds no unencrypted private key in PEM form")?;

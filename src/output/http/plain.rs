@@ -122,8 +122,11 @@ impl HttpSettings {
         buffer: &'a mut Vec<u8>,
     ) -> Result<Request<'a>, Failure> {
         let (content_type, body) = match (self.shape, batch) {
-            (BodyShape::Single, [event]) => (content_type_of(event), &event.payload),
-            _ => (self.write_batch(batch, buffer)?, &*buffer),
+            (BodyShape::Single, [event]) => single(event, buffer),
+            _ => {
+                let content_type = self.write_batch(batch, buffer)?;
+                (HeaderValue::from_static(content_type), &buffer[..])
+            }
         };
         let key = match (self.shape, batch) {
             (BodyShape::Single, [event]) => key_of_event(event),
@@ -131,7 +134,7 @@ impl HttpSettings {
         };
         let quoted_key = HeaderValue::try_from(format!("\"{key}\"")).expect("a key is printable");
         let mut headers = vec![
-            (header::CONTENT_TYPE, HeaderValue::from_static(content_type)),
+            (header::CONTENT_TYPE, content_type),
             (IDEMPOTENCY_KEY, quoted_key),
         ];
         if let Some(signer) = &self.signer {
@@ -217,6 +220,26 @@ impl Output for Http {
     fn reach(&mut self) -> Result<(), Failure> {
         self.client.reach()
     }
+}
+
+/// The content type and the body for one event. One that was a request goes as it came.
+fn single<'a>(event: &'a Event, buffer: &'a mut Vec<u8>) -> (HeaderValue, &'a [u8]) {
+    let usual_type = HeaderValue::from_static(content_type_of(event));
+    let Some(packaging) = &event.meta.packaging else {
+        return (usual_type, &event.payload);
+    };
+    let body = match packaging.body(&event.payload) {
+        Cow::Borrowed(payload) => payload,
+        Cow::Owned(body) => {
+            *buffer = body;
+            &buffer[..]
+        }
+    };
+    let own_type = packaging
+        .content_type
+        .as_ref()
+        .and_then(|it| it.parse().ok());
+    (own_type.unwrap_or(usual_type), body)
 }
 
 fn content_type_of(event: &Event) -> &'static str {

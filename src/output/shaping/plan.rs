@@ -216,6 +216,7 @@ impl Planner {
             arrival: event.arrival,
             meta: Meta {
                 format,
+                packaging: None,
                 ..event.meta.clone()
             },
             payload,

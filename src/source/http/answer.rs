@@ -58,6 +58,11 @@ impl Refusal {
         Self::try_later("Full")
     }
 
+    /// A fault in the settings will be mended, and the sender is to try again then.
+    pub fn misconfigured() -> Self {
+        Self::try_later("Misconfigured")
+    }
+
     pub fn failed() -> Self {
         let message = "the server's log says why";
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "Failed", message)
@@ -78,7 +83,7 @@ impl Refusal {
         let (name, value) = match self.status {
             StatusCode::SERVICE_UNAVAILABLE => (header::RETRY_AFTER, "5"),
             StatusCode::UNAUTHORIZED => (header::WWW_AUTHENTICATE, "Bearer"),
-            StatusCode::METHOD_NOT_ALLOWED => (header::ALLOW, "POST"),
+            StatusCode::METHOD_NOT_ALLOWED => (header::ALLOW, "POST, GET, HEAD"),
             _ => return answer,
         };
         answer
@@ -92,8 +97,7 @@ impl Refusal {
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         match error.kind {
-            // A fault in the settings will be mended, and the sender is to try again then.
-            Kind::Usage if error.path.is_some() => Self::try_later("Misconfigured"),
+            Kind::Usage if error.path.is_some() => Self::misconfigured(),
             Kind::Usage => Self::no_such_queue(error.message),
             Kind::Closed => Self::new(StatusCode::INTERNAL_SERVER_ERROR, "ProcessingClosed", ""),
             Kind::TooLarge => Self::too_large(error.message),

@@ -2,21 +2,26 @@
 
 use std::fmt::Write as _;
 use std::io::Read;
+use std::sync::Arc;
 
 use http_body_util::BodyExt;
 use hyper::StatusCode;
 use hyper::body::{Body, Incoming};
 use hyper::header::{self, HeaderMap, HeaderName};
 
-use super::answer::Refusal;
+use super::answer::{JSON, Refusal};
 use super::budget::{Budget, Reservation, Reserved};
 use super::request::RequestOptions;
+use super::verify::{Claim, Verifier};
+use crate::event::{Format, Meta, Packaging};
 use crate::queue::{Acknowledgement, Frames, RequestKey};
 use crate::source::stream::{Chunk, ChunkLimit, ReadOptions, Reader, Source};
 
 const MAX_EVENTS: usize = 100_000;
 /// Each event has a copy of the labels, so long ones could make a small body very large.
 const MAX_COPIED_LABEL_BYTES: usize = 32 << 20;
+/// It is part of an event's metadata, which the store limits to 8 MiB.
+const MAX_SPACING_BYTES: usize = 7 << 20;
 /// An id in an [`Acknowledgement`], and again in JSON.
 const ANSWER_BYTES_PER_EVENT: usize = 16 + 39;
 /// Parsing a body this small takes less time than handing it to another thread.
@@ -30,11 +35,19 @@ pub enum Encoding {
 
 /// How to read one request's body.
 pub struct BodyParser {
+    /// Set if the queue has `verify`.
+    pub signature: Option<(Arc<Verifier>, Claim)>,
     pub encoding: Encoding,
     pub options: RequestOptions,
     pub max_body_bytes: usize,
     pub max_event_bytes: usize,
     pub budget: Budget,
+}
+
+pub enum Content {
+    Events(Events),
+    /// A sender is testing the URL, and wants this text back.
+    Challenge(String),
 }
 
 pub struct Events {
@@ -102,24 +115,30 @@ impl BodyParser {
     }
 
     /// Every event in the body, or a refusal if any part of it is not one.
-    pub fn parse(&self, body: Reserved<Vec<u8>>) -> Result<Events, Refusal> {
+    pub fn parse(&self, body: Reserved<Vec<u8>>) -> Result<Content, Refusal> {
+        if let Some((verifier, claim)) = &self.signature {
+            verifier.check(claim, &body.value)?;
+            if let Some(challenge) = verifier.challenge_in(&body.value) {
+                return Ok(Content::Challenge(challenge));
+            }
+        }
         let body = match self.encoding {
             Encoding::Plain => body,
             Encoding::Gzip => self.decompress(body)?,
         };
         let key = self.options.key_with(&body.value);
-        let frames = self.split(body.value)?;
+        let frames = self.events_in(body.value)?;
         drop(body.reservation);
         let frames = Reserved {
             reservation: self.budget.reserve(frames.byte_len())?,
             value: frames,
         };
         let answer_bytes = frames.value.len() * ANSWER_BYTES_PER_EVENT;
-        Ok(Events {
+        Ok(Content::Events(Events {
             frames,
             key,
             answer: self.budget.reserve(answer_bytes)?,
-        })
+        }))
     }
 
     fn check_size(&self, bytes: u64) -> Result<(), Refusal> {
@@ -141,6 +160,45 @@ impl BodyParser {
             reservation: self.budget.reserve(bytes.len())?,
             value: bytes,
         })
+    }
+
+    fn events_in(&self, body: Vec<u8>) -> Result<Frames, Refusal> {
+        if body.is_empty() && !self.options.query_labels.is_empty() {
+            let mut frames = Frames::default();
+            frames.push(0, &Meta::new(Format::Raw, self.options.labels.clone()), b"");
+            return Ok(frames);
+        }
+        if self.options.is_series {
+            return self.split(body);
+        }
+        let mut frames = self.split(body.clone())?;
+        if frames.len() == 1 {
+            self.keep_packaging(&mut frames, &body)?;
+        }
+        Ok(frames)
+    }
+
+    /// Gives the one event in `frames` what it needs to be sent on as `body`, unless it would be anyway.
+    fn keep_packaging(&self, frames: &mut Frames, body: &[u8]) -> Result<(), Refusal> {
+        let mut event = frames.event(0);
+        let Some(spacing) = Packaging::spacing_of(body, &event.payload) else {
+            return Ok(());
+        };
+        if spacing.len() > MAX_SPACING_BYTES {
+            let message = "the body has too much white space to keep; send it on one line";
+            return Err(Refusal::too_large(message.to_owned()));
+        }
+        let content_type = self.options.content_type.clone();
+        if spacing.is_empty() && content_type.as_deref().is_none_or(|it| it == JSON) {
+            return Ok(());
+        }
+        event.meta.packaging = Some(Box::new(Packaging {
+            content_type,
+            spacing,
+        }));
+        frames.clear();
+        frames.push_event(&event);
+        Ok(())
     }
 
     fn split(&self, bytes: Vec<u8>) -> Result<Frames, Refusal> {

@@ -14,15 +14,17 @@ use hyper::{Method, Request, StatusCode};
 use subtle::ConstantTimeEq;
 
 use super::answer::{Answer, JSON, Refusal, answer};
-use super::body::{self, BodyParser, Events};
+use super::body::{self, BodyParser, Content, Events};
 use super::budget::{Budget, Reserved};
 use super::committer::Committers;
 use super::options::Options;
 use super::reload::LiveSettings;
 use super::request::{RequestOptions, header_text};
+use super::verify::Verifier;
 use super::worker::Worker;
 use crate::config::{QueueName, Settings, setting};
 use crate::error::Error;
+use crate::event::Time;
 use crate::queue::{Frames, Opener, QueueFolders, Status};
 
 /// All the requests in progress may hold this much, or four of the largest bodies if that is more.
@@ -33,7 +35,7 @@ const LINGER: Duration = Duration::from_secs(2);
 pub struct Routes {
     pub options: Options,
     pub committers: Committers,
-    settings: Arc<LiveSettings>,
+    pub settings: Arc<LiveSettings>,
     budget: Budget,
     worker: Worker,
 }
@@ -69,14 +71,18 @@ impl Routes {
         if is_get && path == "/healthz" {
             return Ok(answer("text/plain", "ok\n"));
         }
-        self.authorise(&head.headers)?;
-        if is_get && path == "/metrics" {
-            return self.metrics().await;
-        }
         let Some(name) = path.strip_prefix("/queues/") else {
+            self.authorise(&head.headers)?;
+            if is_get && path == "/metrics" {
+                return self.metrics().await;
+            }
             let message = "POST events to /queues/NAME";
             return Err(Refusal::new(StatusCode::NOT_FOUND, "NotFound", message));
         };
+        if is_get {
+            return self.probe(name, head);
+        }
+        let (settings, verifier) = self.admit(name, &head.headers)?;
         if head.method != Method::POST {
             return Err(Refusal::new(
                 StatusCode::METHOD_NOT_ALLOWED,
@@ -84,7 +90,38 @@ impl Routes {
                 "send events with POST",
             ));
         }
-        self.enqueue(name, head, body).await
+        self.enqueue(&settings, verifier, head, body).await
+    }
+
+    /// Some senders look whether a URL answers before they use it. Only those with the token learn which queues exist.
+    fn probe(&self, name: &str, head: &Parts) -> Result<Answer, Refusal> {
+        if self.authorise(&head.headers).is_ok() {
+            self.queue_settings(name)?;
+        }
+        if head.method == Method::GET {
+            self.options.kept.require_all_parameters(head)?;
+        }
+        Ok(answer("text/plain", ""))
+    }
+
+    /// A queue that verifies goes by the signature alone, which is still to be checked. Any other goes by the token.
+    fn admit(
+        &self,
+        name: &str,
+        headers: &HeaderMap,
+    ) -> Result<(Settings, Option<Arc<Verifier>>), Refusal> {
+        let settings = self.queue_settings(name);
+        let verifier = match &settings {
+            Ok(settings) => self
+                .settings
+                .verifier(settings)
+                .map_err(|_| Refusal::misconfigured())?,
+            Err(_) => None,
+        };
+        if verifier.is_none() {
+            self.authorise(headers)?;
+        }
+        Ok((settings?, verifier))
     }
 
     fn authorise(&self, headers: &HeaderMap) -> Result<(), Refusal> {
@@ -93,6 +130,11 @@ impl Routes {
                 StatusCode::UNAUTHORIZED,
                 "Unauthorized",
                 "send `Authorization: Bearer TOKEN`",
+            )),
+            None if self.options.is_off_loopback => Err(Refusal::new(
+                StatusCode::UNAUTHORIZED,
+                "Unauthorized",
+                "this server takes only signed requests, for its queues that verify",
             )),
             // Any web page that is open on this machine can have the browser POST to loopback.
             None if headers.contains_key(header::ORIGIN) => Err(Refusal::new(
@@ -120,15 +162,19 @@ impl Routes {
     /// Nothing is created, and no thread is started, until the whole request has been found valid.
     async fn enqueue(
         &self,
-        name: &str,
+        settings: &Settings,
+        verifier: Option<Arc<Verifier>>,
         head: &Parts,
         body: &mut Incoming,
     ) -> Result<Answer, Refusal> {
-        let settings = self.queue_settings(name)?;
+        let now = (Time::now().0 / 1000) as i64;
+        let claim = verifier.as_ref().map(|it| it.claim(&head.headers, now));
+        let signature = verifier.zip(claim.transpose()?);
         require_length(&head.headers)?;
-        let options = RequestOptions::of(head, &self.options.kept_headers)?;
+        let options = RequestOptions::of(head, &self.options.kept)?;
         let source = options.source().map(str::to_owned);
         let parser = BodyParser {
+            signature,
             encoding: body::encoding_of(&head.headers)?,
             options,
             max_body_bytes: self.options.max_body_bytes,
@@ -139,8 +185,11 @@ impl Routes {
             frames,
             key,
             answer: reservation,
-        } = self.read_events(parser, body).await?;
-        if !fits_in_empty_queue(&frames.value, &settings) && !self.exists(&settings.queue) {
+        } = match self.read_body(parser, head, body).await? {
+            Content::Events(events) => events,
+            Content::Challenge(text) => return Ok(answer("text/plain", text)),
+        };
+        if !fits_in_empty_queue(&frames.value, settings) && !self.exists(&settings.queue) {
             return Err(Refusal::full());
         }
         let stored = self.committers.store(&settings.queue, frames, source, key);
@@ -172,11 +221,12 @@ impl Routes {
         QueueFolders::of(&self.settings.spool_dir, name).exist()
     }
 
-    async fn read_events(
+    async fn read_body(
         &self,
         parser: BodyParser,
+        head: &Parts,
         body: &mut Incoming,
-    ) -> Result<Events, Refusal> {
+    ) -> Result<Content, Refusal> {
         let received = tokio::time::timeout(self.options.timeout, parser.receive(body)).await;
         let Ok(received) = received else {
             let message = "the body took too long to arrive";
@@ -187,11 +237,16 @@ impl Routes {
             ));
         };
         let bytes = received?;
-        if parser.is_quick(&bytes.value) {
-            parser.parse(bytes)
+        let is_empty = bytes.value.is_empty();
+        let content = if parser.is_quick(&bytes.value) {
+            parser.parse(bytes)?
         } else {
-            self.worker.run(move || parser.parse(bytes)).await
+            self.worker.run(move || parser.parse(bytes)).await?
+        };
+        if is_empty {
+            self.options.kept.require_all_parameters(head)?;
         }
+        Ok(content)
     }
 }
 

@@ -13,6 +13,7 @@ const DELIVERY: u32 = 1;
 const UNREFUSED_KEY: u32 = 2;
 const COPIED_TO: u32 = 3;
 const HAS_MOVED: u32 = 8;
+const PACKAGING: u32 = 4;
 
 type Extras = Vec<(u32, Vec<u8>)>;
 
@@ -57,6 +58,7 @@ impl Decode<()> for Fields<Meta> {
             scheduled_for: None,
             has_unrefused_key: false,
             delivery: None,
+            packaging: None,
             copied_to: Vec::new(),
             has_moved: false,
         }))
@@ -81,6 +83,9 @@ pub fn encode_into(meta: &Meta, out: &mut Vec<u8>) {
     }
     if meta.has_moved {
         extras.push((HAS_MOVED, Vec::new()));
+    }
+    if let Some(packaging) = &meta.packaging {
+        extras.push((PACKAGING, codec::encode(packaging)));
     }
     if !extras.is_empty() {
         codec::encode_into(&extras, out);
@@ -107,6 +112,7 @@ fn decode_extras(bytes: &[u8], meta: &mut Meta) -> Option<()> {
             UNREFUSED_KEY => meta.has_unrefused_key = true,
             COPIED_TO => meta.copied_to = codec::decode(&value)?,
             HAS_MOVED => meta.has_moved = true,
+            PACKAGING => meta.packaging = Some(codec::decode(&value)?),
             _ => {}
         }
     }
