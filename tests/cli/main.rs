@@ -75,6 +75,6 @@ mod support;
 mod tail;
 mod transcripts;
 mod verdicts;
-mod whole;
 #[cfg(feature = "serve")]
 mod webhooks;
+mod whole;

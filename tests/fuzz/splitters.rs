@@ -46,7 +46,7 @@ fn read(
     let source = match step {
         WHOLE => Source::Bytes {
             name: "input",
-            bytes,
+            bytes: bytes.into(),
         },
         _ => Source::Remainder(Box::new(Remainder {
             name: "input".to_owned(),

@@ -91,7 +91,10 @@ impl Inputs {
                 }
                 Input::Text(text) => {
                     let bytes = text.as_encoded_bytes().to_vec();
-                    sources.push(Source::Bytes { name: "-d", bytes });
+                    sources.push(Source::Bytes {
+                        name: "-d",
+                        bytes: bytes.into(),
+                    });
                 }
             }
         }

@@ -4,6 +4,7 @@ use std::fmt::Write as _;
 use std::io::Read;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::StatusCode;
 use hyper::body::{Body, Incoming};
@@ -127,7 +128,7 @@ impl BodyParser {
             Encoding::Gzip => self.decompress(body)?,
         };
         let key = self.options.key_with(&body.value);
-        let frames = self.events_in(body.value)?;
+        let frames = self.events_in(body.value.into())?;
         drop(body.reservation);
         let frames = Reserved {
             reservation: self.budget.reserve(frames.byte_len())?,
@@ -162,17 +163,14 @@ impl BodyParser {
         })
     }
 
-    fn events_in(&self, body: Vec<u8>) -> Result<Frames, Refusal> {
+    fn events_in(&self, body: Bytes) -> Result<Frames, Refusal> {
         if body.is_empty() && !self.options.query_labels.is_empty() {
             let mut frames = Frames::default();
             frames.push(0, &Meta::new(Format::Raw, self.options.labels.clone()), b"");
             return Ok(frames);
         }
-        if self.options.is_series {
-            return self.split(body);
-        }
         let mut frames = self.split(body.clone())?;
-        if frames.len() == 1 {
+        if frames.len() == 1 && !self.options.is_series {
             self.keep_packaging(&mut frames, &body)?;
         }
         Ok(frames)
@@ -201,7 +199,7 @@ impl BodyParser {
         Ok(())
     }
 
-    fn split(&self, bytes: Vec<u8>) -> Result<Frames, Refusal> {
+    fn split(&self, bytes: Bytes) -> Result<Frames, Refusal> {
         let max_events = MAX_EVENTS.min(MAX_COPIED_LABEL_BYTES / self.options.label_bytes().max(1));
         let options = ReadOptions {
             format: self.options.format,

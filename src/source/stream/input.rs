@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
@@ -23,7 +24,7 @@ const PEEKED_BYTES: usize = 3;
 pub enum Source {
     File(PathBuf),
     Stdin(File),
-    Bytes { name: &'static str, bytes: Vec<u8> },
+    Bytes { name: &'static str, bytes: Bytes },
     Remainder(Box<Remainder>),
 }
 

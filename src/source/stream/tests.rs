@@ -322,7 +322,7 @@ struct Read {
 fn read(inputs: &[Vec<u8>], options: &ReadOptions, chunk_bytes: usize) -> Read {
     let sources = inputs.iter().map(|bytes| Source::Bytes {
         name: "in",
-        bytes: bytes.clone(),
+        bytes: bytes.clone().into(),
     });
     let mut reader = Reader::new(sources.collect(), options.clone());
     let mut read = Read::default();
