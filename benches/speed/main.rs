@@ -65,9 +65,10 @@ fn release_binary() -> PathBuf {
 
 type Group = (&'static str, fn(&Rig));
 
-const GROUPS: [Group; 15] = [
+const GROUPS: [Group; 16] = [
     ("bulk", intake::bulk),
     ("tail", intake::tail),
+    ("folder", intake::folder),
     ("single", intake::single),
     ("dedup", intake::dedup),
     ("drain", sending::drain),

@@ -10,10 +10,11 @@ use super::console::{Console, Exit, unless_pipe_closed};
 use super::table::{Cell, Fit, Screen, Table, Tone, counted};
 use crate::config::{Config, QueueName, Settings, setting};
 use crate::delivery::check::{Checked, check_queue, reach_all};
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::event::{MAX_MESSAGE_BYTES, clip};
 use crate::output::Route;
 use crate::queue::Opener;
+use crate::source::from::{self, Input};
 
 /// A fault in `[defaults]` may be every queue's.
 const MAX_NAMED_QUEUES: usize = 3;
@@ -29,7 +30,7 @@ Examples:
   spool check --config new.toml    before putting a changed file in place
   spool check --connect -q orders")]
 pub struct Args {
-    /// Also connect and log in to each output, sending no event
+    /// Also connect and log in to each output and input, moving no event
     #[arg(long)]
     connect: bool,
 }
@@ -46,6 +47,8 @@ enum Verdict {
 struct Row<'a> {
     queue: &'a str,
     output: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    input: Option<String>,
     result: Verdict,
     /// Why it is down.
     code: Option<String>,
@@ -65,8 +68,14 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     };
     let mut names = opener.names_to_check(context.queue.as_ref(), context.config.is_some())?;
     config.add_targets(&mut names);
-    let check = |name| check_queue(config.settings(name), &console.stdout);
-    let queues: Vec<_> = names.iter().map(|name| (name, check(name))).collect();
+    let mut queues = Vec::new();
+    let mut inputs = Vec::new();
+    for name in &names {
+        let settings = config.settings(name);
+        let mut checked = check_queue(settings.clone(), &console.stdout);
+        inputs.extend(open_inputs(&settings, &mut checked.faults));
+        queues.push((name, checked));
+    }
     report_faults(&queues, &config, console);
     for name in &names {
         mention_withheld_logins(&config.settings(name), console);
@@ -76,15 +85,54 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     if args.connect {
         connect(&mut rows, console);
     }
+    for (settings, input) in &mut inputs {
+        rows.push(row_of_input(settings, args.connect.then(|| input.reach()), console));
+    }
     unless_pipe_closed(print(&rows, console))?;
     if names
         .iter()
-        .all(|it| !config.settings(it).has_destination())
+        .map(|it| config.settings(it))
+        .all(|it| !it.has_destination() && !it.has_inputs())
     {
         let hint = format!("set `to` in {}", config.path().display());
         return Err(Error::usage("there is nowhere to send to").hint(hint));
     }
     Ok(())
+}
+
+/// Those of a queue's inputs that can be opened. The faults of the others are added to `faults`.
+fn open_inputs(queue: &Settings, faults: &mut Vec<Error>) -> Vec<(Settings, Box<dyn Input>)> {
+    let mut opened = Vec::new();
+    // Their faults are among the queue's.
+    for settings in queue.inputs().into_iter().filter(|_| queue.check().is_ok()) {
+        match from::open(&settings, queue) {
+            Ok(input) => opened.push((settings, input)),
+            Err(fault) => faults.push(fault),
+        }
+    }
+    opened
+}
+
+/// `reached` is `None` if it was not tried.
+fn row_of_input<'a>(settings: &'a Settings, reached: Option<Result<()>>, console: &Console) -> Row<'a> {
+    let (queue, name) = (settings.queue.as_str(), settings.input_name());
+    let mut result = Verdict::Ok;
+    if let Some(Err(error)) = reached {
+        let exit;
+        (result, exit) = match error.kind {
+            Kind::Usage => (Verdict::Faulty, Exit::Usage),
+            _ => (Verdict::Down, Exit::TryLater),
+        };
+        console.error(&error.context(format!("{queue}: from {name}")), exit);
+    }
+    Row {
+        queue,
+        output: None,
+        input: Some(name),
+        result,
+        code: None,
+        route: None,
+    }
 }
 
 /// A fault that several queues share is reported once.
@@ -134,6 +182,7 @@ fn rows_of<'a>(queues: &'a [(&QueueName, Checked)], config: &Config) -> Vec<Row<
         let row = |output, result, route| Row {
             queue: name.as_str(),
             output,
+            input: None,
             result,
             code: None,
             route,
@@ -179,7 +228,8 @@ fn print(rows: &[Row<'_>], console: &Console) -> Result<()> {
             Verdict::Faulty => Cell::new("faulty", Tone::Bad),
             Verdict::Down => Cell::new("down", Tone::Warning),
         };
-        let output = match (&row.output, row.result) {
+        let input = row.input.as_ref().map(|name| format!("from {name}"));
+        let output = match (input.as_ref().or(row.output.as_ref()), row.result) {
             (Some(output), _) => output,
             (None, Verdict::Ok) => "none, so its events are only stored",
             (None, _) => "",

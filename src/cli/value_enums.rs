@@ -3,6 +3,7 @@
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
+use crate::config::InputFormat;
 use crate::event::{Lane, Mode, Reason};
 use crate::source::tail::Origin;
 
@@ -22,6 +23,13 @@ macro_rules! value_enum {
         }
     };
 }
+
+value_enum!(InputFormat {
+    Json = "json": "Each top-level JSON value is an event",
+    Lines = "lines": "Each line is a text event",
+    Csv = "csv": "Each row is a JSON object of strings, keyed by the header",
+    Raw = "raw": "Each file, or all of stdin, is one event of any bytes",
+});
 
 value_enum!(Origin {
     Start = "start": "Store what the files already hold",

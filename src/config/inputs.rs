@@ -3,7 +3,7 @@
 use super::declaration::{Content, Group, Key};
 use super::layer::{InputTable, Layer};
 use super::setting::{
-    DATABASE, DELETE, FOLDER, KEY, MOVE_TO, START, TABLE, TAIL, TIMEOUT, TOKEN_ENV, TOKEN_FILE,
+    AT, DELAY, DATABASE, DELETE, FOLDER, KEY, MOVE_TO, START, TABLE, TAIL, TIMEOUT, TOKEN_ENV, TOKEN_FILE,
 };
 use super::settings::Settings;
 use super::values::Start;
@@ -72,6 +72,25 @@ impl Settings {
         InputKind::of(self).expect("these are the settings of an input")
     }
 
+    /// What an input is called in reports. A database's URL may hold a password, so it goes by its table.
+    pub fn input_name(&self) -> String {
+        let name = self.text(&FOLDER).or(self.text(&TABLE));
+        name.map_or_else(|| self.list(&TAIL).join(" "), str::to_owned)
+    }
+
+    /// Tells an input from the others of its queue, wherever it is in their list.
+    pub fn input_id(&self) -> Vec<u8> {
+        let database = self.text(&DATABASE).unwrap_or_default();
+        let address = database.rsplit('@').next().unwrap_or_default();
+        let words = [self.input_kind().key().name, &self.input_name(), address];
+        crc32fast::hash(words.join("\0").as_bytes()).to_be_bytes().into()
+    }
+
+    /// Whether `forward` only collects for the queue, and has nothing to say of its settings.
+    pub fn only_collects(&self) -> bool {
+        self.has_inputs() && !self.has_destination() && self.check().is_ok()
+    }
+
     /// Those of an input's settings that take the place of its queue's.
     pub fn intake_options(&self) -> Layer {
         let mut layer = Layer::default();
@@ -111,6 +130,7 @@ impl Settings {
     fn fault_of_input(&self, kind: InputKind) -> Option<Error> {
         let deletes = self.is_on(&DELETE);
         Some(match kind {
+            _ if self.has(&DELAY) && self.has(&AT) => self.bad(&AT, "it does not go with delay"),
             InputKind::Tail if self.list(&TAIL).is_empty() => self.bad(&TAIL, "it names no file"),
             InputKind::Folder if !deletes && !self.has(&MOVE_TO) => {
                 self.lacks(&FOLDER, "it needs move_to, or delete = true")

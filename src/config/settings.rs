@@ -237,6 +237,7 @@ impl Settings {
     /// one changes, the output has to be opened again.
     pub fn files_read(&self) -> Vec<PathBuf> {
         let mut files: Vec<PathBuf> = self.keys().filter_map(|key| self.file_of(key)).collect();
+        files.extend(self.inputs().iter().flat_map(Self::files_read));
         // librdkafka opens these itself, so they are relative to the working directory.
         for (name, value) in self.get(&KAFKA_PROPERTIES).into_iter().flatten() {
             if name.ends_with(".location")

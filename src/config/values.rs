@@ -154,13 +154,19 @@ impl FromStr for Pattern {
 #[derive(Clone, Copy)]
 pub struct Delimiter(pub u8);
 
+impl Delimiter {
+    pub fn may_be(byte: u8) -> bool {
+        byte.is_ascii() && !b"\"\r\n".contains(&byte)
+    }
+}
+
 impl FromStr for Delimiter {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.as_bytes() {
             b"tab" | b"\\t" => Ok(Self(b'\t')),
-            [byte] if !b"\"\r\n".contains(byte) => Ok(Self(*byte)),
+            [byte] if Self::may_be(*byte) => Ok(Self(*byte)),
             _ => Err("expected `tab`, or one ASCII character other than a quote".to_owned()),
         }
     }

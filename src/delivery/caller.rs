@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::config::{QueueName, Settings, setting};
 use crate::error::{Error, Result};
 use crate::output::Route;
-use crate::queue::{Condition, Copier, Disposition, Health, Queue, State};
+use crate::queue::{Condition, Copier, Disposition, Health, Queue, Spool, State};
 
 /// Whoever started the run. It makes the outputs, and is told what happens.
 pub trait Caller: Sync {
@@ -15,6 +15,13 @@ pub trait Caller: Sync {
     fn open_copier(&self, settings: &Settings) -> Result<Copier> {
         Copier::new(settings)
     }
+    /// Checks the settings of one of a queue's inputs, and makes it ready.
+    fn open_input(&self, _spool: &Spool, input: &Settings) -> Result<Box<dyn Inlet>> {
+        Err(input.bad(input.input_kind().key(), "this run collects nothing"))
+    }
+    /// The queue has taken so many more events from an input, of which some may be dead letters.
+    fn collected(&self, _queue: &QueueName, _taken: u64, _dead: u64) {}
+    fn input_failed(&self, _trouble: InputTrouble<'_>) {}
     /// So many more events have left their lanes.
     fn advanced(&self, _events: u64) {}
     fn halted(&self, _queue: &Queue, _halt: Halt<'_>) {}
@@ -22,6 +29,26 @@ pub trait Caller: Sync {
     fn failed_over(&self, _queue: &Queue, _message: &str) {}
     /// The run is over for this queue.
     fn finished(&self, _report: Report<'_>) {}
+}
+
+/// One of a queue's inputs, with its way into the queue.
+pub trait Inlet: Send {
+    /// Stores what is new, until there is no more or `should_stop` says so.
+    fn collect(&mut self, should_stop: &dyn Fn() -> bool) -> Haul;
+}
+
+pub struct Haul {
+    pub taken: u64,
+    pub dead: u64,
+    /// The files or rows that were left while the rest flowed, or what stopped them all.
+    pub troubles: Result<Vec<Error>>,
+}
+
+pub struct InputTrouble<'a> {
+    pub input: &'a Settings,
+    pub error: &'a Error,
+    /// Whether no earlier run has told of it.
+    pub is_news: bool,
 }
 
 /// Where a queue's events go, checked and ready.

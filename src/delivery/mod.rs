@@ -1,11 +1,13 @@
 //! Sending what waits in queues: one run, or `--follow`.
 //!
 //! The `scheduler` decides, the `driver` carries out its commands for one pass on an `outbox`, a `forwarder` makes
-//! the passes of one queue, and the `supervisor` shares a few threads among all the queues.
+//! the passes of one queue, and the `supervisor` shares a few threads among all the queues. A `collector` takes
+//! in from one of a queue's inputs, on those same threads.
 
 mod budget;
 mod caller;
 pub mod check;
+mod collector;
 mod driver;
 mod dry_run;
 mod expressions;
@@ -14,7 +16,7 @@ mod outbox;
 mod scheduler;
 mod supervisor;
 
-pub use caller::{Caller, Halt, Report, RunTotals};
+pub use caller::{Caller, Halt, Haul, Inlet, InputTrouble, Report, RunTotals};
 pub use dry_run::dry_run;
 pub use scheduler::RunOptions;
 pub use supervisor::{Queues, Supervisor};

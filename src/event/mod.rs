@@ -153,6 +153,7 @@ named_enum! {
         Dropped = "dropped",
         Failover = "failover",
         Reload = "reload",
+        Input = "input",
     }
 }
 

@@ -6,6 +6,7 @@ mod damage;
 mod dedup;
 pub mod delivery;
 mod faults;
+mod folder;
 mod format;
 mod fuzz;
 #[cfg(fuzzing)]

@@ -22,13 +22,15 @@ const FRAME_CHANGES: usize = 1000;
 /// What keeps a set of bookmarks, and knows what their bytes mean. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reader {
-    Folder = 4,
-    Table = 5,
     Logstash = 0,
     Tail = 1,
     HandOver = 2,
     /// `dlq move` in format version 2.
     OldMove = 3,
+    Folder = 4,
+    Table = 5,
+    /// Why an input is failing.
+    InputTrouble = 6,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,7 +89,11 @@ impl Queue {
     pub fn bookmarks(&self, reader: Reader) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         // A transaction, unlike a snapshot, first makes durable whatever an interrupted one left behind.
         let txn = self.store.begin()?;
-        Ok(of_reader(self.all_bookmarks(&txn.state)?, reader))
+        self.bookmarks_in(&txn.state, reader)
+    }
+
+    pub(super) fn bookmarks_in(&self, state: &State, reader: Reader) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+        Ok(of_reader(self.all_bookmarks(state)?, reader))
     }
 
     /// The same without the lock, so some may not be durable yet.

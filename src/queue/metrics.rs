@@ -30,7 +30,7 @@ impl Sample {
     }
 }
 
-const METRICS: [Metric; 19] = [
+const METRICS: [Metric; 20] = [
     Metric {
         name: "events",
         help: "Events in each lane.",
@@ -75,6 +75,11 @@ const METRICS: [Metric; 19] = [
         samples: |status| {
             Sample::single((status.last_forward_at.unwrap_or_default().0 / 1000) as f64)
         },
+    },
+    Metric {
+        name: "failing_inputs",
+        help: "Inputs whose last collecting failed, in whole or in part.",
+        samples: |status| Sample::single(status.failing_inputs().count() as f64),
     },
     Metric {
         name: "stranded",

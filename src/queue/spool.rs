@@ -123,13 +123,16 @@ fn no_such_queue<'a>(name: &QueueName, known: impl Iterator<Item = &'a QueueName
 impl Spool {
     /// The spool that is at this path now, under the same settings.
     pub fn reopen(&self) -> Result<Self> {
-        let opener = Opener {
+        self.opener().open()
+    }
+
+    pub fn opener(&self) -> Opener {
+        Opener {
             dir: self.dir.clone(),
             config: self.config.clone(),
             reporter: self.reporter.clone(),
             lock_timeout: self.lock_timeout,
-        };
-        opener.open()
+        }
     }
 
     /// Another spool, under the same settings.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::pace::{Pace, backlog};
 use super::waiting::timetable::Timetable;
 use super::waiting::{BlockedKey, BlockedKeys, is_due};
-use super::{Age, Copier, Incidents, Purpose, Queue, Spool};
+use super::{Age, Copier, Incidents, InputStatus, Purpose, Queue, Spool};
 use crate::config::QueueName;
 use crate::error::{Error, Result};
 use crate::event::{AlertKind, Id, Lane, Meta, Mode, Time};
@@ -96,6 +96,7 @@ pub struct Status {
     pub last_forward_at: Option<Time>,
     /// The output that took the last delivery, if that was not the first.
     pub failover: Option<String>,
+    pub inputs: Vec<InputStatus>,
     /// Whether events are waiting that nothing will send.
     pub stranded: bool,
     /// Whether the configuration gives the queue somewhere to send.
@@ -122,6 +123,12 @@ pub struct Status {
 }
 
 impl Status {
+    /// The name of each input that is failing, and why.
+    pub fn failing_inputs(&self) -> impl Iterator<Item = (&str, &str)> {
+        let inputs = self.inputs.iter();
+        inputs.filter_map(|input| Some((input.name.as_str(), input.error.as_deref()?)))
+    }
+
     pub fn is_damaged(&self) -> bool {
         self.has_unreadable_events || self.incidents.contains(&AlertKind::Damage)
     }
@@ -225,11 +232,12 @@ impl Spool {
         let mut state = State::default();
         let mut front = Front::default();
         let mut last_visit = None;
-        if let Some(queue) = self.queue(name)? {
+        let queue = self.queue(name)?;
+        if let Some(queue) = &queue {
             last_visit = queue.store.last_visit();
             state = queue.snapshot()?;
-            front.read(&queue, Lane::Retry, &state)?;
-            front.read(&queue, Lane::Pending, &state)?;
+            front.read(queue, Lane::Retry, &state)?;
+            front.read(queue, Lane::Pending, &state)?;
         }
         let settings = self.config.settings(name);
         let has_output = settings.has_destination();
@@ -272,6 +280,7 @@ impl Spool {
             not_before: super::waiting::retry_after(&state, Time::now()),
             last_forward_at: last_visit.map(|visit| visit.at),
             failover: fault_of(AlertKind::Failover).and_then(|fault| fault.output),
+            inputs: InputStatus::all(&settings, queue.as_ref())?,
             stranded: purpose == Purpose::Abandoned && backlog(&state) > 0,
             has_output,
             incidents: AlertKind::ALL.into_iter().filter(is_open).collect(),

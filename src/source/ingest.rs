@@ -8,7 +8,7 @@ use crate::config::{Group, Layer, QueueName, Settings, setting};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Fault, Mode, Reason};
 use crate::queue::{
-    Bookmark, Frames, NewEvents, Opener, Prepared, Queue, QueueFolders, Reader, Receipt, RequestKey,
+    Bookmark, Frames, Lock, NewEvents, Opener, Prepared, Queue, QueueFolders, Reader, Receipt, RequestKey,
 };
 
 /// What became of one [`NewEvents`].
@@ -27,6 +27,8 @@ pub struct Ingest {
     preparer: Option<Result<Option<Preparer>>>,
     queue: Option<OpenQueue>,
     fallback: Option<OpenQueue>,
+    /// How many events have been taken with bookmarks, and how many dead letters they gave.
+    counts: (u64, u64),
 }
 
 impl Ingest {
@@ -38,6 +40,7 @@ impl Ingest {
             preparer: None,
             queue: None,
             fallback: None,
+            counts: (0, 0),
         }
     }
 
@@ -162,7 +165,22 @@ impl Ingest {
         {
             queue.alert(&self.settings);
         }
+        self.counts.0 += receipt.taken as u64;
+        self.counts.1 += receipt.dead as u64;
         Ok(receipt)
+    }
+
+    /// How many events have been taken with bookmarks since the last call, and how many dead letters they gave.
+    pub fn take_counts(&mut self) -> (u64, u64) {
+        std::mem::take(&mut self.counts)
+    }
+
+    pub fn begin_taking_files(&mut self) -> Result<Lock> {
+        self.queue()?.queue.begin_taking_files()
+    }
+
+    pub fn warn(&self, message: &str) {
+        self.opener.reporter.warn(&format!("{}: {message}", self.settings.queue));
     }
 
     /// Waits for the alerts that are being sent.

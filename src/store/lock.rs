@@ -111,6 +111,12 @@ impl Store {
         self.lock_lane(Lane::Deferred, LockMode::Exclusive, why_busy)
     }
 
+    /// Waits until no other process is taking files from a folder into the queue.
+    pub fn begin_taking_files(&self) -> Result<Lock> {
+        let why_busy = "another run is still taking files";
+        self.lock_lane(Lane::Bookmarks, LockMode::Exclusive, why_busy)
+    }
+
     fn lock_lane(&self, lane: Lane, mode: LockMode, why_busy: &str) -> Result<Lock> {
         let began = Instant::now();
         let folder = self.open_lane_to_lock(lane)?;

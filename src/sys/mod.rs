@@ -16,6 +16,7 @@ mod lock;
 pub mod login;
 #[cfg(target_os = "macos")]
 mod macos;
+pub mod moving;
 pub mod net;
 #[cfg(feature = "odbc")]
 pub mod odbc;

@@ -67,7 +67,9 @@ fn every_configuration_is_accepted() {
         rig.write("s/webhook.key", "whsec_a2V5");
         let mut command = "status";
         // With no events, nothing is connected to.
-        if config.contains("\nto = ") && !needs_missing_feature(&config) {
+        if config.contains(".from]]") && !needs_missing_feature(&config) {
+            command = "check";
+        } else if config.contains("\nto = ") && !needs_missing_feature(&config) {
             command = "forward";
             forwarded += 1;
         }

@@ -25,6 +25,7 @@ mod failover;
 mod filters;
 mod fixtures;
 mod health;
+mod from;
 mod http_answers;
 mod https;
 mod input;

@@ -71,6 +71,12 @@ fn show_queue(
     settings.check()?;
     settings.require_trust_to_forward()?;
     let name = settings.queue.as_str();
+    if settings.has_inputs() {
+        console.say(&format!("{name}: a dry run collects nothing from its inputs"));
+    }
+    if settings.only_collects() {
+        return Ok(());
+    }
     let show = |line: Line<'_>| {
         if console.shows_tables() {
             return console.write(in_words(&line).as_bytes());

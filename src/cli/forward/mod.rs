@@ -19,7 +19,7 @@ use crate::sys::signals;
 ///
 /// Due retries go first, then pending events in order. An outage keeps everything for the next run; an event that the
 /// endpoint rejects becomes a dead letter. Without --to or -q, every queue that has an output is sent. Each option from
-/// "Any output" to "When delivery fails" is also a setting in spool.toml.
+/// "Any output" to "When delivery fails" is also a setting in spool.toml. A queue with `from` there collects first.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -142,7 +142,7 @@ impl Queues for Chosen<'_> {
         if configured.check().is_ok() {
             settings.check()?;
         }
-        if !settings.has_destination() {
+        if !settings.has_destination() && !settings.has_inputs() {
             return Ok(None);
         }
         Ok(Some(settings))

@@ -1,5 +1,6 @@
 //! What `spool forward` prints, and its exit code.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::Serialize;
@@ -8,17 +9,20 @@ use crate::alert;
 use crate::cli::Context;
 use crate::cli::console::{Console, Exit, Progress};
 use crate::cli::table::{counted, number};
-use crate::config::{Level, Settings, setting};
-use crate::delivery::{Caller, Halt, Report, RunOptions, RunTotals};
+use crate::config::{Level, QueueName, Settings, setting};
+use crate::delivery::{Caller, Halt, Inlet, InputTrouble, Report, RunOptions, RunTotals};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Lane, Time};
 use crate::output::{Destination, Prints, Route, Trace};
 use crate::queue::waiting::{BlockedKeys, retry_after};
 use crate::queue::{Condition, Copier, Health, Queue, Reporter, Spool, State};
+use crate::source::from;
 
 #[derive(Serialize)]
 struct Line<'a> {
     queue: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    collected: Option<u64>,
     #[serde(flatten)]
     totals: &'a RunTotals,
     state: Health,
@@ -30,6 +34,8 @@ pub struct Reports<'a> {
     follows: bool,
     progress: Mutex<Progress>,
     trace: Option<Trace>,
+    /// How many events each queue that has inputs has taken from them.
+    collected: Mutex<BTreeMap<QueueName, u64>>,
 }
 
 impl<'a> Reports<'a> {
@@ -52,7 +58,8 @@ impl<'a> Reports<'a> {
                 Some(waiting(&state).min(options.limit.unwrap_or(u64::MAX)))
             };
             let total = queues.iter().filter_map(to_send).sum();
-            progress = context.console.progress("sending", Some(total), false);
+            let total = Some(total).filter(|_| !queues.iter().any(Settings::has_inputs));
+            progress = context.console.progress("sending", total, false);
         }
         let console = context.console.clone();
         let trace: Trace = Arc::new(move |line| console.say(line));
@@ -62,6 +69,7 @@ impl<'a> Reports<'a> {
             follows: options.follow,
             progress: Mutex::new(progress),
             trace: is_verbose.then_some(trace),
+            collected: Mutex::default(),
         }
     }
 
@@ -115,7 +123,10 @@ impl<'a> Reports<'a> {
     fn print_summary(&self, report: &Report<'_>) {
         let totals = report.totals;
         let delivered = counted(totals.delivered, "event");
-        let mut words = format!("{}: delivered {delivered}", report.queue);
+        let collected = self.collected.lock().unwrap_or_else(PoisonError::into_inner);
+        let collected = collected.get(report.queue).copied();
+        let before = collected.map_or(String::new(), |count| format!("collected {}, ", number(count)));
+        let mut words = format!("{}: {before}delivered {delivered}", report.queue);
         for (count, what) in [
             (totals.dead, "dead"),
             (totals.retrying, "to be tried again"),
@@ -127,6 +138,7 @@ impl<'a> Reports<'a> {
         }
         let line = Line {
             queue: report.queue.as_str(),
+            collected,
             totals,
             state: report.health,
         };
@@ -148,6 +160,36 @@ impl Caller for Reports<'_> {
         settings.require_trust_to_forward()?;
         alert::check_settings(settings)?;
         Copier::new(settings)
+    }
+
+    fn open_input(&self, spool: &Spool, input: &Settings) -> Result<Box<dyn Inlet>> {
+        from::open_inlet(spool, input)
+    }
+
+    fn collected(&self, queue: &QueueName, taken: u64, dead: u64) {
+        let mut collected = self.collected.lock().unwrap_or_else(PoisonError::into_inner);
+        *collected.entry(queue.clone()).or_default() += taken;
+        if dead > 0 {
+            let console = &self.context.console;
+            let letters = counted(dead, "dead letter");
+            console.warn(&format!("{queue}: {letters} among what was collected"));
+            console.raise(Exit::WithLosses);
+        }
+    }
+
+    fn input_failed(&self, trouble: InputTrouble<'_>) {
+        let console = &self.context.console;
+        let (queue, name) = (&trouble.input.queue, trouble.input.input_name());
+        let error = trouble.error.clone().context(format!("{queue}: from {name}"));
+        if self.follows {
+            console.warn(&error.to_string());
+        } else if error.kind == Kind::Usage {
+            console.error(&error, Exit::Usage);
+        } else if self.context.quiet && !trouble.is_news {
+            console.raise(Exit::TryLater);
+        } else {
+            console.error(&error, Exit::TryLater);
+        }
     }
 
     fn advanced(&self, events: u64) {

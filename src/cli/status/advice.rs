@@ -40,7 +40,17 @@ pub fn for_queue(status: &Status, spool: &Spool, args: &Args) -> Vec<Advice> {
         tail_behind(status),
         damage(status),
     ];
-    all.into_iter().flatten().collect()
+    let inputs = status.failing_inputs().map(failing_input);
+    all.into_iter().flatten().chain(inputs).collect()
+}
+
+fn failing_input((name, why): (&str, &str)) -> Advice {
+    let words = format!("{}. To try it again:", input_words(name, why));
+    Advice::new(words, &["forward"])
+}
+
+pub fn input_words(name: &str, why: &str) -> String {
+    format!("cannot collect all from {} ({})", escape(name), escape(why))
 }
 
 fn last_fault(status: &Status) -> Option<&Fault> {

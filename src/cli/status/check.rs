@@ -31,6 +31,9 @@ pub fn check(status: &Status, spool: &Spool, args: &Args, context: &Context) {
     if let Some(why) = &status.reload_fault {
         fail(&advice::reload_words(why), Exit::NeedsPerson);
     }
+    for (name, why) in status.failing_inputs() {
+        fail(&advice::input_words(name, why), Exit::TryLater);
+    }
     if let Some(age) = args.overdue_age(status) {
         fail(&advice::overdue_words(age), Exit::NeedsPerson);
     }

@@ -167,12 +167,13 @@ impl Forwarder {
         } else {
             Next::Never
         };
-        let Some(settings) = self.setup.settings.clone() else {
+        let Some(settings) = self.setup.settings.clone().filter(|it| !it.only_collects()) else {
             self.role = None;
             self.working = None;
             host.drop_senders();
             return Ok(nothing_to_do);
         };
+        let has_new_settings = self.must_reopen_route;
         let opened = self.open_route(&settings, shared, host);
         let Some(mut queue) = self.setup.spool.queue(&self.name)? else {
             self.role = None;
@@ -198,6 +199,9 @@ impl Forwarder {
             }
         };
         queue.settings = settings;
+        if has_new_settings {
+            queue.forget_former_inputs()?;
+        }
         let outcome = self.send(&queue, &destination, shared, host);
         if outcome.is_err() {
             // It may have been left half updated.

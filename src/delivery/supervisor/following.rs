@@ -217,6 +217,7 @@ impl Supervisor<'_> {
                 });
                 slot.must_yield.store(true, Ordering::Relaxed);
                 self.agenda.wake(number);
+                self.take_up_inputs(number);
                 number
             }
         };

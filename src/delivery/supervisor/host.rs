@@ -37,6 +37,10 @@ impl Clock {
         }
     }
 
+    pub fn is_half_over(self) -> bool {
+        self.longest_run.is_some_and(|longest| self.began.elapsed() >= longest / 2)
+    }
+
     /// Why the whole run must end, if it must.
     pub fn reason_to_stop(self) -> Option<Interrupt> {
         if signals::is_stopping() {

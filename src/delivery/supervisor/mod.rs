@@ -7,6 +7,7 @@ pub(super) mod agenda;
 mod capacity;
 mod following;
 mod host;
+mod inputs;
 mod senders;
 mod workers;
 
@@ -20,9 +21,10 @@ use self::capacity::Capacity;
 use self::following::{Folder, Following};
 use self::host::{Clock, SystemHost};
 use self::senders::SenderPool;
-use self::workers::{Job, Workers};
+use self::workers::{Job, Work, Workers};
 use super::budget::Budget;
 use super::caller::{Caller, Destination};
+use super::collector::InputSetup;
 use super::forwarder::{Forwarder, Setup, Shared, Visit};
 use super::scheduler::{Next, RunOptions};
 use crate::config::{QueueName, Settings, setting};
@@ -38,7 +40,7 @@ const TICK: Duration = Duration::from_millis(250);
 pub trait Queues {
     /// Opens the spool and reads its settings afresh. It fails if they would stop a queue that runs now.
     fn load_spool(&self, current: &Spool) -> Result<Spool>;
-    /// `None` if the queue has no output.
+    /// `None` if the queue has no output and no input.
     fn settings(&self, spool: &Spool, name: &QueueName) -> Result<Option<Settings>>;
     /// Whether a follower also sends the queues that appear, or get an output, while it runs.
     fn takes_new_queues(&self) -> bool;
@@ -50,6 +52,10 @@ struct Slot {
     settings: Option<Arc<Settings>>,
     /// For the forwarder to take up at its next visit.
     new_setup: Option<Setup>,
+    /// The same for a collector. It holds `None` if the input has gone.
+    new_input: Option<Option<InputSetup>>,
+    /// The jobs of a queue's inputs.
+    collectors: Vec<QueueNumber>,
     has_new_folder: bool,
     must_yield: Arc<AtomicBool>,
     is_resident: bool,
@@ -140,7 +146,7 @@ impl<'a> Supervisor<'a> {
             if let Some(job) = &mut slot.job
                 && !supervisor.agenda.is_done(job.number)
             {
-                job.forwarder.finish(&shared, None);
+                job.work.finish(&shared);
             }
         }
         supervisor.slots.clear();
@@ -207,10 +213,18 @@ impl<'a> Supervisor<'a> {
             settings: Some(settings.clone()),
             reload_error: self.reload_error.clone(),
         };
+        let forwarder = Forwarder::new(name.clone(), setup, self.options);
+        self.add_slot(number, Work::Forward(Box::new(forwarder)), Some(settings));
+        self.numbers.insert(name.clone(), number);
+        self.take_up_inputs(number);
+        number
+    }
+
+    fn add_slot(&mut self, number: QueueNumber, work: Work, settings: Option<Arc<Settings>>) {
         let must_yield = Arc::new(AtomicBool::new(false));
         let job = Job {
             number,
-            forwarder: Forwarder::new(name.clone(), setup, self.options),
+            work,
             host: SystemHost {
                 clock: self.clock,
                 pool: self.pool.clone(),
@@ -220,14 +234,14 @@ impl<'a> Supervisor<'a> {
         };
         self.slots.push(Slot {
             job: Some(Box::new(job)),
-            settings: Some(settings),
+            settings,
             new_setup: None,
+            new_input: None,
+            collectors: Vec::new(),
             has_new_folder: false,
             must_yield,
             is_resident: false,
         });
-        self.numbers.insert(name.clone(), number);
-        number
     }
 
     fn begin_visits(&mut self, workers: &mut Workers<'_, '_>) -> Result<()> {
@@ -248,14 +262,22 @@ impl<'a> Supervisor<'a> {
                 .job
                 .take()
                 .expect("the agenda begins one visit at a time");
-            if let Some(setup) = slot.new_setup.take() {
-                job.forwarder.reload(setup);
+            match &mut job.work {
+                Work::Forward(forwarder) => {
+                    if let Some(setup) = slot.new_setup.take() {
+                        forwarder.reload(setup);
+                    }
+                    if std::mem::take(&mut slot.has_new_folder) {
+                        forwarder.expect_new_folder();
+                    }
+                    forwarder.expect_copies(self.agenda.has_sources_running(number));
+                }
+                Work::Collect(collector) => {
+                    if let Some(setup) = slot.new_input.take() {
+                        collector.reload(setup);
+                    }
+                }
             }
-            if std::mem::take(&mut slot.has_new_folder) {
-                job.forwarder.expect_new_folder();
-            }
-            job.forwarder
-                .expect_copies(self.agenda.has_sources_running(number));
             slot.must_yield.store(false, Ordering::Relaxed);
             jobs.push(job);
         }
@@ -276,7 +298,7 @@ impl<'a> Supervisor<'a> {
         let number = job.number;
         let slot = &mut self.slots[number];
         self.residents -= usize::from(slot.is_resident);
-        slot.is_resident = job.forwarder.has_role()
+        slot.is_resident = job.work.is_open()
             && visit.next != Next::Never
             && self.residents < self.capacity.residents;
         self.residents += usize::from(slot.is_resident);
@@ -286,7 +308,7 @@ impl<'a> Supervisor<'a> {
             job.host.senders = None;
         }
         if !slot.is_resident {
-            job.forwarder.give_up_role();
+            job.work.close();
         }
         slot.job = Some(job);
         self.agenda
@@ -306,7 +328,7 @@ fn can_follow(spool: &Spool, queues: &[Settings], caller: &dyn Caller) -> bool {
         if queue.is_some_and(|queue| queue.seems_to_have_forwarder()) {
             taken += 1;
         } else if !can_send_some {
-            can_send_some = Destination::open(settings, caller).is_ok();
+            can_send_some = settings.only_collects() || Destination::open(settings, caller).is_ok();
         }
     }
     can_send_some && taken < capacity.residents.max(2)

@@ -1,21 +1,46 @@
 //! The inputs that a queue's `from` declares, which `forward` collects from.
 
+mod feeder;
+pub mod folder;
 mod input;
+mod tail;
 
+use self::feeder::Feeder;
+pub use self::input::{Collected, Input};
+use super::Ingest;
 use super::stream::ReadOptions;
-use crate::config::{InputKind, Settings};
+use crate::config::{InputFormat, InputKind, Settings, setting};
+use crate::delivery::Inlet;
 use crate::error::Result;
-pub use input::{Collected, Input};
+use crate::queue::Spool;
 
-/// Checks the settings of one input. `options` has its labels, its schedule and the queue's `max_event_bytes`.
-fn open(settings: &Settings, _options: ReadOptions) -> Result<Box<dyn Input>> {
-    let kind = settings.input_kind();
-    let missing = || settings.bad(kind.key(), "this build does not have it");
-    match kind {
-        InputKind::Tail => Err(missing()),
-
-        InputKind::Folder => Err(missing()),
-
-        InputKind::Database => Err(missing()),
+/// Checks the settings of one input. It reads no file that they name unless they are trusted.
+pub fn open(settings: &Settings, queue: &Settings) -> Result<Box<dyn Input>> {
+    settings.require_trust(|_| true)?;
+    if let Some(fault) = settings.keys().find_map(|key| settings.fault_of_content(key)) {
+        return Err(fault);
     }
+    let kind = settings.input_kind();
+    let implied = match kind {
+        InputKind::Tail => ReadOptions::format_implied_by(settings, settings.list(&setting::TAIL)),
+        InputKind::Folder => Some(InputFormat::Raw),
+        InputKind::Database => Some(InputFormat::Json),
+    };
+    let options = ReadOptions {
+        max_event_bytes: queue.storage.max_event_bytes,
+        file_label: (kind != InputKind::Database).then(|| settings.value(&setting::FILE_LABEL)),
+        ..ReadOptions::of(settings, implied)?
+    };
+    match kind {
+        InputKind::Tail => tail::open(settings, options),
+        InputKind::Folder => folder::open(settings, options),
+        InputKind::Database => Err(settings.bad(kind.key(), "this build does not have it")),
+    }
+}
+
+/// Opens an input and its queue, which is created if need be.
+pub fn open_inlet(spool: &Spool, settings: &Settings) -> Result<Box<dyn Inlet>> {
+    let input = open(settings, &spool.config.settings(&settings.queue))?;
+    let ingest = Ingest::open(&spool.opener(), &settings.queue, &settings.intake_options())?;
+    Ok(Box::new(Feeder { input, ingest }))
 }

@@ -25,6 +25,7 @@ pub enum Source {
     File(PathBuf),
     Stdin(File),
     Bytes { name: &'static str, bytes: Bytes },
+    Opened { name: String, file: File },
     Remainder(Box<Remainder>),
 }
 
@@ -71,6 +72,7 @@ impl Input {
                 Self::of_file(path.display().to_string(), file, options.format)?
             }
             Source::Stdin(file) => Self::of_file("stdin".to_owned(), file, options.format)?,
+            Source::Opened { name, file } => Self::of_file(name, file, options.format)?,
             Source::Bytes { name, bytes } => {
                 Self::new(name.to_owned(), Box::new(io::Cursor::new(bytes)))
             }

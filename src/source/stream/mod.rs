@@ -15,16 +15,15 @@ mod piece;
 mod read_ahead;
 mod reader;
 mod recognize;
+mod settings;
 mod split;
 #[cfg(test)]
 mod tests;
 mod text;
 
 pub use archive::unpack;
-#[cfg(feature = "serve")]
 pub use chunk::ChunkLimit;
 pub use chunk::{Chunk, Mismatch};
-pub use format::is_table_name;
 pub use ids::{GivenId, Values};
 pub use input::{End, Remainder, Source, text_in, text_of};
 pub use options::{InputPosition, ReadOptions};

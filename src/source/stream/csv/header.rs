@@ -8,7 +8,8 @@ use std::collections::HashSet;
 use csv::ByteRecord;
 
 use super::doubt::{Doubt, doubt_about};
-use super::options::{CsvOptions, is_delimiter};
+use super::options::CsvOptions;
+use crate::config::Delimiter;
 use super::rows::{Dialect, Quoting, first_line, line_ending_bytes};
 use super::sample::{Line, Sample};
 use crate::error::{Error, Result};
@@ -183,7 +184,7 @@ fn declared_delimiter(line: &[u8]) -> Option<u8> {
     let (delimiter, rest) = rest.split_first()?;
     let is_padding = |byte: &u8| byte == delimiter || b"\"\r\n".contains(byte);
     let is_declaration = word.eq_ignore_ascii_case(b"sep=") && rest.iter().all(is_padding);
-    (is_declaration && is_delimiter(*delimiter)).then_some(*delimiter)
+    (is_declaration && Delimiter::may_be(*delimiter)).then_some(*delimiter)
 }
 
 /// The offset of each line, and its number as an editor shows it.

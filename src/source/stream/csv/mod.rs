@@ -14,7 +14,7 @@ use memchr::{memchr2, memrchr2};
 
 pub use self::header::Header;
 use self::header::Scrutiny;
-pub use self::options::{CsvOptions, is_delimiter};
+pub use self::options::CsvOptions;
 use self::rows::{Quoting, Row, Rows, first_line, is_blank, line_ending_bytes, whole_lines};
 use super::parser::InputState;
 use super::piece::{Piece, Sink, Split};

@@ -8,7 +8,3 @@ pub struct CsvOptions {
     /// They replace the names at `header_line`. Without that, the table has no header.
     pub column_names: Option<Vec<String>>,
 }
-
-pub fn is_delimiter(byte: u8) -> bool {
-    byte.is_ascii() && !b"\"\r\n".contains(&byte)
-}
