@@ -65,11 +65,11 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     }
     let patterns = args.files.iter().map(|file| Pattern::from_argument(file));
     let patterns = patterns.collect::<Result<Vec<_>>>()?;
-    let ingest = args.input.open_queue(context, &mut options)?;
+    let mut ingest = args.input.open_queue(context, &mut options)?;
     if !args.follow {
         ingest.check_mode(options.labels.get(SOURCE_LABEL).map(String::as_str))?;
     }
-    let mut tail = Tail::new(ingest, patterns.clone(), args.from, options)?;
+    let mut tail = Tail::new(&mut ingest, patterns.clone(), args.from, options)?;
     for (file, pattern) in args.files.iter().zip(&patterns) {
         check_name(file, args.follow || tail.knows(pattern))?;
     }
@@ -113,7 +113,7 @@ fn check_name(file: &str, may_be_missing: bool) -> Result<()> {
 }
 
 /// Looks again and again until a signal comes. Each kind of trouble is reported when it begins.
-fn follow(tail: &mut Tail<Ingest>, report: &mut Report<'_>) -> Result<()> {
+fn follow(tail: &mut Tail<&mut Ingest>, report: &mut Report<'_>) -> Result<()> {
     signals::stop_flag()?;
     let mut reported = HashSet::new();
     while !signals::is_stopping() {

@@ -27,6 +27,8 @@ pub type Labels = BTreeMap<String, String>;
 
 /// The label that `--source` sets and that source modes look at.
 pub const SOURCE_LABEL: &str = "source";
+/// The label that says what a raw event holds, as a media type.
+pub const CONTENT_TYPE_LABEL: &str = "content-type";
 /// All of an event's label names and values together.
 pub const MAX_LABEL_BYTES: usize = 16 << 10;
 /// How much of an endpoint's answer is kept beside a dead letter.

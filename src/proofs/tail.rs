@@ -131,7 +131,7 @@ impl Logs {
 }
 
 /// The numbers of the pending events and the dead letters, sorted.
-fn stored(sim: &Sim) -> Vec<u32> {
+pub(super) fn stored(sim: &Sim) -> Vec<u32> {
     let store = open(&sim.fork()).unwrap().store;
     let state = store.snapshot().unwrap();
     let mut numbers = Vec::new();

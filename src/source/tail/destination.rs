@@ -19,7 +19,7 @@ pub trait Destination {
     ) -> Result<Receipt>;
 }
 
-impl Destination for Ingest {
+impl Destination for &mut Ingest {
     fn positions(&mut self) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         self.bookmarks(Reader::Tail)
     }
