@@ -43,7 +43,9 @@ pub fn folder(rig: &Rig) {
     let input = "[[queues.default.from]]\nfolder = 'in/*'\ndelete = true\nsettle = '0s'";
     rig.write("folder.toml", input);
     let fill = |files: usize| {
-        format!("rm -rf s in copy; spool init; mkdir in; head -n {files} events | split -l 1 -a 6 -d - in/")
+        format!(
+            "rm -rf s in copy; spool init; mkdir in; head -n {files} events | split -l 1 -a 6 -d - in/"
+        )
     };
     let (forward, small) = ("forward --config folder.toml", fill(10_000));
     let entrants = [
@@ -51,7 +53,12 @@ pub fn folder(rig: &Rig) {
         (small.as_str(), "cp -r in copy; sync -f copy; rm -r in"),
     ];
     let [ours, copy] = race(rig, entrants);
-    show("10,000 small files from a folder", ours, "cp -r, sync and rm", copy);
+    show(
+        "10,000 small files from a folder",
+        ours,
+        "cp -r, sync and rm",
+        copy,
+    );
     for files in [10_000, 100_000] {
         rig.sh(&fill(files)).exits(0);
         show_memory(rig, &format!("{files} small files"), forward);

@@ -31,7 +31,9 @@ impl Alert {
             AlertKind::Outage if state.paused => vec!["status".to_owned(), letters("replay")],
             AlertKind::Outage => vec!["status".to_owned(), "forward".to_owned()],
             AlertKind::Dropped => vec!["status".to_owned(), "forward".to_owned()],
-            AlertKind::Failover | AlertKind::Input => vec!["status".to_owned(), "check --connect".to_owned()],
+            AlertKind::Failover | AlertKind::Input => {
+                vec!["status".to_owned(), "check --connect".to_owned()]
+            }
             AlertKind::Reload => vec!["check".to_owned()],
             _ => vec![letters("inspect"), letters("replay"), letters("purge")],
         };

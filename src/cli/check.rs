@@ -86,7 +86,11 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         connect(&mut rows, console);
     }
     for (settings, input) in &mut inputs {
-        rows.push(row_of_input(settings, args.connect.then(|| input.reach()), console));
+        rows.push(row_of_input(
+            settings,
+            args.connect.then(|| input.reach()),
+            console,
+        ));
     }
     unless_pipe_closed(print(&rows, console))?;
     if names
@@ -114,7 +118,11 @@ fn open_inputs(queue: &Settings, faults: &mut Vec<Error>) -> Vec<(Settings, Box<
 }
 
 /// `reached` is `None` if it was not tried.
-fn row_of_input<'a>(settings: &'a Settings, reached: Option<Result<()>>, console: &Console) -> Row<'a> {
+fn row_of_input<'a>(
+    settings: &'a Settings,
+    reached: Option<Result<()>>,
+    console: &Console,
+) -> Row<'a> {
     let (queue, name) = (settings.queue.as_str(), settings.input_name());
     let mut result = Verdict::Ok;
     if let Some(Err(error)) = reached {

@@ -6,7 +6,9 @@ use clap::builder::NonEmptyStringValueParser;
 
 use super::Context;
 use super::selection::parse_label;
-use crate::config::{Delimiter, InputFormat, Layer, Pattern, Period, Settings, TextEncoding, setting};
+use crate::config::{
+    Delimiter, InputFormat, Layer, Pattern, Period, Settings, TextEncoding, setting,
+};
 use crate::error::Result;
 use crate::event::Time;
 use crate::source::Ingest;
@@ -42,6 +44,9 @@ pub struct InputArgs {
     /// Short for --label source=NAME
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     source: Option<String>,
+    /// Label each event with the path of its file, under this name
+    #[arg(long, value_name = "NAME", value_parser = parse_label_name)]
+    file_label: Option<String>,
     /// Store what this jq expression gives in place of each event: one payload, several or none
     #[arg(long, value_name = "JQ")]
     prepare: Option<String>,
@@ -62,6 +67,13 @@ pub struct InputArgs {
     pub print_ids: bool,
 }
 
+fn parse_label_name(name: &str) -> std::result::Result<String, String> {
+    match parse_label(&format!("{name}=path")) {
+        Ok((parsed, _)) if parsed == name => Ok(parsed),
+        _ => Err("expected the name of a label, such as file".to_owned()),
+    }
+}
+
 impl InputArgs {
     /// Checks the options. `max_event_bytes` is left for [`InputArgs::open_queue`] to fill in.
     pub fn read_options(&self, input_names: &[String]) -> Result<ReadOptions> {
@@ -73,7 +85,9 @@ impl InputArgs {
     /// Creates the queue if need be, and completes `options` from its settings.
     pub fn open_queue(&self, context: &Context, options: &mut ReadOptions) -> Result<Ingest> {
         let queue = context.queue.clone().unwrap_or_default();
-        let flags = Settings::default().with_flags(&self.layer()).intake_options();
+        let flags = Settings::default()
+            .with_flags(&self.layer())
+            .intake_options();
         let ingest = Ingest::open(&context.opener()?, &queue, &flags)?;
         options.max_event_bytes = ingest.settings.storage.max_event_bytes;
         Ok(ingest)

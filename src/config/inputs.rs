@@ -3,7 +3,8 @@
 use super::declaration::{Content, Group, Key};
 use super::layer::{InputTable, Layer};
 use super::setting::{
-    AT, DELAY, DATABASE, DELETE, FOLDER, KEY, MOVE_TO, START, TABLE, TAIL, TIMEOUT, TOKEN_ENV, TOKEN_FILE,
+    AT, DATABASE, DELAY, DELETE, FOLDER, KEY, MOVE_TO, START, TABLE, TAIL, TIMEOUT, TOKEN_ENV,
+    TOKEN_FILE,
 };
 use super::settings::Settings;
 use super::values::Start;
@@ -83,7 +84,9 @@ impl Settings {
         let database = self.text(&DATABASE).unwrap_or_default();
         let address = database.rsplit('@').next().unwrap_or_default();
         let words = [self.input_kind().key().name, &self.input_name(), address];
-        crc32fast::hash(words.join("\0").as_bytes()).to_be_bytes().into()
+        crc32fast::hash(words.join("\0").as_bytes())
+            .to_be_bytes()
+            .into()
     }
 
     /// Whether `forward` only collects for the queue, and has nothing to say of its settings.

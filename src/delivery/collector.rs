@@ -71,8 +71,15 @@ impl Collector {
     ) -> Visit {
         let follows = shared.options.follow;
         let Some(setup) = self.setup.clone() else {
-            let next = if follows { Next::OnChange(None) } else { Next::Never };
-            return Visit { next, has_delivered: false };
+            let next = if follows {
+                Next::OnChange(None)
+            } else {
+                Next::Never
+            };
+            return Visit {
+                next,
+                has_delivered: false,
+            };
         };
         let input = &setup.input;
         let has_stopped = Cell::new(false);
@@ -103,10 +110,18 @@ impl Collector {
         if next == Next::Never {
             self.finish();
         }
-        Visit { next, has_delivered: has_worked }
+        Visit {
+            next,
+            has_delivered: has_worked,
+        }
     }
 
-    fn collect(&mut self, setup: &InputSetup, shared: &Shared<'_>, should_stop: &dyn Fn() -> bool) -> Haul {
+    fn collect(
+        &mut self,
+        setup: &InputSetup,
+        shared: &Shared<'_>,
+        should_stop: &dyn Fn() -> bool,
+    ) -> Haul {
         let inlet = self.inlet.take();
         match inlet.map_or_else(|| shared.caller.open_input(&setup.spool, &setup.input), Ok) {
             Ok(inlet) => self.inlet.insert(inlet).collect(should_stop),
@@ -150,7 +165,11 @@ impl Collector {
         }
         for (error, message) in troubles.iter().zip(&messages).take(MAX_TOLD) {
             if !self.told.contains(message) {
-                shared.caller.input_failed(InputTrouble { input, error, is_news });
+                shared.caller.input_failed(InputTrouble {
+                    input,
+                    error,
+                    is_news,
+                });
             }
         }
         self.told = messages;

@@ -59,8 +59,12 @@ impl Folders {
 
     fn collect(&self, sim: &Sim, settings: &str) -> Result<()> {
         let (from, to) = (self.from.path(), self.to.path());
-        let text = format!("[[queues.default.from]]\nfolder = {from:?}\nmove_to = {to:?}\nsettle = '0s'");
-        let input = Config::parse(&text)?.settings(&QueueName::default()).inputs().remove(0);
+        let text =
+            format!("[[queues.default.from]]\nfolder = {from:?}\nmove_to = {to:?}\nsettle = '0s'");
+        let input = Config::parse(&text)?
+            .settings(&QueueName::default())
+            .inputs()
+            .remove(0);
         let options = ReadOptions {
             max_event_bytes: 100,
             ..ReadOptions::default()

@@ -92,7 +92,11 @@ impl Queue {
         self.bookmarks_in(&txn.state, reader)
     }
 
-    pub(super) fn bookmarks_in(&self, state: &State, reader: Reader) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+    pub(super) fn bookmarks_in(
+        &self,
+        state: &State,
+        reader: Reader,
+    ) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         Ok(of_reader(self.all_bookmarks(state)?, reader))
     }
 

@@ -72,14 +72,25 @@ impl Queue {
 
     /// Forgets the troubles of inputs that the settings no longer have.
     pub fn forget_former_inputs(&self) -> Result<()> {
-        if Incidents::of(&self.snapshot()?).get(AlertKind::Input).is_none() {
+        if Incidents::of(&self.snapshot()?)
+            .get(AlertKind::Input)
+            .is_none()
+        {
             return Ok(());
         }
         self.update_input_troubles(|_| {})
     }
 
-    fn update_input_troubles(&self, mut change: impl FnMut(&mut BTreeMap<Vec<u8>, Trouble>)) -> Result<()> {
-        let ids: Vec<Vec<u8>> = self.settings.inputs().iter().map(Settings::input_id).collect();
+    fn update_input_troubles(
+        &self,
+        mut change: impl FnMut(&mut BTreeMap<Vec<u8>, Trouble>),
+    ) -> Result<()> {
+        let ids: Vec<Vec<u8>> = self
+            .settings
+            .inputs()
+            .iter()
+            .map(Settings::input_id)
+            .collect();
         self.store.transact(|txn| {
             let stored = self.bookmarks_in(&txn.state, Reader::InputTrouble)?;
             let mut troubles = BTreeMap::new();
@@ -92,13 +103,19 @@ impl Queue {
             for id in stored.keys().chain(&ids) {
                 let value = troubles.get(id).map(encode);
                 if stored.get(id) != value.as_ref() {
-                    changes.push(Bookmark { key: id.clone(), value });
+                    changes.push(Bookmark {
+                        key: id.clone(),
+                        value,
+                    });
                 }
             }
             self.set_bookmarks(txn, Reader::InputTrouble, changes)?;
             match troubles.values().next() {
                 Some((since, why)) => txn.state.raise(AlertKind::Input, || {
-                    let fault = Fault { at: *since, ..Fault::new(Reason::Unavailable, why) };
+                    let fault = Fault {
+                        at: *since,
+                        ..Fault::new(Reason::Unavailable, why)
+                    };
                     Note::new(None, &fault, &[])
                 }),
                 None => txn.state.resolve(AlertKind::Input),

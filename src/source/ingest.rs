@@ -8,7 +8,8 @@ use crate::config::{Group, Layer, QueueName, Settings, setting};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Fault, Mode, Reason};
 use crate::queue::{
-    Bookmark, Frames, Lock, NewEvents, Opener, Prepared, Queue, QueueFolders, Reader, Receipt, RequestKey,
+    Bookmark, Frames, Lock, NewEvents, Opener, Prepared, Queue, QueueFolders, Reader, Receipt,
+    RequestKey,
 };
 
 /// What became of one [`NewEvents`].
@@ -180,7 +181,9 @@ impl Ingest {
     }
 
     pub fn warn(&self, message: &str) {
-        self.opener.reporter.warn(&format!("{}: {message}", self.settings.queue));
+        self.opener
+            .reporter
+            .warn(&format!("{}: {message}", self.settings.queue));
     }
 
     /// Waits for the alerts that are being sent.

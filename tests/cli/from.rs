@@ -28,7 +28,9 @@ fn rig_with(queue: &str, inputs: &[&str]) -> Rig {
 fn names_in(rig: &Rig, folder: &str) -> Vec<String> {
     let entries = fs::read_dir(rig.path(folder)).unwrap();
     let name = |entry: std::io::Result<fs::DirEntry>| entry.unwrap().file_name();
-    let mut names: Vec<String> = entries.map(|it| name(it).to_string_lossy().into()).collect();
+    let mut names: Vec<String> = entries
+        .map(|it| name(it).to_string_lossy().into())
+        .collect();
     names.sort();
     names
 }
@@ -52,18 +54,33 @@ fn a_slip_in_an_input_is_refused_with_its_line() {
     for (input, words) in [
         ("source = 'a'", "line 4: from: an input needs one of"),
         ("folder = 'in'", "line 5: folder: it needs move_to"),
-        ("folder = 'in'\ndelete = true\nmove_to = 'x'", "line 7: move_to"),
-        ("tail = 'a'\ndelete = true", "line 6: delete: an input with tail"),
+        (
+            "folder = 'in'\ndelete = true\nmove_to = 'x'",
+            "line 7: move_to",
+        ),
+        (
+            "tail = 'a'\ndelete = true",
+            "line 6: delete: an input with tail",
+        ),
         ("tail = 'a'\ntoken_env = 'T'", "line 6: token_env: an input"),
         ("tail = 'a'\nto = '-'", "line 6: to: an input"),
         ("tail = 'a'\nfolder = 'b'", "line 6: folder: an input"),
         ("tail = 'a'\nformt = 'csv'", "nearest known key is format"),
-        ("tail = 'a'\nmultiline = 'x'", "line 6: multiline: it goes only"),
-        ("tail = 'a'\nformat = 'raw'", "line 6: format: raw has no lines"),
+        (
+            "tail = 'a'\nmultiline = 'x'",
+            "line 6: multiline: it goes only",
+        ),
+        (
+            "tail = 'a'\nformat = 'raw'",
+            "line 6: format: raw has no lines",
+        ),
         ("tail = 'a'\ninterval = '0s'", "line 6: interval"),
         ("tail = 'a'\nprepare = '.['", "line 6: prepare"),
         ("tail = 'a***'", "line 5: tail:"),
-        ("database = 'sqlite:a'", "line 5: database: it needs table and key"),
+        (
+            "database = 'sqlite:a'",
+            "line 5: database: it needs table and key",
+        ),
         (
             "tail = 'a'\n[[queues.default.from]]\ntail = ['b', 'a']",
             "line 7: tail: an earlier input",
@@ -91,13 +108,18 @@ fn an_input_of_an_untrusted_file_is_not_obeyed_and_a_dry_run_collects_nothing() 
 
 #[test]
 fn files_are_taken_oldest_first_and_a_move_never_overwrites() {
-    let rig = rig_with("", &["folder = '../in'\nmove_to = '../done'\nsettle = '0s'\nsource = 'erp'"]);
+    let rig = rig_with(
+        "",
+        &["folder = '../in'\nmove_to = '../done'\nsettle = '0s'\nsource = 'erp'"],
+    );
     for (name, seconds) in [("a.xml", 3), ("b", 1), ("c.JSON", 2)] {
         rig.write(&format!("in/{name}"), name);
         let file = File::open(rig.path("in").join(name)).unwrap();
-        file.set_modified(UNIX_EPOCH + Duration::from_secs(seconds)).unwrap();
+        file.set_modified(UNIX_EPOCH + Duration::from_secs(seconds))
+            .unwrap();
     }
-    rig.sh("touch in/.hidden in/d.tmp in/e.part; mkdir in/f").exits(0);
+    rig.sh("touch in/.hidden in/d.tmp in/e.part; mkdir in/f")
+        .exits(0);
     let ran = rig.run("forward").exits(0);
     assert!(ran.err.contains("\"collected\":3"), "{}", ran.err);
     rig.write("in/a.xml", "a.xml");
@@ -106,7 +128,15 @@ fn files_are_taken_oldest_first_and_a_move_never_overwrites() {
     let labels: Vec<Value> = rows.iter().map(|row| row["labels"].clone()).collect();
     let xml = json!({"file": "a.xml", "source": "erp", "content-type": "application/xml"});
     let json = json!({"file": "c.JSON", "source": "erp", "content-type": "application/json"});
-    assert_eq!(labels, [json!({"file": "b", "source": "erp"}), json, xml.clone(), xml]);
+    assert_eq!(
+        labels,
+        [
+            json!({"file": "b", "source": "erp"}),
+            json,
+            xml.clone(),
+            xml
+        ]
+    );
     assert_eq!(names_in(&rig, "in"), [".hidden", "d.tmp", "e.part", "f"]);
     assert_eq!(names_in(&rig, "done"), ["a.1.xml", "a.xml", "b", "c.JSON"]);
 }
@@ -148,13 +178,21 @@ fn a_file_that_cannot_be_stored_stays_and_is_reported_while_the_rest_flow() {
     );
     let rig = rig_with(&queue, &[JSON_FILES, "tail = '../log'"]);
     // It is several commits long, and none of it may be stored.
-    rig.write("in/bad", events(10..=90_000) + &format!("\"{}\"\n", "x".repeat(2000)));
+    rig.write(
+        "in/bad",
+        events(10..=90_000) + &format!("\"{}\"\n", "x".repeat(2000)),
+    );
     rig.write("in/good", events(1..=2));
     rig.write("log", "");
     for _ in 0..2 {
-        rig.run("forward").exits(75).says("larger than max_event_size");
+        rig.run("forward")
+            .exits(75)
+            .says("larger than max_event_size");
     }
-    assert_eq!((endpoint.taken(), names_in(&rig, "in")), (upto(2), vec!["bad".to_owned()]));
+    assert_eq!(
+        (endpoint.taken(), names_in(&rig, "in")),
+        (upto(2), vec!["bad".to_owned()])
+    );
     assert_eq!(rig.run("forward --quiet").exits(75).err, "");
     assert_eq!(rig.read("alerts").matches("\"kind\":\"input\"").count(), 1);
     let inputs = &rig.run("status --check").exits(75).says("in/bad").row()["inputs"];
@@ -165,7 +203,10 @@ fn a_file_that_cannot_be_stored_stays_and_is_reported_while_the_rest_flow() {
     rig.write("in/bad", events(3..=3));
     rig.run("forward").exits(0);
     assert_eq!(endpoint.taken(), upto(3));
-    assert_eq!(rig.run("status --check").exits(0).row()["incidents"], json!([]));
+    assert_eq!(
+        rig.run("status --check").exits(0).row()["incidents"],
+        json!([])
+    );
 }
 
 #[test]
@@ -173,9 +214,13 @@ fn a_link_is_not_followed_and_a_missing_folder_stops_nothing_else() {
     let missing = "folder = '../gone/*'\ndelete = true";
     let rig = rig_with("to = 'file:../out'", &[missing, JSON_FILES]);
     rig.write("in/a", events(1..=1));
-    rig.sh("echo 2 > private; ln -s ../private in/link").exits(0);
+    rig.sh("echo 2 > private; ln -s ../private in/link")
+        .exits(0);
     rig.run("check --connect").exits(75).says("gone");
-    rig.run("forward").exits(75).says("gone").says("not a regular file");
+    rig.run("forward")
+        .exits(75)
+        .says("gone")
+        .says("not a regular file");
     assert_eq!(rig.read("out"), events(1..=1));
     rig.configure(&settings("to = 'file:../out'", &[]));
     rig.run("forward").exits(0);
@@ -199,7 +244,10 @@ fn one_run_passes_more_through_a_queue_than_it_holds() {
     let rig = rig_with("to = 'file:../out'\nmax_size = 4000", &[JSON_FILES]);
     rig.write("in/a", events(1..=300));
     rig.run("forward").exits(0);
-    assert_eq!((rig.read("out"), rig.file_count("in")), (events(1..=300), 0));
+    assert_eq!(
+        (rig.read("out"), rig.file_count("in")),
+        (events(1..=300), 0)
+    );
 }
 
 #[test]
@@ -212,11 +260,15 @@ fn runs_that_collect_at_once_double_nothing_also_across_filesystems() {
         rig.write(&format!("in/{n}"), events(n..=n));
     }
     rig.write("log", events(301..=600));
-    rig.sh("for n in 1 2 3 4; do spool forward & done; wait").exits(0);
+    rig.sh("for n in 1 2 3 4; do spool forward & done; wait")
+        .exits(0);
     let mut numbers = rig.numbers("dump");
     numbers.sort_unstable();
     assert_eq!(numbers, upto(600));
-    assert_eq!((rig.file_count("in"), to.read_dir().unwrap().count()), (0, 300));
+    assert_eq!(
+        (rig.file_count("in"), to.read_dir().unwrap().count()),
+        (0, 300)
+    );
     assert_eq!(fs::read_to_string(to.join("7")).unwrap(), events(7..=7));
 }
 
@@ -226,11 +278,17 @@ fn a_log_goes_on_from_where_spool_tail_left_it() {
     rig.write("app.log", events(1..=2));
     rig.run("tail app.log*").exits(0);
     rig.write("app.log", events(1..=3));
-    let input = format!("tail = {:?}\nprepare = '.payload.n *= 10 | .payload'", rig.path("app.log*"));
+    let input = format!(
+        "tail = {:?}\nprepare = '.payload.n *= 10 | .payload'",
+        rig.path("app.log*")
+    );
     rig.configure(&settings("", &[&input]));
     rig.run("forward").exits(0);
     assert_eq!(rig.numbers("dump"), [1, 2, 30]);
-    assert_eq!(rig.run("dump").rows()[2]["labels"]["file"], json!(rig.path("app.log")));
+    assert_eq!(
+        rig.run("dump").rows()[2]["labels"]["file"],
+        json!(rig.path("app.log"))
+    );
 }
 
 #[test]
@@ -270,7 +328,10 @@ fn the_manuals_folder_of_xml_files_is_posted_through_an_outage() {
     rig.run("forward").exits(0);
     let mut requests = endpoint.requests();
     requests.retain(|request| request.was_taken);
-    assert_eq!((requests.len(), &requests[0].body[..]), (1, invoice.as_bytes()));
+    assert_eq!(
+        (requests.len(), &requests[0].body[..]),
+        (1, invoice.as_bytes())
+    );
     assert_eq!(requests[0].headers["content-type"], "application/xml");
     assert_eq!(requests[0].headers["x-file-name"], "7 a.xml");
 }
@@ -279,15 +340,25 @@ fn the_manuals_folder_of_xml_files_is_posted_through_an_outage() {
 fn the_manuals_access_log_is_parsed_filtered_and_masked_through_an_outage() {
     let cluster = Endpoint::new(|_| 503);
     let host = format!("http://{}", cluster.address);
-    let changes = [("https://search.example.com:9200", host.as_str()), ("/var/log/nginx", "..")];
+    let changes = [
+        ("https://search.example.com:9200", host.as_str()),
+        ("/var/log/nginx", ".."),
+    ];
     let rig = recipe("access.log*", &changes);
     let line = |path: &str| {
         format!(
             "192.0.2.7 - - [03/Mar/2026:14:05:09 +0100] \"GET {path} HTTP/1.1\" 200 512 \"-\" \"curl/8.5\"\n"
         )
     };
-    let paths = ["/health", "/pay?card=4111111111111111", "/pay?card=4111-1111-1111-1111"];
-    rig.write("access.log", paths.map(line).concat() + "odd 4111111111111111\n");
+    let paths = [
+        "/health",
+        "/pay?card=4111111111111111",
+        "/pay?card=4111-1111-1111-1111",
+    ];
+    rig.write(
+        "access.log",
+        paths.map(line).concat() + "odd 4111111111111111\n",
+    );
     rig.run("forward").exits(75);
     assert!(!rig.stores("1111-1111") && !rig.stores("11111111") && !rig.stores("/health"));
     rig.sh("mv access.log access.log.1").exits(0);
@@ -304,5 +375,8 @@ fn the_manuals_access_log_is_parsed_filtered_and_masked_through_an_outage() {
                "status": 200, "bytes": 512})
     };
     let paid = hit("/pay?card=****");
-    assert_eq!(documents, [&paid, &paid, &json!({"message": "odd ****"}), &hit("/")]);
+    assert_eq!(
+        documents,
+        [&paid, &paid, &json!({"message": "odd ****"}), &hit("/")]
+    );
 }

@@ -14,7 +14,7 @@ use crate::error::{Error, Kind, Result};
 use crate::event::{Format, SOURCE_LABEL};
 use crate::queue::NewEvents;
 use crate::source::Ingest;
-use crate::source::stream::{self, Chunk, InputPosition, ReadOptions, Reader};
+use crate::source::stream::{self, Chunk, InputPosition, ReadOptions, Reader, Source};
 
 /// Store events, from files, -d or stdin
 ///
@@ -50,6 +50,9 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         events: args.skip_events,
     };
     let (sources, total_bytes) = args.inputs.sources(console)?;
+    if options.file_label.is_some() && !sources.iter().any(|it| matches!(it, Source::File(_))) {
+        return Err(Error::usage("--file-label goes only with files"));
+    }
     let ingest = args.input.open_queue(context, &mut options)?;
     let progress = match total_bytes {
         Some(total) => console.byte_progress("storing", total),

@@ -72,7 +72,9 @@ fn show_queue(
     settings.require_trust_to_forward()?;
     let name = settings.queue.as_str();
     if settings.has_inputs() {
-        console.say(&format!("{name}: a dry run collects nothing from its inputs"));
+        console.say(&format!(
+            "{name}: a dry run collects nothing from its inputs"
+        ));
     }
     if settings.only_collects() {
         return Ok(());

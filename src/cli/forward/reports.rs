@@ -123,9 +123,14 @@ impl<'a> Reports<'a> {
     fn print_summary(&self, report: &Report<'_>) {
         let totals = report.totals;
         let delivered = counted(totals.delivered, "event");
-        let collected = self.collected.lock().unwrap_or_else(PoisonError::into_inner);
+        let collected = self
+            .collected
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let collected = collected.get(report.queue).copied();
-        let before = collected.map_or(String::new(), |count| format!("collected {}, ", number(count)));
+        let before = collected.map_or(String::new(), |count| {
+            format!("collected {}, ", number(count))
+        });
         let mut words = format!("{}: {before}delivered {delivered}", report.queue);
         for (count, what) in [
             (totals.dead, "dead"),
@@ -167,7 +172,10 @@ impl Caller for Reports<'_> {
     }
 
     fn collected(&self, queue: &QueueName, taken: u64, dead: u64) {
-        let mut collected = self.collected.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut collected = self
+            .collected
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         *collected.entry(queue.clone()).or_default() += taken;
         if dead > 0 {
             let console = &self.context.console;
@@ -180,7 +188,10 @@ impl Caller for Reports<'_> {
     fn input_failed(&self, trouble: InputTrouble<'_>) {
         let console = &self.context.console;
         let (queue, name) = (&trouble.input.queue, trouble.input.input_name());
-        let error = trouble.error.clone().context(format!("{queue}: from {name}"));
+        let error = trouble
+            .error
+            .clone()
+            .context(format!("{queue}: from {name}"));
         if self.follows {
             console.warn(&error.to_string());
         } else if error.kind == Kind::Usage {

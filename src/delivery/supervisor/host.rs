@@ -38,7 +38,8 @@ impl Clock {
     }
 
     pub fn is_half_over(self) -> bool {
-        self.longest_run.is_some_and(|longest| self.began.elapsed() >= longest / 2)
+        self.longest_run
+            .is_some_and(|longest| self.began.elapsed() >= longest / 2)
     }
 
     /// Why the whole run must end, if it must.

@@ -12,7 +12,9 @@ impl Supervisor<'_> {
     pub(super) fn take_up_inputs(&mut self, queue: QueueNumber) {
         // A fault in the settings is the forwarder's to report.
         let settings = self.slots[queue].settings.as_ref();
-        let inputs = settings.filter(|it| it.check().is_ok()).map(|it| it.inputs());
+        let inputs = settings
+            .filter(|it| it.check().is_ok())
+            .map(|it| it.inputs());
         let spool = self.spool.clone();
         let mut setups = inputs.into_iter().flatten().map(|input| InputSetup {
             spool: spool.clone(),

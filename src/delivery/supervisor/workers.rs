@@ -31,7 +31,10 @@ impl Job {
             Work::Collect(collector) => {
                 let clock = self.host.clock;
                 // A single run sends only after it has collected, so that gets half of its time.
-                let is_over = || clock.reason_to_stop().is_some() || (!shared.options.follow && clock.is_half_over());
+                let is_over = || {
+                    clock.reason_to_stop().is_some()
+                        || (!shared.options.follow && clock.is_half_over())
+                };
                 let should_stop = || is_over() || self.host.must_yield.load(Ordering::Relaxed);
                 collector.visit(shared, &should_stop, &|| !is_over())
             }

@@ -6,7 +6,7 @@ mod input;
 mod tail;
 
 use self::feeder::Feeder;
-pub use self::input::{Collected, Input};
+pub use self::input::Input;
 use super::Ingest;
 use super::stream::ReadOptions;
 use crate::config::{InputFormat, InputKind, Settings, setting};
@@ -17,7 +17,10 @@ use crate::queue::Spool;
 /// Checks the settings of one input. It reads no file that they name unless they are trusted.
 pub fn open(settings: &Settings, queue: &Settings) -> Result<Box<dyn Input>> {
     settings.require_trust(|_| true)?;
-    if let Some(fault) = settings.keys().find_map(|key| settings.fault_of_content(key)) {
+    if let Some(fault) = settings
+        .keys()
+        .find_map(|key| settings.fault_of_content(key))
+    {
         return Err(fault);
     }
     let kind = settings.input_kind();

@@ -37,13 +37,22 @@ pub fn open(settings: &Settings, options: ReadOptions) -> Result<Box<dyn Input>>
 }
 
 impl Input for Logs {
-    fn collect(&mut self, ingest: &mut Ingest, should_stop: &dyn Fn() -> bool) -> Result<Collected> {
+    fn collect(
+        &mut self,
+        ingest: &mut Ingest,
+        should_stop: &dyn Fn() -> bool,
+    ) -> Result<Collected> {
         let mut watch = Watch {
             should_stop,
             has_stopped: false,
             losses: Vec::new(),
         };
-        let mut tail = Tail::new(&mut *ingest, self.patterns.clone(), self.origin, self.options.clone())?;
+        let mut tail = Tail::new(
+            &mut *ingest,
+            self.patterns.clone(),
+            self.origin,
+            self.options.clone(),
+        )?;
         let outcome = tail.look(&mut watch);
         let mut troubles = Vec::new();
         for (message, is_certain) in watch.losses {

@@ -20,6 +20,8 @@ pub struct ReadOptions {
     /// That of text with no byte order mark.
     pub encoding: Option<&'static Encoding>,
     pub labels: Labels,
+    /// The label that is given the path of each event's file.
+    pub file_label: Option<String>,
     pub periodic: bool,
     pub schedule: Option<Schedule>,
     pub max_event_bytes: usize,

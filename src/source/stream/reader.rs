@@ -158,6 +158,15 @@ impl Reader {
         let Some(mut source) = self.sources.pop_front() else {
             return Ok(());
         };
+        if let Some(name) = &self.options.file_label {
+            self.meta.labels = self.options.labels.clone();
+            if let Source::File(path) = &source {
+                let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
+                self.meta
+                    .labels
+                    .insert(name.clone(), path.display().to_string());
+            }
+        }
         let mut splitter = Splitter::new(self.options.format, self.options.splits_arrays);
         let mut header = None;
         let is_remainder = matches!(source, Source::Remainder(_));

@@ -4,8 +4,8 @@ use super::csv::CsvOptions;
 use super::format::is_table_name;
 use super::options::ReadOptions;
 use crate::config::setting::{
-    AT, COLUMN_NAMES, DELAY, DELIMITER, ENCODING, FILE_LABEL, FORMAT, HEADER_LINE, LABELS, MULTILINE,
-    PERIODIC, SOURCE, SPLIT_ARRAYS,
+    AT, COLUMN_NAMES, DELAY, DELIMITER, ENCODING, FILE_LABEL, FORMAT, HEADER_LINE, LABELS,
+    MULTILINE, PERIODIC, SOURCE, SPLIT_ARRAYS,
 };
 use crate::config::{InputFormat, Key, Settings};
 use crate::error::{Error, Result};
@@ -61,7 +61,8 @@ fn check_format(settings: &Settings, format: InputFormat) -> Result<()> {
         (&MULTILINE, InputFormat::Lines, "lines"),
     ];
     for (key, needed, word) in needs {
-        let is_given = settings.has(key) && (*key != *SPLIT_ARRAYS || settings.is_on(&SPLIT_ARRAYS));
+        let is_given =
+            settings.has(key) && (*key != *SPLIT_ARRAYS || settings.is_on(&SPLIT_ARRAYS));
         if is_given && format != needed {
             return Err(settings.lacks(key, format!("it goes only with the format {word}")));
         }

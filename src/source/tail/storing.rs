@@ -110,6 +110,9 @@ impl<D: Destination> Tail<D> {
             lines: skip_lines,
             events: 0,
         });
+        if let Some(name) = &options.file_label {
+            options.labels.insert(name.clone(), progress.path.clone());
+        }
         let (reader, readings) = feed::open(&file, &progress, end, options)?;
         let job = Job {
             number,

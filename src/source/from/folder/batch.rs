@@ -85,7 +85,13 @@ impl Batch {
                 Some(Ok(())) => Stage::Stored,
                 None => partly_stored(self.chunk.end),
             };
-            self.take_chunk(path, Mark { stage, ..opened.mark });
+            self.take_chunk(
+                path,
+                Mark {
+                    stage,
+                    ..opened.mark
+                },
+            );
             if self.frames.byte_len() >= BATCH_BYTES {
                 self.commit(marks, queue)?;
                 if should_stop() {
@@ -106,7 +112,9 @@ impl Batch {
         let mut skip = InputPosition::default();
         match known {
             // Even if this is another file, that one is removed first, since they would share the mark.
-            Some(mark) if mark.stage == Stage::Stored && mark.is_folder_in_place(path) => return Ok(None),
+            Some(mark) if mark.stage == Stage::Stored && mark.is_folder_in_place(path) => {
+                return Ok(None);
+            }
             Some(mark) if mark.is_at(path).map_err(cannot_read)? => match mark.stage {
                 Stage::PartlyStored(lines, events) => skip = InputPosition { lines, events },
                 Stage::PassedOver | Stage::Stored => return Ok(None),
@@ -203,7 +211,9 @@ impl Batch {
         let receipt = queue.commit_marks(events, |taken| {
             committed = marks_after(parts, taken);
             let marks = committed.iter();
-            marks.map(|(path, mark)| bookmark(path, Some(mark))).collect()
+            marks
+                .map(|(path, mark)| bookmark(path, Some(mark)))
+                .collect()
         })?;
         self.frames.clear();
         marks.files.extend(committed);

@@ -79,7 +79,8 @@ impl Glob {
         let text = self.folders.as_str();
         let plain = &text[..text.find(WILDCARDS).unwrap_or(text.len())];
         let top = Path::new(&plain[..=plain.rfind('/').unwrap_or_default()]);
-        top.metadata().map_err(|cause| Error::io("list", top, cause))?;
+        top.metadata()
+            .map_err(|cause| Error::io("list", top, cause))?;
         // `**` also stands for no folder at all, which the glob crate does not give.
         let above = text.trim_end_matches("**/");
         let mut folders = Vec::new();

@@ -108,7 +108,11 @@ impl Marks {
             key: key_of_glob(glob),
             value: Some(Vec::new()),
         }];
-        bookmarks.extend(passed_over.iter().map(|(path, mark)| bookmark(path, Some(mark))));
+        bookmarks.extend(
+            passed_over
+                .iter()
+                .map(|(path, mark)| bookmark(path, Some(mark))),
+        );
         commit_alone(queue, bookmarks)?;
         self.files.extend(passed_over);
         Ok(())

@@ -21,8 +21,8 @@ pub use self::destination::Destination;
 use self::listing::{Glob, Listed};
 pub use self::mark::Mark;
 use self::mark::{Marks, Stage};
-use self::version::Version;
 use self::removal::Removal;
+use self::version::Version;
 use super::input::{Collected, Input, anchored};
 use crate::config::{Settings, Start, setting};
 use crate::error::{Error, Result};
@@ -55,7 +55,11 @@ pub fn open(settings: &Settings, options: ReadOptions) -> Result<Box<dyn Input>>
 }
 
 impl Input for Folder {
-    fn collect(&mut self, ingest: &mut Ingest, should_stop: &dyn Fn() -> bool) -> Result<Collected> {
+    fn collect(
+        &mut self,
+        ingest: &mut Ingest,
+        should_stop: &dyn Fn() -> bool,
+    ) -> Result<Collected> {
         self.take_all(ingest, should_stop)
     }
 

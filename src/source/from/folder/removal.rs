@@ -50,8 +50,13 @@ impl Removal {
             .map_err(|cause| Error::io("move files to", target, cause))?;
         let id = FileId::of(target);
         if folders.iter().any(|folder| FileId::of(folder) == id) {
-            let message = format!("the files that are moved to {} would be taken again", target.display());
-            return Err(Error::usage(message).hint("give move_to a folder that the glob does not cover"));
+            let message = format!(
+                "the files that are moved to {} would be taken again",
+                target.display()
+            );
+            return Err(
+                Error::usage(message).hint("give move_to a folder that the glob does not cover")
+            );
         }
         Ok(())
     }
@@ -62,8 +67,12 @@ impl Removal {
         stored: &[(&Path, &Mark)],
         troubles: &mut BTreeMap<PathBuf, Error>,
     ) -> Result<Vec<PathBuf>> {
-        let mut files: Vec<Leaving<'_>> = stored.iter().map(|(path, mark)| Leaving::new(path, mark)).collect();
-        let mut step = |files: &mut Vec<Leaving<'_>>, work: &dyn Fn(&Leaving<'_>) -> io::Result<()>| {
+        let mut files: Vec<Leaving<'_>> = stored
+            .iter()
+            .map(|(path, mark)| Leaving::new(path, mark))
+            .collect();
+        let mut step = |files: &mut Vec<Leaving<'_>>,
+                        work: &dyn Fn(&Leaving<'_>) -> io::Result<()>| {
             files.retain(|file| {
                 let Err(cause) = work(file) else {
                     return true;
@@ -98,7 +107,10 @@ impl Removal {
     fn give_up(&self, file: &Leaving<'_>, cause: io::Error) -> Error {
         let (verb, has_copy) = match self {
             Self::Delete => ("delete", false),
-            Self::MoveTo(target) => ("move", !file.hidden.exists() || file.delete_copy(target).is_err()),
+            Self::MoveTo(target) => (
+                "move",
+                !file.hidden.exists() || file.delete_copy(target).is_err(),
+            ),
         };
         // A copy with no hidden original would be taken for whole.
         if !has_copy {
@@ -124,8 +136,12 @@ impl<'a> Leaving<'a> {
             fs::rename(self.path, &self.hidden)?;
         }
         match self.hidden.symlink_metadata() {
-            Ok(metadata) if Version::of(&metadata).resembles(self.mark.version) => Ok(Hidden::TheFile),
-            Ok(_) => self.rename_into(&self.hidden, folder_of(self.path)).map(|()| Hidden::Another),
+            Ok(metadata) if Version::of(&metadata).resembles(self.mark.version) => {
+                Ok(Hidden::TheFile)
+            }
+            Ok(_) => self
+                .rename_into(&self.hidden, folder_of(self.path))
+                .map(|()| Hidden::Another),
             Err(cause) => unless_missing(Err(cause)).map(|()| Hidden::Nothing),
         }
     }

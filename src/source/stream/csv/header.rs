@@ -9,9 +9,9 @@ use csv::ByteRecord;
 
 use super::doubt::{Doubt, doubt_about};
 use super::options::CsvOptions;
-use crate::config::Delimiter;
 use super::rows::{Dialect, Quoting, first_line, line_ending_bytes};
 use super::sample::{Line, Sample};
+use crate::config::Delimiter;
 use crate::error::{Error, Result};
 use crate::source::stream::parser::InputState;
 use crate::source::stream::text::BOM;
