@@ -120,8 +120,7 @@ fn files_are_taken_oldest_first_and_a_move_never_overwrites() {
     }
     rig.sh("touch in/.hidden in/d.tmp in/e.part; mkdir in/f")
         .exits(0);
-    let ran = rig.run("forward").exits(0);
-    assert!(ran.err.contains("\"collected\":3"), "{}", ran.err);
+    assert_eq!(rig.run("forward --json").exits(0).row()["collected"], 3);
     rig.write("in/a.xml", "a.xml");
     rig.run("forward").exits(0);
     let rows = rig.run("dump").rows();

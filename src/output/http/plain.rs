@@ -14,7 +14,7 @@ use super::sign::Signer;
 use super::url_template::event_uri;
 use crate::config::{BodyShape, Group, Method, Settings, setting};
 use crate::error::Result;
-use crate::event::{Body, Event, Format};
+use crate::event::{Body, CONTENT_TYPE_LABEL, Event, Format};
 use crate::expr::Expression;
 use crate::output::{
     Failure, Grouping, Kind, NewOutput, Opening, Outcomes, Output, Preview, count_lines,
@@ -137,6 +137,11 @@ impl HttpSettings {
             (header::CONTENT_TYPE, content_type),
             (IDEMPOTENCY_KEY, quoted_key),
         ];
+        if let (BodyShape::Single, [event]) = (self.shape, batch)
+            && let Some(media_type) = labelled_type(event)
+        {
+            headers[0].1 = media_type;
+        }
         if let Some(signer) = &self.signer {
             headers.extend(signer.headers(&key, body));
         }
@@ -248,6 +253,15 @@ fn content_type_of(event: &Event) -> &'static str {
         Body::Text(_) => TEXT,
         Body::Binary(_) => "application/octet-stream",
     }
+}
+
+/// What a raw event's label says that it holds.
+fn labelled_type(event: &Event) -> Option<HeaderValue> {
+    let label = event.meta.labels.get(CONTENT_TYPE_LABEL)?;
+    label
+        .parse()
+        .ok()
+        .filter(|_| event.meta.format == Format::Raw)
 }
 
 /// Replaces the array in `body`, and returns the content type. A failure has the batch split, which

@@ -7,7 +7,7 @@ use crate::config::setting::{
     AT, COLUMN_NAMES, DELAY, DELIMITER, ENCODING, FILE_LABEL, FORMAT, HEADER_LINE, LABELS,
     MULTILINE, PERIODIC, SOURCE, SPLIT_ARRAYS,
 };
-use crate::config::{InputFormat, Key, Settings};
+use crate::config::{InputFormat, Key, Level, Settings};
 use crate::error::{Error, Result};
 use crate::event::{Format, Labels, MAX_LABEL_BYTES, SOURCE_LABEL, Schedule};
 
@@ -64,7 +64,11 @@ fn check_format(settings: &Settings, format: InputFormat) -> Result<()> {
         let is_given =
             settings.has(key) && (*key != *SPLIT_ARRAYS || settings.is_on(&SPLIT_ARRAYS));
         if is_given && format != needed {
-            return Err(settings.lacks(key, format!("it goes only with the format {word}")));
+            let needed = match settings.level_of(key) {
+                Some(Level::Flags) => format!("--format {word}"),
+                _ => format!("format = \"{word}\""),
+            };
+            return Err(settings.lacks(key, format!("it goes only with {needed}")));
         }
     }
     if format == InputFormat::Raw && settings.has(&ENCODING) {
@@ -81,8 +85,11 @@ fn labels_of(settings: &Settings) -> Result<Labels> {
         }
     }
     let mut labels = settings.get(&LABELS).cloned().unwrap_or_default();
-    if labels.contains_key("") {
-        return Err(settings.bad(&LABELS, "a label needs a name"));
+    if labels
+        .iter()
+        .any(|(name, value)| name.is_empty() || value.is_empty())
+    {
+        return Err(settings.bad(&LABELS, "a label needs a name and a value"));
     }
     if let Some(source) = settings.get(&SOURCE) {
         labels.insert(SOURCE_LABEL.to_owned(), source.clone());

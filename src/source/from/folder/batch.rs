@@ -85,13 +85,7 @@ impl Batch {
                 Some(Ok(())) => Stage::Stored,
                 None => partly_stored(self.chunk.end),
             };
-            self.take_chunk(
-                path,
-                Mark {
-                    stage,
-                    ..opened.mark
-                },
-            );
+            self.take_chunk(path, opened.mark.at(stage));
             if self.frames.byte_len() >= BATCH_BYTES {
                 self.commit(marks, queue)?;
                 if should_stop() {
@@ -239,7 +233,7 @@ fn marks_after(parts: Vec<Part>, mut taken: usize) -> Vec<(PathBuf, Mark)> {
         if taken < part.positions.len() {
             if let Some(position) = part.positions[..taken].last() {
                 let stage = partly_stored(*position);
-                marks.push((part.path, Mark { stage, ..part.mark }));
+                marks.push((part.path, part.mark.at(stage)));
             }
             break;
         }

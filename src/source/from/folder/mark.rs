@@ -43,6 +43,10 @@ impl Mark {
         }
     }
 
+    pub fn at(self, stage: Stage) -> Self {
+        Self { stage, ..self }
+    }
+
     /// False while the file's filesystem is not mounted, when its absence means nothing.
     pub fn is_folder_in_place(&self, path: &Path) -> bool {
         folder_inode(path) == self.folder_inode
