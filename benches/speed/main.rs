@@ -65,7 +65,7 @@ fn release_binary() -> PathBuf {
 
 type Group = (&'static str, fn(&Rig));
 
-const GROUPS: [Group; 16] = [
+const GROUPS: &[Group] = &[
     ("bulk", intake::bulk),
     ("tail", intake::tail),
     ("folder", intake::folder),
@@ -76,6 +76,7 @@ const GROUPS: [Group; 16] = [
     ("causes", letters::causes),
     ("concurrency", sending::concurrency),
     ("routing", sending::routing),
+    ("memory", sending::memory),
     ("serve", intake::serve),
     ("logstash", intake::logstash),
     ("scale", ten_million::scale),

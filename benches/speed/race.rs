@@ -34,7 +34,7 @@ pub fn show(work: &str, ours: f64, peer: &str, theirs: f64) {
 
 pub fn show_memory(rig: &Rig, work: &str, command: &str) {
     rig.sh(&format!(
-        "/usr/bin/time -o peak -f %M spool {command} > /dev/null"
+        "/usr/bin/time -q -o peak -f %M spool {command} > /dev/null"
     ))
     .exits(0);
     let kibibytes: u64 = rig

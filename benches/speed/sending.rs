@@ -66,6 +66,46 @@ pub fn concurrency(rig: &Rig) {
     );
 }
 
+/// Many queues at once, which share one budget of memory.
+pub fn memory(rig: &Rig) {
+    let source = |n| {
+        let targets = ["a", "b", "c"].map(|target| format!("q{n}{target}"));
+        let tables: String = targets
+            .iter()
+            .map(|it| format!("[queues.{it}]\n"))
+            .collect();
+        format!("[queues.q{n}]\ncopy_to = {targets:?}\n{tables}")
+    };
+    rig.write("fans.toml", (1..=20).map(source).collect::<String>());
+    rig.sh("rm -rf s; for n in $(seq 20); do head -n 50000 events | spool enqueue -q q$n; done")
+        .exits(0);
+    let work = "20 sources with three targets each";
+    show_memory(rig, work, "forward --config fans.toml");
+
+    rig.write("large", "x".repeat(15_000_000));
+    rig.sh("rm -rf s; for n in $(seq 20); do spool enqueue -q q$n --format raw large large; done")
+        .exits(0);
+    let work = "20 queues of 15 MB events";
+    show_memory(rig, work, "forward --all-queues --to file:/dev/null");
+
+    let keyed = "--order-key .payload.order --max-tries 2 --retry-delay 1h";
+    let refusing = "--to sqlite:refusing.db --db-table t --columns n=.payload.state";
+    for count in [100_000, 1_000_000] {
+        rig.sh(&format!(
+            "rm -rf s refusing.db; sqlite3 refusing.db 'CREATE TABLE t (n INTEGER)'
+             head -n {count} events | spool enqueue
+             spool forward {refusing} {keyed} 2> /dev/null || test $? = 75; spool enqueue one"
+        ))
+        .exits(0);
+        let work = format!("A run past {count} keys that wait for a retry");
+        show_memory(
+            rig,
+            &work,
+            &format!("forward {refusing} {keyed} || test $? = 75"),
+        );
+    }
+}
+
 pub fn routing(rig: &Rig) {
     let queues = "[queues.default]\ncopy_to = ['a', 'b', 'c']\n[queues.a]\n[queues.b]\n[queues.c]";
     rig.write("routes.toml", queues);

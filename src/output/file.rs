@@ -227,6 +227,10 @@ impl Output for FileOutput {
                 .because([cause.to_string()])
         })
     }
+
+    fn free_buffers(&mut self) {
+        self.lines = Vec::new();
+    }
 }
 
 fn write_escaped_line(event: &Event, out: &mut Vec<u8>) {

@@ -37,6 +37,9 @@ pub trait Output: Send {
         None
     }
 
+    /// Frees the memory that it keeps from one batch to the next, after a very large one.
+    fn free_buffers(&mut self) {}
+
     /// Connects and logs in, for `spool check --connect`. It sends no event, and creates nothing.
     /// The default is for outputs that have nothing to connect to.
     fn reach(&mut self) -> Result<(), Failure> {

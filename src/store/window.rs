@@ -48,6 +48,10 @@ impl Window {
         self.last_read_bytes = (self.last_read_bytes * 2).clamp(FIRST_READ_BYTES, MAX_READ_BYTES);
         let size = wanted.max(self.last_read_bytes) as u64;
         let size = size.min(limit.saturating_sub(offset)) as usize;
+        // The room that one large frame needed is not kept for small ones.
+        if self.bytes.len() > MAX_READ_BYTES.max(size) * 4 {
+            self.bytes = Vec::new();
+        }
         if self.bytes.len() < size {
             if self
                 .bytes

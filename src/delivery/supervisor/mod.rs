@@ -88,6 +88,7 @@ impl<'a> Supervisor<'a> {
         longest_run: Option<Duration>,
     ) -> Result<()> {
         let clock = Clock::start(longest_run);
+        limits::return_large_blocks();
         if options.follow && !can_follow(&spool, first, caller) {
             // A follower that could send nothing makes one run instead, which says why.
             let once = RunOptions {

@@ -12,6 +12,9 @@ use crate::event::Event;
 use crate::output::{Outcomes, Output, Route};
 use crate::sys::threads::{Jobs, Pool};
 
+/// After a batch larger than this, an output frees its buffers. The budget counts only what is in flight.
+const KEPT_BYTES: usize = 2 << 20;
+
 /// The descriptors that the senders of all queues may have, beyond the first of each queue.
 pub struct SenderPool {
     size: usize,
@@ -153,6 +156,14 @@ fn send_until_dropped(
         let events: Vec<&Event> = batch.events.iter().map(|event| &*event.event).collect();
         let outcomes = output.send(&events);
         batch.answer = output.answer().map(str::to_owned);
+        if events
+            .iter()
+            .map(|event| event.payload.len())
+            .sum::<usize>()
+            > KEPT_BYTES
+        {
+            output.free_buffers();
+        }
         if answers.send((batch, outcomes)).is_err() {
             return;
         }

@@ -225,6 +225,10 @@ impl Output for Http {
     fn reach(&mut self) -> Result<(), Failure> {
         self.client.reach()
     }
+
+    fn free_buffers(&mut self) {
+        self.body = Vec::new();
+    }
 }
 
 /// The content type and the body for one event. One that was a request goes as it came.

@@ -129,6 +129,10 @@ impl Output for Shaped {
     fn reach(&mut self) -> Result<(), Failure> {
         self.inner.reach()
     }
+
+    fn free_buffers(&mut self) {
+        self.inner.free_buffers();
+    }
 }
 
 /// The outcomes of a batch's parts so far. Events that failed together must stay together, because

@@ -274,4 +274,8 @@ impl Output for OpenSearch {
             }
         }
     }
+
+    fn free_buffers(&mut self) {
+        self.body = Vec::new();
+    }
 }
