@@ -35,6 +35,11 @@ pub trait Client: Send {
         source: Source,
     ) -> Result<Cell<'a>, Misfit>;
 
+    /// Why a cell that fits this column could not be compared with other versions there, if it could not.
+    fn flaw_as_version(&self, _column: usize, _cell: &Cell<'_>) -> Option<&'static str> {
+        None
+    }
+
     /// Whether `begin` used an earlier description that may no longer hold. The next will not.
     fn has_changed(&mut self, _table: &Table) -> Answer<bool> {
         Ok(false)

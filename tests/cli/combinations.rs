@@ -177,6 +177,44 @@ fn hold_and_replay_keep_a_letters_block_and_an_events_time() {
 }
 
 #[test]
+fn a_bad_event_that_outlasts_max_time_does_not_keep_the_others_waiting() {
+    let script = "grep -qv :1 || { sleep 3; exit 1; }";
+    let rig = Rig::holding(5, &format!("to = 'exec:{script}'"));
+    rig.run("forward --max-time 2s").exits(75);
+    rig.run("forward").exits(75);
+    assert_eq!(rig.lanes(), [0, 1, 0, 0]);
+    assert_eq!(rig.run("dump").row()["tries"], 0);
+}
+
+#[test]
+fn a_spread_replay_keeps_the_later_events_of_its_keys_waiting() {
+    let rig = Rig::holding(3, "order_key = '.labels.key'");
+    rig.sh("spool hold --where '.payload.n < 3'; spool dlq replay --all --spread 2h")
+        .exits(0);
+    assert_eq!(rig.run("forward --to -").exits(75).out, events(1..=1));
+}
+
+#[test]
+fn a_condition_that_fails_keeps_the_event_from_its_own_target_alone() {
+    let rig = Rig::holding(
+        1,
+        &FAN.replace("'b']", "{ queue = 'b', where = '.payload.n.x' }]"),
+    );
+    rig.run("forward").exits(65);
+    rig.configure(FAN);
+    assert_eq!(
+        [rig.read("a"), rig.read("b")],
+        [events(1..=1), String::new()]
+    );
+    rig.sh("spool dlq replay -q default --all; spool forward")
+        .exits(0);
+    assert_eq!(
+        [rig.read("a"), rig.read("b")],
+        [events(1..=1), events(1..=1)]
+    );
+}
+
+#[test]
 #[ignore = "needs root, to mount"]
 fn a_full_disk_is_emptied_through_copy_to() {
     for kind in ["tmpfs", "ext4"] {

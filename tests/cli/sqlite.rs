@@ -461,6 +461,32 @@ fn a_field_that_is_spelled_otherwise_is_no_null() {
 }
 
 #[test]
+fn what_cannot_be_compared_is_no_version_and_a_date_in_digits_is_no_count() {
+    for (column, value) in [
+        ("TEXT", r#""n/a""#),
+        ("TEXT", r#""""#),
+        ("DATETIME", "1709632800"),
+        ("DATE", r#""45356""#),
+    ] {
+        let rig = Rig::holding(
+            0,
+            "to = 'sqlite:../db'\nupsert = 'n'\nupsert_version = 'at'\ncolumns = { n = '/payload/0', at = '/payload/1' }",
+        );
+        let connection = database(
+            &rig,
+            &format!("CREATE TABLE events (n INTEGER PRIMARY KEY, at {column})"),
+        );
+        rig.feed("enqueue", format!(r#"[1,{value}] [1,"2024-03-05"]"#))
+            .exits(0);
+        rig.run("forward").exits(65);
+        assert!(
+            query(&connection, "SELECT at FROM events").starts_with("2024-03-05"),
+            "{value}"
+        );
+    }
+}
+
+#[test]
 fn versions_in_text_compare_as_the_numbers_or_times_that_they_are() {
     let rig = Rig::holding(
         0,

@@ -105,6 +105,13 @@ impl ColumnType {
         }
     }
 
+    pub fn is_for_times(self) -> bool {
+        matches!(
+            self.affinity,
+            Affinity::Date | Affinity::TimeOfDay | Affinity::Timestamp
+        )
+    }
+
     fn flaw(self) -> Flaw {
         match self.typing {
             Typing::Strict => Flaw::NotStrict,
@@ -199,7 +206,10 @@ fn time_cell<'a>(
         _ => return declared.fit(value, source),
     };
     // Tables count in seconds, milliseconds or Julian days, as their authors choose.
-    if Decimal::parse(text).is_some() {
+    // In a string, digits of any other length are more likely a date, such as 20240305.
+    let whole_digits = text.split('.').next().map_or(0, str::len);
+    let is_count = matches!(value, Value::Number(_)) || matches!(whole_digits, 7 | 9 | 10 | 13);
+    if is_count && Decimal::parse(text).is_some() {
         return typed_number(text, column.affinity);
     }
     match declared.fit(value, source)? {

@@ -144,6 +144,10 @@ impl Client for Connection {
         affinity::fit(value, self.schema().types[column], source)
     }
 
+    fn flaw_as_version(&self, column: usize, cell: &Cell<'_>) -> Option<&'static str> {
+        versions::flaw(cell, self.schema().types[column].is_for_times())
+    }
+
     fn insert(&mut self, table: &Table, cells: &[Cell<'_>]) -> Answer<()> {
         let schema = self.schema();
         let sql = insert_statement(table, schema.id_key.as_deref());

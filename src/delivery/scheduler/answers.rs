@@ -10,13 +10,15 @@ use super::pass::Pass;
 use super::policy::{self, Action, Attempt, Evidence};
 use super::protocol::Now;
 use crate::config::InDoubt;
-use crate::event::{Delivery, Fault, MAX_MESSAGE_BYTES, Meta, Reason, Time, clip};
+use crate::event::{Delivery, Fault, Id, MAX_MESSAGE_BYTES, Meta, Reason, Time, clip};
 use crate::output::{Cause, Class, Failure, Outcome, Outcomes};
 use crate::queue::waiting::Outgoing;
 use crate::queue::{Disposition, Flight, Note, Notice, Revision, Settlement};
 
 /// How much of an answer a warning quotes.
 const QUOTED_BYTES: usize = 300;
+/// The shortest and the longest wait of an event that a run had no time to try out.
+const ASIDE: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(3600));
 
 impl Pass<'_> {
     pub(super) fn take_up_flight(&mut self, flight: &Flight, events: Vec<Outgoing>, now: Now) {
@@ -231,6 +233,29 @@ impl Pass<'_> {
             cause: failure.cause,
             note,
         });
+    }
+
+    /// Stops the pass as an outage would, but raises no alert.
+    pub(super) fn note_unexplained(&mut self, id: Option<Id>, failure: &Failure, now: Now) {
+        let fault = self.fault(Reason::Unavailable, failure, now);
+        self.store(Note::new(id, &fault, &failure.causes), failure, now);
+        self.ending
+            .outage
+            .iter_mut()
+            .for_each(|outage| outage.is_sure = false);
+    }
+
+    /// Makes an event wait for about as long again as it has, at the cost of no try.
+    pub(super) fn set_aside(&mut self, event: Outgoing, failure: &Failure, now: Now) {
+        let mut meta = event.event.meta.clone();
+        let (shortest, longest) = ASIDE;
+        let wait = now
+            .wall
+            .since(meta.waiting_since())
+            .clamp(shortest, longest);
+        meta.due_at = Some(self.postpone(wait, now));
+        meta.fail(self.fault(Reason::Unavailable, failure, now));
+        self.settle(event, Disposition::waiting_as(meta));
     }
 
     fn fault(&self, reason: Reason, failure: &Failure, now: Now) -> Fault {

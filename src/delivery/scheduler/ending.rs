@@ -51,6 +51,8 @@ pub struct Ending {
     /// another output is to be tried.
     pub outage: Option<Outage>,
     pub error: Option<Error>,
+    /// Whether the time ran out before a failure was explained, and its events now wait.
+    pub has_set_aside: bool,
 }
 
 impl Ending {

@@ -16,6 +16,10 @@ pub struct Trial {
 pub struct Investigation {
     pub trial: Option<Trial>,
     pub witnesses: Witnesses,
+    /// The latest unexplained failure of a request in its turn.
+    pub last_failure: Option<Failure>,
+    /// Whether a probe was given up because the pass is ending.
+    pub was_cut_short: bool,
     /// Whether the last run ended in an outage, and the endpoint has not answered since.
     pub is_outage_known: bool,
     /// The newest request that was delivered.
@@ -29,6 +33,8 @@ impl Investigation {
         Self {
             trial: None,
             witnesses: Witnesses::new(),
+            last_failure: None,
+            was_cut_short: false,
             is_outage_known,
             last_delivered: None,
             unwitnessed_convictions: 0,

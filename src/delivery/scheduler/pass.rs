@@ -110,6 +110,10 @@ impl<'a> Pass<'a> {
         if let Some(command) = self.advance_trial(now) {
             return command;
         }
+        let is_only_late = self.ending.stop == Some(Stop::Asked) && self.ending.error.is_none();
+        if self.interrupt == Some(Interrupt::Deadline) && is_only_late && self.flights.is_empty() {
+            self.set_suspects_aside(now);
+        }
         self.commands.extend(self.backlog.drop_blocked());
         let free = self.free_senders(now);
         if let Some(limits) = self.read_to_have(free, now) {

@@ -42,6 +42,7 @@ impl Pass<'_> {
             return Vec::new();
         }
         batch.note_failure(this_failure);
+        self.investigation.last_failure = Some(failure.clone());
         let by_chance = history.failures_by_chance(batch.failures);
         let streak = history.streak();
         if self.investigation.is_probing() || self.is_stopping() {
@@ -141,8 +142,36 @@ impl Pass<'_> {
         None
     }
 
+    /// For a run whose time was too short to explain a failure. The next would spend its own on the same events, so they
+    /// are made to wait. Where they cannot be, the failure is recorded as an outage.
+    pub(super) fn set_suspects_aside(&mut self, now: Now) {
+        let investigation = &mut self.investigation;
+        let is_stuck = investigation.was_cut_short || !investigation.has_delivered();
+        let Some(failure) = investigation.last_failure.take().filter(|_| is_stuck) else {
+            return;
+        };
+        let ready = &mut self.backlog.ready;
+        let Some(first) = ready.iter().find(|batch| batch.first_failure.is_some()) else {
+            return;
+        };
+        let id = first.first_id();
+        // A batch that may have arrived must go again whole, and before any other.
+        if self.terms.policy.is_sequential() || ready.iter().any(|batch| batch.is_pinned) {
+            return self.note_unexplained(id, &failure, now);
+        }
+        let (suspects, others): (Vec<Batch>, Vec<Batch>) = ready
+            .drain(..)
+            .partition(|batch| batch.first_failure.is_some());
+        ready.extend(others);
+        self.ending.has_set_aside = true;
+        for event in suspects.into_iter().flat_map(|batch| batch.events) {
+            self.set_aside(event, &failure, now);
+        }
+    }
+
     fn abandon_trial(&mut self) {
         self.investigation.trial = None;
+        self.investigation.was_cut_short = self.is_stopping();
         let ready = &mut self.backlog.ready;
         ready.retain(|batch| batch.errand != Errand::Witness);
         for batch in ready {

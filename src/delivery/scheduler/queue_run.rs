@@ -35,6 +35,8 @@ pub struct QueueRun {
 struct VisitSoFar {
     has_delivered: bool,
     has_met_outage: bool,
+    /// Whether events were put in the retry lane as the time ran out.
+    has_set_aside: bool,
     /// These are of the last pass.
     stop: Option<Stop>,
     /// The end of the `Retry-After` that kept it from sending.
@@ -237,6 +239,7 @@ impl QueueRun {
             self.failover.note_delivery();
         }
         visit.stop = visit.stop.max(result.ending.stop);
+        visit.has_set_aside |= result.ending.has_set_aside;
         (visit.next_retry, visit.next_scheduled) = (visit.kept_until, None);
         if visit.kept_until.is_none() && state.count(Lane::Retry) > 0 {
             let of_lane = result.next_due.retry.map(|wait| wait.ends);
@@ -289,7 +292,9 @@ impl QueueRun {
             _ if state.blocked_by.is_some() => Some(Condition::Blocked),
             Some(Stop::Outage) => Some(Condition::Outage),
             _ if BlockedKeys::of(state).count > 0 => Some(Condition::KeysBlocked),
-            _ if self.has_retries_waiting() => Some(Condition::RetriesWaiting),
+            _ if self.has_retries_waiting() || self.visit.has_set_aside => {
+                Some(Condition::RetriesWaiting)
+            }
             _ => None,
         }
     }

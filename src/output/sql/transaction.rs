@@ -131,7 +131,12 @@ impl Transaction<'_> {
                 }) if self.table.is_in_upsert_key(index) || self.table.is_version(index) => {
                     return Err(lacks_key(column));
                 }
-                Ok(cell) => cells.push(cell),
+                Ok(cell) => {
+                    if self.table.is_version(index) && !column.is_id {
+                        self.check_version(index, &cell)?;
+                    }
+                    cells.push(cell);
+                }
                 Err(misfit) => {
                     let code = format!("sql:{}", self.database.code_of(misfit.flaw));
                     let what =
@@ -142,6 +147,18 @@ impl Transaction<'_> {
             }
         }
         Ok(())
+    }
+
+    fn check_version(&self, index: usize, cell: &Cell<'_>) -> Result<(), Failure> {
+        let column = &self.table.columns[index];
+        if matches!(cell, Cell::Text(text) if text.trim().is_empty()) {
+            return Err(lacks_key(column));
+        }
+        let Some(why) = self.client.flaw_as_version(index, cell) else {
+            return Ok(());
+        };
+        let message = format!("its {} is no version: {why}", column.name);
+        Err(Failure::of_event("upsert", &message))
     }
 
     fn store(&mut self, cells: &[Cell<'_>]) -> Answer<()> {

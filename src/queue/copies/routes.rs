@@ -65,22 +65,8 @@ impl Copier {
         self.targets.iter().any(|target| target.filter.is_some())
     }
 
-    /// Writes how the event stands with each target. It is owed to none if it is a stray.
+    /// Writes how the event stands with each target. A stray dies once the targets that it is owed to have it.
     pub(super) fn route(
-        &self,
-        source: &Queue,
-        meetings: &[Meeting],
-        event: &Event,
-        standings: &mut [Standing],
-    ) -> Result<(), Stray> {
-        let routed = self.try_route(source, meetings, event, standings);
-        if routed.is_err() {
-            standings.fill(Standing::Unwanted);
-        }
-        routed
-    }
-
-    fn try_route(
         &self,
         source: &Queue,
         meetings: &[Meeting],
@@ -89,23 +75,27 @@ impl Copier {
     ) -> Result<(), Stray> {
         let record = Record::of(source.name().as_str(), event);
         let copied_to = &event.meta.copied_to;
+        let mut failure = None;
         for (Target { name, filter }, standing) in self.targets.iter().zip(&mut *standings) {
             if copied_to.iter().any(|holder| holder == name.as_str()) {
                 *standing = Standing::Had;
                 continue;
             }
             let fits = filter.as_ref().map_or(Ok(true), |it| it.is_true(record));
-            let fits = fits.map_err(|why| Stray {
-                code: Stray::FAILED_CONDITION,
-                why: format!("copy_to, for {name}: {why}"),
-            })?;
+            let fits = fits.unwrap_or_else(|why| {
+                failure.get_or_insert(Stray {
+                    code: Stray::FAILED_CONDITION,
+                    why: format!("copy_to, for {name}: {why}"),
+                });
+                false
+            });
             *standing = if fits {
                 Standing::Owed
             } else {
                 Standing::Unwanted
             };
         }
-        if copied_to.is_empty() && !standings.contains(&Standing::Owed) {
+        if failure.is_none() && copied_to.is_empty() && !standings.contains(&Standing::Owed) {
             return Err(Stray {
                 code: "route:none",
                 why: "it fits none of the queues in copy_to".to_owned(),
@@ -115,13 +105,14 @@ impl Copier {
             let ways = meeting.targets.map(|target| standings[target]);
             ways.contains(&Standing::Owed) && !ways.contains(&Standing::Unwanted)
         };
-        match meetings.iter().find(goes_both_ways) {
-            Some(meeting) => Err(Stray {
+        if let Some(meeting) = meetings.iter().find(goes_both_ways) {
+            standings.fill(Standing::Unwanted);
+            return Err(Stray {
                 code: "route:twice",
                 why: format!("it could reach {} twice, {}", meeting.queue, meeting.ways),
-            }),
-            None => Ok(()),
+            });
         }
+        failure.map_or(Ok(()), Err)
     }
 
     /// Shows the queues that each waiting event is still to go to, until `show` has seen enough. It changes nothing.

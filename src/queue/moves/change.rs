@@ -94,7 +94,6 @@ impl Change<'_> {
             }),
             Self::Replay { .. } => {
                 meta.tries = 0;
-                meta.due_at = meta.scheduled_for;
                 meta.replayed_at = Some(now);
                 meta.remember(Step::Replayed { at: now });
             }

@@ -74,7 +74,11 @@ impl<'a> Mover<'a> {
                 let spread = spread.filter(|_| !self.is_dry_run);
                 // An event that was held before its time keeps that time.
                 let own_time = meta.scheduled_for.filter(|time| *time > self.queue.now());
-                stored.event.meta.scheduled_for = own_time.max(spread.map(Spread::next));
+                let due = own_time.max(spread.map(Spread::next));
+                // A letter that waits for its share of the period keeps its key waiting, which a scheduled event does not.
+                let keeps_turn = own_time.is_none() && self.queue.settings.policy.keeps_order();
+                stored.event.meta.scheduled_for = due.filter(|_| !keeps_turn);
+                stored.event.meta.due_at = due;
             }
             Change::MakeDue if is_due(meta, self.queue.now()) => {
                 return Ok(ControlFlow::Continue(()));
