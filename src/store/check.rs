@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::aux_file::{self, AuxFile};
 use super::disk::{Access, File};
+use super::lock::clear_mark;
 use super::segment::{self, DATA_START, Segment};
 use super::state::{Note, REST, State, Tally};
 use super::{Damage, Owner, Store, Txn, quarantine, recover, state_file};
@@ -197,7 +198,7 @@ impl Store {
         let findings = state_findings(&file)?;
         if !findings.is_empty() {
             quarantine::keep(self, &file, state_file::NAME, 0, REST)?;
-            recover::clear_mark(&lock.file)?;
+            clear_mark(&lock.file)?;
             self.folder
                 .replace(state_file::NAME, &state_file::image(&commit.state)?)?;
             for finding in findings {

@@ -10,6 +10,8 @@ use bincode::{Decode, Encode};
 use super::format::VERSION;
 use crate::error::{Error, Kind, Result};
 
+/// The highest that `max_event_size` may be set.
+pub const MAX_PAYLOAD_BYTES: u64 = 1 << 30;
 /// No decoded structure may claim more memory than this, whatever its lengths say.
 pub const MAX_DECODED_BYTES: usize = 16 << 20;
 

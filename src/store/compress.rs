@@ -2,7 +2,7 @@
 
 use zstd::bulk::{Compressor, Decompressor};
 
-use super::frame::MAX_PAYLOAD_BYTES;
+use super::codec::MAX_PAYLOAD_BYTES;
 
 /// zstd's own header takes up about what it could save on a payload below this size.
 const MIN_PAYLOAD_BYTES: usize = 64;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::codec::{self, field, put};
+use super::codec::{self, MAX_PAYLOAD_BYTES, field, put};
 use super::compress::{Packer, Unpacker};
 use super::format;
 use super::origins::Origins;
@@ -13,8 +13,6 @@ pub const HEADER_BYTES: usize = 28;
 pub const HEADER: u64 = HEADER_BYTES as u64;
 /// Every header begins with this byte, which UTF-8 never contains, so a search through text is quick.
 pub const MARKER: u8 = 0xF5;
-/// The highest that `max_event_size` may be set.
-pub const MAX_PAYLOAD_BYTES: u64 = 1 << 30;
 
 /// The one flag: the payload is stored compressed.
 const COMPRESSED: u8 = 1;

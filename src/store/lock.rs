@@ -10,6 +10,8 @@ use crate::error::{Error, Kind, Result};
 use crate::event::Lane;
 
 pub(super) const WRITE_LOCK_FILE: &str = "write.lock";
+/// The mark in it is the number and the checksum of a commit.
+pub(super) const MARK_BYTES: usize = 12;
 
 /// A job that one process at a time does for a queue, without holding up writers.
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +40,11 @@ pub(super) struct WriteLock {
     /// `write.lock`, which holds the mark of the last finished commit.
     pub file: File,
     _folder: File,
+}
+
+/// Makes the next transaction begin with a recovery.
+pub fn clear_mark(lock: &File) -> Result<()> {
+    lock.write_at(&[0; MARK_BYTES], 0)
 }
 
 impl Store {

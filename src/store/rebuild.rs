@@ -1,9 +1,10 @@
 //! Working a state out from the segments, when the state file is lost.
 
 use super::disk::{Access, BLOCK_BYTES, File};
+use super::lock::clear_mark;
 use super::segment::{self, Segment};
 use super::state::{Note, Pos, REST, State};
-use super::{Store, quarantine, recover, state_file};
+use super::{Store, quarantine, state_file};
 use crate::error::Result;
 use crate::event::{Fault, Lane, Reason, Time};
 
@@ -107,7 +108,7 @@ pub fn replace_state(store: &Store, lock: &File) -> Result<()> {
         }
         folder.sync()?;
     }
-    recover::clear_mark(lock)?;
+    clear_mark(lock)?;
     store
         .folder
         .replace(state_file::NAME, &state_file::image(&state)?)?;

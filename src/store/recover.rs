@@ -10,14 +10,13 @@
 //! | no state that can be relied on     | rebuild one from the segments                                          |
 
 use super::disk::{Access, File, Folder};
+use super::lock::MARK_BYTES;
 use super::segment;
 use super::state::{Pos, Removal, State};
 use super::state_file::{self, Commit};
 use super::{Store, rebuild, remove};
 use crate::error::{Error, Result};
 use crate::event::Lane;
-
-const MARK_BYTES: usize = 12;
 
 fn mark_of(commit: &Commit) -> Vec<u8> {
     [
@@ -75,11 +74,6 @@ pub fn finish(store: &Store, lock: &File, commit: &Commit) -> Result<()> {
     // Without the mark, the next transaction only recovers needlessly.
     let _ = store.using_reserve(|| lock.write_at(&mark_of(commit), 0));
     Ok(())
-}
-
-/// Makes the next transaction begin with a recovery.
-pub fn clear_mark(lock: &File) -> Result<()> {
-    lock.write_at(&[0; MARK_BYTES], 0)
 }
 
 /// Removes whatever lies past the lane's committed end. It may be a copy of an event that is about to be purged.

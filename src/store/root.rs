@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::disk::{Access, Folder, LockMode};
-use super::lock::{Lock, WRITE_LOCK_FILE};
+use super::lock::{Lock, WRITE_LOCK_FILE, clear_mark};
 use super::state::State;
 use super::surroundings::Surroundings;
-use super::{Options, Store, recover, segment, state_file};
+use super::{Options, Store, segment, state_file};
 use crate::error::{Error, Kind, Result};
 use crate::event::Lane;
 use crate::sys::files;
@@ -169,7 +169,7 @@ impl Root {
 
 /// Creates all that a queue needs in order to be emptied, while there is room to.
 fn create_queue_files(queue: &Folder) -> Result<()> {
-    recover::clear_mark(&queue.ensure_file(WRITE_LOCK_FILE)?)?;
+    clear_mark(&queue.ensure_file(WRITE_LOCK_FILE)?)?;
     for lane in Lane::ALL {
         queue.ensure_folder(segment::folder_name(lane))?;
     }

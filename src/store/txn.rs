@@ -6,7 +6,7 @@ use super::append::Appender;
 use super::aux_file::{self, AuxFile};
 use super::disk::{Access, File, Folder};
 use super::frame::{Frames, Header};
-use super::lock::WriteLock;
+use super::lock::{WriteLock, clear_mark};
 use super::remove::{Planner, Run};
 use super::segment::{self, DATA_START, Segment};
 use super::state::{MAX_REMOVALS, Pos, Span, State};
@@ -180,7 +180,7 @@ impl<'a> Txn<'a> {
     /// Replaces an auxiliary file, at once and whether or not the transaction commits.
     pub fn write_aux_file(&self, aux: AuxFile, value: &impl bincode::Encode) -> Result<()> {
         // If we die between the rename and its sync, nobody may act on the new content until a recovery has synced it.
-        recover::clear_mark(&self.lock.file)?;
+        clear_mark(&self.lock.file)?;
         aux_file::write(&self.store.folder, aux, value)
     }
 
@@ -276,7 +276,7 @@ fn lane_folder(store: &Store, lock: &File, lane: Lane) -> Result<Folder> {
         return Ok(folder);
     }
     // If we die before the sync, the next transaction's recovery does it.
-    recover::clear_mark(lock)?;
+    clear_mark(lock)?;
     let folder = store.folder.ensure_folder(segment::folder_name(lane))?;
     store.folder.sync()?;
     Ok(folder)

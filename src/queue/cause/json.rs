@@ -8,20 +8,22 @@ use super::mask::Masker;
 use super::vocabulary::{Member, Role};
 use crate::event::skim::{after_string, unquote};
 
-/// Whether `text` begins with an object that has a member, or with a list of those.
-pub fn begins(text: &str) -> bool {
-    let object = text.strip_prefix('[').unwrap_or(text).trim_start();
-    let Some(members) = object.strip_prefix('{') else {
-        return false;
-    };
-    let members = members.trim_start();
-    // Ruby prints a hash as `{"a"=>1}`.
-    members.starts_with('"') && !split_string(members).1.starts_with("=>")
-}
+impl Masker {
+    /// Whether `text` begins with an object that has a member, or with a list of those.
+    pub(super) fn begins_json(text: &str) -> bool {
+        let object = text.strip_prefix('[').unwrap_or(text).trim_start();
+        let Some(members) = object.strip_prefix('{') else {
+            return false;
+        };
+        let members = members.trim_start();
+        // Ruby prints a hash as `{"a"=>1}`.
+        members.starts_with('"') && !split_string(members).1.starts_with("=>")
+    }
 
-/// Adds the value that `text` begins with, and returns the rest.
-pub fn mask<'t>(masker: &mut Masker, text: &'t str) -> &'t str {
-    value(masker, text, Member::Other)
+    /// Adds the value that `text` begins with, and returns the rest.
+    pub(super) fn json<'t>(&mut self, text: &'t str) -> &'t str {
+        value(self, text, Member::Other)
+    }
 }
 
 fn value<'t>(masker: &mut Masker, text: &'t str, member: Member) -> &'t str {

@@ -1,6 +1,5 @@
 //! Masking the parts of a text that vary from one event to the next.
 
-use super::json;
 use super::vocabulary::{Role, is_id_key, is_part_of_a_date, is_said_of_a_value};
 use crate::event::html;
 
@@ -102,7 +101,7 @@ impl Masker {
                     self.space();
                     after_first
                 }
-                '{' | '[' if json::begins(rest) => json::mask(self, rest),
+                '{' | '[' if Self::begins_json(rest) => self.json(rest),
                 '\'' | '"' | '`' | '[' | '{' if !is_in_word => {
                     let rest = self.quotation(rest, role());
                     // In `fields 'a', 'b'`, the word applies to both.

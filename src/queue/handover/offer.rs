@@ -6,7 +6,7 @@ use crate::config::QueueName;
 use crate::error::Result;
 use crate::event::Lane;
 use crate::queue::{Bookmark, Queue, Reader};
-use crate::store::{self, Owner, Pos, State};
+use crate::store::{self, Owner, Pos, State, Stored};
 
 const VERSION: u8 = 2;
 
@@ -34,6 +34,9 @@ impl Cargo {
 
 /// How far the retry lane and the pending lane are on offer.
 pub type Ends = [Pos; 2];
+
+/// Gives the queues that have taken an event.
+pub type Takers<'a> = Box<dyn Fn(&Stored) -> Vec<QueueName> + 'a>;
 
 #[derive(Encode, Decode)]
 pub struct Offer {

@@ -1,9 +1,8 @@
 //! Taking a source's turn, and finishing the hand-over of a process that was killed in its own.
 
-use super::offer::{Cargo, Ends, Offer};
+use super::offer::{Cargo, Ends, Offer, Takers};
 use super::settler::Settler;
 use super::upgrade;
-use crate::config::QueueName;
 use crate::error::Result;
 use crate::event::Lane;
 use crate::queue::waiting::Outgoing;
@@ -12,9 +11,6 @@ use crate::store::{Lock, Owner, Pos, State, Stored};
 
 /// About this much is read before it is committed.
 const PIECE_BYTES: u64 = 2 << 20;
-
-/// Gives the queues that have taken an event.
-pub type Takers<'a> = Box<dyn Fn(&Stored) -> Vec<QueueName> + 'a>;
 
 impl Queue {
     /// While the lock is kept, no event of this queue is on its way to another.

@@ -2,8 +2,7 @@
 
 use bincode::Decode;
 
-use super::offer::{Cargo, Ends};
-use super::recovery::Takers;
+use super::offer::{Cargo, Ends, Takers};
 use crate::config::{QueueName, setting};
 use crate::error::{Error, Result};
 use crate::event::{Lane, Record};

@@ -3,7 +3,8 @@
 
 use std::ops::ControlFlow;
 
-use super::{CHUNK_BYTES, Change, Changed, Spread, Watcher, append_changed};
+use super::change::{Change, Spread};
+use super::chunks::{CHUNK_BYTES, Changed, Watcher, append_changed};
 use crate::error::Result;
 use crate::event::{Lane, Meta};
 use crate::queue::notes::forget_answers_about;
