@@ -158,7 +158,8 @@ fn the_largest_state_fits_in_its_slot() {
 
 #[test]
 fn a_later_version_is_refused_and_nothing_is_changed() {
-    let sound = spool_after(&[Op::Enqueue(vec![1, 2])]);
+    // The first run leaves the file that says when a forwarder last looked.
+    let sound = spool_after(&[Op::DRAIN, Op::Enqueue(vec![1, 2])]);
     for (path, block, version_at) in [(STATE, 512, 4), (SEGMENT, 32, 8)] {
         let mut bytes = sound.files()[path].to_vec();
         bytes[version_at] = 4;

@@ -7,12 +7,11 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 
 use aws_lc_rs::digest::{Context, SHA256};
-use bincode::{Decode, Encode};
 
-use super::{NewEvents, Queue, Receipt};
+use super::{Acknowledgement, NewEvents, Queue, Receipt};
 use crate::config::setting;
 use crate::error::Result;
-use crate::event::{Event, Fault, Id, Mode, Reason, Record};
+use crate::event::{Event, Fault, Mode, Reason, Record};
 use crate::expr::Expression;
 use crate::store::{self, Digest, Frames, NewKeys, Txn};
 
@@ -41,28 +40,6 @@ fn digest(tag: u8, parts: &[&[u8]]) -> Digest {
     }
     let digest = context.finish();
     digest.as_ref().try_into().expect("SHA-256 gives 32 bytes")
-}
-
-/// What a request is told. It is stored with the request's key, for the repeats.
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub struct Acknowledgement {
-    /// Of the events that were stored.
-    pub ids: Vec<Id>,
-    pub duplicates: u64,
-}
-
-impl Acknowledgement {
-    /// For events of which none was refused.
-    pub fn of(frames: &Frames, receipt: &Receipt) -> Self {
-        let mut ids = Vec::new();
-        if receipt.mode != Mode::Discard {
-            ids = receipt.ids(frames, frames.len());
-        }
-        Self {
-            ids,
-            duplicates: receipt.duplicates.len() as u64,
-        }
-    }
 }
 
 /// The keys of one [`NewEvents`].

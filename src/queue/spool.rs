@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use super::transaction_log::Logs;
 use super::{Queue, Reporter};
 use crate::config::{self, Config, QueueName, Settings};
 use crate::error::{Error, Result};
@@ -29,6 +28,14 @@ pub struct Spool {
     pub reporter: Arc<dyn Reporter>,
     pub(super) lock_timeout: Duration,
     pub(super) logs: Arc<Logs>,
+}
+
+/// What this process knows of a spool's transaction logs.
+#[derive(Default)]
+pub(super) struct Logs {
+    pub names: OnceLock<BTreeSet<QueueName>>,
+    /// The logs that were stuck at the last attempt. Their locks are tried, but not waited for.
+    pub stuck: Mutex<BTreeSet<QueueName>>,
 }
 
 impl Opener {

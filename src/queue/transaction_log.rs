@@ -1,11 +1,12 @@
 //! The transaction log: each step of each event, as an event in another queue.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{MutexGuard, PoisonError};
 use std::time::Duration;
 
 use serde::Serialize;
 
+use super::spool::Logs;
 use super::{NewEvents, Queue, Receipt, Spool};
 use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
@@ -14,14 +15,6 @@ use crate::store::Frames;
 
 /// Enough for the log's other writers to commit. A log that stays locked for longer is stuck.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// What this process knows of a spool's transaction logs.
-#[derive(Default)]
-pub(super) struct Logs {
-    names: OnceLock<BTreeSet<QueueName>>,
-    /// The logs that were stuck at the last attempt. Their locks are tried, but not waited for.
-    stuck: Mutex<BTreeSet<QueueName>>,
-}
 
 impl Logs {
     fn stuck(&self) -> MutexGuard<'_, BTreeSet<QueueName>> {

@@ -18,9 +18,9 @@ pub enum Owner {
     Resolved = 7,
     Offer = 8,
     Move = 9,
-    KeyHoles = 12,
-    Backlogs = 20,
-    BookmarkFile = 21,
+    KeyHoles = 10,
+    Backlogs = 11,
+    BookmarkFile = 12,
 }
 
 impl State {

@@ -155,9 +155,10 @@ fn a_run_with_nothing_to_send_counts_as_the_last_forward() {
     let rig = Rig::holding(1, "to = '-'");
     assert!(rig.status()["last_forward_at"].is_null());
     rig.run("forward").exits(0);
-    let first = rig.status()["last_forward_at"].to_string();
+    let last_run = || rig.status()["last_forward_at"].as_str().unwrap().to_owned();
+    let first = last_run();
     rig.sh("sleep 0.05; spool forward").exits(0);
-    assert!(rig.status()["last_forward_at"].to_string() > first);
+    assert!(last_run() > first);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod balancers;
 mod blame;
 mod causes;
 mod check;
+mod circles;
 mod combinations;
 mod commands_and_files;
 mod databases;

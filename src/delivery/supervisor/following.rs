@@ -1,87 +1,24 @@
 //! What only `--follow` does: waking queues that change, and taking up new queues and settings.
 
-use std::collections::{HashMap, VecDeque};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Supervisor;
 use super::agenda::QueueNumber;
+use super::watches::{Folder, Following, Watch};
 use crate::config::QueueName;
 use crate::delivery::forwarder::Setup;
-use crate::queue::{STATE_FILE, Spool};
-use crate::sys::stamp::{FileId, Trigger, WatchedFiles};
-use crate::sys::watch::{FolderEvent, WatchId};
+use crate::queue::STATE_FILE;
+use crate::sys::stamp::Trigger;
+use crate::sys::watch::FolderEvent;
 
 /// Checks are this far apart, or a millisecond for each file if that is more.
 const CHECK_PERIOD: Duration = Duration::from_millis(250);
 /// How many of the queues that cannot be watched are looked at in each check.
 const POLLED_PER_CHECK: usize = 64;
-
-pub struct Following {
-    reload_flag: Arc<AtomicBool>,
-    /// The settings, and the files that they name.
-    files: WatchedFiles,
-    /// The spool's folder and its folder of queues, as of the last check.
-    folders: [(PathBuf, Option<FileId>); 2],
-    /// By the steady clock.
-    next_check: Duration,
-    /// The watch on the folder of queues.
-    queues_watch: Watch,
-    watched: HashMap<WatchId, QueueNumber>,
-    watch_of: HashMap<QueueNumber, WatchId>,
-    polled: VecDeque<QueueNumber>,
-    has_warned_of_polling: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Watch {
-    On(WatchId),
-    NoFolder,
-    /// The system allows no more watches.
-    Refused,
-}
-
-/// Whether a queue's folder may have just appeared.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Folder {
-    Known,
-    New,
-}
-
-impl Following {
-    pub fn new(spool: &Spool, reload_flag: Arc<AtomicBool>) -> Self {
-        let mut files = WatchedFiles::default();
-        files.add(spool.config.path().to_owned());
-        let with_id = |path: PathBuf| {
-            let id = FileId::of(&path);
-            (path, id)
-        };
-        Self {
-            reload_flag,
-            files,
-            folders: [spool.dir.clone(), spool.queues_path()].map(with_id),
-            next_check: Duration::ZERO,
-            queues_watch: Watch::NoFolder,
-            watched: HashMap::new(),
-            watch_of: HashMap::new(),
-            polled: VecDeque::new(),
-            has_warned_of_polling: false,
-        }
-    }
-
-    /// Whether either folder is another one than at the last check.
-    fn take_folder_change(&mut self) -> bool {
-        let mut has_changed = false;
-        for (path, id) in &mut self.folders {
-            let now = FileId::of(path);
-            has_changed |= std::mem::replace(id, now) != now;
-        }
-        has_changed
-    }
-}
 
 impl Supervisor<'_> {
     pub(super) fn take_event(&mut self, following: &mut Following, event: FolderEvent) {

@@ -9,6 +9,7 @@ mod following;
 mod host;
 mod inputs;
 mod senders;
+mod watches;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -18,9 +19,9 @@ use std::time::Duration;
 
 use self::agenda::{Agenda, QueueNumber};
 use self::capacity::Capacity;
-use self::following::{Folder, Following};
 use self::host::{Clock, SystemHost};
 use self::senders::SenderPool;
+use self::watches::{Folder, Following};
 use self::workers::{Job, Work, Workers};
 use super::budget::Budget;
 use super::caller::{Caller, Destination};

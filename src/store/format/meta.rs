@@ -12,7 +12,7 @@ const SCHEDULED_FOR: u32 = 0;
 const DELIVERY: u32 = 1;
 const UNREFUSED_KEY: u32 = 2;
 const COPIED_TO: u32 = 3;
-const HAS_MOVED: u32 = 8;
+const HAS_MOVED: u32 = 5;
 const PACKAGING: u32 = 4;
 
 type Extras = Vec<(u32, Vec<u8>)>;
