@@ -1,11 +1,11 @@
 //! Loading real servers, beside their own loaders.
 
-use crate::FILL;
-use crate::race::{race, show};
+use crate::race::{race, show, show_memory};
 use crate::support::Rig;
 use crate::support::mariadb::MariaDb;
 use crate::support::opensearch::OpenSearch;
 use crate::support::postgres::Cluster;
+use crate::{FILL, repeated};
 
 /// Writes the waiting events to `rows`, as a database's loader reads them.
 const TABULATE: &str = r#"spool dump | sed -E 's/^\{"id":"([^"]*)".*"enqueued_at":"([^"]*)Z".*"payload":(.*)\}$/\1\t\2\t\3/' > rows"#;
@@ -67,6 +67,50 @@ pub fn postgres(rig: &Rig) {
         ours,
     );
     misfits(rig, "PostgreSQL", &cluster.url(), |sql| cluster.query(sql));
+}
+
+/// Taking rows out of PostgreSQL.
+pub fn table(rig: &Rig) {
+    let cluster = Cluster::new();
+    let url = cluster.url();
+    cluster.query(
+        "CREATE TABLE ten (id bigint PRIMARY KEY, at timestamptz, state text, trace uuid, total numeric, note text);
+         CREATE TABLE one (LIKE ten INCLUDING ALL); CREATE TABLE empty (LIKE ten INCLUDING ALL);
+         INSERT INTO ten SELECT n, now(), 'paid', md5(n::text)::uuid, n % 100000 * 0.01, 'left at the side door, please'
+             FROM generate_series(1, 10000000) n;
+         INSERT INTO one SELECT * FROM ten WHERE id <= 1000000; VACUUM ANALYZE; CHECKPOINT",
+    );
+    let [empty, one, ten] = ["empty", "one", "ten"].map(|table| {
+        let config =
+            format!("[[queues.{table}.from]]\ndatabase = '{url}'\ntable = '{table}'\nkey = 'id'");
+        rig.write(&format!("{table}.toml"), config);
+        format!("forward -q {table} --config {table}.toml")
+    });
+    let copy = format!("psql -q {url} -c '\\copy (select to_jsonb(t) from one t) to rows'");
+    let [ours, copy] = race(
+        rig,
+        [
+            ("rm -rf s; spool init", &format!("spool {one}")),
+            ("rm -f rows", &copy),
+        ],
+    );
+    show(
+        "Take a million rows from PostgreSQL",
+        ours,
+        "psql \\copy",
+        copy,
+    );
+    rig.sh("rm -rf s; spool init").exits(0);
+    show_memory(rig, "Take a million rows", &one);
+    show_memory(rig, "Take ten million rows", &ten);
+    let [empty, ten] = [empty, ten].map(|forward| repeated(&format!("spool {forward}"), 50));
+    let [ours, empty] = race(rig, [("", &ten), ("", &empty)]);
+    show(
+        "50 runs with nothing new, on ten million rows",
+        ours,
+        "an empty table",
+        empty,
+    );
 }
 
 pub fn mariadb(rig: &Rig) {

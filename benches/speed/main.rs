@@ -82,6 +82,7 @@ const GROUPS: &[Group] = &[
     ("scale", ten_million::scale),
     ("opensearch", databases::opensearch),
     ("postgres", databases::postgres),
+    ("table", databases::table),
     ("mariadb", databases::mariadb),
 ];
 
@@ -102,7 +103,7 @@ fn main() {
     let words = std::env::args().skip(1);
     let chosen: Vec<String> = words.filter(|word| !word.starts_with('-')).collect();
     // The servers need root, so they run only when they are named.
-    let needs_root = |name: &str| ["mariadb", "opensearch", "postgres"].contains(&name);
+    let needs_root = |name: &str| ["mariadb", "opensearch", "postgres", "table"].contains(&name);
     let is_wanted = |name: &str| {
         chosen.iter().any(|word| word == name) || (chosen.is_empty() && !needs_root(name))
     };

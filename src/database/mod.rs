@@ -2,7 +2,7 @@
 //!
 //! Each database is opened from its URL and a `login`, and gives a `client`, which has the steps of
 //! a transaction. `fit` turns a value into what a column takes, and `blame` says whose fault a
-//! refusal is. Nothing here knows of events or queues.
+//! refusal is. `read` is for taking rows out. Nothing here knows of events or queues.
 
 #![cfg_attr(
     not(all(feature = "mysql", feature = "postgres", feature = "sqlite")),
@@ -22,6 +22,7 @@ pub mod mysql;
 pub mod odbc;
 #[cfg(feature = "postgres")]
 pub mod postgres;
+pub mod read;
 #[cfg(feature = "sqlite")]
 pub mod sqlite;
 pub mod statement;

@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use odbc_api::handles::{DiagnosticStream, Record, SqlText, Statement};
 use odbc_api::parameter::InputParameter;
-use odbc_api::{ColumnDescription, ConnectionOptions, Error, ParameterCollectionRef};
+use odbc_api::{
+    ColumnDescription, ConnectionOptions, Cursor, Error, ParameterCollectionRef, ResultSetMetadata,
+};
 
 /// An error or a warning.
 pub struct Diagnostic {
@@ -78,9 +80,34 @@ impl Connection {
         Ok(self.inner().database_management_system_name()?)
     }
 
-    /// From now on, nothing lasts until it is committed.
-    pub fn use_transactions(&self) -> Result<(), Diagnostic> {
-        Ok(self.inner().set_autocommit(false)?)
+    /// While it is off, nothing lasts until it is committed.
+    pub fn set_autocommit(&self, is_on: bool) -> Result<(), Diagnostic> {
+        Ok(self.inner().set_autocommit(is_on)?)
+    }
+
+    /// Hands over each row as UTF-8, until `wants_more` says no. Text that is not Unicode becomes a byte that is not.
+    pub fn fetch(
+        &self,
+        sql: &str,
+        mut wants_more: impl FnMut(Vec<Option<Vec<u8>>>) -> bool,
+    ) -> Result<(), Diagnostic> {
+        let Some(mut cursor) = self.inner().execute(sql, (), None)? else {
+            return Ok(());
+        };
+        let width = cursor.num_result_cols()? as u16;
+        let mut wide = Vec::new();
+        while let Some(mut row) = cursor.next_row()? {
+            let mut values = Vec::new();
+            for number in 1..=width {
+                let is_present = row.get_wide_text(number, &mut wide)?;
+                let text = || String::from_utf16(&wide).map_or(vec![0xff], String::into_bytes);
+                values.push(is_present.then(text));
+            }
+            if !wants_more(values) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     pub fn commit(&self) -> Result<(), Diagnostic> {

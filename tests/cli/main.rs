@@ -74,6 +74,8 @@ mod sqlite;
 #[cfg(feature = "serve")]
 mod storm;
 mod support;
+#[cfg(any(feature = "sqlite", all(feature = "mysql", feature = "postgres")))]
+mod table_inputs;
 mod tail;
 mod transcripts;
 mod verdicts;

@@ -6,6 +6,7 @@ mod engine;
 mod errors;
 mod literal;
 mod login;
+mod reading;
 mod settings;
 mod wire;
 

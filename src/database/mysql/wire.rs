@@ -5,6 +5,7 @@
 //! could not replace them.
 
 use std::io::{self, Read, Write};
+use std::ops::ControlFlow;
 
 use mysql_common::io::ParseBuf;
 use mysql_common::proto::codec::error::PacketCodecError;
@@ -37,6 +38,7 @@ pub struct ServerError {
 
 /// NULL is an empty string.
 pub type Row = Vec<String>;
+pub type Values<'a> = Vec<Option<&'a [u8]>>;
 
 pub struct Reply {
     pub rows: Vec<Row>,
@@ -122,12 +124,31 @@ impl Wire {
     }
 
     pub fn query(&mut self, sql: &[u8]) -> Result<Reply, Error> {
+        let text =
+            |value: Option<&[u8]>| String::from_utf8_lossy(value.unwrap_or_default()).into_owned();
+        let mut rows = Vec::new();
+        let warning_count = self.stream(sql, |values| {
+            rows.push(values.into_iter().map(text).collect());
+            ControlFlow::Continue(())
+        })?;
+        Ok(Reply {
+            rows,
+            warning_count,
+        })
+    }
+
+    /// Hands over each row as it comes, and gives the count of warnings. After a break the wire is of no more use.
+    pub fn stream(
+        &mut self,
+        sql: &[u8],
+        each: impl FnMut(Values<'_>) -> ControlFlow<()>,
+    ) -> Result<u16, Error> {
         self.is_idle = false;
         self.framed.codec_mut().reset_seq_id();
         self.send(&[&[QUERY], sql].concat())?;
-        let answer = self.read_answer();
-        self.is_idle = !matches!(answer, Err(Error::Io(_)));
-        answer
+        let answer = self.read_answer(each);
+        self.is_idle = matches!(answer, Ok(Some(_)) | Err(Error::Server(_)));
+        answer.map(Option::unwrap_or_default)
     }
 
     pub fn rows(&mut self, sql: &str) -> Result<Vec<Row>, Error> {
@@ -149,26 +170,25 @@ impl Wire {
         Ok(warnings)
     }
 
-    fn read_answer(&mut self) -> Result<Reply, Error> {
+    /// Gives the count of warnings, unless `each` broke off.
+    fn read_answer(
+        &mut self,
+        mut each: impl FnMut(Values<'_>) -> ControlFlow<()>,
+    ) -> Result<Option<u16>, Error> {
         let first = self.receive()?;
         if first[0] == OK {
-            return Ok(Reply {
-                rows: Vec::new(),
-                warning_count: warning_count(&first).ok_or_else(malformed)?,
-            });
+            return warning_count(&first).map(Some).ok_or_else(malformed);
         }
         // The columns' definitions come first.
         while !is_end(&self.receive()?) {}
-        let mut rows = Vec::new();
         loop {
             let packet = self.receive()?;
             if is_end(&packet) {
-                return Ok(Reply {
-                    rows,
-                    warning_count: 0,
-                });
+                return Ok(Some(0));
             }
-            rows.push(parse_row(&packet).ok_or_else(malformed)?);
+            if each(parse_row(&packet).ok_or_else(malformed)?).is_break() {
+                return Ok(None);
+            }
         }
     }
 }
@@ -196,17 +216,17 @@ fn warning_count(ok_packet: &[u8]) -> Option<u16> {
     rest.checked_eat_u16_le()
 }
 
-fn parse_row(packet: &[u8]) -> Option<Row> {
+fn parse_row(packet: &[u8]) -> Option<Values<'_>> {
     let mut rest = ParseBuf(packet);
     let mut row = Vec::new();
     while let Some(first) = rest.0.first() {
         let value = if *first == NULL {
             rest.skip(1);
-            &[]
+            None
         } else {
-            rest.checked_eat_lenenc_str()?
+            Some(rest.checked_eat_lenenc_str()?)
         };
-        row.push(String::from_utf8_lossy(value).into_owned());
+        row.push(value);
     }
     Some(row)
 }

@@ -4,6 +4,7 @@ mod blame;
 mod connection_string;
 mod dialect;
 mod parameter;
+mod reading;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -94,7 +95,7 @@ fn start_session(text: &str, timeout: Duration) -> Answer<(odbc::Connection, Dia
     if dialect == Dialect::Mysql {
         require_unicode(&driver)?;
     }
-    driver.use_transactions().map_err(blame::outage)?;
+    driver.set_autocommit(false).map_err(blame::outage)?;
     Ok((driver, dialect))
 }
 

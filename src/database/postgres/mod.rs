@@ -11,6 +11,7 @@ mod copy;
 mod insert;
 mod options;
 mod passfile;
+mod reading;
 mod security;
 mod session;
 mod settings;
@@ -58,15 +59,20 @@ impl Postgres {
         )?)))
     }
 
-    fn log_in(&self, deadline: Instant) -> Answer<Connection> {
+    fn start_client(&self, deadline: Instant) -> Answer<(tokio_postgres::Client, Timer)> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build();
         let runtime = runtime.map_err(DatabaseError::cannot_start)?;
         let client = runtime.block_on(connect::connect(&self.0, deadline.into()))?;
+        Ok((client, Timer { runtime, deadline }))
+    }
+
+    fn log_in(&self, deadline: Instant) -> Answer<Connection> {
+        let (client, timer) = self.start_client(deadline)?;
         Ok(Connection {
             session: Session::new(client, self.0.clone()),
-            timer: Timer { runtime, deadline },
+            timer,
         })
     }
 }

@@ -3,6 +3,7 @@
 mod affinity;
 mod blame;
 mod math;
+mod reading;
 mod schema;
 mod versions;
 

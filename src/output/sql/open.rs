@@ -63,20 +63,11 @@ fn with_login<D>(
     url: &str,
     opening: &mut Opening<'_>,
 ) -> Result<D> {
-    let (settings, secrets) = (opening.settings, &mut opening.secrets);
-    let login = database::login::Login {
-        password: settings.token(secrets),
-        credentials: crate::net::tls::Credentials::read(settings)?,
-        folder: settings.relative_to_file(&setting::TO, "".as_ref()),
-        timeout: settings.timeout().min(database::login::MAX_TIMEOUT),
-    };
-    open(url, &login, secrets).map_err(|error| match error.blame {
-        Some(_) => error,
-        // An error that names no setting is about the URL.
-        None => crate::error::Error {
-            path: error.path.clone(),
-            source: error.source.clone(),
-            ..settings.locate(&setting::TO, error)
-        },
-    })
+    database::login::open_with(
+        open,
+        url,
+        &setting::TO,
+        opening.settings,
+        &mut opening.secrets,
+    )
 }

@@ -3,6 +3,13 @@
 mod feeder;
 pub mod folder;
 mod input;
+#[cfg(any(
+    feature = "mysql",
+    feature = "odbc",
+    feature = "postgres",
+    feature = "sqlite"
+))]
+mod table;
 mod tail;
 
 use self::feeder::Feeder;
@@ -37,6 +44,19 @@ pub fn open(settings: &Settings, queue: &Settings) -> Result<Box<dyn Input>> {
     match kind {
         InputKind::Tail => tail::open(settings, options),
         InputKind::Folder => folder::open(settings, options),
+        #[cfg(any(
+            feature = "mysql",
+            feature = "odbc",
+            feature = "postgres",
+            feature = "sqlite"
+        ))]
+        InputKind::Database => table::open(settings, options),
+        #[cfg(not(any(
+            feature = "mysql",
+            feature = "odbc",
+            feature = "postgres",
+            feature = "sqlite"
+        )))]
         InputKind::Database => Err(settings.bad(kind.key(), "this build does not have it")),
     }
 }
