@@ -58,7 +58,7 @@ fn file_of(path: &[String], files: &BTreeMap<Path, Imports>) -> Path {
     }
     let (name, parent) = path.split_last().unwrap();
     let mut imports = files.get(parent).into_iter().flatten();
-    match imports.find(|(it, _)| it.last() == Some(name) && it != path) {
+    match imports.find(|(it, _)| it.last() == Some(name) && !it.starts_with(path)) {
         Some((original, _)) => file_of(original, files),
         None => file_of(parent, files),
     }

@@ -20,7 +20,6 @@ pub trait Input: Send {
 
 #[derive(Debug, Default)]
 pub struct Collected {
-    pub stored: u64,
     /// Each is about one file or row, which stays where it is while the rest flow.
     pub troubles: Vec<Error>,
 }

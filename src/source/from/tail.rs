@@ -74,10 +74,7 @@ impl Input for Logs {
                 return Err(error);
             }
         }
-        Ok(Collected {
-            troubles,
-            ..Collected::default()
-        })
+        Ok(Collected { troubles })
     }
 
     fn reach(&mut self) -> Result<()> {

@@ -112,7 +112,6 @@ impl Folder {
         }
         Ok(Collected {
             troubles: troubles.into_values().collect(),
-            ..Collected::default()
         })
     }
 

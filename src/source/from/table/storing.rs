@@ -117,7 +117,6 @@ impl Destination for Storing<'_> {
                     });
                     removed.chain([self.bookmark.clone()]).collect()
                 })?;
-        self.collected.stored += receipt.taken as u64;
         receipt.refusal.map_or(Ok(()), Err)
     }
 
