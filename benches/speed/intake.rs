@@ -37,6 +37,7 @@ pub fn tail(rig: &Rig) {
         "ls -l",
         list,
     );
+    many_files(rig);
 }
 
 pub fn folder(rig: &Rig) {
@@ -209,4 +210,35 @@ fn requests_a_second(rig: &Rig, wrk: &str) -> f64 {
     let mut lines = report.lines();
     let rate = lines.find_map(|line| line.strip_prefix("Requests/sec:"));
     rate.expect("wrk reports").trim().parse().unwrap()
+}
+
+/// Ten times the files, each of which has gained a line, should cost about ten times as much.
+fn many_files(rig: &Rig) {
+    let [many, few] = [5000, 500].map(|count| {
+        let grow =
+            format!("for n in $(seq {count}); do echo \"[$$,$n]\" >> logs-{count}/$n.log; done");
+        let tail = format!("spool tail -q files-{count} 'logs-{count}/*.log'");
+        rig.sh(&format!("mkdir logs-{count}; {grow}; {tail}"))
+            .exits(0);
+        (grow, tail)
+    });
+    let work = "Tail 5,000 files that each gained a line";
+    let [ours, theirs] = race(rig, [(&many.0, &many.1), (&few.0, &few.1)]);
+    show(work, ours, "500 files", theirs);
+    let [ours, theirs] = [many, few].map(|(grow, tail)| {
+        // A shell's count includes the children that have ended.
+        let io = rig
+            .sh(&format!("{grow}; {tail}; cat /proc/$$/io; :"))
+            .exits(0)
+            .out;
+        let bytes = io.lines().find_map(|line| line.strip_prefix("rchar: "));
+        bytes
+            .and_then(|it| it.parse::<f64>().ok())
+            .expect("Linux counts the bytes read")
+            / 1e6
+    });
+    println!(
+        "| The same, bytes read | {ours:.2} MB | 500 files | {theirs:.2} MB | {:.2} |",
+        ours / theirs
+    );
 }

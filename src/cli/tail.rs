@@ -13,7 +13,7 @@ use crate::error::{Error, Kind, Result};
 use crate::event::{Format, SOURCE_LABEL};
 use crate::queue::{Receipt, Reporter, Spool};
 use crate::source::stream::Chunk;
-use crate::source::tail::{self, Look, Loss, Observer, Origin, Pattern, Tail};
+use crate::source::tail::{Backlog, Look, Loss, Observer, Origin, Pattern, Tail, with_hint};
 use crate::source::{Ingest, IngestResult};
 use crate::sys::signals;
 
@@ -25,8 +25,8 @@ const IDLE_FACTOR: u32 = 50;
 /// Store what log files have gained since the last run
 ///
 /// The position in each file is committed with its events, so each line is stored exactly once through any crash.
-/// Rotation by rename, by copytruncate and with compression is followed if a glob covers the rotated names. Quote the
-/// glob, so that it is expanded at each look.
+/// Rotation by rename, by copytruncate and with compression is followed. Quote a glob,
+/// so that it is expanded at each look.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -70,8 +70,9 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         ingest.check_mode(options.labels.get(SOURCE_LABEL).map(String::as_str))?;
     }
     let mut tail = Tail::new(&mut ingest, patterns.clone(), args.from, options)?;
+    let known = tail.known_patterns();
     for (file, pattern) in args.files.iter().zip(&patterns) {
-        check_name(file, args.follow || tail.knows(pattern))?;
+        check_name(file, args.follow || known.contains(pattern))?;
     }
     let mut report = Report {
         console,
@@ -89,10 +90,9 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
 }
 
 /// For `status`, which says what else it knows even if this cannot be found out.
-pub fn bytes_behind(spool: &Spool, name: &QueueName, console: &Console) -> Option<u64> {
+pub fn backlog(spool: &Spool, name: &QueueName, console: &Console) -> Option<Backlog> {
     let queue = spool.queue(name).ok()??;
-    let behind = tail::bytes_behind(&queue);
-    behind
+    Backlog::of(&queue)
         .inspect_err(|error| console.warn(&error.to_string()))
         .ok()?
 }
@@ -145,13 +145,6 @@ fn follow(tail: &mut Tail<&mut Ingest>, report: &mut Report<'_>) -> Result<()> {
 fn troubles_of(look: &Look) -> Vec<String> {
     let unmatched = look.unmatched.iter().map(no_match);
     look.errors.iter().map(with_hint).chain(unmatched).collect()
-}
-
-fn with_hint(error: &Error) -> String {
-    match &error.hint {
-        Some(hint) => format!("{error}; {hint}"),
-        None => error.to_string(),
-    }
 }
 
 fn no_match(pattern: &Pattern) -> String {

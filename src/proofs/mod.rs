@@ -17,6 +17,7 @@ mod import;
 mod interference;
 mod mending;
 pub mod model;
+mod rotation;
 mod sharing;
 mod tail;
 mod upgrade;

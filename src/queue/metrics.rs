@@ -30,7 +30,7 @@ impl Sample {
     }
 }
 
-const METRICS: [Metric; 20] = [
+const METRICS: [Metric; 21] = [
     Metric {
         name: "events",
         help: "Events in each lane.",
@@ -52,6 +52,14 @@ const METRICS: [Metric; 20] = [
         samples: |status| {
             let bytes = status.tail_behind_bytes;
             bytes.map_or_else(Vec::new, |bytes| Sample::single(bytes as f64))
+        },
+    },
+    Metric {
+        name: "tail_troubles",
+        help: "Files that tail could not store at its last look.",
+        samples: |status| match status.tail_behind_bytes {
+            Some(_) => Sample::single(status.tail_troubles.len() as f64),
+            None => Vec::new(),
         },
     },
     Metric {

@@ -107,6 +107,9 @@ pub struct Status {
     /// About how much `tail` has yet to store, if it feeds the queue. The caller fills it in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tail_behind_bytes: Option<u64>,
+    /// Why `tail` could not store some files at its last look. The caller fills it in.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tail_troubles: Vec<String>,
     /// The age of the oldest event that is to be sent, or of a wait that began in the future.
     #[serde(skip)]
     pub oldest_age: Option<Age>,
@@ -287,6 +290,7 @@ impl Spool {
             last_error: state.last_error,
             totals: state.totals,
             tail_behind_bytes: None,
+            tail_troubles: Vec::new(),
             oldest_age,
             purpose,
             reload_fault: fault_of(AlertKind::Reload).map(|fault| fault.message),

@@ -109,7 +109,14 @@ pub fn stranded_words(status: &Status) -> String {
     format!("has {events} that nothing will send, because the settings give it no output")
 }
 
+pub fn unread_file_words(trouble: &str) -> String {
+    format!("is not getting one of its files: {}", escape(trouble))
+}
+
 fn tail_behind(status: &Status) -> Option<Advice> {
+    if let Some(trouble) = status.tail_troubles.first() {
+        return Some(Advice::new(unread_file_words(trouble) + ".", &[]));
+    }
     let bytes = bytesize::ByteSize(status.tail_behind_bytes.filter(|bytes| *bytes > 0)?);
     let words = format!("is about {bytes} behind the files that `spool tail` follows.");
     Some(Advice::new(words, &[]))

@@ -21,10 +21,13 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     for name in &names {
         match spool.status(name) {
             Ok(mut status) => {
-                status.tail_behind_bytes = super::tail::bytes_behind(&spool, name, console);
                 if let Some(fault) = fault_of_output(&spool.config.settings(name)) {
                     status.state = Health::Misconfigured;
                     status.settings_fault.get_or_insert(fault);
+                }
+                if let Some(backlog) = super::tail::backlog(&spool, name, console) {
+                    status.tail_behind_bytes = Some(backlog.bytes);
+                    status.tail_troubles = backlog.troubles;
                 }
                 statuses.push(status);
             }

@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 const MAX_EXPANSION: u64 = 1000;
 /// …and more than this many bytes.
 const FREE_EXPANSION_BYTES: u64 = 64 << 20;
+/// The NULs that copytruncate leaves at the start of a log pack better than any text, so this many count as one byte.
+const NULS_PER_BYTE: u64 = 4;
 const HEAD_BYTES: usize = 8 << 10;
 
 #[derive(Clone, Copy)]
@@ -18,9 +20,9 @@ enum Packing {
     Unsupported(&'static str),
 }
 
-const XZ: Packing = Packing::Unsupported("compressed with xz, and only gzip and zstd are read");
+const XZ: Packing = Packing::Unsupported("compressed with xz; decompress it, or use gzip or zstd");
 const BZIP2: Packing =
-    Packing::Unsupported("compressed with bzip2, and only gzip and zstd are read");
+    Packing::Unsupported("compressed with bzip2; decompress it, or use gzip or zstd");
 const ZIP: Packing =
     Packing::Unsupported("a zip archive or a workbook; unpack it, or save the sheet as CSV");
 
@@ -30,7 +32,8 @@ const SIGNATURES: [(&[u8], Packing); 6] = [
     // pzstd begins with a skippable frame.
     (b"\x50\x2a\x4d\x18", Packing::Zstd),
     (b"\xfd7zXZ\0", XZ),
-    (b"BZh91AY&SY", BZIP2),
+    // The `?` is the level of compression.
+    (b"BZh?1AY&SY", BZIP2),
     (b"PK\x03\x04", ZIP),
 ];
 
@@ -44,7 +47,9 @@ pub struct Unpacked {
 /// Waits for the first byte, and for more only while they could be the start of an archive.
 pub fn unpack(mut input: impl Read + Send + 'static) -> io::Result<Unpacked> {
     let head = read_head(&mut input)?;
-    let signature = SIGNATURES.iter().find(|(bytes, _)| head.starts_with(bytes));
+    let signature = SIGNATURES
+        .iter()
+        .find(|(bytes, _)| head.len() >= bytes.len() && agree(bytes, &head));
     let input = Cursor::new(head).chain(input);
     let Some((_, packing)) = signature else {
         return Ok(Unpacked {
@@ -66,6 +71,7 @@ pub fn unpack(mut input: impl Read + Send + 'static) -> io::Result<Unpacked> {
         name,
         decoder,
         packed_bytes: packed_bytes.clone(),
+        leading_nuls: 0,
         unpacked_bytes: 0,
     };
     Ok(Unpacked {
@@ -74,12 +80,18 @@ pub fn unpack(mut input: impl Read + Send + 'static) -> io::Result<Unpacked> {
     })
 }
 
+/// Whether the two are alike as far as both go. A `?` in the signature stands for any digit.
+fn agree(signature: &[u8], head: &[u8]) -> bool {
+    let mut pairs = signature.iter().zip(head);
+    pairs.all(|(wanted, byte)| wanted == byte || (*wanted == b'?' && byte.is_ascii_digit()))
+}
+
 fn read_head(input: &mut impl Read) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
     let mut buffer = [0; HEAD_BYTES];
     let is_undecided = |head: &[u8]| {
         let mut signatures = SIGNATURES.iter();
-        signatures.any(|(bytes, _)| bytes.len() > head.len() && bytes.starts_with(head))
+        signatures.any(|(bytes, _)| bytes.len() > head.len() && agree(bytes, head))
     };
     while is_undecided(&head) {
         match input.read(&mut buffer) {
@@ -90,6 +102,14 @@ fn read_head(input: &mut impl Read) -> io::Result<Vec<u8>> {
         }
     }
     Ok(head)
+}
+
+/// Compares each byte with the next, which is quicker than a loop over gigabytes of them.
+pub fn are_nuls(bytes: &[u8]) -> bool {
+    match bytes.split_first() {
+        Some((first, rest)) => *first == 0 && *rest == bytes[..rest.len()],
+        None => true,
+    }
 }
 
 struct Counted<R>(R, Arc<AtomicU64>);
@@ -107,6 +127,7 @@ struct Archive {
     name: &'static str,
     decoder: Box<dyn Read + Send>,
     packed_bytes: Arc<AtomicU64>,
+    leading_nuls: u64,
     unpacked_bytes: u64,
 }
 
@@ -130,12 +151,15 @@ impl Read for Archive {
             Ok(count) => count,
             Err(cause) => return Err(self.explain(cause)),
         };
-        // The NULs that copytruncate leaves at the start of a log may be any number, and are never stored.
-        if self.unpacked_bytes > 0 || buffer[..count].iter().any(|byte| *byte != 0) {
+        if self.unpacked_bytes > 0 || !are_nuls(&buffer[..count]) {
             self.unpacked_bytes += count as u64;
+        } else {
+            self.leading_nuls += count as u64;
         }
         let allowed = self.packed_bytes.load(Ordering::Relaxed) * MAX_EXPANSION;
-        if self.unpacked_bytes > allowed.max(FREE_EXPANSION_BYTES) {
+        if self.unpacked_bytes + self.leading_nuls / NULS_PER_BYTE
+            > allowed.max(FREE_EXPANSION_BYTES)
+        {
             return Err(io::Error::other(format!(
                 "it expands to more than {MAX_EXPANSION} times its size; \
                  if that is right, decompress it first"

@@ -17,6 +17,7 @@ pub enum Mismatch {
     Encoding,
     Format,
     LineEndings,
+    Multiline,
 }
 
 /// The events for one commit.
@@ -162,6 +163,16 @@ impl Encoder<'_> {
             let advice = "has NULs or is not UTF-8; if it is text, name its encoding, \
                           as in --encoding windows-1252 or --encoding utf-16le";
             return Some((Mismatch::Encoding, advice));
+        }
+        if let Some(pattern) = &self.options.multiline
+            && self.chunk.marks.is_empty()
+            && piece.last_line > piece.first_line
+            && let Some(line) = payload.split(|byte| *byte == b'\n').next()
+            && !pattern.is_match(line)
+        {
+            let advice = "begins an event of several lines, but does not match --multiline; \
+                          check that the pattern matches the first line of each event";
+            return Some((Mismatch::Multiline, advice));
         }
         // A file with no newline is all on its first line, and one in another format is wrong from there on.
         if piece.first_line > 1 || self.options.csv.is_some() {

@@ -21,7 +21,7 @@ mod split;
 mod tests;
 mod text;
 
-pub use archive::unpack;
+pub use archive::{are_nuls, unpack};
 pub use chunk::ChunkLimit;
 pub use chunk::{Chunk, Mismatch};
 pub use ids::{GivenId, Values};

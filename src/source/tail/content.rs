@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::fingerprint::{Fingerprint, WINDOW_BYTES};
 use super::listing::{Identity, Listed, Stamp};
 use crate::error::Error;
-use crate::source::stream::unpack;
+use crate::source::stream::{are_nuls, unpack};
 
 /// Why a file cannot be read now.
 pub enum Obstacle {
@@ -20,6 +20,15 @@ pub enum Obstacle {
 }
 
 pub type Attempt<T> = std::result::Result<T, Obstacle>;
+
+/// Whether reading failed because an archive has no end, as while it is being made.
+pub fn is_cut_short(error: &Error) -> bool {
+    let cause = error
+        .source
+        .as_ref()
+        .and_then(|it| it.downcast_ref::<io::Error>());
+    cause.is_some_and(|it| it.kind() == io::ErrorKind::UnexpectedEof)
+}
 
 pub struct Content {
     pub reader: Box<dyn BufRead + Send>,
@@ -73,7 +82,10 @@ impl OpenFile {
         let mut leading_nuls = 0;
         loop {
             let bytes = reader.fill_buf()?;
-            let nuls = bytes.iter().take_while(|byte| **byte == 0).count();
+            let nuls = match are_nuls(bytes) {
+                true => bytes.len(),
+                false => bytes.iter().take_while(|byte| **byte == 0).count(),
+            };
             if nuls == 0 {
                 break;
             }
@@ -95,6 +107,22 @@ impl OpenFile {
         let bytes = self.bytes_from(leading_nuls + offset - length);
         bytes.take(length).read_to_end(&mut window)?;
         Ok(window)
+    }
+
+    /// The last byte of a plain file that is not a NUL, and the offset after it.
+    ///
+    /// NFS shows NULs at the end of a file until the text that belongs there has arrived.
+    pub fn last_text(&self) -> io::Result<Option<(u8, u64)>> {
+        let mut end = self.stamp.size;
+        while end > 0 {
+            let start = end.saturating_sub(WINDOW_BYTES as u64);
+            let window = self.window(0, end)?;
+            if let Some(last) = window.iter().rposition(|byte| *byte != 0) {
+                return Ok(Some((window[last], start + last as u64 + 1)));
+            }
+            end = start;
+        }
+        Ok(None)
     }
 
     /// Whether a plain file still begins with what was read from it.

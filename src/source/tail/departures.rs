@@ -1,21 +1,33 @@
 //! Content that no file has any more: saying what may have been missed, and forgetting it in time.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::ledger::{Change, Ledger, Progress};
-use super::listing::{Identity, Listing, Pattern, Stamp};
-use super::plan::{Plan, find_renamed};
+use super::listing::{Identity, Listing, Pattern, Patterns, Whereabouts};
+use super::plan::Plan;
 
 /// This many bookmarks are kept for files that are gone, in case they were only moved away for a while.
 const MAX_GONE: usize = 32;
 const ADVICE: &str = "give a quoted glob that covers the rotated names, such as 'app.log*'";
 
-/// A file that could not be followed.
+/// A file that could not be followed exactly.
 pub struct Loss {
     pub message: String,
     /// Whether it is known to have had lines that were not stored.
     pub is_certain: bool,
+}
+
+impl Loss {
+    pub fn doubt(path: &str) -> Self {
+        Self {
+            message: format!(
+                "{path} begins like another file, and nothing shows whether it is a copy, \
+                 so some lines may be stored twice"
+            ),
+            is_certain: false,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -25,29 +37,37 @@ pub struct Departures {
 }
 
 impl Departures {
-    pub fn find(ledger: &Ledger, patterns: &[Pattern], listing: &Listing, plan: &Plan) -> Self {
+    pub fn find(ledger: &Ledger, patterns: &Patterns, listing: &Listing, plan: &Plan) -> Self {
         let claimed: BTreeSet<u64> = plan.numbers.values().copied().collect();
         let listed: HashSet<Identity> = listing.files.iter().map(|it| it.identity).collect();
+        let by_path: HashMap<&str, Identity> = listing
+            .files
+            .iter()
+            .map(|it| (it.path.as_str(), it.identity))
+            .collect();
+        let everyones = Patterns::new(ledger.patterns.keys().cloned().collect());
+        let vacant = Patterns::new(listing.vacant.clone());
         let mut departures = Self::default();
         let mut gone = Vec::new();
         for (&number, progress) in &ledger.files {
             if claimed.contains(&number) {
                 continue;
             }
-            let covers = |pattern: &Pattern| pattern.covers(&progress.path);
-            let is_ours = patterns.iter().any(covers);
-            if !is_ours && ledger.patterns.keys().any(covers) {
+            let is_ours = progress.is_followed_by(patterns);
+            if (!is_ours && progress.is_followed_by(&everyones))
+                || progress.whereabouts() == Whereabouts::Unknown
+            {
                 continue;
             }
             if is_ours && !progress.is_gone {
-                let at_path = listing.files.iter().find(|it| it.path == progress.path);
-                let successor = at_path.map(|file| plan.numbers.get(&file.identity));
+                let successor = by_path
+                    .get(progress.path.as_str())
+                    .map(|it| plan.numbers.get(it));
                 let is_replaced = successor.is_some_and(|it| it.is_none_or(|it| *it > number));
                 departures.losses.extend(loss(progress, is_replaced));
             }
             // A pattern that covers nothing may be on a filesystem that is not mounted yet.
-            let may_return = listing.vacant.iter().any(covers);
-            gone.push((number, progress, may_return));
+            gone.push((number, progress, vacant.cover(&progress.path)));
         }
         gone.sort_by_key(|(_, progress, _)| Reverse(progress.stamp.modified_at));
         for (rank, (number, progress, may_return)) in gone.into_iter().enumerate() {
@@ -65,26 +85,30 @@ impl Departures {
                     .push(Change::File(number, Some(progress)));
             }
         }
+        for (&identity, copy) in &ledger.copies {
+            if !listed.contains(&identity)
+                && Whereabouts::of(identity, &copy.path) == Whereabouts::Left
+            {
+                departures.changes.push(Change::Copy(identity, None));
+            }
+        }
         departures
     }
 }
 
 /// `None` for an old file that was stored in full and has been removed.
 fn loss(progress: &Progress, is_replaced: bool) -> Option<Loss> {
-    if progress.is_compressed && progress.is_caught_up {
-        return None;
-    }
     let path = &progress.path;
-    let renamed = find_renamed(progress);
-    let metadata = renamed.as_ref().and_then(|name| name.metadata().ok());
-    let unstored = progress.unstored_bytes(metadata.map_or(progress.stamp, |it| Stamp::of(&it)));
-    if unstored == 0 && (progress.is_rotated || (renamed.is_none() && !is_replaced)) {
+    let unstored = match progress.has_only_header() {
+        true => 0,
+        false => progress.unstored_bytes(progress.stamp),
+    };
+    if unstored == 0 && (progress.is_rotated || !is_replaced) {
         return None;
     }
-    let fate = match renamed {
-        Some(name) => format!("{path} is now {}, which is not followed", name.display()),
-        None if is_replaced => format!("{path} was truncated or replaced, and no copy is followed"),
-        None => format!("{path} is gone"),
+    let fate = match is_replaced {
+        true => format!("{path} was truncated or replaced, and no copy is followed"),
+        false => format!("{path} is gone"),
     };
     let message = match unstored {
         0 => {
@@ -100,16 +124,20 @@ fn loss(progress: &Progress, is_replaced: bool) -> Option<Loss> {
 
 /// Other commands' patterns whose files have all gone, as when a shell expands a glob of dated names.
 pub fn spent_patterns(ledger: &Ledger, own: &[Pattern]) -> Vec<Change> {
-    let others: Vec<_> = ledger
-        .patterns
-        .keys()
-        .filter(|it| !own.contains(it))
-        .cloned()
-        .collect();
-    let had_files = |pattern: &Pattern| ledger.files.values().any(|it| pattern.covers(&it.path));
-    let vacant = Listing::of(&others).vacant.into_iter();
-    vacant
-        .filter(had_files)
-        .map(|pattern| Change::Pattern(pattern, None))
+    let own: BTreeSet<&Pattern> = own.iter().collect();
+    let others = ledger.patterns.keys().filter(|it| !own.contains(it));
+    let vacant = Patterns::new(Listing::of(&Vec::from_iter(others.cloned())).vacant);
+    let (mut had_files, mut may_have_files) = (BTreeSet::new(), BTreeSet::new());
+    for progress in ledger.files.values() {
+        for pattern in vacant.covering(&progress.path) {
+            match progress.whereabouts() {
+                Whereabouts::Left => had_files.insert(pattern),
+                Whereabouts::InPlace | Whereabouts::Unknown => may_have_files.insert(pattern),
+            };
+        }
+    }
+    let spent = had_files.difference(&may_have_files);
+    spent
+        .map(|pattern| Change::Pattern((*pattern).clone(), None))
         .collect()
 }

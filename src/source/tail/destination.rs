@@ -1,4 +1,4 @@
-//! The two things that `tail` asks of a queue. The crash tests give it one on a simulated disk.
+//! What `tail` asks of a queue. The crash tests give it one on a simulated disk.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +9,11 @@ use crate::source::Ingest;
 pub trait Destination {
     /// All of `tail`'s bookmarks.
     fn positions(&mut self) -> Result<BTreeMap<Vec<u8>, Vec<u8>>>;
+
+    /// The most that the queue holds, if it has a limit.
+    fn max_bytes(&self) -> Option<u64> {
+        None
+    }
 
     /// As [`crate::queue::Queue::accept_with_bookmarks`].
     fn commit(
@@ -22,6 +27,10 @@ pub trait Destination {
 impl Destination for &mut Ingest {
     fn positions(&mut self) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         self.bookmarks(Reader::Tail)
+    }
+
+    fn max_bytes(&self) -> Option<u64> {
+        self.settings.storage.max_bytes
     }
 
     fn commit(

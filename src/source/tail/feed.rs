@@ -1,7 +1,7 @@
 //! Handing the rest of a file to the stream reader, while noting where its lines begin and what has been read.
 
 use std::collections::VecDeque;
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
@@ -9,14 +9,20 @@ use memchr::{memchr_iter, memrchr};
 
 use super::content::{Attempt, Obstacle, OpenFile};
 use super::fingerprint::{Fingerprint, Trail};
+use super::header;
 use super::ledger::{LineStart, Progress};
-use crate::source::stream::{End, ReadOptions, Reader, Remainder, Source, csv, text_in};
+use crate::source::stream::{End, ReadOptions, Reader, Remainder, Source, text_in};
+
+/// Every line's start is noted in this much of the end of a plain file.
+const EXACT_END_BYTES: u64 = 256 << 10;
 
 /// What the reading thread has found out. It may be ahead of what is being committed.
 pub struct Readings {
     trail: Trail,
     /// Where the last line of each read begins.
     line_starts: VecDeque<LineStart>,
+    /// From this offset on, the start of every line is noted, so that what is left at the end is known exactly.
+    notes_all_from: u64,
     lines: u64,
     is_in_line: bool,
     /// The two bytes of a newline, if the content is UTF-16.
@@ -30,16 +36,31 @@ impl Readings {
         &self.trail.fingerprint
     }
 
-    /// The last line start that is noted with no more than `lines` before it. Earlier ones are forgotten.
-    pub fn take_line_start(&mut self, lines: u64) -> Option<LineStart> {
+    /// The last line start that is noted with no more than `lines` before it.
+    pub fn line_start(&self, lines: u64) -> Option<LineStart> {
         let count = self
             .line_starts
             .partition_point(|it| it.lines_before <= lines);
-        self.line_starts.drain(..count).next_back()
+        Some(self.line_starts[count.checked_sub(1)?])
+    }
+
+    pub fn forget_before(&mut self, start: LineStart) {
+        let count = self
+            .line_starts
+            .partition_point(|it| it.offset < start.offset);
+        self.line_starts.drain(..count);
     }
 
     fn push(&mut self, bytes: &[u8]) {
         let (newlines, last) = match self.wide_newline {
+            None if self.trail.offset + bytes.len() as u64 > self.notes_all_from => {
+                for newline in memchr_iter(b'\n', bytes) {
+                    self.lines += 1;
+                    self.note_line_start(self.trail.offset + newline as u64 + 1);
+                }
+                self.is_in_line = !bytes.ends_with(b"\n");
+                return self.trail.push(bytes);
+            }
             None => (memchr_iter(b'\n', bytes).count(), memrchr(b'\n', bytes)),
             Some(newline) => {
                 let ends = self.ends_of_wide(newline, bytes);
@@ -120,19 +141,47 @@ impl Read for Feed {
     }
 }
 
+/// What the generation before has left for a file that is read from its start.
+pub struct Start<'a> {
+    pub earlier_header: &'a [u8],
+    /// Lines to be read ahead of the file's own.
+    pub earlier_text: &'a [u8],
+}
+
+/// What has been read of the file, after the lines that are stored.
+pub fn unstored_text(file: &OpenFile, progress: &Progress) -> io::Result<Vec<u8>> {
+    let restart = progress.restart;
+    let content: Box<dyn Read> = if progress.is_compressed {
+        let mut content = file.content(false)?.reader;
+        io::copy(&mut (&mut content).take(restart.offset), &mut io::sink())?;
+        content
+    } else {
+        Box::new(file.bytes_from(progress.leading_nuls + restart.offset))
+    };
+    let mut rest = BufReader::new(content.take(progress.fingerprint.length - restart.offset));
+    for _ in restart.lines_before..progress.stored_lines {
+        rest.skip_until(b'\n')?;
+    }
+    let mut text = Vec::new();
+    rest.read_to_end(&mut text)?;
+    Ok(text)
+}
+
 /// A reader of what follows `progress.restart`.
 pub fn open(
     file: &OpenFile,
-    progress: &Progress,
+    progress: &mut Progress,
+    start: Start<'_>,
     end: End,
     mut options: ReadOptions,
 ) -> Attempt<(Reader, SharedReadings)> {
     let cannot_read = |cause| file.cannot_read(cause);
     let begins_with_nul = options.encoding == Some(UTF_16BE);
+    let (is_compressed, nuls) = (progress.is_compressed, progress.leading_nuls);
     let from_start = || -> io::Result<Box<dyn Read + Send>> {
-        Ok(match progress.is_compressed {
+        Ok(match is_compressed {
             true => file.content(begins_with_nul)?.reader,
-            false => Box::new(file.bytes_from(progress.leading_nuls)),
+            false => Box::new(file.bytes_from(nuls)),
         })
     };
     let restart = progress.restart;
@@ -158,14 +207,16 @@ pub fn open(
     }
     let mut header = None;
     options.choose_format(&progress.path);
-    if let Some(table) = options.csv.as_ref().filter(|_| restart.offset > 0) {
+    if let Some(table) = &options.csv {
         let text = text_in(options.encoding, from_start().map_err(cannot_read)?);
-        header = csv::read_header(text, &progress.path, table).map_err(Obstacle::Failed)?;
+        header = header::settle(text, progress, start.earlier_header, table)
+            .map_err(Obstacle::Failed)?;
     }
     let mut trail = Trail {
         fingerprint: progress.fingerprint.clone(),
         ..Trail::default()
     };
+    let mut notes_all_from = u64::MAX;
     let content: Box<dyn Read + Send> = if progress.is_compressed {
         let mut content = from_start().map_err(cannot_read)?;
         if !trail
@@ -176,7 +227,6 @@ pub fn open(
         }
         content
     } else {
-        let nuls = progress.leading_nuls;
         trail.offset = restart.offset;
         trail.window = file.window(nuls, restart.offset).map_err(cannot_read)?;
         // This comes after the window is read, so that the window is known to be of the right content.
@@ -186,11 +236,24 @@ pub fn open(
         {
             return Err(Obstacle::Moved);
         }
-        Box::new(file.bytes_from(nuls + restart.offset))
+        let text_end = file
+            .last_text()
+            .map_err(cannot_read)?
+            .map_or(0, |(_, end)| end);
+        let mut length = text_end.saturating_sub(nuls);
+        if wide_newline(options.encoding).is_some() {
+            length = length.next_multiple_of(2);
+        }
+        notes_all_from = length.saturating_sub(EXACT_END_BYTES);
+        Box::new(
+            file.bytes_from(nuls + restart.offset)
+                .take(length.saturating_sub(restart.offset)),
+        )
     };
     let readings = SharedReadings(Arc::new(Mutex::new(Readings {
         trail,
         line_starts: VecDeque::new(),
+        notes_all_from,
         lines: restart.lines_before,
         is_in_line: false,
         wide_newline: wide_newline(options.encoding),
@@ -204,7 +267,7 @@ pub fn open(
     };
     let source = Source::Remainder(Box::new(Remainder {
         name: progress.path.clone(),
-        content: Box::new(feed),
+        content: Box::new(io::Cursor::new(start.earlier_text.to_vec()).chain(feed)),
         lines_before: restart.lines_before,
         header,
         end,

@@ -35,6 +35,11 @@ impl Fingerprint {
         }
     }
 
+    /// `bytes` must be a power of two.
+    pub fn crc_of_first(&self, bytes: u64) -> Option<u32> {
+        self.prefix_crcs.get(bytes.ilog2() as usize).copied()
+    }
+
     /// `head` and `window` are the first and the last [`WINDOW_BYTES`] of content of this length.
     pub fn has_ends(&self, head: &[u8], window: &[u8]) -> bool {
         let head_crc = self.prefix_crcs.get(WINDOW_BYTES.ilog2() as usize);

@@ -1,14 +1,14 @@
-//! The files that patterns cover, and what their names say about rotation.
+//! The files that patterns cover.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bincode::{Decode, Encode};
 use glob::MatchOptions;
 
+use super::clock::nanoseconds;
 use crate::error::{Error, Kind, Result};
 use crate::sys::stamp;
 
@@ -65,6 +65,38 @@ impl Pattern {
     }
 }
 
+/// Several patterns. A shell that expands a glob makes thousands, so the names of single files are looked up.
+pub struct Patterns {
+    pub all: Vec<Pattern>,
+    by_text: HashMap<String, usize>,
+    globs: Vec<usize>,
+}
+
+impl Patterns {
+    pub fn new(all: Vec<Pattern>) -> Self {
+        let texts = || all.iter().map(Pattern::as_str).zip(0..);
+        let globs = texts().filter(|(text, _)| text.contains(['*', '?', '[']));
+        Self {
+            by_text: texts()
+                .map(|(text, index)| (text.to_owned(), index))
+                .collect(),
+            globs: globs.map(|(_, index)| index).collect(),
+            all,
+        }
+    }
+
+    pub fn covering(&self, path: &str) -> impl Iterator<Item = &Pattern> {
+        let indexes = self.by_text.get(path).into_iter().chain(&self.globs);
+        indexes
+            .map(|index| &self.all[*index])
+            .filter(move |it| it.covers(path))
+    }
+
+    pub fn cover(&self, path: &str) -> bool {
+        self.covering(path).next().is_some()
+    }
+}
+
 fn too_long(path: &str) -> Error {
     Error::failed(format!(
         "the path {path} is longer than {MAX_PATH_BYTES} bytes"
@@ -89,10 +121,6 @@ impl Identity {
             born_at: metadata.created().ok().map(nanoseconds),
         }
     }
-
-    pub fn at(path: impl AsRef<Path>) -> Option<Self> {
-        Some(Self::of(&path.as_ref().metadata().ok()?))
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
@@ -113,26 +141,49 @@ impl Stamp {
     }
 }
 
-fn nanoseconds(time: SystemTime) -> u64 {
-    let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
-    u64::try_from(since.as_nanos()).unwrap_or(u64::MAX)
-}
-
-/// How far a file's time is from now. One in the future counts as old, so that a wrong clock holds nothing up.
-pub fn age(time: u64) -> Duration {
-    Duration::from_nanos(nanoseconds(SystemTime::now()).abs_diff(time))
-}
-
 #[derive(Clone, Debug)]
 pub struct Listed {
     pub path: String,
     pub identity: Identity,
     pub stamp: Stamp,
+    /// Whether no pattern covers it, and it was found beside a file that one does.
+    pub is_beside: bool,
 }
 
 impl Listed {
-    pub fn name(&self) -> &str {
-        name_of(&self.path)
+    pub fn beside(path: &str) -> Option<Self> {
+        let metadata = Path::new(path).metadata().ok().filter(Metadata::is_file)?;
+        Some(Self {
+            path: path.to_owned(),
+            identity: Identity::of(&metadata),
+            stamp: Stamp::of(&metadata),
+            is_beside: true,
+        })
+    }
+
+    pub fn all_beside(folder: &str) -> impl Iterator<Item = Self> {
+        let entries = Path::new(folder).read_dir().into_iter().flatten().flatten();
+        entries.filter_map(|entry| Self::beside(entry.path().to_str()?))
+    }
+}
+
+/// Whether a file is still at its path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Whereabouts {
+    InPlace,
+    Left,
+    /// This user may not look, or the filesystem does not answer.
+    Unknown,
+}
+
+impl Whereabouts {
+    pub fn of(identity: Identity, path: &str) -> Self {
+        match Path::new(path).metadata() {
+            Ok(metadata) if Identity::of(&metadata) == identity => Self::InPlace,
+            Ok(_) => Self::Left,
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Self::Left,
+            Err(_) => Self::Unknown,
+        }
     }
 }
 
@@ -193,36 +244,15 @@ impl Listing {
             path: text,
             identity: Identity::of(&metadata),
             stamp: Stamp::of(&metadata),
+            is_beside: false,
         });
         Ok(())
     }
 
-    /// Whether both have the same files under the same names.
+    /// Whether the patterns cover the same files in `other`, under the same names.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        let ours = self.files.iter().map(|file| (&file.path, file.identity));
+        let covered = self.files.iter().filter(|file| !file.is_beside);
+        let ours = covered.map(|file| (&file.path, file.identity));
         ours.eq(other.files.iter().map(|file| (&file.path, file.identity)))
     }
-}
-
-pub fn name_of(path: &str) -> &str {
-    path.rsplit_once('/').map_or(path, |(_, name)| name)
-}
-
-/// What `name` may have been before rotation added to its end: `app.log` and `app`, for `app.log.1`.
-pub fn shorter_names(name: &str) -> impl Iterator<Item = &str> {
-    let separators = name.rmatch_indices(['.', '-', '_']);
-    separators.map(|(index, _)| &name[..index])
-}
-
-/// The same, and also before it put something ahead of the extension, as in `app.1.log`.
-pub fn earlier_names(name: &str) -> Vec<String> {
-    let mut names: Vec<String> = shorter_names(name).map(str::to_owned).collect();
-    if let Some((stem, extension)) = name.rsplit_once('.') {
-        let has_number_after = |start: &&str| {
-            stem[start.len() + 1..].starts_with(|first: char| first.is_ascii_digit())
-        };
-        let stems = shorter_names(stem).filter(has_number_after);
-        names.extend(stems.map(|start| format!("{start}.{extension}")));
-    }
-    names
 }

@@ -1,227 +1,384 @@
-//! Storing what one file has gained, each chunk in one commit with the file's bookmark.
+//! Reading what the files of one log have gained, oldest first, and deciding when a last line or event is whole.
 
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use super::batch::Part;
+use super::clock::is_past;
 use super::content::{Attempt, Obstacle, OpenFile};
-use super::feed::{self, Readings, SharedReadings};
-use super::ledger::{Change, Progress};
-use super::listing::age;
+use super::decision::ROTATION_WAIT;
+use super::departures::Loss;
+use super::feed::{self, Start};
+use super::ledger::{LineStart, Progress};
 use super::plan::Task;
 use super::{Destination, Observer, Tail};
 use crate::error::{Error, Kind, Result};
-use crate::event::SOURCE_LABEL;
-use crate::queue::NewEvents;
+use crate::event::{Format, SOURCE_LABEL};
+use crate::queue::Receipt;
+use crate::source::stream::json::{self, Parsed};
 use crate::source::stream::{self, Chunk, End, InputPosition, MULTILINE_WAIT};
 use crate::sys::signals;
 
-/// After a rotation, the writer has this long to finish its last line in the old file.
-const ROTATION_WAIT: Duration = Duration::from_secs(2);
+/// A last line with no newline is stored once its file has stood still for this long.
+const LAST_LINE_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+const SKIP_ADVICE: &str =
+    "or give up that event with `spool tail FILE --skip-lines N`, where N is its last line";
+
+/// What one generation of a log hands on to the next.
+#[derive(Default)]
+pub struct Handover {
+    header: Vec<u8>,
+    /// The lines of a multi-line event that the next generation may continue.
+    text: Vec<u8>,
+    /// The files that those lines are the end of, as they stand once the event is stored.
+    finishes: Vec<(u64, Progress)>,
+}
+
+impl Handover {
+    pub fn after(newest: Option<&Progress>) -> Self {
+        Self {
+            header: newest.map(|it| it.header.clone()).unwrap_or_default(),
+            ..Self::default()
+        }
+    }
+
+    /// The lines stay in their files, and the next look reads them again.
+    pub fn drop_text(&mut self) {
+        self.text.clear();
+        self.finishes.clear();
+    }
+}
 
 /// A file that is being stored.
 struct Job {
+    file: OpenFile,
     number: u64,
-    /// As it is committed, but for what was learnt on opening the file.
+    /// As it will be once the batch is committed.
     progress: Progress,
-    end: End,
-    readings: SharedReadings,
+    skip_lines: u64,
+    doubtful_bytes: u64,
+}
+
+/// How much of a file has been read.
+#[derive(PartialEq, Eq)]
+pub enum Reading {
+    AllForNow,
+    /// It is rotated, and its writer may be about to finish its last line or event.
+    AwaitsWriter,
 }
 
 impl<D: Destination> Tail<D> {
-    /// Passes over the first `skip_lines`. The outer error is the queue's, and ends the look.
+    /// Passes over the first `skip_lines`. `next` is the log's next file. The outer error is the queue's, and ends the look.
     pub(super) fn store_file(
         &mut self,
         task: &Task,
+        next: Option<&Task>,
         skip_lines: u64,
+        handover: &mut Handover,
         observer: &mut impl Observer,
-    ) -> Result<Attempt<()>> {
-        let number = task.number.unwrap_or(self.ledger.next_number);
-        let first = self.read_once(task, number, skip_lines, observer)?;
-        let Some(progress) = self.ledger.files.get(&number) else {
-            return Ok(first);
-        };
-        if first.is_err() || !task.is_rotated || progress.is_caught_up || signals::is_stopping() {
-            return Ok(first);
-        }
-        // Its last line is unfinished. Waiting for it here keeps it ahead of the lines of newer files.
-        std::thread::sleep(ROTATION_WAIT.saturating_sub(age(progress.stamp.changed_at)));
-        self.read_once(task, number, skip_lines, observer)
-    }
-
-    fn read_once(
-        &mut self,
-        task: &Task,
-        number: u64,
-        skip_lines: u64,
-        observer: &mut impl Observer,
-    ) -> Result<Attempt<()>> {
-        let (mut job, reader) = match self.open(task, number, skip_lines) {
+    ) -> Result<Attempt<Reading>> {
+        let (mut job, ends_line) = match self.open(task, skip_lines) {
             Ok(opened) => opened,
             Err(obstacle) => return Ok(Err(obstacle)),
         };
-        let mut committed = Ok(());
-        let mut ending = None;
-        stream::read_ahead(reader, |chunk| {
-            committed = self.commit_chunk(&mut job, chunk, observer);
-            ending = chunk.ending.take();
-            match committed.is_ok() && !signals::is_stopping() {
-                true => ControlFlow::Continue(()),
-                false => ControlFlow::Break(()),
+        let may_go_on = (task.is_rotated || next.is_some())
+            && ends_line
+            && self.joins_lines()
+            && skip_lines == 0;
+        let hands_on = may_go_on && next.is_some_and(|it| self.is_unread(it));
+        let end = match hands_on {
+            true => End::Growing,
+            false => self.end_of(&job, ends_line, may_go_on && next.is_none()),
+        };
+        let mut outcome = self.read(&mut job, end, handover, observer)?;
+        if outcome.is_ok() && !job.progress.is_caught_up && !signals::is_stopping() {
+            if hands_on {
+                return Ok(self.hand_on(job, handover).map(|()| Reading::AllForNow));
             }
-        });
-        committed?;
-        Ok(match ending {
-            Some(Err(_)) if job.readings.lock().was_truncated => Err(Obstacle::Moved),
-            Some(Err(error)) => Err(Obstacle::Failed(with_position(error, &job.progress))),
-            _ => Ok(()),
-        })
+            if !ends_line && self.ends_with_json(&job) {
+                outcome = self.read(&mut job, End::Final, handover, observer)?;
+            }
+        }
+        Ok(
+            outcome.map(|()| match task.is_rotated && !job.progress.is_caught_up {
+                true => Reading::AwaitsWriter,
+                false => Reading::AllForNow,
+            }),
+        )
     }
 
-    fn open(&self, task: &Task, number: u64, skip_lines: u64) -> Attempt<(Job, stream::Reader)> {
+    fn joins_lines(&self) -> bool {
+        self.options.multiline.is_some()
+            && self
+                .options
+                .encoding
+                .is_none_or(|it| it.is_ascii_compatible())
+    }
+
+    fn is_unread(&self, task: &Task) -> bool {
+        task.number
+            .is_none_or(|number| self.ledger.files[&number].is_unread())
+    }
+
+    /// Also says whether the file ends with a newline. An archive is taken to.
+    fn open(&self, task: &Task, skip_lines: u64) -> Attempt<(Job, bool)> {
         let file = OpenFile::open(&task.file)?;
-        let mut progress = match self.ledger.files.get(&number) {
-            Some(progress) => progress.clone(),
+        let cannot_read = |cause| file.cannot_read(cause);
+        let mut progress = match task.number {
+            Some(number) => self.ledger.files[&number].clone(),
             None => {
-                let content = file.content(self.begins_with_nul());
-                let content = content.map_err(|cause| file.cannot_read(cause))?;
+                let content = file.content(self.begins_with_nul()).map_err(cannot_read)?;
                 Progress {
                     identity: task.file.identity,
                     is_compressed: content.is_compressed,
                     leading_nuls: content.leading_nuls,
+                    first_path: task.file.path.clone(),
+                    first_born_at: task.file.identity.born_at,
                     ..Progress::default()
                 }
             }
         };
         progress.path = task.file.path.clone();
+        progress.log = task.log.clone();
         progress.stamp = file.stamp;
         progress.is_rotated = task.is_rotated;
         progress.is_caught_up = false;
         progress.is_gone = false;
-        let is_left = task.is_rotated && age(file.stamp.changed_at) >= ROTATION_WAIT;
-        let end = if progress.is_compressed || is_left {
+        let last_text = file.last_text().map_err(cannot_read)?;
+        let ends_line = progress.is_compressed || last_text.is_some_and(|(byte, _)| byte == b'\n');
+        let job = Job {
+            file,
+            number: task
+                .number
+                .unwrap_or_else(|| self.batch.next_number(&self.ledger)),
+            progress,
+            skip_lines,
+            doubtful_bytes: task.doubtful_bytes,
+        };
+        Ok((job, ends_line))
+    }
+
+    /// `awaits_successor` is set if the log's next file, which is empty so far, may continue the last event.
+    fn end_of(&self, job: &Job, ends_line: bool, awaits_successor: bool) -> End {
+        let progress = &job.progress;
+        let stamp = progress.stamp;
+        let is_left = progress.is_rotated && self.clock.age(stamp.changed_at) >= ROTATION_WAIT;
+        let idle_for = self.clock.age(stamp.modified_at);
+        let is_fresh = idle_for < MULTILINE_WAIT;
+        let is_finished = is_past(stamp.modified_at) && idle_for >= LAST_LINE_WAIT;
+        if is_left || is_finished || (progress.is_compressed && !(awaits_successor && is_fresh)) {
             End::Final
-        } else if age(file.stamp.modified_at) >= MULTILINE_WAIT {
+        } else if ends_line && !is_fresh {
             End::Quiet
         } else {
             End::Growing
+        }
+    }
+
+    /// Whether what is left of the file is one object or array, to which a newline would add nothing.
+    fn ends_with_json(&self, job: &Job) -> bool {
+        let progress = &job.progress;
+        if self.options.format != Format::Json || !progress.header.is_empty() {
+            return false;
+        }
+        if self.options.splits_arrays && progress.restart.lines_before < progress.stored_lines {
+            // The rest may be an element of an array that is still open.
+            return false;
+        }
+        let rest = feed::unstored_text(&job.file, progress).unwrap_or_default();
+        let rest = rest.trim_ascii();
+        matches!(rest.first(), Some(b'{' | b'[')) && json::parse(rest) == Parsed::Value(rest.len())
+    }
+
+    /// Leaves the file's last event to be stored with the start of the next file.
+    fn hand_on(&self, job: Job, handover: &mut Handover) -> Attempt<()> {
+        let Job {
+            file,
+            number,
+            mut progress,
+            ..
+        } = job;
+        let text =
+            feed::unstored_text(&file, &progress).map_err(|cause| file.cannot_read(cause))?;
+        if !progress.is_compressed
+            && !file
+                .holds(progress.leading_nuls, &progress.fingerprint)
+                .unwrap_or(false)
+        {
+            return Err(Obstacle::Moved);
+        }
+        let before = handover.text.len();
+        handover.text.extend(text);
+        if !handover.text.ends_with(b"\n") {
+            handover.text.push(b'\n');
+        }
+        progress.stored_lines += count_lines(&handover.text[before..]);
+        progress.restart = LineStart {
+            offset: progress.fingerprint.length,
+            lines_before: progress.stored_lines,
         };
+        progress.is_caught_up = true;
+        handover.finishes.push((number, progress));
+        Ok(())
+    }
+
+    fn read(
+        &mut self,
+        job: &mut Job,
+        end: End,
+        handover: &mut Handover,
+        observer: &mut impl Observer,
+    ) -> Result<Attempt<()>> {
         let mut options = self.options.clone();
-        options.skip = stored_position(&progress).max(InputPosition {
-            lines: skip_lines,
+        options.skip = job.progress.stored().max(InputPosition {
+            lines: job.skip_lines,
             events: 0,
         });
         if let Some(name) = &options.file_label {
-            options.labels.insert(name.clone(), progress.path.clone());
+            options
+                .labels
+                .insert(name.clone(), job.progress.first_path.clone());
         }
-        let (reader, readings) = feed::open(&file, &progress, end, options)?;
-        let job = Job {
-            number,
-            progress,
-            end,
-            readings,
+        let start = Start {
+            earlier_header: &handover.header,
+            earlier_text: &handover.text,
         };
-        Ok((job, reader))
+        let (reader, readings) = match feed::open(&job.file, &mut job.progress, start, end, options)
+        {
+            Ok(opened) => opened,
+            Err(obstacle) => return Ok(Err(obstacle)),
+        };
+        // Nothing is stored twice if the files have only a header in common.
+        let header_bytes = match job.progress.borrows_header {
+            true => 0,
+            false => job.progress.header.len() as u64,
+        };
+        if std::mem::take(&mut job.doubtful_bytes) > header_bytes {
+            observer.lost(&Loss::doubt(&job.progress.path));
+        }
+        handover.header.clone_from(&job.progress.header);
+        let earlier_lines = count_lines(&handover.text);
+        let mut outcome = Ok(Ok(()));
+        stream::read_ahead(reader, |chunk| {
+            count_from_own_start(chunk, earlier_lines);
+            let mut part = Part {
+                number: job.number,
+                before: job.progress.clone(),
+                chunk: std::mem::take(chunk),
+                readings: readings.clone(),
+                end,
+                splits_arrays: self.options.splits_arrays,
+                finishes: Vec::new(),
+            };
+            // The reader is told by this that the input has ended.
+            chunk.ending.clone_from(&part.chunk.ending);
+            if !part.chunk.frames.is_empty() {
+                part.finishes = std::mem::take(&mut handover.finishes);
+                handover.text.clear();
+            }
+            outcome = self.store_part(job, part, chunk, observer);
+            if let (Ok(Ok(())), Some(Err(error))) = (&outcome, chunk.ending.take()) {
+                outcome = Ok(Err(error));
+            }
+            match matches!(outcome, Ok(Ok(()))) && !signals::is_stopping() {
+                true => ControlFlow::Continue(()),
+                false => ControlFlow::Break(()),
+            }
+        });
+        Ok(
+            outcome?.map_err(|error| match readings.lock().was_truncated {
+                true => Obstacle::Moved,
+                false => Obstacle::Failed(with_position(error, &job.progress)),
+            }),
+        )
     }
 
-    fn commit_chunk(
+    /// Adds the part to the batch, and commits that if it is due. `spare` gets the memory of the committed events.
+    /// The inner error is about this file.
+    fn store_part(
         &mut self,
         job: &mut Job,
-        chunk: &mut Chunk,
+        part: Part,
+        spare: &mut Chunk,
         observer: &mut impl Observer,
-    ) -> Result<()> {
-        let count = chunk.frames.len();
-        let has_ended = matches!(chunk.ending, Some(Ok(())));
-        if count == 0 && (!has_ended || job.readings.lock().fingerprint().length == 0) {
-            return Ok(());
+    ) -> Result<Result<()>> {
+        let count = part.chunk.frames.len();
+        let after = part.after(count);
+        let has_ended = matches!(part.chunk.ending, Some(Ok(())));
+        let is_known = self.ledger.files.get(&job.number) == Some(&after);
+        if count == 0 && (!has_ended || after.fingerprint.length == 0) {
+            return Ok(Ok(()));
         }
-        let mut frames = std::mem::take(&mut chunk.frames);
-        let splits_arrays = self.options.splits_arrays;
-        let change_after = |job: &mut Job, taken: usize| {
-            let mut readings = job.readings.lock();
-            let progress = &mut job.progress;
-            advance(progress, &mut readings, chunk, taken, splits_arrays);
-            let is_at_end = progress.restart.offset == progress.fingerprint.length;
-            progress.is_caught_up =
-                has_ended && taken == count && (is_at_end || job.end == End::Final);
-            Change::File(job.number, Some(progress.clone()))
+        part.readings.lock().forget_before(part.before.restart);
+        job.progress = after;
+        if count == 0 && is_known {
+            return Ok(Ok(()));
+        }
+        let max_bytes = self.destination.max_bytes().unwrap_or(u64::MAX);
+        let may_never_fit = part.chunk.frames.byte_len() as u64 > max_bytes;
+        if may_never_fit || !has_ended {
+            self.commit_batch(observer)?;
+        }
+        self.batch.push(part);
+        if has_ended && !may_never_fit && !self.batch.is_full() {
+            return Ok(Ok(()));
+        }
+        let Some((receipt, offered)) = self.offer_batch(observer)? else {
+            return Ok(Ok(()));
         };
-        if count == 0 {
-            let change = change_after(job, 0);
-            let is_same = self.ledger.files.get(&job.number) == Some(&job.progress);
-            return if is_same {
-                Ok(())
-            } else {
-                self.commit(&[change])
-            };
-        }
-        let keys = self.ledger.bookmarks_for(&Change::File(job.number, None));
-        let expected = self.ledger.current(&keys);
-        let events = NewEvents {
-            frames: &mut frames,
-            source: self.options.labels.get(SOURCE_LABEL).map(String::as_str),
-            is_indivisible: false,
-            obeys_mode: true,
+        spare.frames = offered.frames;
+        let Some(refusal) = receipt.refusal else {
+            return Ok(Ok(()));
         };
-        let mut next = Vec::new();
-        let receipt = self.destination.commit(events, &expected, |taken| {
-            next = self.ledger.bookmarks_for(&change_after(job, taken));
-            next.clone()
-        })?;
-        for bookmark in next {
-            self.ledger.apply(bookmark)?;
+        let bytes = spare.frames.start_of(receipt.taken + 1) - spare.frames.start_of(receipt.taken);
+        if refusal.kind != Kind::QueueFull || bytes as u64 <= max_bytes {
+            return Err(refusal);
         }
-        chunk.frames = frames;
-        observer.stored(chunk, &receipt)?;
-        receipt.refusal.map_or(Ok(()), Err)
+        job.progress = self.ledger.files[&job.number].clone();
+        let max = bytesize::ByteSize(max_bytes);
+        let message = format!(
+            "{}: an event is larger than the queue's max_size ({max})",
+            job.progress.path
+        );
+        Ok(Err(
+            Error::new(Kind::TooLarge, message).hint("raise max_size in spool.toml")
+        ))
+    }
+
+    fn offer_batch(&mut self, observer: &mut impl Observer) -> Result<Option<(Receipt, Chunk)>> {
+        let source = self.options.labels.get(SOURCE_LABEL).map(String::as_str);
+        self.batch
+            .commit(&mut self.destination, &mut self.ledger, source, observer)
+    }
+
+    pub(super) fn commit_batch(&mut self, observer: &mut impl Observer) -> Result<()> {
+        let refusal = self
+            .offer_batch(observer)?
+            .and_then(|(receipt, _)| receipt.refusal);
+        refusal.map_or(Ok(()), Err)
     }
 }
 
-fn stored_position(progress: &Progress) -> InputPosition {
-    InputPosition {
-        lines: progress.stored_lines,
-        events: progress.stored_events,
-    }
+fn count_lines(text: &[u8]) -> u64 {
+    memchr::memchr_iter(b'\n', text).count() as u64
 }
 
-/// Moves `progress` past the first `taken` events of `chunk`.
-fn advance(
-    progress: &mut Progress,
-    readings: &mut Readings,
-    chunk: &Chunk,
-    taken: usize,
-    splits_arrays: bool,
-) {
-    let is_whole = taken == chunk.marks.len();
-    let reached = match chunk.marks[..taken].last() {
-        _ if is_whole => chunk.end,
-        Some(mark) => *mark,
-        None => InputPosition::default(),
-    };
-    let stored = reached.max(stored_position(progress));
-    progress.stored_lines = stored.lines;
-    progress.stored_events = stored.events;
-    progress.fingerprint = readings.fingerprint().clone();
-    let restart = if splits_arrays {
-        // A reader that began inside an array would not know its elements for what they are.
-        let line = chunk.line_between_arrays.filter(|_| is_whole);
-        line.and_then(|line| {
-            readings
-                .take_line_start(line)
-                .filter(|it| it.lines_before == line)
-        })
-    } else {
-        readings.take_line_start(stored.lines)
-    };
-    progress.restart = restart.unwrap_or(progress.restart);
+/// Takes the lines that an earlier generation handed on out of the chunk's positions.
+fn count_from_own_start(chunk: &mut Chunk, earlier_lines: u64) {
+    if earlier_lines > 0 {
+        for position in chunk.marks.iter_mut().chain([&mut chunk.end]) {
+            position.lines = position.lines.saturating_sub(earlier_lines);
+        }
+    }
 }
 
 fn with_position(mut error: Error, progress: &Progress) -> Error {
     error.message += &match progress.stored_lines {
-        0 if progress.stored_events == 0 => "; none of it is stored".to_owned(),
+        _ if progress.is_unread() => "; none of it is stored".to_owned(),
         lines => format!("; it is stored up to line {lines}"),
     };
     if let (Kind::TooLarge, Some(hint)) = (error.kind, &mut error.hint) {
-        *hint += "; or give up that event with `spool tail FILE --skip-lines N`, where N is its last line";
+        *hint += &format!("; {SKIP_ADVICE}");
     }
     error
 }

@@ -1,5 +1,6 @@
 //! `spool tail`: what it reads, when it waits, and what it reports.
 
+mod endings;
 mod logrotate;
 mod rotation;
 
@@ -291,4 +292,45 @@ fn with_nothing_new_no_log_is_opened_and_nothing_is_written() {
         "{calls}"
     );
     assert_eq!(rig.lanes(), [51, 0, 0, 0]);
+}
+
+#[test]
+fn what_will_never_be_stored_is_reported_with_its_cure_and_fails_the_check() {
+    let rig = Rig::holding(0, "max_size = '3kB'");
+    rig.write("a.log", format!("1\n\"{}\"\n2\n", "x".repeat(5000)));
+    rig.write("b.log", b"BZh11AY&SY\0\0");
+    rig.write("c.log", "3\n");
+    let ran = rig.run("tail *.log").exits(1);
+    ran.says("raise max_size")
+        .says("--skip-lines")
+        .says("bzip2; decompress it");
+    rig.run("status --check")
+        .exits(69)
+        .says("max_size")
+        .says("bzip2");
+    tail(&rig, "a.log --skip-lines 2");
+    rig.sh("rm b.log").exits(0);
+    rig.run("status --check").exits(0);
+    assert_eq!(rig.lanes(), [3, 0, 0, 0]);
+}
+
+#[test]
+fn the_file_label_is_the_path_under_which_a_file_was_first_read() {
+    let rig = Rig::new();
+    rig.write("log", events(1..=1));
+    rig.write("other", events(3..=3));
+    tail(&rig, "log* --file-label from");
+    append(&rig, "log", events(2..=2));
+    rig.sh("mv log log.1").exits(0);
+    tail(&rig, "log* --file-label from");
+    rig.run("enqueue other log.1 --file-label from").exits(0);
+    let rows = rig.run("dump").rows();
+    let labels = rows
+        .iter()
+        .map(|row| row["labels"]["from"].as_str().unwrap());
+    let paths = ["log", "log", "other", "log.1", "log.1"].map(|name| rig.path(name));
+    assert_eq!(Vec::from_iter(labels.map(std::path::PathBuf::from)), paths);
+    rig.run("enqueue -d 1 --file-label from")
+        .exits(2)
+        .says("only with files");
 }

@@ -169,9 +169,9 @@ fn a_file_that_is_saved_anew_or_away_for_a_while_is_not_stored_again() {
 fn what_cannot_be_followed_is_reported_once() {
     for (rotate, code, words) in [
         (
-            "mv log old",
+            "truncate -s -1 log; truncate -s -1 log; spool tail log; rm log",
             65,
-            "old, which is not followed, and about 8 bytes",
+            "about 6 bytes",
         ),
         (": > log", 0, "truncated or replaced"),
         ("gzip -c log > old.gz; rm log", 0, "truncated or replaced"),
@@ -254,5 +254,105 @@ fn random_rotations_of_files_that_begin_alike_lose_and_double_nothing() {
             sorted_lines(&stored(&rig)) == sorted_lines(&written),
             "seed {seed}"
         );
+    }
+}
+
+#[test]
+fn a_named_file_is_followed_to_the_files_beside_it() {
+    for rotate in [
+        "mv log log.$n",
+        "cp log log.$n; : > log",
+        "mv log log.$n; gzip log.$n",
+    ] {
+        let rig = Rig::new();
+        rig.write("log.9", events(90..=91));
+        step(&rig, ":");
+        rig.write("log", events(1..=3));
+        tail(&rig, "log");
+        for (n, first) in [(2, 4), (1, 6)] {
+            append(&rig, "log", events(first..=first + 1));
+            step(&rig, &format!("n={n}; {rotate}"));
+        }
+        append(&rig, "log", events(8..=8));
+        rig.write("log.lock", "1234\n");
+        for _ in 0..2 {
+            tail(&rig, "log");
+            assert_eq!(rig.numbers("dump"), upto(8), "{rotate}");
+        }
+    }
+    let rig = one_line_behind();
+    step(&rig, "mv log old");
+    tail(&rig, "log");
+    assert_eq!(rig.numbers("dump"), upto(4));
+}
+
+#[test]
+fn a_backup_is_not_stored_while_its_original_goes_through_rotation() {
+    for count in [2, 500] {
+        let rig = Rig::new();
+        rig.write("log", events(1..=count));
+        let grow = format!("echo '{{\"n\":{}}}' >> log", count + 1);
+        for script in [
+            "cp log log.bak",
+            &grow,
+            "mv log log.1; : > log",
+            "gzip log.1",
+            "rm log.1.gz",
+        ] {
+            step(&rig, script);
+            tail(&rig, "log*");
+        }
+        assert_eq!(rig.numbers("dump"), upto(count + 1));
+    }
+}
+
+#[test]
+fn a_longer_file_under_the_same_name_is_the_same_unless_its_lines_are_all_alike() {
+    let rig = one_line_behind();
+    step(&rig, "cp log new; mv new log");
+    tail(&rig, "log");
+    assert_eq!(rig.numbers("dump"), upto(4));
+
+    let rig = Rig::new();
+    rig.write("log", "ok\n".repeat(500));
+    tail(&rig, LINES);
+    rig.write("new", "ok\n".repeat(600));
+    step(&rig, "mv new log");
+    rig.run(&format!("tail {LINES}"))
+        .exits(0)
+        .says("stored twice");
+    assert_eq!(rig.lanes(), [1100, 0, 0, 0]);
+}
+
+#[test]
+fn names_give_the_order_where_times_do_not() {
+    for names in [
+        ["app.2.log", "app.1.log"],
+        ["app.log.2.gz", "app.log.1"],
+        ["app.log.20260101-1.gz", "app.log.20260102-0.gz"],
+    ] {
+        let rig = Rig::new();
+        for (name, n) in names.into_iter().chain(["app.log"]).zip(1..) {
+            let text = events(n..=n);
+            rig.write(
+                name,
+                if name.ends_with("gz") {
+                    gzip(text)
+                } else {
+                    text.into()
+                },
+            );
+            backdate(
+                &rig,
+                name,
+                if names[0].ends_with("gz") {
+                    n * 100
+                } else {
+                    900 - n % 3 * 100
+                },
+            );
+        }
+        tail(&rig, "app*");
+        assert_eq!(rig.numbers("dump"), upto(3), "{names:?}");
     }
 }
