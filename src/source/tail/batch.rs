@@ -9,9 +9,9 @@ use crate::error::Result;
 use crate::queue::{Bookmark, NewEvents, Receipt};
 use crate::source::stream::{Chunk, End, InputPosition};
 
-/// A batch is committed once it has this many bytes of events, or this many files.
-const BATCH_BYTES: usize = 256 << 10;
-const BATCH_FILES: usize = 1000;
+/// A batch is committed once it has this many bytes of events, or this many files. Each commit reads all bookmarks.
+const BATCH_BYTES: usize = 4 << 20;
+const BATCH_FILES: usize = 10_000;
 
 /// What was read from one file, and is yet to be committed.
 pub struct Part {
@@ -71,11 +71,14 @@ impl Part {
 pub struct Batch {
     parts: Vec<Part>,
     bytes: usize,
+    /// One more than the highest number of a file in it.
+    next_number: u64,
 }
 
 impl Batch {
     pub fn push(&mut self, part: Part) {
         self.bytes += part.chunk.frames.byte_len();
+        self.next_number = self.next_number.max(part.number + 1);
         self.parts.push(part);
     }
 
@@ -85,8 +88,7 @@ impl Batch {
 
     /// The number for a file that is new.
     pub fn next_number(&self, ledger: &Ledger) -> u64 {
-        let after_parts = self.parts.iter().map(|it| it.number + 1);
-        after_parts.fold(ledger.next_number, u64::max)
+        self.next_number.max(ledger.next_number)
     }
 
     /// Leaves the batch empty. Returns the receipt and the events that were offered, unless there was nothing to commit.

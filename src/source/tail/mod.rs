@@ -51,7 +51,7 @@ use crate::sys::signals;
 /// How often a look begins again because files are being rotated, and how long it waits each time.
 const MAX_RESTARTS: u32 = 50;
 const RESTART_WAIT: Duration = Duration::from_millis(20);
-const CHANGES_PER_COMMIT: usize = 1000;
+const CHANGES_PER_COMMIT: usize = 10_000;
 
 /// Where a first run begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
