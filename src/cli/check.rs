@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Context;
 use super::console::{Console, Exit, unless_pipe_closed};
-use super::table::{Cell, Fit, Screen, Table, Tone, counted};
+use super::table::{Cell, Fit, Screen, TextTable, Tone, counted};
 use crate::config::{Config, QueueName, Settings, setting};
 use crate::delivery::check::{Checked, check_queue, reach_all};
 use crate::error::{Error, Kind, Result};
@@ -37,7 +37,7 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Verdict {
+enum CheckResult {
     Ok,
     Faulty,
     Down,
@@ -49,7 +49,7 @@ struct Row<'a> {
     output: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     input: Option<String>,
-    result: Verdict,
+    result: CheckResult,
     /// Why it is down.
     code: Option<String>,
     #[serde(skip)]
@@ -124,12 +124,12 @@ fn row_of_input<'a>(
     console: &Console,
 ) -> Row<'a> {
     let (queue, name) = (settings.queue.as_str(), settings.input_name());
-    let mut result = Verdict::Ok;
+    let mut result = CheckResult::Ok;
     if let Some(Err(error)) = reached {
         let exit;
         (result, exit) = match error.kind {
-            Kind::Usage => (Verdict::Faulty, Exit::Usage),
-            _ => (Verdict::Down, Exit::TryLater),
+            Kind::Usage => (CheckResult::Faulty, Exit::Usage),
+            _ => (CheckResult::Down, Exit::TryLater),
         };
         console.error(&error.context(format!("{queue}: from {name}")), exit);
     }
@@ -196,16 +196,16 @@ fn rows_of<'a>(queues: &'a [(&QueueName, Checked)], config: &Config) -> Vec<Row<
             route,
         };
         for route in &checked.routes {
-            rows.push(row(Some(route.name.clone()), Verdict::Ok, Some(route)));
+            rows.push(row(Some(route.name.clone()), CheckResult::Ok, Some(route)));
         }
         if !checked.faults.is_empty() {
-            rows.push(row(None, Verdict::Faulty, None));
+            rows.push(row(None, CheckResult::Faulty, None));
         } else if checked.routes.is_empty() {
             let settings = config.settings(name);
             let targets = settings.list(&setting::COPY_TO).iter();
             let targets: Vec<_> = targets.map(|target| target.queue.as_str()).collect();
             let output = (!targets.is_empty()).then(|| format!("copy_to {}", targets.join(", ")));
-            rows.push(row(output, Verdict::Ok, None));
+            rows.push(row(output, CheckResult::Ok, None));
         }
     }
     rows
@@ -221,7 +221,7 @@ fn connect(rows: &mut [Row<'_>], console: &Console) {
         let why = clip(&failure.message(), MAX_MESSAGE_BYTES);
         let message = format!("{}: cannot reach {}: {why}", row.queue, route.name);
         console.error(&Error::failed(message), Exit::TryLater);
-        row.result = Verdict::Down;
+        row.result = CheckResult::Down;
         row.code = Some(failure.code);
     }
 }
@@ -232,14 +232,14 @@ fn print(rows: &[Row<'_>], console: &Console) -> Result<()> {
     }
     let cells = |row: &Row<'_>| {
         let result = match row.result {
-            Verdict::Ok => Cell::new("ok", Tone::Good),
-            Verdict::Faulty => Cell::new("faulty", Tone::Bad),
-            Verdict::Down => Cell::new("down", Tone::Warning),
+            CheckResult::Ok => Cell::new("ok", Tone::Good),
+            CheckResult::Faulty => Cell::new("faulty", Tone::Bad),
+            CheckResult::Down => Cell::new("down", Tone::Warning),
         };
         let input = row.input.as_ref().map(|name| format!("from {name}"));
         let output = match (input.as_ref().or(row.output.as_ref()), row.result) {
             (Some(output), _) => output,
-            (None, Verdict::Ok) => "none, so its events are only stored",
+            (None, CheckResult::Ok) => "none, so its events are only stored",
             (None, _) => "",
         };
         vec![row.queue.into(), result, output.into()]
@@ -250,5 +250,5 @@ fn print(rows: &[Row<'_>], console: &Console) -> Result<()> {
         ("OUTPUT", Fit::Elastic),
     ];
     let rows: Vec<_> = rows.iter().map(cells).collect();
-    console.write(Table::whole(Screen::of(console), &titles, &rows).as_bytes())
+    console.write(TextTable::whole(Screen::of(console), &titles, &rows).as_bytes())
 }

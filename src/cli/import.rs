@@ -8,7 +8,7 @@ use super::table::{counted, number};
 use crate::error::{Error, Result};
 use crate::event::Lane;
 use crate::queue::Queue;
-use crate::source::edit::{Batch, Import, RecordInput};
+use crate::source::edit::{Import, QueueRecords, RecordInput};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +36,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     for name in import.0.keys() {
         opener.create_queue(name)?;
     }
-    let records: u64 = import.0.values().map(Batch::records).sum();
+    let records: u64 = import.0.values().map(QueueRecords::records).sum();
     let mut imported = 0;
     let outcome = import.0.into_iter().try_for_each(|(name, batch)| {
         store(batch, &opener.create_queue(&name)?, &mut imported, context)
@@ -49,7 +49,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     outcome
 }
 
-fn store(batch: Batch, queue: &Queue, imported: &mut u64, context: &Context) -> Result<()> {
+fn store(batch: QueueRecords, queue: &Queue, imported: &mut u64, context: &Context) -> Result<()> {
     let names = [queue.name().clone()];
     let total_bytes = queue.spool.bytes_in(&names, &Lane::ALL)? + batch.bytes;
     let mut progress = context.console.byte_progress("importing", total_bytes);

@@ -4,7 +4,7 @@ use clap::builder::NonEmptyStringValueParser;
 
 use super::Context;
 use super::console::unless_pipe_closed;
-use super::table::{Fit, Screen, Table, counted};
+use super::table::{Fit, Screen, TextTable, counted};
 use crate::config::QueueName;
 use crate::error::Result;
 use crate::event::{Lane, Mode};
@@ -115,7 +115,7 @@ fn show(only_source: Option<&str>, context: &Context) -> Result<()> {
         }
     }
     if console.shows_tables() {
-        let table = Table::whole(Screen::of(console), &COLUMNS, &rows);
+        let table = TextTable::whole(Screen::of(console), &COLUMNS, &rows);
         console.write(table.as_bytes())?;
     }
     Ok(())

@@ -113,12 +113,12 @@ struct Column {
 }
 
 /// Column widths are fixed from the first rows, so that a table of any length can be streamed.
-pub struct Table {
+pub struct TextTable {
     screen: Screen,
     columns: Vec<Column>,
 }
 
-impl Table {
+impl TextTable {
     /// A table whose columns fit `rows`, as far as the screen allows.
     pub fn fitting(screen: Screen, titles: &[(&'static str, Fit)], rows: &[Vec<Cell>]) -> Self {
         let mut columns = Vec::new();

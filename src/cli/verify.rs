@@ -34,7 +34,7 @@ pub struct RepairArgs {
 }
 
 #[derive(Default, Serialize)]
-struct Summary {
+struct Verified {
     queue: String,
     /// Events that can be read.
     events: u64,
@@ -43,7 +43,7 @@ struct Summary {
     findings: Vec<Finding>,
 }
 
-impl Summary {
+impl Verified {
     fn of(queue: &Queue) -> Self {
         Self {
             queue: queue.name().to_string(),
@@ -83,7 +83,7 @@ pub fn repair(args: &RepairArgs, context: &Context) -> Result<()> {
 fn verify_queue(queue: &Queue, context: &Context) -> Result<()> {
     let console = &context.console;
     let name = queue.name().as_str();
-    let mut summary = Summary::of(queue);
+    let mut summary = Verified::of(queue);
     let mut progress = console.progress("verifying", None, true);
     let (events, lost) = queue
         .verify(&mut |finding| summary.add(finding, console), &mut |bytes| {
@@ -107,7 +107,7 @@ fn verify_queue(queue: &Queue, context: &Context) -> Result<()> {
 }
 
 fn repair_queue(queue: &Queue, console: &Console) -> Result<()> {
-    let mut summary = Summary::of(queue);
+    let mut summary = Verified::of(queue);
     summary.lost = queue.repair(&mut |finding| summary.add(finding, console))?;
     let state = queue.snapshot()?;
     summary.events = Lane::ALL.into_iter().map(|lane| state.count(lane)).sum();

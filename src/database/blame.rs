@@ -4,7 +4,7 @@ use super::error::Verdict;
 
 /// Where a column gets its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum ValueSource {
     /// The payload, a label, or something else that is the event's own.
     Event,
     /// The event's id, its queue or a constant, which look alike for every event.
@@ -19,23 +19,29 @@ pub enum Source {
 }
 
 /// For a value that its column's type does not take.
-pub fn verdict_of_value(source: Source) -> Verdict {
+pub fn verdict_of_value(source: ValueSource) -> Verdict {
     match source {
-        Source::Event => Verdict::Rejected,
-        Source::Uniform | Source::ArrivalTime | Source::Default => Verdict::Unavailable,
-        Source::Derived => Verdict::Unexplained,
+        ValueSource::Event => Verdict::Rejected,
+        ValueSource::Uniform | ValueSource::ArrivalTime | ValueSource::Default => {
+            Verdict::Unavailable
+        }
+        ValueSource::Derived => Verdict::Unexplained,
     }
 }
 
 /// For a row that breaks a constraint on these columns.
-pub fn verdict_of_constraint(sources: &[Source]) -> Verdict {
-    let are_all = |allowed: &[Source]| sources.iter().all(|source| allowed.contains(source));
+pub fn verdict_of_constraint(sources: &[ValueSource]) -> Verdict {
+    let are_all = |allowed: &[ValueSource]| sources.iter().all(|source| allowed.contains(source));
     if sources.is_empty() {
         Verdict::Unexplained
-    } else if are_all(&[Source::Uniform, Source::Default]) {
+    } else if are_all(&[ValueSource::Uniform, ValueSource::Default]) {
         Verdict::Unavailable
-    } else if sources.contains(&Source::Event)
-        && are_all(&[Source::Event, Source::Uniform, Source::ArrivalTime])
+    } else if sources.contains(&ValueSource::Event)
+        && are_all(&[
+            ValueSource::Event,
+            ValueSource::Uniform,
+            ValueSource::ArrivalTime,
+        ])
     {
         Verdict::Rejected
     } else {

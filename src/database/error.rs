@@ -1,6 +1,6 @@
 //! Why a database did not do what was asked.
 
-pub type Answer<T> = Result<T, DatabaseError>;
+pub type DatabaseResult<T> = Result<T, DatabaseError>;
 
 /// Whose fault an error is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,6 @@
 //! The table that rows go into, and the SQL that names it.
 
-use super::blame::Source;
+use super::blame::ValueSource;
 
 pub struct Table {
     /// The table's name, after its schema's if that is given.
@@ -13,7 +13,7 @@ pub struct Table {
 #[derive(Clone)]
 pub struct Column {
     pub name: String,
-    pub source: Source,
+    pub source: ValueSource,
     /// Whether it holds the event's id, by which a resend is known.
     pub is_id: bool,
 }

@@ -52,12 +52,12 @@ pub struct InputTrouble<'a> {
 }
 
 /// Where a queue's events go, checked and ready.
-pub(super) enum Destination {
+pub(super) enum Onward {
     Output(Route),
     Queues(Copier),
 }
 
-impl Destination {
+impl Onward {
     pub fn open(settings: &Settings, caller: &dyn Caller) -> Result<Self> {
         settings.check()?;
         if settings.has(&setting::COPY_TO) {

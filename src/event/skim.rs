@@ -73,7 +73,7 @@ pub fn unquote(string: &str) -> Result<Cow<'_, str>, String> {
 
 /// The name of a member, ready to be looked for in valid JSON.
 #[derive(Debug)]
-pub struct Key {
+pub struct JsonKey {
     pub name: String,
     /// Finds the name in its quotes.
     quoted: Finder<'static>,
@@ -81,7 +81,7 @@ pub struct Key {
     is_identifier: bool,
 }
 
-impl Key {
+impl JsonKey {
     pub fn new(name: &str) -> Self {
         Self {
             name: name.to_owned(),

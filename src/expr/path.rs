@@ -6,15 +6,15 @@ use jaq_core::load::parse::Term;
 use jaq_core::path::{Opt, Part};
 
 use super::projection::constant_key;
-use crate::event::skim::{Key, element, leading_value};
+use crate::event::skim::{JsonKey, element, leading_value};
 use crate::event::{Body, Record};
 
-enum Step {
-    Key(Box<Key>),
+enum PathStep {
+    Key(Box<JsonKey>),
     Index(usize),
 }
 
-pub struct PlainPath(Vec<Step>);
+pub struct PlainPath(Vec<PathStep>);
 
 /// What is at the end of a path.
 pub enum Found<'a> {
@@ -43,8 +43,8 @@ impl PlainPath {
         for (part, optional) in &path.0 {
             steps.push(match (part, optional) {
                 (_, Opt::Optional) => return None,
-                (Part::Index(Term::Num(digits)), _) => Step::Index(digits.parse().ok()?),
-                _ => Step::Key(Box::new(Key::new(constant_key(part)?))),
+                (Part::Index(Term::Num(digits)), _) => PathStep::Index(digits.parse().ok()?),
+                _ => PathStep::Key(Box::new(JsonKey::new(constant_key(part)?))),
             });
         }
         Some(Self(steps))
@@ -52,7 +52,7 @@ impl PlainPath {
 
     pub fn find<'a>(&self, record: Record<'a>) -> Result<Found<'a>, String> {
         let (field, rest) = match &self.0[..] {
-            [Step::Key(field), rest @ ..] => (field.name.as_str(), rest),
+            [PathStep::Key(field), rest @ ..] => (field.name.as_str(), rest),
             all => ("", all),
         };
         let meta = record.meta;
@@ -62,7 +62,7 @@ impl PlainPath {
             ("id", [], _) => Found::Text(meta.id.to_string().into()),
             ("queue", [], _) => Found::Text(record.queue.into()),
             ("enqueued_at", [], _) => Found::Text(meta.enqueued_at.to_string().into()),
-            ("labels", [Step::Key(label)], _) => match meta.labels.get(&label.name) {
+            ("labels", [PathStep::Key(label)], _) => match meta.labels.get(&label.name) {
                 Some(value) => Found::Text(value.into()),
                 None => NULL,
             },
@@ -76,9 +76,9 @@ impl PlainPath {
 
     /// The steps, as a JSON Pointer has them.
     pub fn steps(&self) -> Vec<String> {
-        let text = |step: &Step| match step {
-            Step::Key(key) => key.name.to_string(),
-            Step::Index(index) => index.to_string(),
+        let text = |step: &PathStep| match step {
+            PathStep::Key(key) => key.name.to_string(),
+            PathStep::Index(index) => index.to_string(),
         };
         self.0.iter().map(text).collect()
     }
@@ -96,7 +96,7 @@ impl PlainPath {
     feature = "postgres",
     feature = "sqlite"
 ))]
-pub struct Pointer(Vec<(Key, Option<usize>)>);
+pub struct Pointer(Vec<(JsonKey, Option<usize>)>);
 
 #[cfg(any(
     feature = "mysql",
@@ -106,7 +106,7 @@ pub struct Pointer(Vec<(Key, Option<usize>)>);
 ))]
 impl Pointer {
     pub fn new(steps: &[String]) -> Self {
-        let both = |step: &String| (Key::new(step), step.parse().ok());
+        let both = |step: &String| (JsonKey::new(step), step.parse().ok());
         Self(steps.iter().map(both).collect())
     }
 
@@ -125,7 +125,7 @@ impl Pointer {
     }
 }
 
-fn find_json<'a>(json: &'a [u8], steps: &[Step]) -> Result<Found<'a>, String> {
+fn find_json<'a>(json: &'a [u8], steps: &[PathStep]) -> Result<Found<'a>, String> {
     Ok(Found::Json(follow(json, steps)?.into()))
 }
 
@@ -133,22 +133,22 @@ fn find_json<'a>(json: &'a [u8], steps: &[Step]) -> Result<Found<'a>, String> {
 ///
 /// `json` was checked when it was stored, so it is only skipped through. A parser would read each
 /// object to its end, which takes as long as all the rest of sending an event.
-fn follow<'a>(json: &'a [u8], steps: &[Step]) -> Result<&'a str, String> {
+fn follow<'a>(json: &'a [u8], steps: &[PathStep]) -> Result<&'a str, String> {
     // The value that has been reached, and all the text after it.
     let mut rest = json.trim_ascii_start();
     for step in steps {
         let inner = match (rest.first().copied(), step) {
             (Some(b'n'), _) => None,
-            (Some(b'{'), Step::Key(key)) => key.find_in(rest),
-            (Some(b'['), Step::Index(index)) => element(rest, *index),
-            (first, Step::Key(key)) => {
+            (Some(b'{'), PathStep::Key(key)) => key.find_in(rest),
+            (Some(b'['), PathStep::Index(index)) => element(rest, *index),
+            (first, PathStep::Key(key)) => {
                 return Err(format!(
                     "cannot index {} with {:?}",
                     kind_of(first),
                     key.name
                 ));
             }
-            (first, Step::Index(index)) => {
+            (first, PathStep::Index(index)) => {
                 return Err(format!("cannot index {} with {index}", kind_of(first)));
             }
         };

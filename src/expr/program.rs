@@ -11,7 +11,7 @@ use super::instrument::{Author, MAX_DEPTH, TooDeep, instrument};
 use super::json::write_value;
 use super::limits::{self, Exceeded, Guard};
 use super::run::Comparing;
-use super::run::{Exception, Run, Types};
+use super::run::{Evaluation, Exception, Types};
 use super::syntax::{self, Term};
 use super::update::NOT_A_PATH;
 use super::value::Value;
@@ -165,7 +165,7 @@ impl Program {
         limits::check_record_text(json).map_err(Failure::Error)?;
         let run_once = || {
             let input = jaq_json::read::parse_single(json).map_err(|why| why.to_string())?;
-            let run = Run {
+            let run = Evaluation {
                 lut: &self.filter.lut,
                 guard: Guard::new(json.len()),
                 comparing: self.comparing,

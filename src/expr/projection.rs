@@ -6,14 +6,14 @@ use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Term};
 use jaq_core::path::{Part, Path};
 
-use crate::event::skim::{Key, leading_value};
+use crate::event::skim::{JsonKey, leading_value};
 use crate::event::{Body, Record};
 
 #[derive(Debug)]
 pub enum Projection {
     Whole,
     /// Of an object, only these keys. Anything else is kept whole, since indexing it has its own errors.
-    Keys(Vec<(Key, Projection)>),
+    Keys(Vec<(JsonKey, Projection)>),
 }
 
 /// What a filter can see of one record. Filling it again reuses its memory.
@@ -59,7 +59,7 @@ impl Projection {
         } else {
             let mut inner = Self::Keys(Vec::new());
             inner.keep(rest);
-            keys.push((Key::new(first), inner));
+            keys.push((JsonKey::new(first), inner));
         }
     }
 

@@ -11,7 +11,7 @@ pub struct Types;
 
 impl DataT for Types {
     type V<'a> = Value;
-    type Data<'a> = &'a Run<'a>;
+    type Data<'a> = &'a Evaluation<'a>;
 }
 
 /// How `<` and the like treat values of different types.
@@ -23,13 +23,13 @@ pub enum Comparing {
 }
 
 /// What native filters can reach while an expression runs on one input.
-pub struct Run<'a> {
+pub struct Evaluation<'a> {
     pub lut: &'a Lut<Types>,
     pub guard: Guard,
     pub comparing: Comparing,
 }
 
-impl<'a> HasLut<'a, Types> for &'a Run<'a> {
+impl<'a> HasLut<'a, Types> for &'a Evaluation<'a> {
     fn lut(&self) -> &'a Lut<Types> {
         self.lut
     }

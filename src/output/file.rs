@@ -74,7 +74,7 @@ fn open(opening: &mut Opening<'_>) -> Result<NewOutput> {
     let history = lock(&HISTORIES).entry(path.clone()).or_default().clone();
     Ok(new_output(FileSettings {
         is_terminal: terminal::is_own(&path),
-        destination: names.map_or(Destination::Path(path), Destination::Template),
+        destination: names.map_or(FileTarget::Path(path), FileTarget::Template),
         timeout: settings.timeout(),
         history,
     }))
@@ -85,7 +85,7 @@ fn open_stdout(opening: &mut Opening<'_>) -> Result<NewOutput> {
     let history = lock(&HISTORIES).entry(PathBuf::new()).or_default().clone();
     Ok(new_output(FileSettings {
         is_terminal: lock(stdout).is_terminal(),
-        destination: Destination::Stdout(stdout.clone()),
+        destination: FileTarget::Stdout(stdout.clone()),
         timeout: settings.timeout(),
         history,
     }))
@@ -109,14 +109,14 @@ pub fn append_lines(path: &Path, lines: &[u8], mode: u32) -> io::Result<()> {
     Ok(())
 }
 
-enum Destination {
+enum FileTarget {
     Path(PathBuf),
     Template(FileNames),
     Stdout(Stdout),
 }
 
 struct FileSettings {
-    destination: Destination,
+    destination: FileTarget,
     /// A terminal would obey the control characters in a payload, so they are escaped.
     is_terminal: bool,
     timeout: Duration,
@@ -135,9 +135,9 @@ impl FileOutput {
     /// It has the full path, since one from `spool.toml` is relative to that file.
     fn refusal(&self) -> String {
         match &self.settings.destination {
-            Destination::Stdout(_) => "cannot write".to_owned(),
-            Destination::Path(path) => format!("cannot write {}", path.display()),
-            Destination::Template(names) => {
+            FileTarget::Stdout(_) => "cannot write".to_owned(),
+            FileTarget::Path(path) => format!("cannot write {}", path.display()),
+            FileTarget::Template(names) => {
                 format!("cannot write in {}", names.fixed_folder.display())
             }
         }
@@ -163,11 +163,11 @@ impl Output for FileOutput {
         let history = &self.settings.history;
         let mut writer = Writer::new(&self.lines, self.settings.timeout);
         let result = match &self.settings.destination {
-            Destination::Stdout(stdout) => writer.print(stdout, history),
-            Destination::Path(path) => writer
+            FileTarget::Stdout(stdout) => writer.print(stdout, history),
+            FileTarget::Path(path) => writer
                 .append(path, 0o666, history)
                 .map(|stream| self.open_stream = stream),
-            Destination::Template(names) => {
+            FileTarget::Template(names) => {
                 let path = match names.path_for(stored[0]) {
                     Ok(path) => path,
                     Err(failure) => return failure.into(),
@@ -193,9 +193,9 @@ impl Output for FileOutput {
     fn preview(&mut self, batch: &[&Event], stored: &[&Event]) -> Vec<Preview> {
         let append_to = |path: &Path| format!("append to {}", path.display());
         let action = match &self.settings.destination {
-            Destination::Stdout(_) => Ok("write to stdout".to_owned()),
-            Destination::Path(path) => Ok(append_to(path)),
-            Destination::Template(names) => names.path_for(stored[0]).map(|path| append_to(&path)),
+            FileTarget::Stdout(_) => Ok("write to stdout".to_owned()),
+            FileTarget::Path(path) => Ok(append_to(path)),
+            FileTarget::Template(names) => names.path_for(stored[0]).map(|path| append_to(&path)),
         };
         let mut body = Vec::new();
         write_lines(batch, &mut body);
@@ -208,7 +208,7 @@ impl Output for FileOutput {
 
     fn grouping(&self) -> Grouping {
         match &self.settings.destination {
-            Destination::Template(names) => Grouping::by(vec![names.template.clone()]),
+            FileTarget::Template(names) => Grouping::by(vec![names.template.clone()]),
             _ => Grouping::default(),
         }
     }
@@ -216,11 +216,11 @@ impl Output for FileOutput {
     /// Nothing is opened, since a FIFO's reader would take the closing for the end of its input.
     fn reach(&mut self) -> Result<(), Failure> {
         let checked = match &self.settings.destination {
-            Destination::Stdout(_) => Ok(()),
-            Destination::Template(names) => check_writable(&names.fixed_folder.join(".")),
-            Destination::Path(path) if path.is_dir() => Err(ErrorKind::IsADirectory.into()),
-            Destination::Path(path) if path.exists() => check_writable(path),
-            Destination::Path(path) => check_writable(&path.with_file_name(".")),
+            FileTarget::Stdout(_) => Ok(()),
+            FileTarget::Template(names) => check_writable(&names.fixed_folder.join(".")),
+            FileTarget::Path(path) if path.is_dir() => Err(ErrorKind::IsADirectory.into()),
+            FileTarget::Path(path) if path.exists() => check_writable(path),
+            FileTarget::Path(path) => check_writable(&path.with_file_name(".")),
         };
         checked.map_err(|cause| {
             Failure::new(Class::Unavailable, "io:write", self.refusal())

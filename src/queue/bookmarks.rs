@@ -41,9 +41,9 @@ pub struct Bookmark {
 }
 
 /// A reader's number, and its own key.
-type Key = (u8, Vec<u8>);
-type Changes = BTreeMap<Key, Option<Vec<u8>>>;
-type Bookmarks = BTreeMap<Key, Vec<u8>>;
+type BookmarkKey = (u8, Vec<u8>);
+type Changes = BTreeMap<BookmarkKey, Option<Vec<u8>>>;
+type Bookmarks = BTreeMap<BookmarkKey, Vec<u8>>;
 
 /// The bookmarks of the file and the journal, so that each commit reads only what is new.
 #[derive(Clone, Default)]
@@ -239,7 +239,7 @@ impl Queue {
             scanner.seek(older.journal_end, journal.end);
             while let Some(frame) = scanner.next()? {
                 let changes = frame.ok().and_then(|frame| store::decode(frame.payload));
-                let changes: Vec<(Key, Option<Vec<u8>>)> = changes.ok_or_else(lost)?;
+                let changes: Vec<(BookmarkKey, Option<Vec<u8>>)> = changes.ok_or_else(lost)?;
                 apply(changes.into_iter().collect(), &mut older.bookmarks);
                 older.journal_frames += 1;
             }

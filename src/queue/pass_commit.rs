@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::Queue;
 use super::settling::PendingCommit;
 use super::waiting::timetable::Timetable;
-use super::waiting::{Reader, Waiting};
+use super::waiting::{Waiting, WaitingReader};
 use crate::error::{Kind, Result};
 use crate::event::Lane;
 use crate::store::{Flight, Span, Txn};
@@ -37,7 +37,7 @@ impl Committer {
     pub fn commit<T>(
         &mut self,
         waiting: &mut Waiting<'_>,
-        reader: &mut Reader,
+        reader: &mut WaitingReader,
         mut fill: impl FnMut(&mut PassCommit<'_, '_>) -> Result<T>,
     ) -> Result<T> {
         match self.try_commit(waiting, reader, &mut fill) {
@@ -53,7 +53,7 @@ impl Committer {
     fn try_commit<T>(
         &self,
         waiting: &mut Waiting<'_>,
-        reader: &mut Reader,
+        reader: &mut WaitingReader,
         fill: &mut impl FnMut(&mut PassCommit<'_, '_>) -> Result<T>,
     ) -> Result<T> {
         let queue = waiting.queue;

@@ -67,7 +67,7 @@ pub struct FaultGroup {
     pub messages_differ: bool,
 }
 
-struct Tally {
+struct GroupCounts {
     count: u64,
     first_at: Time,
     last: Fault,
@@ -75,7 +75,7 @@ struct Tally {
     messages_differ: bool,
 }
 
-impl Tally {
+impl GroupCounts {
     fn add(&mut self, id: Id, fault: Fault) {
         self.count += 1;
         self.first_at = self.first_at.min(fault.at);
@@ -120,7 +120,7 @@ impl Tally {
 
 #[derive(Default)]
 pub struct FaultGroups {
-    by_queue: HashMap<String, HashMap<GroupKey, Tally>>,
+    by_queue: HashMap<String, HashMap<GroupKey, GroupCounts>>,
     groups: usize,
     bytes: usize,
 }
@@ -142,7 +142,7 @@ impl FaultGroups {
         }
         self.groups += 1;
         self.bytes += key.byte_len() + fault.message.len();
-        let tally = Tally {
+        let tally = GroupCounts {
             count: 1,
             first_at: fault.at,
             last: fault,
@@ -160,7 +160,8 @@ impl FaultGroups {
             }
         }
         all.sort_by(|a, b| (Reverse(a.2.count), &a.0, &a.1).cmp(&(Reverse(b.2.count), &b.0, &b.1)));
-        let group = |(queue, key, tally): (String, GroupKey, Tally)| tally.into_group(&queue, key);
+        let group =
+            |(queue, key, tally): (String, GroupKey, GroupCounts)| tally.into_group(&queue, key);
         all.into_iter().map(group).collect()
     }
 }

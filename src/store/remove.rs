@@ -16,7 +16,7 @@ use crate::event::Lane;
 
 /// Adjacent frames that a transaction takes out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Run {
+pub struct Stretch {
     pub span: Span,
     /// Whether the bytes must go even at the start of the lane, so that a later purge leaves no copy.
     pub erase: bool,
@@ -32,7 +32,7 @@ pub struct Planner<'a> {
 
 impl Planner<'_> {
     /// Lists the removals for `runs`, which are in order, and moves the lane's start and end to suit.
-    pub fn plan(&mut self, runs: &[Run]) -> Result<()> {
+    pub fn plan(&mut self, runs: &[Stretch]) -> Result<()> {
         self.state.epoch += 1;
         self.skip_to_first_frame()?;
         for (removal, erase) in self.merge_with_gaps(runs)? {
@@ -73,7 +73,7 @@ impl Planner<'_> {
             || self.header_at(span.end())? == Some(Header::Seal))
     }
 
-    fn merge_with_gaps(&mut self, runs: &[Run]) -> Result<Vec<(Removal, bool)>> {
+    fn merge_with_gaps(&mut self, runs: &[Stretch]) -> Result<Vec<(Removal, bool)>> {
         let mut merged: Vec<(Removal, bool)> = Vec::with_capacity(runs.len());
         for run in runs {
             let mut span = run.span;

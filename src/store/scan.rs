@@ -106,7 +106,7 @@ enum Depth {
     Body,
 }
 
-enum Step {
+enum ScanStep {
     Event {
         meta_bytes: usize,
         frame_bytes: usize,
@@ -218,9 +218,9 @@ impl Scanner {
         }
         loop {
             match self.step(Depth::Header)? {
-                Step::Event { frame_bytes, .. } => return Ok(Some(frame_bytes)),
-                Step::Moved => {}
-                Step::Suspect(..) | Step::End => return Ok(None),
+                ScanStep::Event { frame_bytes, .. } => return Ok(Some(frame_bytes)),
+                ScanStep::Moved => {}
+                ScanStep::Suspect(..) | ScanStep::End => return Ok(None),
             }
         }
     }
@@ -237,9 +237,9 @@ impl Scanner {
                 to,
             };
             match step {
-                Step::End => return Ok(None),
-                Step::Moved => {}
-                Step::Event {
+                ScanStep::End => return Ok(None),
+                ScanStep::Moved => {}
+                ScanStep::Event {
                     meta_bytes,
                     frame_bytes,
                     arrival,
@@ -264,7 +264,7 @@ impl Scanner {
                         segment,
                     })));
                 }
-                Step::Suspect(to, problem) => {
+                ScanStep::Suspect(to, problem) => {
                     let span = span_to(to);
                     let now = self.store.read_state()?;
                     match now
@@ -295,7 +295,7 @@ impl Scanner {
     }
 
     #[inline]
-    fn step(&mut self, depth: Depth) -> Result<Step> {
+    fn step(&mut self, depth: Depth) -> Result<ScanStep> {
         // The segment's header is before the lane's start, but it is checked all the same.
         if self.at < self.start
             && (self.at.segment < self.start.segment || self.at.offset >= DATA_START)
@@ -307,7 +307,7 @@ impl Scanner {
             };
         }
         if self.at >= self.stop || self.start >= self.stop {
-            return Ok(Step::End);
+            return Ok(ScanStep::End);
         }
         let next_removal = self
             .removals
@@ -315,11 +315,11 @@ impl Scanner {
             .copied();
         if let Some(removal) = next_removal.filter(|span| span.start() <= self.at) {
             self.at = removal.end();
-            return Ok(Step::Moved);
+            return Ok(ScanStep::Moved);
         }
         if self.at.offset == REST {
             self.at = Pos::start_of(self.at.segment + 1);
-            return Ok(Step::Moved);
+            return Ok(ScanStep::Moved);
         }
         let Some((segment, limit)) = self
             .segment
@@ -332,20 +332,20 @@ impl Scanner {
         let limit = *limit;
         if !segment.is_readable() {
             self.at.offset = 0;
-            return Ok(Step::Suspect(
+            return Ok(ScanStep::Suspect(
                 REST,
                 "both copies of the segment's header are unreadable",
             ));
         }
         if offset < DATA_START {
             if !segment.sound_copies[(offset / COPY_BYTES) as usize] {
-                return Ok(Step::Suspect(
+                return Ok(ScanStep::Suspect(
                     offset + COPY_BYTES,
                     "one copy of the segment's header is unreadable",
                 ));
             }
             self.at.offset += COPY_BYTES;
-            return Ok(Step::Moved);
+            return Ok(ScanStep::Moved);
         }
         match Header::decode(
             self.window.at(segment, offset, HEADER_BYTES, limit)?,
@@ -361,7 +361,7 @@ impl Scanner {
             }) => {
                 let frame_bytes = HEADER_BYTES + meta_bytes as usize + payload_bytes as usize;
                 let to = offset + frame_bytes as u64;
-                let event = Step::Event {
+                let event = ScanStep::Event {
                     meta_bytes: meta_bytes as usize,
                     frame_bytes,
                     arrival,
@@ -377,11 +377,11 @@ impl Scanner {
                         .get(..frame_bytes)
                 {
                     if crc32fast::hash(&frame[HEADER_BYTES..]) != body_crc {
-                        return Ok(Step::Suspect(to, "an event fails its checksum"));
+                        return Ok(ScanStep::Suspect(to, "an event fails its checksum"));
                     }
                     let payload = &frame[HEADER_BYTES + meta_bytes as usize..];
                     if is_compressed && self.unpacker.unpack(payload).is_none() {
-                        return Ok(Step::Suspect(to, "an event cannot be decompressed"));
+                        return Ok(ScanStep::Suspect(to, "an event cannot be decompressed"));
                     }
                     return Ok(event);
                 }
@@ -389,7 +389,7 @@ impl Scanner {
             Some(Header::Gap { bytes }) if offset + bytes <= limit => return self.pass_gap(bytes),
             Some(Header::Seal) if self.at.segment < self.end.segment => {
                 self.at.offset = REST;
-                return Ok(Step::Moved);
+                return Ok(ScanStep::Moved);
             }
             _ => {}
         }
@@ -397,9 +397,9 @@ impl Scanner {
         self.resynchronise(next_removal.filter(is_ahead).map(|span| span.from))
     }
 
-    fn open_segment(&mut self) -> Result<Step> {
+    fn open_segment(&mut self) -> Result<ScanStep> {
         let Some(folder) = &self.folder else {
-            return Ok(Step::End);
+            return Ok(ScanStep::End);
         };
         self.window.clear();
         self.segment = None;
@@ -416,13 +416,13 @@ impl Scanner {
                 len
             };
             self.segment = Some((segment, limit));
-            return Ok(Step::Moved);
+            return Ok(ScanStep::Moved);
         }
         // Emptied segments are unlinked. One that vanished with events in it shows in the lane's count.
         let last = self.end.segment;
         if let Some(next) = segment::probe_after(folder, number, last, &mut self.probes_left)? {
             self.at = Pos::start_of(next);
-            return Ok(Step::Moved);
+            return Ok(ScanStep::Moved);
         }
         let known = match &mut self.listing {
             Some(known) => known,
@@ -431,10 +431,10 @@ impl Scanner {
         self.at = known
             .get(known.partition_point(|n| *n <= number))
             .map_or(self.stop, |next| Pos::start_of(*next));
-        Ok(Step::Moved)
+        Ok(ScanStep::Moved)
     }
 
-    fn pass_gap(&mut self, bytes: u64) -> Result<Step> {
+    fn pass_gap(&mut self, bytes: u64) -> Result<ScanStep> {
         let (segment, limit) = self.segment.as_ref().expect("a gap was just read from it");
         let to = self.at.offset + bytes;
         let tail = self.at.offset + bytes - HEADER;
@@ -448,15 +448,15 @@ impl Scanner {
                 at += part.len() as u64;
             }
             if !is_empty {
-                return Ok(Step::Suspect(to, "space that should be empty is not"));
+                return Ok(ScanStep::Suspect(to, "space that should be empty is not"));
             }
         }
         self.at.offset = to;
-        Ok(Step::Moved)
+        Ok(ScanStep::Moved)
     }
 
     /// Looks for the next sound header after one that is not, giving up where a listed removal begins.
-    fn resynchronise(&mut self, removal_from: Option<u64>) -> Result<Step> {
+    fn resynchronise(&mut self, removal_from: Option<u64>) -> Result<ScanStep> {
         const PROBLEM: &str = "no frame can be read there";
         let (segment, limit) = self
             .segment
@@ -477,16 +477,18 @@ impl Scanner {
                 // The frame that began here has been merged into a gap since its position was noted.
                 (_, Some(Header::GapEnd { bytes })) if at + HEADER < lost_at + bytes => {
                     self.at.offset = at + HEADER;
-                    return Ok(Step::Moved);
+                    return Ok(ScanStep::Moved);
                 }
-                (_, Some(Header::GapEnd { .. })) => return Ok(Step::Suspect(at + HEADER, PROBLEM)),
-                (_, Some(_)) => return Ok(Step::Suspect(at, PROBLEM)),
+                (_, Some(Header::GapEnd { .. })) => {
+                    return Ok(ScanStep::Suspect(at + HEADER, PROBLEM));
+                }
+                (_, Some(_)) => return Ok(ScanStep::Suspect(at, PROBLEM)),
             }
         }
         let is_last = self.at.segment == self.end.segment;
         // A gap that has grown past the end we know of has its `GapEnd` there too.
         if is_last && removal_from.is_none() && self.has_gap_grown_past_end()? {
-            return Ok(Step::End);
+            return Ok(ScanStep::End);
         }
         let to = removal_from
             .unwrap_or(REST)
@@ -497,9 +499,9 @@ impl Scanner {
             lost_at + HEADER > *limit
         };
         if is_short && removal_from.is_none() {
-            return Ok(Step::Suspect(to, "the file has been cut short"));
+            return Ok(ScanStep::Suspect(to, "the file has been cut short"));
         }
-        Ok(Step::Suspect(to, PROBLEM))
+        Ok(ScanStep::Suspect(to, PROBLEM))
     }
 
     /// Whether the current position lies in a gap that ends past this scan's end, as a newer state would show.

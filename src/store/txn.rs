@@ -7,7 +7,7 @@ use super::aux_file::{self, AuxFile};
 use super::disk::{Access, File, Folder};
 use super::frame::{Frames, Header};
 use super::lock::{WriteLock, clear_mark};
-use super::remove::{Planner, Run};
+use super::remove::{Planner, Stretch};
 use super::segment::{self, DATA_START, Segment};
 use super::state::{MAX_REMOVALS, Pos, Span, State};
 use super::state_file::Commit;
@@ -27,7 +27,7 @@ pub struct Txn<'a> {
     /// What the commit will record.
     pub state: State,
     appenders: [Option<Appender>; Lane::STORED.len()],
-    runs: Vec<Run>,
+    runs: Vec<Stretch>,
     /// Lanes whose start is looked at again even if nothing is removed from them.
     recounted: [bool; Lane::STORED.len()],
     has_reserve: bool,
@@ -119,7 +119,7 @@ impl<'a> Txn<'a> {
                 last.span.to = span.to;
                 last.erase |= erase;
             }
-            _ => self.runs.push(Run { span, erase }),
+            _ => self.runs.push(Stretch { span, erase }),
         }
     }
 
@@ -245,7 +245,7 @@ impl<'a> Txn<'a> {
     fn plan_removals(&mut self) -> Result<()> {
         self.runs.sort_unstable();
         for lane in Lane::STORED {
-            let runs: Vec<Run> = self
+            let runs: Vec<Stretch> = self
                 .runs
                 .iter()
                 .filter(|run| run.span.lane == lane)

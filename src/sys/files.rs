@@ -90,13 +90,13 @@ pub fn add_settings(path: &Path, text: &str) -> Result<bool> {
 
 /// The owner, group and permissions that everything created inside a spool takes.
 #[derive(Clone, Copy)]
-struct Owner {
+struct FileOwner {
     uid: u32,
     gid: u32,
     mode: u32,
 }
 
-impl Owner {
+impl FileOwner {
     fn adopt(self, new: &fs::File, mode_mask: u32) -> io::Result<()> {
         // Only root may give a file away, and only a member may give it to a group.
         let uid = rustix::process::geteuid().is_root().then_some(self.uid);
@@ -125,7 +125,7 @@ fn give_away(file: &fs::File, uid: Option<u32>, gid: Option<u32>) -> io::Result<
 
 struct OsDir {
     dir: fs::File,
-    owner: Owner,
+    owner: FileOwner,
 }
 
 /// The permissions of a directory that somebody must have chosen. `mkdir` lets everyone read, so
@@ -148,7 +148,7 @@ impl OsDir {
         // Whoever has been let into the queues as well keeps that access to new files.
         let queues = path.join(QUEUES).symlink_metadata();
         let granted = queues.map_or(0, |queues| queues.mode() & root.mode());
-        let owner = Owner {
+        let owner = FileOwner {
             uid: root.uid(),
             gid: root.gid(),
             mode: deliberate(root.mode()) | granted,

@@ -22,7 +22,7 @@ pub struct Diagnostic {
 }
 
 #[derive(Default)]
-pub struct Answer {
+pub struct OdbcReply {
     pub columns: Vec<ColumnDescription>,
     pub has_row: bool,
     pub warnings: Vec<Diagnostic>,
@@ -122,7 +122,7 @@ impl Connection {
         &self,
         sql: &str,
         mut parameters: &[Box<dyn InputParameter>],
-    ) -> Result<Answer, Diagnostic> {
+    ) -> Result<OdbcReply, Diagnostic> {
         let mut statement = self.inner().preallocate()?;
         // Not every driver has timeouts, and the caller keeps its own.
         let _ = statement.set_query_timeout_sec(self.timeout_seconds as usize);
@@ -133,7 +133,7 @@ impl Connection {
             statement.exec_direct(&SqlText::new(sql))
         };
         executed.into_result_bool(&statement)?;
-        let mut answer = Answer::default();
+        let mut answer = OdbcReply::default();
         // The next call clears these.
         let mut records = DiagnosticStream::new(&statement);
         while let Some(record) = records.next() {

@@ -58,7 +58,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         Some(total) => console.byte_progress("storing", total),
         None => Progress::default(),
     };
-    let mut run = Run {
+    let mut run = Enqueuing {
         console,
         tally: Tally::new(console, args.input.print_ids, &ingest.settings),
         ingest,
@@ -71,7 +71,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     run.finish(outcome, &options)
 }
 
-struct Run<'a> {
+struct Enqueuing<'a> {
     console: &'a Console,
     ingest: Ingest,
     source: Option<&'a str>,
@@ -83,7 +83,7 @@ struct Run<'a> {
     is_one_array: bool,
 }
 
-impl Run<'_> {
+impl Enqueuing<'_> {
     fn store_all(&mut self, reader: Reader) -> Result<()> {
         self.ingest.check_mode(self.source)?;
         let mut outcome = Ok(());

@@ -1,6 +1,8 @@
 //! Events as the rows of a table.
 
-use crate::cli::table::{Cell, Fit, MAX_CELL_BYTES, Screen, Table, Tone, age, short_message, span};
+use crate::cli::table::{
+    Cell, Fit, MAX_CELL_BYTES, Screen, TextTable, Tone, age, short_message, span,
+};
 use crate::event::{Body, Record, Time};
 
 /// The columns are sized from this many rows.
@@ -96,7 +98,7 @@ pub struct Rows {
     screen: Screen,
     columns: Vec<Column>,
     /// `None` until the columns have been sized.
-    table: Option<Table>,
+    table: Option<TextTable>,
     undrawn: Vec<Vec<Cell>>,
 }
 
@@ -143,7 +145,7 @@ impl Rows {
             Some(table) => table,
             None => {
                 let titles: Vec<_> = self.columns.iter().map(|column| column.title()).collect();
-                let table = Table::fitting(self.screen, &titles, &self.undrawn);
+                let table = TextTable::fitting(self.screen, &titles, &self.undrawn);
                 out.extend_from_slice(table.heading().as_bytes());
                 self.table.insert(table)
             }

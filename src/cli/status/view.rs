@@ -3,7 +3,7 @@
 use super::advice;
 use super::args::Args;
 use crate::cli::Context;
-use crate::cli::table::{Cell, Fit, Screen, Table, Tone, age, number};
+use crate::cli::table::{Cell, Fit, Screen, TextTable, Tone, age, number};
 use crate::event::Mode;
 use crate::queue::{Health, Spool, Status};
 
@@ -25,7 +25,7 @@ pub fn render(statuses: &[Status], spool: &Spool, args: &Args, context: &Context
     }
     let screen = Screen::of(&context.console);
     let rows: Vec<_> = statuses.iter().map(|status| row(status, args)).collect();
-    let mut text = Table::whole(screen, &COLUMNS, &rows);
+    let mut text = TextTable::whole(screen, &COLUMNS, &rows);
     for status in statuses {
         for advice in advice::for_queue(status, spool, args) {
             text.push('\n');

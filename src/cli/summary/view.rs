@@ -1,7 +1,7 @@
 //! The groups of a summary as a table.
 
 use super::grouping::Grouping;
-use crate::cli::table::{Cell, Fit, Screen, Table, Tone, age, counted, number, short_message};
+use crate::cli::table::{Cell, Fit, Screen, TextTable, Tone, age, counted, number, short_message};
 use crate::event::clip;
 use crate::queue::FaultGroup;
 
@@ -106,9 +106,13 @@ pub fn table(groups: &[FaultGroup], grouping: &Grouping, queues: usize, screen: 
     text
 }
 
-fn lay_out(groups: &[FaultGroup], columns: &[Column], screen: Screen) -> (Table, Vec<Vec<Cell>>) {
+fn lay_out(
+    groups: &[FaultGroup],
+    columns: &[Column],
+    screen: Screen,
+) -> (TextTable, Vec<Vec<Cell>>) {
     let titles: Vec<_> = columns.iter().map(|column| column.title()).collect();
     let row = |group| columns.iter().map(|column| column.cell(group)).collect();
     let rows: Vec<Vec<Cell>> = groups.iter().map(row).collect();
-    (Table::fitting(screen, &titles, &rows), rows)
+    (TextTable::fitting(screen, &titles, &rows), rows)
 }

@@ -21,7 +21,7 @@ use self::number::{Float, Precision};
 use self::text::Length;
 use self::value::Value;
 use self::written_time::WrittenTime;
-use super::blame::Source;
+use super::blame::ValueSource;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Type {
@@ -61,7 +61,7 @@ pub struct ColumnType {
 }
 
 impl ColumnType {
-    pub fn fit<'a>(&self, value: &'a Value<'_>, source: Source) -> Result<Cell<'a>, Misfit> {
+    pub fn fit<'a>(&self, value: &'a Value<'_>, source: ValueSource) -> Result<Cell<'a>, Misfit> {
         match self.of.fit(value, source)? {
             Cell::Null if self.is_required => Err(Misfit::missing()),
             cell => Ok(cell),
@@ -81,7 +81,7 @@ impl Type {
         Self::Integer(0..=(1 << bits) - 1)
     }
 
-    pub fn fit<'a>(&self, value: &'a Value<'_>, source: Source) -> Result<Cell<'a>, Misfit> {
+    pub fn fit<'a>(&self, value: &'a Value<'_>, source: ValueSource) -> Result<Cell<'a>, Misfit> {
         let takes_any_text = matches!(
             self,
             Self::Text(_) | Self::Json | Self::BinaryJson | Self::Bytes(_)
@@ -113,7 +113,7 @@ impl Type {
         self.fit_text(text, source)
     }
 
-    fn fit_text<'a>(&self, text: &'a str, source: Source) -> Result<Cell<'a>, Misfit> {
+    fn fit_text<'a>(&self, text: &'a str, source: ValueSource) -> Result<Cell<'a>, Misfit> {
         let unchanged = |()| Cell::Text(text.into());
         match self {
             Self::Text(None) | Self::Json | Self::Other => Ok(Cell::Text(text.into())),

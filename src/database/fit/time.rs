@@ -9,7 +9,7 @@ use jiff::tz::Offset;
 
 use super::cell::{Cell, Flaw, Misfit};
 use super::decimal::{Decimal, is_digits};
-use crate::database::blame::Source;
+use crate::database::blame::ValueSource;
 
 const NANOSECONDS: i128 = 1_000_000_000;
 /// From September 2001 to the end of 2099. Within it the number of digits tells the unit, and
@@ -40,26 +40,26 @@ pub struct Reading {
 }
 
 /// The time with `digits` digits of a second. Only `enqueued_at` may lose any.
-pub fn timestamp(text: &str, digits: u32, source: Source) -> Result<Cell<'static>, Misfit> {
+pub fn timestamp(text: &str, digits: u32, source: ValueSource) -> Result<Cell<'static>, Misfit> {
     Ok(Cell::Timestamp(
         cut(read(text)?.time, digits, source)?,
         digits,
     ))
 }
 
-pub fn cut(time: DateTime, digits: u32, source: Source) -> Result<DateTime, Misfit> {
+pub fn cut(time: DateTime, digits: u32, source: ValueSource) -> Result<DateTime, Misfit> {
     let nanoseconds = time.subsec_nanosecond();
     let excess = nanoseconds % 10_i32.pow(9 - digits.min(9));
-    if excess != 0 && digits < FINEST_DIGITS && source != Source::ArrivalTime {
+    if excess != 0 && digits < FINEST_DIGITS && source != ValueSource::ArrivalTime {
         return Err(too_fine(digits));
     }
     let cut = time.with().subsec_nanosecond(nanoseconds - excess).build();
     cut.map_err(|why| Misfit::new(Flaw::BadTime, why.to_string()))
 }
 
-pub fn date(text: &str, source: Source) -> Result<Cell<'static>, Misfit> {
+pub fn date(text: &str, source: ValueSource) -> Result<Cell<'static>, Misfit> {
     let time = read(text)?.time;
-    if time == time.start_of_day() || source == Source::ArrivalTime {
+    if time == time.start_of_day() || source == ValueSource::ArrivalTime {
         return Ok(Cell::Date(time.date()));
     }
     Err(drops_time_of_day())

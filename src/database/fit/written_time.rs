@@ -5,7 +5,7 @@
 use super::cell::{Cell, Flaw, Misfit};
 use super::decimal::{Decimal, is_digits};
 use super::time;
-use crate::database::blame::Source;
+use crate::database::blame::ValueSource;
 
 const RELATIVE_WORDS: [&str; 4] = ["now", "today", "tomorrow", "yesterday"];
 /// The words that may follow a time of day without moving it away from UTC.
@@ -32,7 +32,7 @@ pub enum Parts {
     Both,
 }
 
-pub fn fit(text: &str, column: WrittenTime, source: Source) -> Result<Cell<'_>, Misfit> {
+pub fn fit(text: &str, column: WrittenTime, source: ValueSource) -> Result<Cell<'_>, Misfit> {
     let is_number = || Decimal::parse(text).is_some();
     match column.parts {
         Parts::Both if is_plain_utc(text) && fraction_of(text).len() <= column.digits as usize => {
@@ -58,9 +58,9 @@ pub fn fit(text: &str, column: WrittenTime, source: Source) -> Result<Cell<'_>, 
     }
 }
 
-fn as_written(text: &str, column: WrittenTime, source: Source) -> Result<Cell<'_>, Misfit> {
+fn as_written(text: &str, column: WrittenTime, source: ValueSource) -> Result<Cell<'_>, Misfit> {
     check_is_clear(text, column)?;
-    if source != Source::ArrivalTime {
+    if source != ValueSource::ArrivalTime {
         time::check_fraction(fraction_of(text), column.digits)?;
     }
     if column.parts == Parts::Date && is_past_midnight(text) {

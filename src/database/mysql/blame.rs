@@ -6,7 +6,7 @@
 use super::catalog::Catalog;
 use super::errors::is_denied;
 use super::wire::ServerError;
-use crate::database::blame::{Source, verdict_of_constraint, verdict_of_value};
+use crate::database::blame::{ValueSource, verdict_of_constraint, verdict_of_value};
 use crate::database::error::{DatabaseError, Key, Kind, Verdict};
 use crate::database::fit::cell::Cell;
 use crate::database::table::quoted;
@@ -117,7 +117,7 @@ fn names_another_table(message: &str, catalog: &Catalog) -> bool {
 }
 
 /// For `Duplicate entry '7' for key 'number'`.
-fn key_sources(message: &str, catalog: &Catalog) -> Vec<Source> {
+fn key_sources(message: &str, catalog: &Catalog) -> Vec<ValueSource> {
     let (_, name) = message.rsplit_once(" for key ").unwrap_or_default();
     let key = catalog.unique_keys.get(leading_name(name));
     let key = key.filter(|_| !names_another_table(message, catalog));
@@ -126,7 +126,7 @@ fn key_sources(message: &str, catalog: &Catalog) -> Vec<Source> {
 }
 
 /// For a message that names a CHECK or a foreign key.
-fn constraint_sources(message: &str, catalog: &Catalog) -> Vec<Source> {
+fn constraint_sources(message: &str, catalog: &Catalog) -> Vec<ValueSource> {
     let (_, rest) = message.rsplit_once("constraint ").unwrap_or_default();
     let name = quoted(leading_name(rest));
     // MariaDB names a CHECK that is part of a column's line after that column.

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::engine::require_transactions;
 use super::errors::{self, outage};
 use super::wire::{Error, Row, Wire, malformed};
-use crate::database::blame::Source;
-use crate::database::error::Answer;
+use crate::database::blame::ValueSource;
+use crate::database::error::DatabaseResult;
 use crate::database::fit::number::{Float, Precision};
 use crate::database::fit::text::Length;
 use crate::database::fit::{ColumnType, Type};
@@ -24,7 +24,7 @@ pub struct Catalog {
     /// The columns of the mapping whose limits the fitting does not know.
     pub unchecked: BTreeSet<String>,
     /// For each column of the table.
-    pub sources: BTreeMap<String, Source>,
+    pub sources: BTreeMap<String, ValueSource>,
     /// By their names in lower case.
     pub unique_keys: BTreeMap<String, UniqueKey>,
     pub upsert_clause: Option<String>,
@@ -47,16 +47,16 @@ struct ColumnInfo {
 }
 
 impl Catalog {
-    pub fn read(wire: &mut Wire, table: &Table, definition: String) -> Answer<Self> {
+    pub fn read(wire: &mut Wire, table: &Table, definition: String) -> DatabaseResult<Self> {
         let columns = read_columns(wire, table).map_err(outage)?;
         require_transactions(wire, table)?;
         let mut sources = BTreeMap::new();
         for (name, info) in &columns {
             let is_generated = info.extra.contains(" generated");
             let source = if is_generated {
-                Source::Derived
+                ValueSource::Derived
             } else {
-                Source::Default
+                ValueSource::Default
             };
             sources.insert(name.clone(), source);
         }
@@ -90,9 +90,9 @@ impl Catalog {
         })
     }
 
-    pub fn source_of(&self, column: &str) -> Source {
+    pub fn source_of(&self, column: &str) -> ValueSource {
         let source = self.sources.get(column);
-        source.copied().unwrap_or(Source::Derived)
+        source.copied().unwrap_or(ValueSource::Derived)
     }
 }
 

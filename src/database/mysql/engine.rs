@@ -4,7 +4,7 @@
 use super::errors::outage;
 use super::literal::write_string;
 use super::wire::Wire;
-use crate::database::error::{Answer, DatabaseError, Verdict};
+use crate::database::error::{DatabaseError, DatabaseResult, Verdict};
 use crate::database::table::Table;
 
 /// The server's own number for a feature that a table's engine lacks.
@@ -20,7 +20,7 @@ struct Name {
 }
 
 /// For a view, it goes by the tables behind it, as far as the user may see them.
-pub fn require_transactions(wire: &mut Wire, table: &Table) -> Answer<()> {
+pub fn require_transactions(wire: &mut Wire, table: &Table) -> DatabaseResult<()> {
     let mut names = vec![Name {
         schema: table.name_parts.iter().rev().nth(1).cloned(),
         table: table.name().to_owned(),
@@ -49,7 +49,7 @@ pub fn require_transactions(wire: &mut Wire, table: &Table) -> Answer<()> {
     Ok(())
 }
 
-fn look_up(wire: &mut Wire, query: &str, name: &Name) -> Answer<String> {
+fn look_up(wire: &mut Wire, query: &str, name: &Name) -> DatabaseResult<String> {
     let mut sql = format!("{query}table_name = ").into_bytes();
     write_string(&name.table, &mut sql);
     sql.extend_from_slice(b" AND table_schema = ");

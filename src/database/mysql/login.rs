@@ -14,7 +14,7 @@ use rustls::pki_types::SubjectPublicKeyInfoDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConnection, StreamOwned};
 
-use super::settings::{MysqlSettings, Place, Tls};
+use super::settings::{MySqlHost, MysqlSettings, Tls};
 use super::wire::{END, Error, MAX_PACKET_BYTES, OK, Stream, Wire, malformed};
 use crate::database::deadline::run_until;
 use crate::net::connect::{Resolver, host_of};
@@ -50,13 +50,13 @@ fn refuse(why: impl Into<String>) -> Error {
 
 pub fn connect(settings: &MysqlSettings, deadline: &Deadline) -> Result<Wire, Error> {
     let (stream, mut privacy): (Box<dyn Stream>, Privacy) = match &settings.place {
-        Place::Socket(path) => {
+        MySqlHost::Socket(path) => {
             let path = path.clone();
             let socket = run_until(deadline.get(), move || connect_local(&path))?;
             let socket = socket.ok_or(io::Error::from(io::ErrorKind::TimedOut))??;
             (Box::new(deadline.limit(socket)), Privacy::Assured)
         }
-        Place::Network(host, port) => {
+        MySqlHost::Network(host, port) => {
             let socket = Resolver::default().connect(&host_of(host), *port, deadline.get())?;
             socket.set_nodelay(true)?;
             (Box::new(deadline.limit(socket)), Privacy::None)

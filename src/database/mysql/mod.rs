@@ -16,9 +16,9 @@ use self::catalog::Catalog;
 use self::errors::outage;
 use self::settings::MysqlSettings;
 use self::wire::{Error, Wire};
-use super::blame::Source;
+use super::blame::ValueSource;
 use super::client::{Client, Database};
-use super::error::{Answer, DatabaseError, Verdict};
+use super::error::{DatabaseError, DatabaseResult, Verdict};
 use super::fit::cell::{Cell, Flaw, Misfit};
 use super::fit::value::Value;
 use super::login::Login;
@@ -52,7 +52,7 @@ impl Mysql {
         MysqlSettings::resolve(url, login, secrets).map(Self)
     }
 
-    fn log_in(&self, deadline: Instant) -> Answer<Connection> {
+    fn log_in(&self, deadline: Instant) -> DatabaseResult<Connection> {
         let deadline = Deadline::new(deadline);
         let mut wire = login::connect(&self.0, &deadline).map_err(errors::unreachable)?;
         // With these waits, a transaction that is given up soon frees its locks. Errors are read
@@ -75,11 +75,11 @@ impl Mysql {
 }
 
 impl Database for Mysql {
-    fn connect(&self, deadline: Instant) -> Answer<Box<dyn Client>> {
+    fn connect(&self, deadline: Instant) -> DatabaseResult<Box<dyn Client>> {
         Ok(Box::new(self.log_in(deadline)?))
     }
 
-    fn reach(&self, table: &Table, deadline: Instant) -> Answer<()> {
+    fn reach(&self, table: &Table, deadline: Instant) -> DatabaseResult<()> {
         let mut connection = self.log_in(deadline)?;
         if table.may_create {
             return Ok(());
@@ -105,12 +105,12 @@ impl Connection {
             .expect("`begin` has described the table")
     }
 
-    fn run(&mut self, sql: &str) -> Answer<()> {
+    fn run(&mut self, sql: &str) -> DatabaseResult<()> {
         self.wire.rows(sql).map(drop).map_err(outage)
     }
 
     /// Reads the catalog again only if the table has changed.
-    fn describe(&mut self, table: &Table) -> Answer<()> {
+    fn describe(&mut self, table: &Table) -> DatabaseResult<()> {
         let definition = match catalog::read_definition(&mut self.wire, table) {
             // CREATE TABLE IF NOT EXISTS needs the right to create even where the table exists.
             Err(why) if table.may_create && errors::is_missing_table(&why) => {
@@ -131,7 +131,7 @@ impl Connection {
     }
 
     /// `id` is that of the first row, if the statement is an INSERT.
-    fn send(&mut self, statement: &Statement<'_>, id: Option<&Cell<'_>>) -> Answer<bool> {
+    fn send(&mut self, statement: &Statement<'_>, id: Option<&Cell<'_>>) -> DatabaseResult<bool> {
         let mut sql = Vec::new();
         for piece in &statement.pieces {
             match piece {
@@ -168,7 +168,7 @@ impl Connection {
 }
 
 impl Client for Connection {
-    fn begin(&mut self, table: &Table, deadline: Instant) -> Answer<()> {
+    fn begin(&mut self, table: &Table, deadline: Instant) -> DatabaseResult<()> {
         self.deadline.set(deadline);
         self.describe(table)?;
         self.run("START TRANSACTION")
@@ -178,7 +178,7 @@ impl Client for Connection {
         &self,
         column: usize,
         value: &'a Value<'_>,
-        source: Source,
+        source: ValueSource,
     ) -> Result<Cell<'a>, Misfit> {
         self.catalog().types[column].fit(value, source)
     }
@@ -187,7 +187,7 @@ impl Client for Connection {
         self.catalog().upsert_clause.is_some()
     }
 
-    fn insert(&mut self, table: &Table, cells: &[Cell<'_>]) -> Answer<()> {
+    fn insert(&mut self, table: &Table, cells: &[Cell<'_>]) -> DatabaseResult<()> {
         let clause = self.catalog().upsert_clause.clone().unwrap_or_default();
         let overhead = table.insert_into().len() + clause.len();
         let limits = Limits {
@@ -201,11 +201,11 @@ impl Client for Connection {
         Ok(())
     }
 
-    fn execute(&mut self, statement: &Statement<'_>) -> Answer<bool> {
+    fn execute(&mut self, statement: &Statement<'_>) -> DatabaseResult<bool> {
         self.send(statement, None)
     }
 
-    fn commit(&mut self, _table: &Table) -> Answer<()> {
+    fn commit(&mut self, _table: &Table) -> DatabaseResult<()> {
         match self.wire.rows("COMMIT AND NO CHAIN NO RELEASE") {
             Ok(_) => Ok(()),
             Err(why) if errors::is_rolled_back(&why) => Err(outage(why)),
@@ -213,7 +213,7 @@ impl Client for Connection {
         }
     }
 
-    fn rollback(&mut self) -> Answer<()> {
+    fn rollback(&mut self) -> DatabaseResult<()> {
         self.run("ROLLBACK AND NO CHAIN NO RELEASE")
     }
 }

@@ -4,12 +4,12 @@ use std::time::Instant;
 
 use super::errors::outage;
 use super::{Connection, Mysql};
-use crate::database::error::Answer;
+use crate::database::error::DatabaseResult;
 use crate::database::read::session::{Dialect, EachRow, Field, Readable, Session};
 use crate::database::read::sql::MYSQL_ISOLATION;
 
 impl Readable for Mysql {
-    fn start_session(&self, deadline: Instant) -> Answer<Box<dyn Session>> {
+    fn start_session(&self, deadline: Instant) -> DatabaseResult<Box<dyn Session>> {
         let mut connection = self.log_in(deadline)?;
         connection.run("SET SESSION autocommit = 1")?;
         connection.run(MYSQL_ISOLATION)?;
@@ -22,7 +22,7 @@ impl Session for Connection {
         Dialect::Mysql
     }
 
-    fn query(&mut self, sql: &str, deadline: Instant, each: EachRow<'_>) -> Answer<()> {
+    fn query(&mut self, sql: &str, deadline: Instant, each: EachRow<'_>) -> DatabaseResult<()> {
         self.deadline.set(deadline);
         let streamed = self.wire.stream(sql.as_bytes(), |values| {
             let fields = values.into_iter().map(Field::text_or_null);

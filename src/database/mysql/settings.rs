@@ -19,7 +19,7 @@ const DEFAULT_PORT: u16 = 3306;
 const OPTIONS: [&str; 5] = ["sslmode", "ssl-mode", "socket", "user", "password"];
 
 pub struct MysqlSettings {
-    pub place: Place,
+    pub place: MySqlHost,
     pub user: String,
     pub password: Vec<u8>,
     pub database: String,
@@ -28,7 +28,7 @@ pub struct MysqlSettings {
     pub timeout: Duration,
 }
 
-pub enum Place {
+pub enum MySqlHost {
     Socket(PathBuf),
     Network(String, u16),
 }
@@ -156,8 +156,8 @@ impl MysqlSettings {
             url.user.clone()
         };
         let place = match &url.socket {
-            Some(path) => Place::Socket(login.folder.join(path)),
-            None => Place::Network(url.host.clone(), url.port.unwrap_or(DEFAULT_PORT)),
+            Some(path) => MySqlHost::Socket(login.folder.join(path)),
+            None => MySqlHost::Network(url.host.clone(), url.port.unwrap_or(DEFAULT_PORT)),
         };
         Ok(Self {
             tls: tls_of(&url, &login.credentials)?,

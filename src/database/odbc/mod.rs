@@ -13,10 +13,10 @@ use odbc_api::parameter::VarWCharBox;
 
 use self::connection_string::ConnectionString;
 use self::dialect::Dialect;
-use super::blame::Source;
+use super::blame::ValueSource;
 use super::client::{Client, Database};
 use super::deadline::run_until;
-use super::error::{Answer, DatabaseError, Verdict};
+use super::error::{DatabaseError, DatabaseResult, Verdict};
 use super::fit::ColumnType;
 use super::fit::cell::{Cell, Flaw, Misfit};
 use super::fit::value::Value;
@@ -72,7 +72,7 @@ impl Odbc {
         })
     }
 
-    fn log_in(&self, deadline: Instant) -> Answer<Connection> {
+    fn log_in(&self, deadline: Instant) -> DatabaseResult<Connection> {
         let (text, timeout) = (self.connection_string.clone(), self.timeout);
         let started = run_until(deadline, move || start_session(&text, timeout));
         let started = started.map_err(DatabaseError::cannot_start)?;
@@ -86,7 +86,7 @@ impl Odbc {
     }
 }
 
-fn start_session(text: &str, timeout: Duration) -> Answer<(odbc::Connection, Dialect)> {
+fn start_session(text: &str, timeout: Duration) -> DatabaseResult<(odbc::Connection, Dialect)> {
     let driver = odbc::Connection::open(text, timeout).map_err(blame::outage)?;
     let dialect = Dialect::of(&driver.product_name().map_err(blame::outage)?);
     for setting in dialect.session_settings() {
@@ -100,7 +100,7 @@ fn start_session(text: &str, timeout: Duration) -> Answer<(odbc::Connection, Dia
 }
 
 /// MySQL's drivers choose the session's character set, and put `?` for what it lacks.
-fn require_unicode(connection: &odbc::Connection) -> Answer<()> {
+fn require_unicode(connection: &odbc::Connection) -> DatabaseResult<()> {
     let sql = "SELECT 1 FROM dual WHERE hex(convert(? USING utf8mb4)) = 'C3A9F09F9880'";
     let sample = Box::new(VarWCharBox::from_str_slice("é😀"));
     match connection.execute(sql, &[sample]) {
@@ -110,11 +110,11 @@ fn require_unicode(connection: &odbc::Connection) -> Answer<()> {
 }
 
 impl Database for Odbc {
-    fn connect(&self, deadline: Instant) -> Answer<Box<dyn Client>> {
+    fn connect(&self, deadline: Instant) -> DatabaseResult<Box<dyn Client>> {
         Ok(Box::new(self.log_in(deadline)?))
     }
 
-    fn reach(&self, table: &Table, deadline: Instant) -> Answer<()> {
+    fn reach(&self, table: &Table, deadline: Instant) -> DatabaseResult<()> {
         self.log_in(deadline)?.begin(table, deadline)
     }
 
@@ -129,7 +129,7 @@ impl Connection {
         &mut self,
         if_late: Verdict,
         call: impl FnOnce(&odbc::Connection) -> T + Send + 'static,
-    ) -> Answer<T> {
+    ) -> DatabaseResult<T> {
         let is_in_time = Instant::now() < self.deadline;
         let Some(driver) = self.driver.take_if(|_| is_in_time) else {
             return Err(DatabaseError::timed_out(Verdict::Unavailable));
@@ -144,7 +144,7 @@ impl Connection {
 
 impl Client for Connection {
     /// The driver starts a transaction with its first statement.
-    fn begin(&mut self, table: &Table, deadline: Instant) -> Answer<()> {
+    fn begin(&mut self, table: &Table, deadline: Instant) -> DatabaseResult<()> {
         self.deadline = deadline;
         let (name, columns) = (table.quoted_name(), table.quoted_columns());
         let sql = format!("SELECT {columns} FROM {name} WHERE 1 = 0");
@@ -163,7 +163,7 @@ impl Client for Connection {
         &self,
         column: usize,
         value: &'a Value<'_>,
-        source: Source,
+        source: ValueSource,
     ) -> Result<Cell<'a>, Misfit> {
         self.types[column].fit(value, source)
     }
@@ -172,7 +172,7 @@ impl Client for Connection {
         false
     }
 
-    fn insert(&mut self, table: &Table, cells: &[Cell<'_>]) -> Answer<()> {
+    fn insert(&mut self, table: &Table, cells: &[Cell<'_>]) -> DatabaseResult<()> {
         let rows = if self.dialect.inserts_many_rows() {
             (MAX_PARAMETERS / table.columns.len()).clamp(1, MAX_ROWS)
         } else {
@@ -188,7 +188,7 @@ impl Client for Connection {
         Ok(())
     }
 
-    fn execute(&mut self, statement: &Statement<'_>) -> Answer<bool> {
+    fn execute(&mut self, statement: &Statement<'_>) -> DatabaseResult<bool> {
         let dialect = self.dialect;
         // As a parameter a number would be read by the session's rules for the decimal point. Only
         // PostgreSQL has no such rules, and it takes no number for a boolean.
@@ -227,12 +227,12 @@ impl Client for Connection {
         }
     }
 
-    fn commit(&mut self, _table: &Table) -> Answer<()> {
+    fn commit(&mut self, _table: &Table) -> DatabaseResult<()> {
         self.call(Verdict::InDoubt, odbc::Connection::commit)?
             .map_err(blame::commit_failure)
     }
 
-    fn rollback(&mut self) -> Answer<()> {
+    fn rollback(&mut self) -> DatabaseResult<()> {
         self.call(Verdict::Unavailable, odbc::Connection::rollback)?
             .map_err(blame::outage)
     }

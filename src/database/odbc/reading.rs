@@ -7,7 +7,7 @@ use odbc_api::DataType;
 
 use super::dialect::Dialect as Product;
 use super::{Connection, Odbc, blame};
-use crate::database::error::{Answer, DatabaseError, Verdict};
+use crate::database::error::{DatabaseError, DatabaseResult, Verdict};
 use crate::database::read::session::{Dialect, EachRow, Field, Form, Readable, Session};
 use crate::database::read::sql::MYSQL_ISOLATION;
 
@@ -15,7 +15,7 @@ use crate::database::read::sql::MYSQL_ISOLATION;
 const ROWS_AHEAD: usize = 16;
 
 impl Readable for Odbc {
-    fn start_session(&self, deadline: Instant) -> Answer<Box<dyn Session>> {
+    fn start_session(&self, deadline: Instant) -> DatabaseResult<Box<dyn Session>> {
         let mut connection = self.log_in(deadline)?;
         let switched =
             connection.call(Verdict::Unavailable, |driver| driver.set_autocommit(true))?;
@@ -38,7 +38,7 @@ impl Session for Connection {
     }
 
     /// The driver works on a thread, which is left to finish alone if it is late.
-    fn query(&mut self, sql: &str, deadline: Instant, each: EachRow<'_>) -> Answer<()> {
+    fn query(&mut self, sql: &str, deadline: Instant, each: EachRow<'_>) -> DatabaseResult<()> {
         let late = || DatabaseError::timed_out(Verdict::Unavailable);
         let (driver, sql) = (self.driver.take().ok_or_else(late)?, sql.to_owned());
         let (sender, rows) = sync_channel(ROWS_AHEAD);
@@ -61,7 +61,7 @@ impl Session for Connection {
         fetched.map_err(blame::outage)
     }
 
-    fn describe(&mut self, sql: &str, deadline: Instant) -> Answer<Vec<(String, Form)>> {
+    fn describe(&mut self, sql: &str, deadline: Instant) -> DatabaseResult<Vec<(String, Form)>> {
         self.deadline = deadline;
         let sql = sql.to_owned();
         let answer = self.call(Verdict::Unavailable, move |driver| {
@@ -73,7 +73,7 @@ impl Session for Connection {
         Ok(described.collect())
     }
 
-    fn set_autocommit(&mut self, is_on: bool, deadline: Instant) -> Answer<()> {
+    fn set_autocommit(&mut self, is_on: bool, deadline: Instant) -> DatabaseResult<()> {
         // These have statements that begin and end a transaction.
         if matches!(self.dialect, Product::Postgres | Product::Mysql) {
             return Ok(());

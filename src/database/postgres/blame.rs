@@ -7,7 +7,7 @@ use tokio_postgres::Error;
 use tokio_postgres::error::{DbError, Severity};
 
 use super::catalog::{ConstraintColumn, Description};
-use crate::database::blame::{Source, verdict_of_constraint, verdict_of_value};
+use crate::database::blame::{ValueSource, verdict_of_constraint, verdict_of_value};
 use crate::database::error::{DatabaseError, Verdict};
 use crate::database::table::Table;
 
@@ -94,7 +94,7 @@ pub fn verdict_of_violation(
 ) -> Verdict {
     if said.code().code() == NOT_NULL {
         let info = said.column().and_then(|name| description.column(name));
-        return verdict_of_value(info.map_or(Source::Derived, |info| info.source));
+        return verdict_of_value(info.map_or(ValueSource::Derived, |info| info.source));
     }
     // A sequence makes its key unique, unless it has fallen behind the rows.
     if is_duplicate(said)
@@ -104,14 +104,17 @@ pub fn verdict_of_violation(
     {
         return Verdict::Unavailable;
     }
-    let source =
-        |column: &ConstraintColumn<'_>| column.info.map_or(Source::Derived, |info| info.source);
-    let sources: Vec<Source> = columns.iter().map(source).collect();
+    let source = |column: &ConstraintColumn<'_>| {
+        column.info.map_or(ValueSource::Derived, |info| info.source)
+    };
+    let sources: Vec<ValueSource> = columns.iter().map(source).collect();
     if said.constraint().is_some() {
         return verdict_of_constraint(&sources);
     }
     // No partition takes the row. Either the row's key is wild, or a partition has yet to be made.
-    if sources.is_empty() || sources.contains(&Source::Event) || sources.contains(&Source::Derived)
+    if sources.is_empty()
+        || sources.contains(&ValueSource::Event)
+        || sources.contains(&ValueSource::Derived)
     {
         Verdict::Unexplained
     } else {

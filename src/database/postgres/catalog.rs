@@ -11,7 +11,7 @@ use tokio_postgres::types::{Oid, Type};
 use tokio_postgres::{Client, Error};
 
 use super::types::{ColumnType, Types};
-use crate::database::blame::Source;
+use crate::database::blame::ValueSource;
 use crate::database::table::Table;
 
 /// The server cuts a longer name to this length.
@@ -86,7 +86,7 @@ pub struct Description {
 }
 
 pub struct ColumnInfo {
-    pub source: Source,
+    pub source: ValueSource,
     pub is_id: bool,
     pub is_from_sequence: bool,
     pub is_readable: bool,
@@ -140,9 +140,9 @@ impl Description {
         let is_view: bool = relation.try_get(1)?;
         let has_row_security: bool = relation.try_get(2)?;
         let unfilled = if relation.try_get(3)? {
-            Source::Derived
+            ValueSource::Derived
         } else {
-            Source::Default
+            ValueSource::Default
         };
         let has_statement_trigger: bool = relation.try_get(4)?;
         let columns = read_columns(client, table, unfilled).await?;
@@ -208,7 +208,7 @@ impl Description {
     pub fn has_derived_columns(&self) -> bool {
         self.columns
             .values()
-            .any(|info| info.source == Source::Derived)
+            .any(|info| info.source == ValueSource::Derived)
     }
 
     /// The columns of the constraint that an error names. It may be on a partition of the table.
@@ -244,7 +244,7 @@ impl Description {
 async fn read_columns(
     client: &Client,
     table: &Table,
-    unfilled: Source,
+    unfilled: ValueSource,
 ) -> Result<BTreeMap<String, ColumnInfo>, Error> {
     let name = table.quoted_name();
     let mut columns = BTreeMap::new();
@@ -259,8 +259,8 @@ async fn read_columns(
             .find(|column| stored_name(&column.name) == name);
         let source = match mapped {
             Some(column) => column.source,
-            None if is_generated => Source::Derived,
-            None if has_default || has_sequence => Source::Default,
+            None if is_generated => ValueSource::Derived,
+            None if has_default || has_sequence => ValueSource::Default,
             None => unfilled,
         };
         let info = ColumnInfo {

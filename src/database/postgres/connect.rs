@@ -13,8 +13,8 @@ use tokio_postgres::{Client, Config, Error, SimpleQueryMessage, Socket};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::security::SslMode;
-use super::settings::{Place, PostgresSettings, Server, ServerOrder, WantedServer};
-use crate::database::error::{Answer, DatabaseError, Kind, Verdict};
+use super::settings::{PostgresHost, PostgresSettings, Server, ServerOrder, WantedServer};
+use crate::database::error::{DatabaseError, DatabaseResult, Kind, Verdict};
 use crate::error;
 use crate::net::connect::{Resolver, host_of, share_of};
 use crate::net::tls;
@@ -35,7 +35,7 @@ struct Search<'a> {
     reasons: Vec<String>,
 }
 
-pub async fn connect(settings: &PostgresSettings, deadline: Instant) -> Answer<Client> {
+pub async fn connect(settings: &PostgresSettings, deadline: Instant) -> DatabaseResult<Client> {
     let mut search = Search {
         settings,
         code: String::new(),
@@ -107,7 +107,7 @@ impl Search<'_> {
         Err(Next::OtherAddress)
     }
 
-    fn targets_of(&mut self, server: &Server, deadline: Instant) -> Vec<Target> {
+    fn targets_of(&mut self, server: &Server, deadline: Instant) -> Vec<Candidate> {
         let port = server.port;
         let mut config = self.settings.config.clone();
         config.port(port);
@@ -115,12 +115,12 @@ impl Search<'_> {
             config.password(password);
         }
         let (name, address) = match &server.place {
-            Place::Network { name, address } => (name, address),
-            Place::SocketFolder(folder) => {
+            PostgresHost::Network { name, address } => (name, address),
+            PostgresHost::SocketFolder(folder) => {
                 config.host(folder.to_string_lossy());
                 let label = format!("{}/.s.PGSQL.{port}", folder.display());
                 // libpq never uses TLS on a socket, whatever the mode.
-                return vec![Target {
+                return vec![Candidate {
                     config,
                     mode: SslMode::Disable,
                     label,
@@ -145,7 +145,7 @@ impl Search<'_> {
             let mut config = config.clone();
             config.host(name).hostaddr(address);
             let label = format!("{name} port {port}");
-            targets.push(Target {
+            targets.push(Candidate {
                 config,
                 mode: self.settings.security.mode,
                 label,
@@ -154,7 +154,11 @@ impl Search<'_> {
         targets
     }
 
-    async fn try_target(&mut self, target: &Target, wanted: WantedServer) -> Result<Client, Next> {
+    async fn try_target(
+        &mut self,
+        target: &Candidate,
+        wanted: WantedServer,
+    ) -> Result<Client, Next> {
         let client = self.log_in(target).await?;
         let reason = match unsuitability(&client, wanted).await {
             Ok(None) => return Ok(client),
@@ -167,7 +171,7 @@ impl Search<'_> {
         Err(Next::OtherAddress)
     }
 
-    async fn log_in(&mut self, target: &Target) -> Result<Client, Next> {
+    async fn log_in(&mut self, target: &Candidate) -> Result<Client, Next> {
         let first = match target.mode {
             SslMode::Disable | SslMode::Allow => Encryption::Disable,
             SslMode::Prefer => Encryption::Prefer,
@@ -191,9 +195,9 @@ impl Search<'_> {
 
     async fn attempt(
         &mut self,
-        target: &Target,
+        target: &Candidate,
         encryption: Encryption,
-    ) -> Result<Client, Refusal> {
+    ) -> Result<Client, ConnectFailure> {
         let began_tls = Arc::new(AtomicBool::new(false));
         let connector = Watched {
             inner: self.settings.security.connector.clone(),
@@ -213,7 +217,7 @@ impl Search<'_> {
             format!("sql:{}", code.code())
         });
         self.note(&code, &target.label, &explain(&why, self.settings));
-        Err(Refusal {
+        Err(ConnectFailure {
             why,
             began_tls: began_tls.load(Ordering::Relaxed),
         })
@@ -221,19 +225,19 @@ impl Search<'_> {
 }
 
 /// One address of a server.
-struct Target {
+struct Candidate {
     config: Config,
     mode: SslMode,
     /// What messages call it.
     label: String,
 }
 
-struct Refusal {
+struct ConnectFailure {
     why: Error,
     began_tls: bool,
 }
 
-impl Refusal {
+impl ConnectFailure {
     fn is_from_network(&self) -> bool {
         let source = std::error::Error::source(&self.why);
         self.why.is_closed() || source.is_some_and(|source| source.is::<io::Error>())

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde_json::value::RawValue;
 
 use super::types::ColumnType;
-use crate::database::blame::Source;
+use crate::database::blame::ValueSource;
 use crate::database::fit::Type;
 use crate::database::fit::cell::{Cell, Flaw, Misfit, hex};
 use crate::database::fit::decimal::Decimal;
@@ -32,7 +32,7 @@ pub fn literal<'a>(cell: &'a Cell<'_>) -> Literal<'a> {
 pub fn fit<'a>(
     value: &'a Value<'_>,
     column_type: &ColumnType,
-    source: Source,
+    source: ValueSource,
 ) -> Result<Cell<'a>, Misfit> {
     if let ColumnType::Common(common) = column_type {
         return common.fit(value, source);
@@ -123,7 +123,7 @@ fn write_item(
 ) -> Result<(), Misfit> {
     let value = Value::from_json(json.get())
         .map_err(|why| Misfit::new(Flaw::WrongType, why.to_string()))?;
-    match literal(&fit(&value, item_type, Source::Event)?) {
+    match literal(&fit(&value, item_type, ValueSource::Event)?) {
         Some(text) => write_quoted(&text, out),
         None => out.push_str(null),
     }

@@ -24,9 +24,9 @@ use tokio::runtime::Runtime;
 
 use self::session::Session;
 use self::settings::PostgresSettings;
-use super::blame::Source;
+use super::blame::ValueSource;
 use super::client::{Client, Database};
-use super::error::{Answer, DatabaseError, Verdict};
+use super::error::{DatabaseError, DatabaseResult, Verdict};
 use super::fit::cell::{Cell, Flaw, Misfit};
 use super::fit::value::Value;
 use super::login::Login;
@@ -59,7 +59,7 @@ impl Postgres {
         )?)))
     }
 
-    fn start_client(&self, deadline: Instant) -> Answer<(tokio_postgres::Client, Timer)> {
+    fn start_client(&self, deadline: Instant) -> DatabaseResult<(tokio_postgres::Client, Timer)> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build();
@@ -68,7 +68,7 @@ impl Postgres {
         Ok((client, Timer { runtime, deadline }))
     }
 
-    fn log_in(&self, deadline: Instant) -> Answer<Connection> {
+    fn log_in(&self, deadline: Instant) -> DatabaseResult<Connection> {
         let (client, timer) = self.start_client(deadline)?;
         Ok(Connection {
             session: Session::new(client, self.0.clone()),
@@ -78,11 +78,11 @@ impl Postgres {
 }
 
 impl Database for Postgres {
-    fn connect(&self, deadline: Instant) -> Answer<Box<dyn Client>> {
+    fn connect(&self, deadline: Instant) -> DatabaseResult<Box<dyn Client>> {
         Ok(Box::new(self.log_in(deadline)?))
     }
 
-    fn reach(&self, table: &Table, deadline: Instant) -> Answer<()> {
+    fn reach(&self, table: &Table, deadline: Instant) -> DatabaseResult<()> {
         let Connection { mut session, timer } = self.log_in(deadline)?;
         timer.run(session.reach(table))
     }
@@ -97,11 +97,15 @@ impl Database for Postgres {
 }
 
 impl Timer {
-    fn run<T>(&self, step: impl Future<Output = Answer<T>>) -> Answer<T> {
+    fn run<T>(&self, step: impl Future<Output = DatabaseResult<T>>) -> DatabaseResult<T> {
         self.run_or(Verdict::Unavailable, step)
     }
 
-    fn run_or<T>(&self, if_late: Verdict, step: impl Future<Output = Answer<T>>) -> Answer<T> {
+    fn run_or<T>(
+        &self,
+        if_late: Verdict,
+        step: impl Future<Output = DatabaseResult<T>>,
+    ) -> DatabaseResult<T> {
         let timed = async { tokio::time::timeout_at(self.deadline.into(), step).await };
         let answer = self.runtime.block_on(timed);
         answer.unwrap_or_else(|_| Err(DatabaseError::timed_out(if_late)))
@@ -109,7 +113,7 @@ impl Timer {
 }
 
 impl Client for Connection {
-    fn begin(&mut self, table: &Table, deadline: Instant) -> Answer<()> {
+    fn begin(&mut self, table: &Table, deadline: Instant) -> DatabaseResult<()> {
         self.timer.deadline = deadline;
         self.timer.run(self.session.begin(table))
     }
@@ -118,31 +122,31 @@ impl Client for Connection {
         &self,
         column: usize,
         value: &'a Value<'_>,
-        source: Source,
+        source: ValueSource,
     ) -> Result<Cell<'a>, Misfit> {
         convert::fit(value, &self.session.description().types[column], source)
     }
 
-    fn has_changed(&mut self, table: &Table) -> Answer<bool> {
+    fn has_changed(&mut self, table: &Table) -> DatabaseResult<bool> {
         self.timer.run(self.session.has_changed(table))
     }
 
-    fn insert(&mut self, table: &Table, cells: &[Cell<'_>]) -> Answer<()> {
+    fn insert(&mut self, table: &Table, cells: &[Cell<'_>]) -> DatabaseResult<()> {
         self.timer.run(self.session.insert(table, cells))
     }
 
-    fn execute(&mut self, statement: &Statement<'_>) -> Answer<bool> {
+    fn execute(&mut self, statement: &Statement<'_>) -> DatabaseResult<bool> {
         self.timer.run(self.session.execute(statement))
     }
 
-    fn commit(&mut self, table: &Table) -> Answer<()> {
+    fn commit(&mut self, table: &Table) -> DatabaseResult<()> {
         match self.timer.run_or(Verdict::InDoubt, self.session.commit())? {
             None => Ok(()),
             Some(why) => Err(self.timer.run(self.session.classify_commit(why, table))?),
         }
     }
 
-    fn rollback(&mut self) -> Answer<()> {
+    fn rollback(&mut self) -> DatabaseResult<()> {
         self.timer.run(self.session.rollback())
     }
 }

@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 use tokio_postgres::{Client, SimpleQueryMessage};
 
 use super::{Postgres, Timer};
-use crate::database::error::Answer;
+use crate::database::error::DatabaseResult;
 use crate::database::read::session::{Dialect, EachRow, Field, Readable, Session};
 
 struct Reading {
@@ -16,7 +16,7 @@ struct Reading {
 }
 
 impl Readable for Postgres {
-    fn start_session(&self, deadline: Instant) -> Answer<Box<dyn Session>> {
+    fn start_session(&self, deadline: Instant) -> DatabaseResult<Box<dyn Session>> {
         let (client, timer) = self.start_client(deadline)?;
         Ok(Box::new(Reading { client, timer }))
     }
@@ -27,7 +27,7 @@ impl Session for Reading {
         Dialect::Postgres
     }
 
-    fn query(&mut self, sql: &str, deadline: Instant, each: EachRow<'_>) -> Answer<()> {
+    fn query(&mut self, sql: &str, deadline: Instant, each: EachRow<'_>) -> DatabaseResult<()> {
         let milliseconds = deadline
             .saturating_duration_since(Instant::now())
             .as_millis()

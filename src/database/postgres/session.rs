@@ -12,7 +12,7 @@ use super::convert::literal;
 use super::copy;
 use super::insert::{self, Parameter};
 use super::settings::PostgresSettings;
-use crate::database::error::{Answer, DatabaseError, Key, Kind, Verdict};
+use crate::database::error::{DatabaseError, DatabaseResult, Key, Kind, Verdict};
 use crate::database::fit::cell::Cell;
 use crate::database::statement::Statement;
 use crate::database::table::Table;
@@ -76,12 +76,12 @@ impl Session {
         key.filter(|_| !self.avoids_on_conflict)
     }
 
-    async fn start(&mut self) -> Answer<()> {
+    async fn start(&mut self) -> DatabaseResult<()> {
         self.is_in_transaction = true;
         Ok(self.client.batch_execute(&self.settings.begin).await?)
     }
 
-    pub async fn reach(&mut self, table: &Table) -> Answer<()> {
+    pub async fn reach(&mut self, table: &Table) -> DatabaseResult<()> {
         self.start().await?;
         if table.may_create {
             return Ok(());
@@ -93,7 +93,7 @@ impl Session {
         Ok(self.client.batch_execute(&explain).await?)
     }
 
-    pub async fn begin(&mut self, table: &Table) -> Answer<()> {
+    pub async fn begin(&mut self, table: &Table) -> DatabaseResult<()> {
         self.start().await?;
         self.is_description_kept = self.description.is_some();
         if self.is_description_kept {
@@ -116,7 +116,7 @@ impl Session {
         Ok(())
     }
 
-    pub async fn has_changed(&mut self, table: &Table) -> Answer<bool> {
+    pub async fn has_changed(&mut self, table: &Table) -> DatabaseResult<bool> {
         if self.is_description_kept && !self.description().is_current(&self.client, table).await? {
             self.description = None;
         }
@@ -125,7 +125,7 @@ impl Session {
 
     /// If one form is refused, the transaction starts again with the next. So nothing else may have
     /// been written in it.
-    pub async fn insert(&mut self, table: &Table, cells: &[Cell<'_>]) -> Answer<()> {
+    pub async fn insert(&mut self, table: &Table, cells: &[Cell<'_>]) -> DatabaseResult<()> {
         let rows: Vec<Parameter<'_>> = cells.iter().map(literal).map(Parameter).collect();
         let mut form = match cells.len() / table.columns.len() {
             1 => Form::Values,
@@ -176,7 +176,7 @@ impl Session {
         table: &Table,
         rows: &[Parameter<'_>],
         form: Form,
-    ) -> Answer<Result<String, Error>> {
+    ) -> DatabaseResult<Result<String, Error>> {
         let client = &self.client;
         // The second request follows the first without waiting for its answer. By then the first
         // has locked the table, so the layout is the one that the rows met.
@@ -214,7 +214,7 @@ impl Session {
         Ok(())
     }
 
-    pub async fn execute(&self, statement: &Statement<'_>) -> Answer<bool> {
+    pub async fn execute(&self, statement: &Statement<'_>) -> DatabaseResult<bool> {
         let (sql, cells) = statement.with_markers(|number| format!("${number}"));
         let parameters: Vec<Parameter<'_>> =
             cells.into_iter().map(literal).map(Parameter).collect();
@@ -230,7 +230,7 @@ impl Session {
     }
 
     /// Gives the error of a commit that the server has surely refused. Any other is in doubt.
-    pub async fn commit(&mut self) -> Answer<Option<Error>> {
+    pub async fn commit(&mut self) -> DatabaseResult<Option<Error>> {
         self.is_in_transaction = false;
         match self.client.batch_execute("COMMIT").await {
             Ok(()) => Ok(None),
@@ -246,7 +246,11 @@ impl Session {
     }
 
     /// A deferred constraint is checked only by the commit.
-    pub async fn classify_commit(&mut self, why: Error, table: &Table) -> Answer<DatabaseError> {
+    pub async fn classify_commit(
+        &mut self,
+        why: Error,
+        table: &Table,
+    ) -> DatabaseResult<DatabaseError> {
         match refusal(&why) {
             Some(_) if self.has_changed(table).await? => Ok(table_changed()),
             Some(said) => self.classify(said, table).await,
@@ -254,14 +258,14 @@ impl Session {
         }
     }
 
-    pub async fn rollback(&mut self) -> Answer<()> {
+    pub async fn rollback(&mut self) -> DatabaseResult<()> {
         if std::mem::take(&mut self.is_in_transaction) {
             self.client.batch_execute("ROLLBACK").await?;
         }
         Ok(())
     }
 
-    async fn classify(&self, said: &DbError, table: &Table) -> Answer<DatabaseError> {
+    async fn classify(&self, said: &DbError, table: &Table) -> DatabaseResult<DatabaseError> {
         if let Some(error) = blame::unconverted(said, table) {
             return Ok(error);
         }

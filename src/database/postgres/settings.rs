@@ -50,12 +50,12 @@ pub struct PostgresSettings {
 }
 
 pub struct Server {
-    pub place: Place,
+    pub place: PostgresHost,
     pub port: u16,
     pub password: Option<Vec<u8>>,
 }
 
-pub enum Place {
+pub enum PostgresHost {
     SocketFolder(PathBuf),
     /// `name` is what the certificate is checked against. It is looked up if there is no `address`.
     Network {
@@ -107,7 +107,7 @@ impl PostgresSettings {
         ];
         let is_networked = servers
             .iter()
-            .any(|it| matches!(it.place, Place::Network { .. }));
+            .any(|it| matches!(it.place, PostgresHost::Network { .. }));
         Ok(Self {
             order: choose(&options, "load_balance_hosts", &orders)?,
             wanted: choose(&options, "target_session_attrs", &wishes)?,
@@ -216,7 +216,7 @@ fn servers_of(options: &Options, passwords: &[u8]) -> Result<Vec<Server>> {
     Ok(servers)
 }
 
-fn place_of(host: &str, address: &str) -> Result<Place> {
+fn place_of(host: &str, address: &str) -> Result<PostgresHost> {
     if !address.is_empty() {
         let Ok(parsed) = address.parse() else {
             return Err(bad_option("hostaddr", "it must be an IP address"));
@@ -226,20 +226,22 @@ fn place_of(host: &str, address: &str) -> Result<Place> {
         } else {
             host
         };
-        return Ok(Place::Network {
+        return Ok(PostgresHost::Network {
             name: name.to_owned(),
             address: Some(parsed),
         });
     }
     match host.chars().next() {
-        None => Ok(Place::SocketFolder(login::default_socket_folder().into())),
-        Some('/') => Ok(Place::SocketFolder(host.into())),
+        None => Ok(PostgresHost::SocketFolder(
+            login::default_socket_folder().into(),
+        )),
+        Some('/') => Ok(PostgresHost::SocketFolder(host.into())),
         Some('@') => {
             let problem =
                 "a socket in the abstract namespace cannot be used; name a socket's folder";
             Err(bad_option("host", problem))
         }
-        Some(_) => Ok(Place::Network {
+        Some(_) => Ok(PostgresHost::Network {
             name: host.to_owned(),
             address: None,
         }),

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::session::{Dialect, Form, Session, texts};
 use super::sql::{Column, Relation, string};
-use crate::database::error::{Answer, DatabaseError, Verdict};
+use crate::database::error::{DatabaseError, DatabaseResult, Verdict};
 use crate::database::table::quoted;
 
 pub struct Wanted {
@@ -15,7 +15,11 @@ pub struct Wanted {
     pub max_field_bytes: usize,
 }
 
-pub fn describe(session: &mut dyn Session, wanted: &Wanted, deadline: Instant) -> Answer<Relation> {
+pub fn describe(
+    session: &mut dyn Session,
+    wanted: &Wanted,
+    deadline: Instant,
+) -> DatabaseResult<Relation> {
     let parts: Vec<String> = wanted.name_parts.iter().map(|it| quoted(it)).collect();
     let mut relation = Relation {
         dialect: session.dialect(),
@@ -63,7 +67,7 @@ fn describe_postgres(
     wanted: &Wanted,
     relation: &mut Relation,
     deadline: Instant,
-) -> Answer<()> {
+) -> DatabaseResult<()> {
     let table = format!("{}::regclass", string(Dialect::Postgres, &relation.name));
     // A domain has the output function of the type beneath it.
     let sql = format!(
@@ -107,7 +111,7 @@ fn describe_mysql(
     wanted: &Wanted,
     relation: &mut Relation,
     deadline: Instant,
-) -> Answer<()> {
+) -> DatabaseResult<()> {
     let name = relation.name.clone();
     let cut = wanted.max_field_bytes + 1;
     for row in texts(session, &format!("SHOW COLUMNS FROM {name}"), deadline)? {
@@ -171,7 +175,7 @@ fn describe_sqlite(
     wanted: &Wanted,
     relation: &mut Relation,
     deadline: Instant,
-) -> Answer<()> {
+) -> DatabaseResult<()> {
     // The catalog gives no error for a table that is not there.
     texts(
         session,

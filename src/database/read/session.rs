@@ -3,11 +3,11 @@
 use std::ops::ControlFlow;
 use std::time::Instant;
 
-use crate::database::error::Answer;
+use crate::database::error::DatabaseResult;
 
 /// Where a database is, and how to log in to it. It holds no connection.
 pub trait Readable: Send {
-    fn start_session(&self, deadline: Instant) -> Answer<Box<dyn Session>>;
+    fn start_session(&self, deadline: Instant) -> DatabaseResult<Box<dyn Session>>;
 }
 
 /// One connection. After an error, or a query that was broken off, it must be dropped.
@@ -15,15 +15,15 @@ pub trait Session: Send {
     fn dialect(&self) -> Dialect;
 
     /// Runs one statement, and hands over each row as it comes.
-    fn query(&mut self, sql: &str, deadline: Instant, each: EachRow<'_>) -> Answer<()>;
+    fn query(&mut self, sql: &str, deadline: Instant, each: EachRow<'_>) -> DatabaseResult<()>;
 
     /// The names and forms of a query's columns. Only a dialect with no known catalog needs this.
-    fn describe(&mut self, _sql: &str, _deadline: Instant) -> Answer<Vec<(String, Form)>> {
+    fn describe(&mut self, _sql: &str, _deadline: Instant) -> DatabaseResult<Vec<(String, Form)>> {
         Ok(Vec::new())
     }
 
     /// Called around a transaction, for a driver that must be told besides the SQL. Turning it on commits.
-    fn set_autocommit(&mut self, _is_on: bool, _deadline: Instant) -> Answer<()> {
+    fn set_autocommit(&mut self, _is_on: bool, _deadline: Instant) -> DatabaseResult<()> {
         Ok(())
     }
 }
@@ -74,7 +74,11 @@ impl<'a> Field<'a> {
 }
 
 /// The whole of a short answer, as text. NULL is an empty string.
-pub fn texts(session: &mut dyn Session, sql: &str, deadline: Instant) -> Answer<Vec<Vec<String>>> {
+pub fn texts(
+    session: &mut dyn Session,
+    sql: &str,
+    deadline: Instant,
+) -> DatabaseResult<Vec<Vec<String>>> {
     let text = |field: &Field<'_>| match field {
         Field::Null => String::new(),
         Field::Text(bytes) | Field::Blob(bytes) => String::from_utf8_lossy(bytes).into_owned(),

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use rusqlite::ToSql;
 use rusqlite::types::{Assign, ValueRef};
 
-use crate::database::blame::Source;
+use crate::database::blame::ValueSource;
 use crate::database::fit::Type;
 use crate::database::fit::cell::{Cell, Flaw, Misfit};
 use crate::database::fit::decimal::{Decimal, is_written_whole};
@@ -152,7 +152,7 @@ impl ToSql for Cell<'_> {
 pub fn fit<'a>(
     value: &'a Value<'_>,
     column: ColumnType,
-    source: Source,
+    source: ValueSource,
 ) -> Result<Cell<'a>, Misfit> {
     let affinity = column.affinity;
     let cell = match (value, affinity) {
@@ -193,12 +193,12 @@ pub fn fit<'a>(
 fn time_cell<'a>(
     value: &'a Value<'_>,
     column: ColumnType,
-    source: Source,
+    source: ValueSource,
 ) -> Result<Cell<'a>, Misfit> {
     let digits = column.sizes[0].unwrap_or(9);
     let declared = match column.affinity {
         Affinity::Date => Type::Date,
-        Affinity::TimeOfDay if source != Source::ArrivalTime => Type::Time(digits),
+        Affinity::TimeOfDay if source != ValueSource::ArrivalTime => Type::Time(digits),
         _ => Type::Timestamp(digits),
     };
     let text = match value {

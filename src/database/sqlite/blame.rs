@@ -3,7 +3,7 @@
 use rusqlite::{Error, ErrorCode, ffi};
 
 use super::schema::Schema;
-use crate::database::blame::{Source, verdict_of_constraint};
+use crate::database::blame::{ValueSource, verdict_of_constraint};
 use crate::database::error::{DatabaseError, Verdict};
 use crate::database::table::quoted;
 
@@ -72,17 +72,17 @@ fn verdict_of_violation(why: &Error, schema: &Schema) -> Verdict {
 }
 
 /// For a list such as `orders.shop, orders.number`.
-fn listed_sources(list: &str, schema: &Schema) -> Vec<Source> {
+fn listed_sources(list: &str, schema: &Schema) -> Vec<ValueSource> {
     let prefix = format!("{}.", schema.name);
     let source = |name: &str| match name.strip_prefix(&prefix) {
         Some(column) => schema.source_of(column),
-        None => Source::Derived,
+        None => ValueSource::Derived,
     };
     list.split(", ").map(source).collect()
 }
 
 /// `subject` is the name of a CHECK, or its condition if it has none.
-fn checked_sources(subject: &str, schema: &Schema) -> Vec<Source> {
+fn checked_sources(subject: &str, schema: &Schema) -> Vec<ValueSource> {
     let condition = match named_condition(&schema.definition, subject) {
         Some(condition) => condition,
         None if schema.definition.contains(subject) => subject,

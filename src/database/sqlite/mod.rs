@@ -14,9 +14,9 @@ use rusqlite::{OpenFlags, params_from_iter};
 
 use self::blame::outage;
 use self::schema::Schema;
-use super::blame::Source;
+use super::blame::ValueSource;
 use super::client::{Client, Database};
-use super::error::{Answer, Key, Kind};
+use super::error::{DatabaseResult, Key, Kind};
 use super::fit::cell::{Cell, Flaw, Misfit};
 use super::fit::value::Value;
 use super::statement::Statement;
@@ -48,7 +48,7 @@ impl Sqlite {
         &self.path
     }
 
-    fn open_file(&self, may_create: bool, deadline: Instant) -> Answer<Connection> {
+    fn open_file(&self, may_create: bool, deadline: Instant) -> DatabaseResult<Connection> {
         let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE;
         flags.set(OpenFlags::SQLITE_OPEN_CREATE, may_create);
         let file = rusqlite::Connection::open_with_flags(&self.path, flags).map_err(outage)?;
@@ -64,7 +64,7 @@ impl Sqlite {
 }
 
 impl Database for Sqlite {
-    fn connect(&self, deadline: Instant) -> Answer<Box<dyn Client>> {
+    fn connect(&self, deadline: Instant) -> DatabaseResult<Box<dyn Client>> {
         let connection = self.open_file(self.may_create, deadline)?;
         // Under FULL, a power cut can bring the journal back and undo a commit.
         connection
@@ -75,7 +75,7 @@ impl Database for Sqlite {
         Ok(Box::new(connection))
     }
 
-    fn reach(&self, table: &Table, deadline: Instant) -> Answer<()> {
+    fn reach(&self, table: &Table, deadline: Instant) -> DatabaseResult<()> {
         let path = &self.path;
         if self.may_create && !path.exists() && path.parent().is_some_and(Path::is_dir) {
             return Ok(());
@@ -123,7 +123,7 @@ impl Connection {
 }
 
 impl Client for Connection {
-    fn begin(&mut self, table: &Table, deadline: Instant) -> Answer<()> {
+    fn begin(&mut self, table: &Table, deadline: Instant) -> DatabaseResult<()> {
         self.deadline = deadline;
         // A transaction that begins as a reader does not wait for the lock when it comes to write.
         self.run("BEGIN IMMEDIATE").map_err(outage)?;
@@ -140,7 +140,7 @@ impl Client for Connection {
         &self,
         column: usize,
         value: &'a Value<'_>,
-        source: Source,
+        source: ValueSource,
     ) -> Result<Cell<'a>, Misfit> {
         affinity::fit(value, self.schema().types[column], source)
     }
@@ -149,7 +149,7 @@ impl Client for Connection {
         versions::flaw(cell, self.schema().types[column].is_for_times())
     }
 
-    fn insert(&mut self, table: &Table, cells: &[Cell<'_>]) -> Answer<()> {
+    fn insert(&mut self, table: &Table, cells: &[Cell<'_>]) -> DatabaseResult<()> {
         let schema = self.schema();
         let sql = insert_statement(table, schema.id_key.as_deref());
         let mut statement = self.file.prepare(&sql).map_err(outage)?;
@@ -167,7 +167,7 @@ impl Client for Connection {
         Ok(())
     }
 
-    fn execute(&mut self, statement: &Statement<'_>) -> Answer<bool> {
+    fn execute(&mut self, statement: &Statement<'_>) -> DatabaseResult<bool> {
         let (sql, cells) = statement.with_markers(|number| format!("?{number}"));
         self.limit_wait().map_err(outage)?;
         let mut prepared = self.file.prepare(&sql).map_err(outage)?;
@@ -175,12 +175,12 @@ impl Client for Connection {
         found.map_err(|why| blame::row_failure(&why, self.schema()))
     }
 
-    fn commit(&mut self, _table: &Table) -> Answer<()> {
+    fn commit(&mut self, _table: &Table) -> DatabaseResult<()> {
         self.run("COMMIT")
             .map_err(|why| blame::commit_failure(&why, self.schema()))
     }
 
-    fn rollback(&mut self) -> Answer<()> {
+    fn rollback(&mut self) -> DatabaseResult<()> {
         if self.file.is_autocommit() {
             return Ok(());
         }

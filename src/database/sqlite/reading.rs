@@ -6,11 +6,11 @@ use rusqlite::types::ValueRef;
 
 use super::blame::outage;
 use super::{Connection, Sqlite};
-use crate::database::error::Answer;
+use crate::database::error::DatabaseResult;
 use crate::database::read::session::{Dialect, EachRow, Field, Readable, Session};
 
 impl Readable for Sqlite {
-    fn start_session(&self, deadline: Instant) -> Answer<Box<dyn Session>> {
+    fn start_session(&self, deadline: Instant) -> DatabaseResult<Box<dyn Session>> {
         let connection = self.open_file(false, deadline)?;
         // Under FULL, a power cut can bring back rows that were deleted.
         connection
@@ -25,7 +25,7 @@ impl Session for Connection {
         Dialect::Sqlite
     }
 
-    fn query(&mut self, sql: &str, deadline: Instant, each: EachRow<'_>) -> Answer<()> {
+    fn query(&mut self, sql: &str, deadline: Instant, each: EachRow<'_>) -> DatabaseResult<()> {
         self.deadline = deadline;
         self.limit_wait().map_err(outage)?;
         let mut statement = self.file.prepare(sql).map_err(outage)?;

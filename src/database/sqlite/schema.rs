@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::affinity::ColumnType;
-use crate::database::blame::Source;
+use crate::database::blame::ValueSource;
 use crate::database::table::{Table, quoted};
 
 pub struct Schema {
@@ -17,7 +17,7 @@ pub struct Schema {
     /// For each column of the mapping.
     pub types: Vec<ColumnType>,
     /// For each column of the table, by its name in lower case.
-    pub sources: BTreeMap<String, Source>,
+    pub sources: BTreeMap<String, ValueSource>,
     /// The columns of the smallest unique key that includes the event's id.
     pub id_key: Option<Vec<String>>,
     /// The columns of all its foreign keys together.
@@ -72,9 +72,9 @@ impl Schema {
         })
     }
 
-    pub fn source_of(&self, column: &str) -> Source {
+    pub fn source_of(&self, column: &str) -> ValueSource {
         let source = self.sources.get(&column.to_ascii_lowercase());
-        source.copied().unwrap_or(Source::Derived)
+        source.copied().unwrap_or(ValueSource::Derived)
     }
 }
 
@@ -99,13 +99,13 @@ fn read_columns(connection: &Connection, table: &str) -> rusqlite::Result<Vec<Co
     rows.collect()
 }
 
-fn sources_of(columns: &[ColumnInfo], table: &Table) -> BTreeMap<String, Source> {
+fn sources_of(columns: &[ColumnInfo], table: &Table) -> BTreeMap<String, ValueSource> {
     let mut sources = BTreeMap::new();
     for info in columns {
         let source = if info.is_generated {
-            Source::Derived
+            ValueSource::Derived
         } else {
-            Source::Default
+            ValueSource::Default
         };
         sources.insert(info.name.to_ascii_lowercase(), source);
     }

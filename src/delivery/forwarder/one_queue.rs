@@ -7,7 +7,7 @@ use super::new_folder::{LOOK_PERIOD, NewFolder};
 use crate::alert::Alerter;
 use crate::config::{QueueName, Settings};
 use crate::delivery::budget::Budget;
-use crate::delivery::caller::{Caller, Destination, Report, RunTotals};
+use crate::delivery::caller::{Caller, Onward, Report, RunTotals};
 use crate::delivery::driver::Host;
 use crate::delivery::scheduler::{CopyRun, Next, QueueRun, RunOptions};
 use crate::error::{Error, Kind, Result};
@@ -45,7 +45,7 @@ pub struct Forwarder {
     name: QueueName,
     setup: Setup,
     /// The newest settings whose output could be opened, and that output.
-    working: Option<(Arc<Settings>, Arc<Destination>)>,
+    working: Option<(Arc<Settings>, Arc<Onward>)>,
     /// Why those are not the settings of `setup`, if they are not.
     reopen_error: Option<Error>,
     pub(super) must_reopen_route: bool,
@@ -189,7 +189,7 @@ impl Forwarder {
                 // A mistyped command says nothing about a queue that has a good output of its own, or
                 // that another forwarder is sending.
                 let has_own_output = queue.settings.has_destination()
-                    && Destination::open(&queue.settings, shared.caller).is_ok();
+                    && Onward::open(&queue.settings, shared.caller).is_ok();
                 queue.settings = settings;
                 if !has_own_output && self.take_role(&queue).unwrap_or(false) {
                     self.record_fault(&queue, MISCONFIGURED_CODE, &error);
@@ -223,15 +223,15 @@ impl Forwarder {
     fn send(
         &mut self,
         queue: &Queue,
-        destination: &Destination,
+        destination: &Onward,
         shared: &Shared<'_>,
         host: &mut dyn Host,
     ) -> Result<Next> {
         if self.take_role(queue)? {
             queue.note_visit();
             return match destination {
-                Destination::Output(route) => self.make_passes(queue, route, shared, host),
-                Destination::Queues(copier) => self.copy(queue, copier, shared, host),
+                Onward::Output(route) => self.make_passes(queue, route, shared, host),
+                Onward::Queues(copier) => self.copy(queue, copier, shared, host),
             };
         }
         let state = queue.snapshot()?;
@@ -248,17 +248,14 @@ impl Forwarder {
         newest: &Arc<Settings>,
         shared: &Shared<'_>,
         host: &mut dyn Host,
-    ) -> Result<(Arc<Settings>, Arc<Destination>)> {
+    ) -> Result<(Arc<Settings>, Arc<Onward>)> {
         if let Some(working) = &self.working
             && !self.must_reopen_route
         {
             return Ok(working.clone());
         }
         self.must_reopen_route = false;
-        match (
-            Destination::open(newest, shared.caller),
-            self.working.clone(),
-        ) {
+        match (Onward::open(newest, shared.caller), self.working.clone()) {
             (Ok(destination), _) => {
                 self.reopen_error = None;
                 host.drop_senders();

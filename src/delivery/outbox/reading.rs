@@ -8,7 +8,9 @@ use super::witness::WitnessSearch;
 use crate::delivery::scheduler::{BatchLimits, WitnessPlace};
 use crate::error::Result;
 use crate::event::Lane;
-use crate::queue::waiting::{Blockers, NextDue, OrderKey, Outgoing, Reader, Resume, Waiting};
+use crate::queue::waiting::{
+    Blockers, NextDue, OrderKey, Outgoing, Resume, Waiting, WaitingReader,
+};
 use crate::queue::{Committer, Flight, PassCommit, Pos, Settlement, Span, State};
 
 /// Why a batch ended where it did.
@@ -21,7 +23,7 @@ pub enum BatchEnd {
 
 pub struct Outbox<'a> {
     waiting: Waiting<'a>,
-    reader: Reader,
+    reader: WaitingReader,
     committer: Committer,
     /// Only in a queue that keeps an order.
     gate: Option<Gate<'a>>,
@@ -40,7 +42,8 @@ impl<'a> Outbox<'a> {
         let gate = blockers.map(|it| Gate::open(it, &waiting)).transpose()?;
         let resume = gate.as_ref().map_or(Resume::default(), Gate::resume);
         Ok(Self {
-            reader: Reader::new(&waiting, resume, pending_end)?.checking_count(&waiting.state),
+            reader: WaitingReader::new(&waiting, resume, pending_end)?
+                .checking_count(&waiting.state),
             committer: Committer::new(waiting.queue),
             waiting,
             gate,

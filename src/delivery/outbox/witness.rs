@@ -8,7 +8,7 @@ use crate::delivery::scheduler::WitnessPlace;
 use crate::error::Result;
 use crate::event::Lane;
 use crate::queue::Span;
-use crate::queue::waiting::{OrderKey, Outgoing, Reader, Resume, Waiting, is_due};
+use crate::queue::waiting::{OrderKey, Outgoing, Resume, Waiting, WaitingReader, is_due};
 
 /// A queue of at most this many events is read through to find a random one.
 const SHORT_QUEUE_EVENTS: u64 = 64;
@@ -129,7 +129,7 @@ fn first_of_random_key(
 
 /// A search in the order of delivery. In a keyed queue, only the first waiting event of a free key may go out of turn.
 struct FromFront {
-    reader: Reader,
+    reader: WaitingReader,
     /// The event that was met for each key. `None` once a second has been.
     met: HashMap<OrderKey, Option<Span>>,
     passed_over: usize,
@@ -139,7 +139,7 @@ impl FromFront {
     fn new(waiting: &Waiting<'_>, gate: Option<&Gate<'_>>) -> Result<Self> {
         let resume = gate.map_or(Resume::default(), Gate::resume);
         Ok(Self {
-            reader: Reader::new(waiting, resume, waiting.state.lane(Lane::Pending).end)?,
+            reader: WaitingReader::new(waiting, resume, waiting.state.lane(Lane::Pending).end)?,
             met: HashMap::new(),
             passed_over: 0,
         })

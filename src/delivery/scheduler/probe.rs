@@ -25,7 +25,7 @@ const FAILURES_TO_CONVICT_UNWITNESSED: [u32; 2] = [24, 64];
 const MAX_FAILURES_UNWITNESSED: u32 = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Finding {
+pub enum ProbeResult {
     /// The suspect is one event, and it is to blame.
     Guilty,
     /// The suspect is several events. The endpoint works, so each half is tried.
@@ -44,7 +44,7 @@ pub enum ProbeStep {
     RanOut,
     /// Send the suspect until there is a finding.
     Unwitnessed,
-    Over(Finding),
+    Over(ProbeResult),
 }
 
 /// What is known when a probe begins.
@@ -109,7 +109,7 @@ impl Probe {
         self.step = if !self.case.is_single_event {
             ProbeStep::Burst(1)
         } else if self.is_proven(history) {
-            ProbeStep::Over(Finding::Guilty)
+            ProbeStep::Over(ProbeResult::Guilty)
         } else if wanted > 1 {
             ProbeStep::Witnesses(wanted - 1)
         } else {
@@ -147,7 +147,7 @@ impl Probe {
         if has_tried_all {
             self.step = ProbeStep::RanOut;
         } else {
-            self.step = ProbeStep::Over(Finding::Outage);
+            self.step = ProbeStep::Over(ProbeResult::Outage);
         }
     }
 
@@ -161,18 +161,20 @@ impl Probe {
         };
         self.is_unwitnessed = true;
         self.step = if !has_witness {
-            ProbeStep::Over(Finding::Outage)
+            ProbeStep::Over(ProbeResult::Outage)
         } else if self.case.is_single_event {
             ProbeStep::Unwitnessed
         } else {
-            ProbeStep::Over(Finding::Split)
+            ProbeStep::Over(ProbeResult::Split)
         };
     }
 
     pub fn suspect_failed(&mut self, history: &History) {
         self.case.failures += 1;
         self.step = match self.step {
-            ProbeStep::Burst(_) if !self.case.is_single_event => ProbeStep::Over(Finding::Split),
+            ProbeStep::Burst(_) if !self.case.is_single_event => {
+                ProbeStep::Over(ProbeResult::Split)
+            }
             ProbeStep::Burst(left) if left > 1 => ProbeStep::Burst(left - 1),
             ProbeStep::Burst(_) => ProbeStep::Witnesses(self.passes_per_round(history)),
             ProbeStep::Unwitnessed => self.step_without_witnesses(history),
@@ -198,9 +200,9 @@ impl Probe {
         let enough = FAILURES_TO_CONVICT_UNWITNESSED[usize::from(have_others_failed)];
         let is_proven = history.recent().odds_of_guilt(failures) >= ODDS_TO_CONVICT;
         if is_proven || (!history.is_flaky() && failures >= enough) {
-            ProbeStep::Over(Finding::Guilty)
+            ProbeStep::Over(ProbeResult::Guilty)
         } else if failures >= MAX_FAILURES_UNWITNESSED {
-            ProbeStep::Over(Finding::Outage)
+            ProbeStep::Over(ProbeResult::Outage)
         } else {
             ProbeStep::Unwitnessed
         }

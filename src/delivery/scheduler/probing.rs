@@ -4,7 +4,7 @@ use super::batch::{Batch, Errand, FirstFailure};
 use super::investigation::Trial;
 use super::pass::Pass;
 use super::policy::{DOUBTS_UNTIL_UNEXPLAINED, Evidence};
-use super::probe::{Finding, ProbeStep};
+use super::probe::{ProbeResult, ProbeStep};
 use super::protocol::{Command, Now};
 use crate::config::Order;
 use crate::output::{Class, Failure};
@@ -88,10 +88,10 @@ impl Pass<'_> {
         now: Now,
     ) -> Vec<Batch> {
         if batch.events.len() == 1 || failure.class == Class::BadGateway {
-            return self.conclude(batch, Finding::Outage, failure, now);
+            return self.conclude(batch, ProbeResult::Outage, failure, now);
         }
         if self.investigation.has_delivered() {
-            return self.conclude(batch, Finding::Split, failure, now);
+            return self.conclude(batch, ProbeResult::Split, failure, now);
         }
         // This may be an outage, which one event shows in fewer requests than halving does.
         batch.is_part = true;
@@ -133,7 +133,7 @@ impl Pass<'_> {
             return None;
         };
         let Trial { probe, failure } = self.investigation.trial.take()?;
-        if finding == Finding::Guilty && probe.is_unwitnessed() {
+        if finding == ProbeResult::Guilty && probe.is_unwitnessed() {
             self.investigation.unwitnessed_convictions += 1;
         }
         let again = self.conclude(suspect, finding, &failure, now);
@@ -183,23 +183,23 @@ impl Pass<'_> {
     fn conclude(
         &mut self,
         mut batch: Batch,
-        finding: Finding,
+        finding: ProbeResult,
         failure: &Failure,
         now: Now,
     ) -> Vec<Batch> {
         self.run.history.end_streak();
         match finding {
-            Finding::Guilty if let Some(items) = &mut batch.items => {
+            ProbeResult::Guilty if let Some(items) = &mut batch.items => {
                 items.are_guilty = true;
                 batch.errand = Errand::InTurn;
                 vec![batch]
             }
-            Finding::Guilty => self.act(batch, failure, Evidence::Guilty, now),
-            Finding::Split => {
+            ProbeResult::Guilty => self.act(batch, failure, Evidence::Guilty, now),
+            ProbeResult::Split => {
                 batch.is_part = true;
                 self.split(batch)
             }
-            Finding::Outage => {
+            ProbeResult::Outage => {
                 // The failures of an outage say nothing about the endpoint once it is back.
                 self.run.forget_endpoint();
                 let again = self.act(batch, failure, Evidence::Outage, now);

@@ -24,7 +24,7 @@ use self::senders::SenderPool;
 use self::watches::{Folder, Following};
 use self::workers::{Job, Work, Workers};
 use super::budget::Budget;
-use super::caller::{Caller, Destination};
+use super::caller::{Caller, Onward};
 use super::collector::InputSetup;
 use super::forwarder::{Forwarder, Setup, Shared, Visit};
 use super::scheduler::{Next, RunOptions};
@@ -330,7 +330,7 @@ fn can_follow(spool: &Spool, queues: &[Settings], caller: &dyn Caller) -> bool {
         if queue.is_some_and(|queue| queue.seems_to_have_forwarder()) {
             taken += 1;
         } else if !can_send_some {
-            can_send_some = settings.only_collects() || Destination::open(settings, caller).is_ok();
+            can_send_some = settings.only_collects() || Onward::open(settings, caller).is_ok();
         }
     }
     can_send_some && taken < capacity.residents.max(2)

@@ -72,15 +72,15 @@ pub fn says_no(body: &[u8]) -> bool {
     let mut has_said_no = false;
     if memchr::memmem::find(body, b"false").is_some() {
         let mut json = serde_json::Deserializer::from_slice(body);
-        let _ = json.deserialize_map(Verdict(&mut has_said_no));
+        let _ = json.deserialize_map(SuccessFlag(&mut has_said_no));
     }
     has_said_no
 }
 
 /// Notes a `false` as soon as it is read, so that it counts even if the rest is not JSON.
-struct Verdict<'a>(&'a mut bool);
+struct SuccessFlag<'a>(&'a mut bool);
 
-impl<'de> Visitor<'de> for Verdict<'_> {
+impl<'de> Visitor<'de> for SuccessFlag<'_> {
     type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

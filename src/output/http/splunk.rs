@@ -69,7 +69,7 @@ struct SplunkSettings {
 
 /// Where one batch goes, and what the templates add to its headers.
 #[derive(Clone, PartialEq)]
-struct Target {
+struct Collector {
     event_uri: Uri,
     ack_uri: Uri,
     headers: Vec<Header>,
@@ -95,15 +95,15 @@ impl SplunkSettings {
     }
 
     /// The target of every event, if there are no templates.
-    fn fixed_target(&self) -> Target {
-        Target {
+    fn fixed_target(&self) -> Collector {
+        Collector {
             event_uri: self.event_uri.clone(),
             ack_uri: self.ack_uri.clone(),
             headers: Vec::new(),
         }
     }
 
-    fn target_for(&self, event: &Event) -> Result<Target, Failure> {
+    fn target_for(&self, event: &Event) -> Result<Collector, Failure> {
         let mut target = self.fixed_target();
         if let Some(url) = self.endpoint.url_for(event)? {
             target.event_uri = event_uri(&collector_url(&url, "event"))?;
@@ -132,7 +132,7 @@ struct Splunk {
     /// A load balancer's way of keeping us with one indexer, whose acknowledgement numbers mean nothing to another.
     cookies: BTreeMap<String, String>,
     /// The target of the last batch, if that was given a number to be acknowledged by.
-    acknowledging: Option<Target>,
+    acknowledging: Option<Collector>,
     answer: Option<String>,
 }
 
@@ -166,7 +166,7 @@ fn acknowledgement_is_off(class: Class) -> Failure {
 }
 
 impl Splunk {
-    fn headers(&self, target: &Target) -> Vec<Header> {
+    fn headers(&self, target: &Collector) -> Vec<Header> {
         let json = HeaderValue::from_static("application/json");
         let mut headers = vec![
             (header::CONTENT_TYPE, json),
@@ -182,7 +182,7 @@ impl Splunk {
         headers
     }
 
-    fn post(&mut self, uri: &Uri, target: &Target, body: &[u8]) -> Result<Answer, Failure> {
+    fn post(&mut self, uri: &Uri, target: &Collector, body: &[u8]) -> Result<Answer, Failure> {
         let headers = self.headers(target);
         let answer = self.client.post(uri, &headers, body)?;
         self.keep_cookies(&answer);
@@ -202,7 +202,7 @@ impl Splunk {
     }
 
     /// Asks about an acknowledgement before any event is sent, to learn whether there will be any.
-    fn check_acknowledgement(&mut self, target: &Target) -> Result<(), Failure> {
+    fn check_acknowledgement(&mut self, target: &Collector) -> Result<(), Failure> {
         if self.settings.ack_timeout.is_none() || self.acknowledging.as_ref() == Some(target) {
             return Ok(());
         }
@@ -226,7 +226,7 @@ impl Splunk {
     }
 
     /// For events that Splunk has received: waits until they are indexed, if that is wanted.
-    fn confirm(&mut self, target: &Target, said: &Value) -> std::result::Result<(), Failure> {
+    fn confirm(&mut self, target: &Collector, said: &Value) -> std::result::Result<(), Failure> {
         let settings = self.settings.clone();
         let Some(timeout) = settings.ack_timeout else {
             return Ok(());
@@ -264,7 +264,7 @@ impl Splunk {
     }
 
     /// Sends `body`, which holds this many events.
-    fn deliver(&mut self, target: &Target, events: usize, body: &[u8]) -> Outcomes {
+    fn deliver(&mut self, target: &Collector, events: usize, body: &[u8]) -> Outcomes {
         let settings = self.settings.clone();
         let rules = &settings.endpoint.rules;
         if let Err(failure) = self.check_acknowledgement(target) {
@@ -301,7 +301,7 @@ impl Splunk {
     /// Splunk indexes the events before the one that it refuses, and does not look at those after it.
     fn refused(
         &mut self,
-        target: &Target,
+        target: &Collector,
         failure: Failure,
         code: u64,
         said: &Value,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::value::RawValue;
 
 use crate::config::{Settings, setting};
-use crate::database::blame::Source;
+use crate::database::blame::ValueSource;
 use crate::database::fit::value::Value;
 use crate::database::table::Column;
 use crate::error::{Error, Result};
@@ -69,9 +69,9 @@ impl ColumnMapping {
     /// `path` has the steps of a JSON Pointer, and at least one.
     pub fn at(name: &str, path: Vec<String>) -> Self {
         let source = match path[0].as_str() {
-            "id" | "queue" => Source::Uniform,
-            "enqueued_at" => Source::ArrivalTime,
-            _ => Source::Event,
+            "id" | "queue" => ValueSource::Uniform,
+            "enqueued_at" => ValueSource::ArrivalTime,
+            _ => ValueSource::Event,
         };
         let part = match (path[0].as_str(), &path[1..]) {
             ("id", []) => Part::Id,
@@ -83,7 +83,7 @@ impl ColumnMapping {
         Self::of(name, source, part, &path)
     }
 
-    fn of(name: &str, source: Source, part: Part, path: &[String]) -> Self {
+    fn of(name: &str, source: ValueSource, part: Part, path: &[String]) -> Self {
         let column = Column {
             name: name.to_owned(),
             source,
@@ -114,11 +114,11 @@ impl ColumnMapping {
         let expression = settings.compile(&setting::COLUMNS, code, Purpose::Request)?;
         let fields = Purpose::Request.fields_of(code)?;
         let source = if fields.is_constant() {
-            Source::Uniform
+            ValueSource::Uniform
         } else if fields.may_read("payload") || fields.may_read("labels") {
-            Source::Event
+            ValueSource::Event
         } else {
-            Source::Derived
+            ValueSource::Derived
         };
         let path = expression.steps().unwrap_or_default();
         Ok(Self::of(name, source, Part::Jq(expression), &path))

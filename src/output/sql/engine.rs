@@ -8,7 +8,7 @@ use super::preview::preview;
 use super::transaction::{Settled, Transaction, Written};
 use crate::config::Settings;
 use crate::database::client::{Client, Database};
-use crate::database::error::{Answer, Kind};
+use crate::database::error::{DatabaseResult, Kind};
 use crate::database::login::MAX_TIMEOUT;
 use crate::event::Event;
 use crate::output::outcome::{Failure, Outcome, Outcomes};
@@ -16,7 +16,7 @@ use crate::output::preview::Preview;
 use crate::output::sending::{NewOutput, Output};
 
 /// What all the requests of a queue share.
-struct Destination {
+struct TableWriter {
     database: Box<dyn Database>,
     mapping: Mapping,
     timeout: Duration,
@@ -25,7 +25,7 @@ struct Destination {
 }
 
 struct Engine {
-    destination: Arc<Destination>,
+    destination: Arc<TableWriter>,
     idle: Option<Box<dyn Client>>,
 }
 
@@ -33,7 +33,7 @@ pub fn new_output(
     database: impl Database + 'static,
     settings: &Settings,
 ) -> crate::error::Result<NewOutput> {
-    let destination = Arc::new(Destination {
+    let destination = Arc::new(TableWriter {
         database: Box::new(database),
         mapping: Mapping::new(settings)?,
         timeout: settings.timeout().min(MAX_TIMEOUT),
@@ -66,7 +66,7 @@ impl Output for Engine {
     }
 
     fn reach(&mut self) -> Result<(), Failure> {
-        let Destination {
+        let TableWriter {
             database,
             mapping,
             timeout,
@@ -93,7 +93,7 @@ impl Engine {
             .unwrap_or_else(|error| Written::Failed(error.into()))
     }
 
-    fn write_to_server(&mut self, rows: &[Row<'_>], deadline: Instant) -> Answer<Written> {
+    fn write_to_server(&mut self, rows: &[Row<'_>], deadline: Instant) -> DatabaseResult<Written> {
         let mut client = self.begin(deadline)?;
         let mut transaction = Transaction {
             client: &mut *client,
@@ -108,7 +108,7 @@ impl Engine {
     }
 
     /// A client in which a transaction has begun.
-    fn begin(&mut self, deadline: Instant) -> Answer<Box<dyn Client>> {
+    fn begin(&mut self, deadline: Instant) -> DatabaseResult<Box<dyn Client>> {
         let table = &self.destination.mapping.table;
         if let Some(mut idle) = self.idle.take() {
             match idle.begin(table, deadline) {

@@ -2,7 +2,7 @@
 
 use super::column::{ColumnMapping, Scratch};
 use crate::config::{Key, Settings, setting};
-use crate::database::blame::Source;
+use crate::database::blame::ValueSource;
 use crate::database::fit::value::Value;
 use crate::database::table::{Column, Table, Upsert};
 use crate::error::Result;
@@ -120,12 +120,12 @@ fn upsert_of(settings: &Settings, columns: &[Column]) -> Result<Option<Upsert>> 
     }
     let mut replaced: Vec<usize> = (0..columns.len()).collect();
     replaced.retain(|index| !key.contains(index));
-    let is_arrival_time = |index: &usize| columns[*index].source == Source::ArrivalTime;
+    let is_arrival_time = |index: &usize| columns[*index].source == ValueSource::ArrivalTime;
     let version = match settings.get(&setting::UPSERT_VERSION) {
         Some(name) => {
             let version = place_of(name, &setting::UPSERT_VERSION)?;
             if key.contains(&version)
-                || columns[version].source == Source::Uniform && !columns[version].is_id
+                || columns[version].source == ValueSource::Uniform && !columns[version].is_id
             {
                 let problem = format!("{name} is the same for every event of a row");
                 return Err(settings.bad(&setting::UPSERT_VERSION, problem));

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::mapping::{Row, lacks_key};
 use crate::database::blame::verdict_of_value;
 use crate::database::client::{Client, Database};
-use crate::database::error::{Answer, DatabaseError, Key, Kind, Verdict};
+use crate::database::error::{DatabaseError, DatabaseResult, Key, Kind, Verdict};
 use crate::database::fit::cell::{Cell, Flaw, Misfit};
 use crate::database::fit::value::Value;
 use crate::database::statement::Statement;
@@ -57,7 +57,7 @@ impl From<DatabaseError> for Failure {
 
 impl Transaction<'_> {
     /// Goes on from a transaction that has begun, and ends it. After an error the connection must be closed.
-    pub fn write(&mut self, rows: &[Row<'_>]) -> Answer<Written> {
+    pub fn write(&mut self, rows: &[Row<'_>]) -> DatabaseResult<Written> {
         // Another writer may add a row between our look for it and our INSERT.
         let mut may_race = self.table.upsert.is_some() && !self.client.can_upsert();
         loop {
@@ -88,7 +88,7 @@ impl Transaction<'_> {
         }
     }
 
-    fn begin_again(&mut self) -> Answer<()> {
+    fn begin_again(&mut self) -> DatabaseResult<()> {
         self.client.rollback()?;
         self.client.begin(self.table, self.deadline)
     }
@@ -161,7 +161,7 @@ impl Transaction<'_> {
         Err(Failure::of_event("upsert", &message))
     }
 
-    fn store(&mut self, cells: &[Cell<'_>]) -> Answer<()> {
+    fn store(&mut self, cells: &[Cell<'_>]) -> DatabaseResult<()> {
         let (client, table) = (&mut *self.client, self.table);
         if cells.is_empty() {
             return client.rollback();
@@ -186,7 +186,12 @@ impl Transaction<'_> {
     }
 
     /// For an error that left nothing stored. `cells` are those that were sent, out of `rows` rows.
-    fn judge(&mut self, error: DatabaseError, cells: &[Cell<'_>], rows: usize) -> Answer<Written> {
+    fn judge(
+        &mut self,
+        error: DatabaseError,
+        cells: &[Cell<'_>],
+        rows: usize,
+    ) -> DatabaseResult<Written> {
         let is_lone = rows == 1;
         let (key, id) = match (error.kind, self.table.id_index()) {
             (Kind::RepeatedKey, _) if !is_lone => return Ok(Written::SendOneByOne),
@@ -208,7 +213,7 @@ impl Transaction<'_> {
     }
 
     /// A duplicate is a resend if a row with the event's id is there. A batch goes by its first row.
-    fn is_resend(&mut self, key: Key, cells: &[Cell<'_>], id: usize) -> Answer<bool> {
+    fn is_resend(&mut self, key: Key, cells: &[Cell<'_>], id: usize) -> DatabaseResult<bool> {
         if key == Key::Id {
             return Ok(true);
         }

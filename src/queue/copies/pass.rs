@@ -10,7 +10,7 @@ use crate::config::Meeting;
 use crate::error::Result;
 use crate::event::{Delivery, Fault, Lane, Meta, Reason, Time};
 use crate::queue::handover::{Cargo, HandOver, Settler};
-use crate::queue::waiting::{Outgoing, Reader, Resume, Sections, Waiting};
+use crate::queue::waiting::{Outgoing, Resume, Sections, Waiting, WaitingReader};
 use crate::queue::{Disposition, Queue, Revision, Settlement};
 use crate::store::{Frames, Pos, State, Stored};
 use crate::sys::threads::share_out;
@@ -39,7 +39,7 @@ pub struct CopyPass<'a> {
     copier: &'a Copier,
     meetings: Vec<Meeting>,
     waiting: Waiting<'a>,
-    reader: Reader,
+    reader: WaitingReader,
     settler: Settler<'a>,
     recipients: Vec<Recipient<'a>>,
     backlogs: Backlogs,
@@ -70,7 +70,8 @@ impl<'a> CopyPass<'a> {
             source,
             copier,
             meetings: source.spool.config.meetings(source.name()),
-            reader: Reader::new(&waiting, Resume::default(), pending_end)?.checking_count(&state),
+            reader: WaitingReader::new(&waiting, Resume::default(), pending_end)?
+                .checking_count(&state),
             waiting,
             settler: Settler::new(source, state),
             recipients: Vec::from_iter(

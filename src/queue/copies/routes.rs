@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::event::{Event, Id, Lane, Record, Time};
 use crate::expr::{Expression, Purpose};
 use crate::queue::Queue;
-use crate::queue::waiting::{Reader, Resume, Sections, Waiting, hash};
+use crate::queue::waiting::{Resume, Sections, Waiting, WaitingReader, hash};
 use crate::store;
 
 /// A queue's `copy_to`, checked and compiled.
@@ -125,7 +125,7 @@ impl Copier {
         let end = state.lane(Lane::Pending).end;
         let sections = &mut Sections::default();
         let mut waiting = Waiting::new(source, sections, state, Time::NEVER).without_mending();
-        let mut reader = Reader::new(&waiting, Resume::default(), end)?;
+        let mut reader = WaitingReader::new(&waiting, Resume::default(), end)?;
         let meetings = source.spool.config.meetings(source.name());
         let mut standings = vec![Standing::Unwanted; self.targets.len()];
         while let Some(next) = reader.next(&mut waiting)? {

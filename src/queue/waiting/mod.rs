@@ -21,5 +21,5 @@ pub use due::{NextDue, is_due, retry_after};
 pub use key_map::{OrderKey, hash};
 pub use lanes::Waiting;
 pub use outgoing::{Outgoing, count_within_spans, spans_of};
-pub use reader::{Reader, Resume};
+pub use reader::{Resume, WaitingReader};
 pub use sections::Sections;

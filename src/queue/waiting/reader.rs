@@ -21,7 +21,7 @@ pub struct Resume {
     pub spent_retries: Option<NextDue>,
 }
 
-pub struct Reader {
+pub struct WaitingReader {
     retry: Scanner,
     /// How many of the index's sections have been considered.
     sections_seen: usize,
@@ -45,7 +45,7 @@ pub struct Reader {
     spares: Spares,
 }
 
-impl Reader {
+impl WaitingReader {
     pub fn new(lanes: &Waiting<'_>, resume: Resume, pending_end: Pos) -> Result<Self> {
         let state = &lanes.state;
         let spent = resume.spent_retries;

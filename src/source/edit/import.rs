@@ -23,7 +23,7 @@ const CHUNK_BYTES: usize = 4 << 20;
 
 /// The records that have been checked, by the queue that they go to.
 #[derive(Default)]
-pub struct Import(pub BTreeMap<QueueName, Batch>);
+pub struct Import(pub BTreeMap<QueueName, QueueRecords>);
 
 impl Import {
     /// Each record goes to `chosen`, or else to the queue that it names. `progress` is told the
@@ -40,7 +40,7 @@ impl Import {
             let archived = Archived::parse(record).map_err(|why| input.refusal(&why))?;
             let name = chosen.cloned().or(archived.queue).unwrap_or_default();
             let batch = self.0.entry(name).or_insert_with_key(|name| {
-                Batch::new(config.settings(name).storage.max_event_bytes)
+                QueueRecords::new(config.settings(name).storage.max_event_bytes)
             });
             if archived.letter.payload.len() > batch.max_event_bytes {
                 let refusal = input.refusal("its payload is larger than max_event_size");
@@ -83,14 +83,14 @@ fn newest_records(index: &mut [Indexed]) -> Vec<bool> {
 }
 
 /// The records for one queue.
-pub struct Batch {
+pub struct QueueRecords {
     max_event_bytes: usize,
     file: BufWriter<SpooledTempFile>,
     index: Vec<Indexed>,
     pub bytes: u64,
 }
 
-impl Batch {
+impl QueueRecords {
     fn new(max_event_bytes: usize) -> Self {
         Self {
             max_event_bytes,

@@ -11,7 +11,7 @@ mod record;
 mod records;
 
 pub use digits::KeepingDigits;
-pub use import::{Batch, Import};
+pub use import::{Import, QueueRecords};
 pub use input::RecordInput;
 pub use program::EditProgram;
 pub use records::EditedRecords;

@@ -9,10 +9,10 @@ use crate::error::{Error, Kind};
 
 pub const JSON: &str = "application/json";
 
-pub type Answer = Response<Full<Bytes>>;
+pub type ServeResponse = Response<Full<Bytes>>;
 
 /// A 200.
-pub fn answer(content_type: &'static str, body: impl Into<Bytes>) -> Answer {
+pub fn answer(content_type: &'static str, body: impl Into<Bytes>) -> ServeResponse {
     let mut answer = Response::new(Full::new(body.into()));
     let content_type = HeaderValue::from_static(content_type);
     answer
@@ -73,7 +73,7 @@ impl Refusal {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, name, message)
     }
 
-    pub fn into_answer(self) -> Answer {
+    pub fn into_answer(self) -> ServeResponse {
         let mut body = serde_json::json!({ "error": self.name });
         if !self.message.is_empty() {
             body["message"] = self.message.into();

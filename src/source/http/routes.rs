@@ -13,7 +13,7 @@ use hyper::http::request::Parts;
 use hyper::{Method, Request, StatusCode};
 use subtle::ConstantTimeEq;
 
-use super::answer::{Answer, JSON, Refusal, answer};
+use super::answer::{JSON, Refusal, ServeResponse, answer};
 use super::body::{self, BodyParser, Content, Events};
 use super::budget::{Budget, Reserved};
 use super::committer::Committers;
@@ -51,7 +51,10 @@ impl Routes {
         })
     }
 
-    pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Answer, Infallible> {
+    pub async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> Result<ServeResponse, Infallible> {
         let (head, mut body) = request.into_parts();
         let answer = match self.route(&head, &mut body).await {
             Ok(answer) => answer,
@@ -65,7 +68,7 @@ impl Routes {
         Ok(answer)
     }
 
-    async fn route(&self, head: &Parts, body: &mut Incoming) -> Result<Answer, Refusal> {
+    async fn route(&self, head: &Parts, body: &mut Incoming) -> Result<ServeResponse, Refusal> {
         let path = head.uri.path();
         let is_get = matches!(head.method, Method::GET | Method::HEAD);
         if is_get && path == "/healthz" {
@@ -94,7 +97,7 @@ impl Routes {
     }
 
     /// Some senders look whether a URL answers before they use it. Only those with the token learn which queues exist.
-    fn probe(&self, name: &str, head: &Parts) -> Result<Answer, Refusal> {
+    fn probe(&self, name: &str, head: &Parts) -> Result<ServeResponse, Refusal> {
         if self.authorise(&head.headers).is_ok() {
             self.queue_settings(name)?;
         }
@@ -146,7 +149,7 @@ impl Routes {
         }
     }
 
-    async fn metrics(&self) -> Result<Answer, Refusal> {
+    async fn metrics(&self) -> Result<ServeResponse, Refusal> {
         let opener = self.settings.opener();
         let only_queue = self.options.only_queue.clone();
         let gather = move || {
@@ -166,7 +169,7 @@ impl Routes {
         verifier: Option<Arc<Verifier>>,
         head: &Parts,
         body: &mut Incoming,
-    ) -> Result<Answer, Refusal> {
+    ) -> Result<ServeResponse, Refusal> {
         let now = (Time::now().0 / 1000) as i64;
         let claim = verifier.as_ref().map(|it| it.claim(&head.headers, now));
         let signature = verifier.zip(claim.transpose()?);

@@ -19,7 +19,7 @@ const MAX_NAME_BYTES: usize = 256;
 
 /// Where an entry is.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct EntryPosition {
     /// The file's id.
     pub source: Option<Id>,
     pub offset: u64,
@@ -85,7 +85,7 @@ impl<'a> Converter<'a> {
         }
     }
 
-    pub fn convert(&mut self, entry: &[u8], place: Place) -> Result<Event, Problem> {
+    pub fn convert(&mut self, entry: &[u8], place: EntryPosition) -> Result<Event, Problem> {
         let content = match self.found.kind {
             FileKind::Segment => self.read_dead_letter(entry)?,
             FileKind::Page => self.read_queued(entry, place)?,
@@ -140,7 +140,7 @@ impl<'a> Converter<'a> {
         })
     }
 
-    fn read_queued(&mut self, entry: &[u8], place: Place) -> Result<Content, Problem> {
+    fn read_queued(&mut self, entry: &[u8], place: EntryPosition) -> Result<Content, Problem> {
         let event = if entry.starts_with(&ZSTD_MAGIC) {
             let decompressed = self.decompress(entry)?;
             self.decode(&decompressed)?

@@ -5,7 +5,7 @@ use std::io;
 use super::Options;
 use super::bookmark::Bookmark;
 use super::checkpoint::{self, Checkpoint};
-use super::convert::{Converter, Place};
+use super::convert::{Converter, EntryPosition};
 use super::entries::Entries;
 use super::entry::{FIRST_ENTRY, Next, TOO_LARGE, UNKNOWN_SIGN};
 use super::find::{FileKind, Found};
@@ -220,7 +220,7 @@ impl<'a> Letters<'a> {
         if acked == Some(true) && !self.includes_acked {
             return Ok(None);
         }
-        let place = Place {
+        let place = EntryPosition {
             source: self.source,
             offset,
             number,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use memchr::{memchr, memchr_iter, memrchr};
 
 use super::chunk::{Chunk, ChunkLimit, Encoder, too_large};
-use super::csv::Table;
+use super::csv::CsvTable;
 use super::format::{HEAD_BYTES, check_is_json};
 use super::input::{End, Input, Source};
 use super::multiline::Joiner;
@@ -182,7 +182,7 @@ impl Reader {
         self.options.choose_format(&input.name);
         let is_assumed_json = self.options.is_format_assumed && self.options.csv.is_none();
         if let Some(options) = &self.options.csv {
-            splitter.layout = Layout::Table(Table::new(options.clone(), header, is_remainder));
+            splitter.layout = Layout::Table(CsvTable::new(options.clone(), header, is_remainder));
         } else if let Some(first_line) = &self.options.multiline {
             splitter.layout = Layout::Multiline(Joiner::new(first_line.clone()));
         }

@@ -3,7 +3,7 @@
 use memchr::{memchr, memrchr};
 
 use super::broken::{self, ElementEnd};
-use super::csv::Table;
+use super::csv::CsvTable;
 use super::json::{self, ENDS_TOO_SOON, Parsed};
 use super::multiline::Joiner;
 use super::parser::{InputState, Parser};
@@ -14,13 +14,13 @@ use crate::event::Format;
 /// What finds the events, where the format alone does not say.
 pub enum Layout {
     Plain,
-    Table(Table),
+    Table(CsvTable),
     Multiline(Joiner),
 }
 
 /// What the next byte of JSON input is part of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Place {
+enum SplitState {
     TopLevel,
     /// Among several values that share a line. This many more bytes of them have been found valid.
     SharedLine(usize),
@@ -79,7 +79,7 @@ pub struct Splitter {
     format: Format,
     splits_arrays: bool,
     pub layout: Layout,
-    place: Place,
+    place: SplitState,
     /// How many newlines have been used.
     pub lines: u64,
     /// How many bytes have been used.
@@ -95,7 +95,7 @@ impl Splitter {
             format,
             splits_arrays,
             layout: Layout::Plain,
-            place: Place::TopLevel,
+            place: SplitState::TopLevel,
             lines: 0,
             position: 0,
             is_at_line_start: true,
@@ -115,7 +115,7 @@ impl Splitter {
 
     /// Whether what has been used ends with a newline that is outside any array.
     pub fn is_between_arrays(&self) -> bool {
-        self.place == Place::TopLevel && self.is_at_line_start
+        self.place == SplitState::TopLevel && self.is_at_line_start
     }
 
     pub fn holds_multiline_event(&self) -> bool {
@@ -133,14 +133,17 @@ impl Splitter {
             Layout::Plain => {}
         }
         let mut unused = self.survey(bytes, state);
-        while !unused.bytes.is_empty() || (unused.has_ended() && self.place != Place::TopLevel) {
+        while !unused.bytes.is_empty() || (unused.has_ended() && self.place != SplitState::TopLevel)
+        {
             if sink.is_full() {
                 return Split::interrupted(bytes.len() - unused.bytes.len());
             }
             let step = match (self.format, self.place) {
                 (Format::Lines, _) => self.text_line(unused, sink),
-                (_, Place::TopLevel) => self.top_level(unused, sink),
-                (_, Place::SharedLine(len)) => Some(self.shared_line(&unused.bytes[..len], sink)),
+                (_, SplitState::TopLevel) => self.top_level(unused, sink),
+                (_, SplitState::SharedLine(len)) => {
+                    Some(self.shared_line(&unused.bytes[..len], sink))
+                }
                 _ => self.in_array(unused, sink),
             };
             let Some(used) = step else { break };
@@ -208,7 +211,7 @@ impl Splitter {
             // Files that were joined together may each begin with a byte order mark.
             0xEF if unused.bytes.starts_with(BOM) => return Some(BOM.len()),
             b'[' if self.splits_arrays => {
-                self.place = Place::ArrayStart;
+                self.place = SplitState::ArrayStart;
                 return Some(1);
             }
             _ => {}
@@ -230,7 +233,7 @@ impl Splitter {
         };
         if start > 0 {
             // A line may hold millions of values, so they are given out in steps of their own.
-            self.place = Place::SharedLine(end);
+            self.place = SplitState::SharedLine(end);
             return Some(0);
         }
         self.push_value(&lines[..end], sink);
@@ -248,8 +251,8 @@ impl Splitter {
         };
         let used = len + count_blanks(&values[len..]);
         self.place = match values.len() - used {
-            0 => Place::TopLevel,
-            left => Place::SharedLine(left),
+            0 => SplitState::TopLevel,
+            left => SplitState::SharedLine(left),
         };
         self.push_value(&values[..len], sink);
         used
@@ -268,7 +271,7 @@ impl Splitter {
             problem: None,
             first_line,
             last_line: self.lines + 1,
-            ends_line: self.place == Place::TopLevel,
+            ends_line: self.place == SplitState::TopLevel,
         });
     }
 
@@ -285,7 +288,7 @@ impl Splitter {
         let is_one_line = broken[line.len()..].trim_ascii().is_empty();
         let is_cut_off =
             is_one_line && line.ends_with(b"\n") && json::parse(line) == Parsed::Unfinished;
-        self.place = Place::TopLevel;
+        self.place = SplitState::TopLevel;
         let why = if is_cut_off { ENDS_TOO_SOON } else { why };
         Some(self.reject(broken, why, !broken.is_empty(), sink))
     }
@@ -309,15 +312,15 @@ impl Splitter {
     fn in_array(&mut self, unused: Unused<'_>, sink: &mut impl Sink) -> Option<usize> {
         match (self.place, unused.bytes.first()) {
             (_, Some(byte)) if json::is_space(*byte) => Some(self.consume_space(unused.bytes)),
-            (Place::ArrayStart | Place::AfterElement, Some(b']')) => {
-                self.place = Place::TopLevel;
+            (SplitState::ArrayStart | SplitState::AfterElement, Some(b']')) => {
+                self.place = SplitState::TopLevel;
                 Some(1)
             }
-            (Place::AfterElement, Some(b',')) => {
-                self.place = Place::AfterComma;
+            (SplitState::AfterElement, Some(b',')) => {
+                self.place = SplitState::AfterComma;
                 Some(1)
             }
-            (Place::AfterElement, Some(_)) => {
+            (SplitState::AfterElement, Some(_)) => {
                 self.broken_element(unused, "expected `,` or `]`", sink)
             }
             _ => self.element(unused, sink),
@@ -328,7 +331,7 @@ impl Splitter {
         let bytes = &unused.bytes[..unused.whole_words];
         match self.parser.parse(bytes, self.position, unused.state) {
             Parsed::Value(len) => {
-                self.place = Place::AfterElement;
+                self.place = SplitState::AfterElement;
                 self.push_value(&bytes[..len], sink);
                 Some(len)
             }
@@ -345,7 +348,7 @@ impl Splitter {
         sink: &mut impl Sink,
     ) -> Option<usize> {
         let bytes = unused.bytes;
-        let lacks_comma = self.place == Place::AfterElement
+        let lacks_comma = self.place == SplitState::AfterElement
             && bytes.first().copied().is_some_and(broken::is_bracket);
         let end = if !lacks_comma {
             broken::element_end(bytes, unused.state)?
@@ -356,15 +359,15 @@ impl Splitter {
         };
         let (len, place) = match end {
             // No element is there, so the mark itself is the mistake.
-            ElementEnd::Mark(0) if bytes[0] == b']' => (1, Place::TopLevel),
-            ElementEnd::Mark(0) => (1, Place::AfterComma),
+            ElementEnd::Mark(0) if bytes[0] == b']' => (1, SplitState::TopLevel),
+            ElementEnd::Mark(0) => (1, SplitState::AfterComma),
             ElementEnd::Mark(len) => (
                 bytes[..len].trim_ascii_end().len().max(1),
-                Place::AfterElement,
+                SplitState::AfterElement,
             ),
-            ElementEnd::NextElement(len) => (len, Place::AfterComma),
+            ElementEnd::NextElement(len) => (len, SplitState::AfterComma),
             ElementEnd::BreakOff(len) => {
-                self.place = Place::TopLevel;
+                self.place = SplitState::TopLevel;
                 let why = format!("the array breaks off: {why}");
                 return Some(self.reject(&bytes[..len], &why, len > 0, sink));
             }

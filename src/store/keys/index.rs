@@ -4,7 +4,7 @@
 //! of it is either sound or fails a checksum, and is then made again from the lane.
 
 use super::Digest;
-use super::run::{self, Coverage, Entry, Place, Run, RunError};
+use super::run::{self, Coverage, Entry, FramePlace, IndexRun, RunError};
 use crate::error::{Error, Kind, Result};
 use crate::event::Lane;
 use crate::store::disk::{Folder, is_misplaced};
@@ -93,8 +93,8 @@ struct Index<'a> {
     /// `None` until there has been a run.
     folder: Option<Folder>,
     /// Oldest first. Together they cover the lane from its start to `covered`.
-    runs: Vec<Run>,
-    covered: Place,
+    runs: Vec<IndexRun>,
+    covered: FramePlace,
     /// The entries of the frames from `covered` on.
     tail: Vec<Entry>,
 }
@@ -109,7 +109,7 @@ impl<'a> Index<'a> {
             lineage,
             folder: open_folder(store)?,
             runs: Vec::new(),
-            covered: Place::of(lane.start),
+            covered: FramePlace::of(lane.start),
             tail: Vec::new(),
         };
         let Some(folder) = &index.folder else {
@@ -117,7 +117,7 @@ impl<'a> Index<'a> {
         };
         let mut runs = Vec::new();
         for name in folder.list()? {
-            match Run::named(&name, store.surroundings().key_block_bytes) {
+            match IndexRun::named(&name, store.surroundings().key_block_bytes) {
                 Some(run) => runs.push(run),
                 None => remove_file(folder, &name)?,
             }
@@ -128,7 +128,7 @@ impl<'a> Index<'a> {
             let covers = run.covers;
             if covers.lineage == lineage
                 && (covers.from..covers.to).contains(&index.covered)
-                && covers.to <= Place::of(lane.end)
+                && covers.to <= FramePlace::of(lane.end)
             {
                 index.covered = covers.to;
                 index.runs.push(run);
@@ -154,13 +154,13 @@ impl<'a> Index<'a> {
         let mut tail_bytes = 0;
         let mut tail_end = self.covered;
         while let Some(frame) = self.store.next_key_frame(&mut scanner)? {
-            let place = Place::of(frame.span.start());
+            let place = FramePlace::of(frame.span.start());
             for digest in &frame.payload.digests {
                 let prefix = run::prefix_of(digest);
                 self.tail.push(Entry { prefix, place });
             }
             tail_bytes += frame.span.bytes();
-            tail_end = Place::of(frame.span.end());
+            tail_end = FramePlace::of(frame.span.end());
             if self.tail.len() >= MAX_SORTED_ENTRIES {
                 self.make_run_of_tail(tail_end)?;
                 tail_bytes = 0;
@@ -173,7 +173,7 @@ impl<'a> Index<'a> {
         Ok(())
     }
 
-    fn make_run_of_tail(&mut self, to: Place) -> run::Result<()> {
+    fn make_run_of_tail(&mut self, to: FramePlace) -> run::Result<()> {
         let folder = self.folder()?;
         let covers = Coverage {
             lineage: self.lineage,
@@ -182,7 +182,7 @@ impl<'a> Index<'a> {
         };
         self.tail.sort_unstable();
         let block_bytes = self.store.surroundings().key_block_bytes;
-        let run = Run::write(&folder, covers, block_bytes, &self.tail)?;
+        let run = IndexRun::write(&folder, covers, block_bytes, &self.tail)?;
         self.runs.push(run);
         self.tail.clear();
         self.covered = to;
@@ -197,8 +197,8 @@ impl<'a> Index<'a> {
         let Some(first) = first_to_merge(&self.runs) else {
             return Ok(());
         };
-        let start = Place::of(self.state.lane(Lane::Keys).start);
-        let merged = Run::merge(folder, &self.runs[first..], start)?;
+        let start = FramePlace::of(self.state.lane(Lane::Keys).start);
+        let merged = IndexRun::merge(folder, &self.runs[first..], start)?;
         for part in self.runs.split_off(first) {
             folder.remove(&part.name())?;
         }
@@ -209,7 +209,7 @@ impl<'a> Index<'a> {
     /// `wanted` has the prefix and the number of each digest, in order.
     fn search(&self, wanted: &[(u64, usize)]) -> run::Result<Vec<Candidate>> {
         let mut found = Vec::new();
-        let mut add = |place: Place, digest: usize| {
+        let mut add = |place: FramePlace, digest: usize| {
             let frame = place.pos();
             found.push(Candidate { frame, digest });
         };
@@ -233,7 +233,7 @@ impl<'a> Index<'a> {
 }
 
 /// The oldest run that should be merged with all those after it.
-fn first_to_merge(runs: &[Run]) -> Option<usize> {
+fn first_to_merge(runs: &[IndexRun]) -> Option<usize> {
     let mut newer_entries = 0;
     let mut first = None;
     for (n, run) in runs.iter().enumerate().rev() {

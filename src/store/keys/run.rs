@@ -30,9 +30,9 @@ pub type Result<T> = std::result::Result<T, RunError>;
 
 /// A [`Pos`] in one word: 32 bits of segment, and 32 of offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place(u64);
+pub struct FramePlace(u64);
 
-impl Place {
+impl FramePlace {
     pub fn of(pos: Pos) -> Self {
         Self(pos.segment << 32 | pos.offset.min(u32::MAX.into()))
     }
@@ -49,7 +49,7 @@ impl Place {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
     pub prefix: u64,
-    pub place: Place,
+    pub place: FramePlace,
 }
 
 pub fn prefix_of(digest: &Digest) -> u64 {
@@ -60,12 +60,12 @@ pub fn prefix_of(digest: &Digest) -> u64 {
 #[derive(Clone, Copy)]
 pub struct Coverage {
     pub lineage: u64,
-    pub from: Place,
-    pub to: Place,
+    pub from: FramePlace,
+    pub to: FramePlace,
 }
 
 /// All of this is in the file's name, so the runs are chosen without opening any.
-pub struct Run {
+pub struct IndexRun {
     pub covers: Coverage,
     pub entries: u64,
     /// Random, so that a block of another run never passes for one of this.
@@ -74,7 +74,7 @@ pub struct Run {
     block_bytes: usize,
 }
 
-impl Run {
+impl IndexRun {
     pub fn name(&self) -> String {
         let Coverage { lineage, from, to } = self.covers;
         let numbers = [lineage, from.0, to.0, self.entries, self.salt.into()];
@@ -87,8 +87,8 @@ impl Run {
         let run = Self {
             covers: Coverage {
                 lineage: next()?,
-                from: Place(next()?),
-                to: Place(next()?),
+                from: FramePlace(next()?),
+                to: FramePlace(next()?),
             },
             entries: u32::try_from(next()?).ok()?.into(),
             salt: next()?.try_into().ok()?,
@@ -126,7 +126,7 @@ impl Run {
     }
 
     /// One run with the entries of `parts`, which follow each other in the lane. Those before `start` are left out.
-    pub fn merge(folder: &Folder, parts: &[Self], start: Place) -> Result<Self> {
+    pub fn merge(folder: &Folder, parts: &[Self], start: FramePlace) -> Result<Self> {
         let covers = Coverage {
             to: parts[parts.len() - 1].covers.to,
             ..parts[0].covers
@@ -168,7 +168,7 @@ impl Run {
 }
 
 struct Writer {
-    run: Run,
+    run: IndexRun,
     file: File,
     /// The blocks that are not written yet. They have no checksums, and the last may not be full.
     blocks: Vec<u8>,
@@ -182,9 +182,9 @@ impl Writer {
         covers: Coverage,
         block_bytes: usize,
         fill: impl FnOnce(&mut Self) -> Result<()>,
-    ) -> Result<Run> {
+    ) -> Result<IndexRun> {
         let mut writer = Self {
-            run: Run {
+            run: IndexRun {
                 covers,
                 entries: 0,
                 salt: fastrand::u32(..),
@@ -237,7 +237,7 @@ impl Writer {
 
 /// Reads a run a block at a time. Every block is checked before it is used.
 pub struct Cursor<'a> {
-    run: &'a Run,
+    run: &'a IndexRun,
     file: File,
     /// The number of the block that is in `block`.
     loaded: Option<u64>,
@@ -257,7 +257,7 @@ impl Cursor<'_> {
         let at = (number % self.run.block_entries()) as usize * ENTRY_BYTES;
         Ok(Some(Entry {
             prefix: u64::from_le_bytes(field(&self.block, at)),
-            place: Place(u64::from_le_bytes(field(&self.block, at + 8))),
+            place: FramePlace(u64::from_le_bytes(field(&self.block, at + 8))),
         }))
     }
 
@@ -279,7 +279,7 @@ impl Cursor<'_> {
     }
 
     /// Calls `visit` for each entry with this prefix. The prefixes of successive calls may not go down.
-    pub fn find(&mut self, prefix: u64, mut visit: impl FnMut(Place)) -> Result<()> {
+    pub fn find(&mut self, prefix: u64, mut visit: impl FnMut(FramePlace)) -> Result<()> {
         let mut number = self.first_not_below(prefix)?;
         while let Some(entry) = self.entry(number)?
             && entry.prefix == prefix

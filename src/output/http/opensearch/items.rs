@@ -55,15 +55,15 @@ pub struct Item {
     /// `used` if a data stream refused the document, and put it aside with a success for its status.
     failure_store: Option<String>,
     status: u16,
-    error: Option<Cause>,
+    error: Option<ItemError>,
 }
 
 #[derive(Deserialize)]
-pub struct Cause {
+pub struct ItemError {
     #[serde(rename = "type")]
     pub kind: String,
     reason: Option<String>,
-    caused_by: Option<Box<Cause>>,
+    caused_by: Option<Box<ItemError>>,
 }
 
 /// What is known about a failed item, apart from its error.
@@ -99,7 +99,7 @@ pub fn read(body: &[u8]) -> Vec<Item> {
     items
 }
 
-impl Cause {
+impl ItemError {
     fn chain(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |cause| cause.caused_by.as_deref())
     }
@@ -156,7 +156,7 @@ impl Item {
         }
     }
 
-    fn class(&self, error: &Cause, circumstances: Circumstances) -> Class {
+    fn class(&self, error: &ItemError, circumstances: Circumstances) -> Class {
         // What a fault in the settings would do to every document.
         let unless_all_fail = if circumstances.index_works {
             Class::Rejected

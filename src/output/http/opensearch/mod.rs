@@ -11,7 +11,7 @@ use serde::Deserialize;
 use ureq_proto::http::{HeaderValue, Method, StatusCode, Uri, header};
 
 use self::body::{Address, BodyWriter};
-use self::items::{Cause, Circumstances, Item};
+use self::items::{Circumstances, Item, ItemError};
 use super::answer::Answer;
 use super::client::Client;
 use super::content::MAX_BODY_BYTES;
@@ -253,8 +253,8 @@ impl Output for OpenSearch {
     /// A cluster refuses a request with no documents for that reason only once the login and the URL have passed.
     fn reach(&mut self) -> Result<(), Failure> {
         #[derive(Deserialize)]
-        struct Refusal {
-            error: Cause,
+        struct BulkRefusal {
+            error: ItemError,
         }
         let cluster = &self.cluster;
         if cluster
@@ -265,7 +265,7 @@ impl Output for OpenSearch {
             return self.client.reach();
         }
         let answer = self.client.post(&cluster.uri, &[NDJSON], b"\n")?;
-        match serde_json::from_slice::<Refusal>(&answer.body) {
+        match serde_json::from_slice::<BulkRefusal>(&answer.body) {
             Ok(refusal) if refusal.error.kind == "action_request_validation_exception" => Ok(()),
             _ => {
                 let mut failure = answer.failure(Class::Unavailable, &cluster.endpoint.rules);

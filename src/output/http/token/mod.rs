@@ -40,7 +40,7 @@ fn kept() -> MutexGuard<'static, BTreeMap<Holder, Kept>> {
     KEPT.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-enum Source {
+enum TokenSource {
     Command(TokenCommand),
     OAuth2(Box<ClientCredentials>),
 }
@@ -70,7 +70,7 @@ struct Fetch {
 
 pub struct Tokens {
     holder: Holder,
-    source: Source,
+    source: TokenSource,
     scheme: &'static str,
     /// With a user, the token is a password.
     user: Option<String>,
@@ -88,8 +88,8 @@ impl Tokens {
     ) -> Result<Option<Self>> {
         let command = TokenCommand::of(settings, secrets)?;
         let source = match (command, ClientCredentials::of(server, settings, secrets)?) {
-            (Some(command), _) => Source::Command(command),
-            (None, Some(client)) => Source::OAuth2(Box::new(client)),
+            (Some(command), _) => TokenSource::Command(command),
+            (None, Some(client)) => TokenSource::OAuth2(Box::new(client)),
             (None, None) => return Ok(None),
         };
         let mut tokens = Self {
@@ -106,8 +106,8 @@ impl Tokens {
 
     fn identity(&self) -> Vec<String> {
         let mut parts = match &self.source {
-            Source::Command(command) => command.identity(),
-            Source::OAuth2(client) => client.identity(),
+            TokenSource::Command(command) => command.identity(),
+            TokenSource::OAuth2(client) => client.identity(),
         };
         parts.push(self.scheme.to_owned());
         parts.extend(self.user.clone());
@@ -138,8 +138,8 @@ impl Tokens {
     /// The setting that turns it on.
     pub fn setting(&self) -> Key {
         match self.source {
-            Source::Command(_) => &setting::TOKEN_COMMAND,
-            Source::OAuth2(_) => &setting::OAUTH2_TOKEN_URL,
+            TokenSource::Command(_) => &setting::TOKEN_COMMAND,
+            TokenSource::OAuth2(_) => &setting::OAUTH2_TOKEN_URL,
         }
     }
 
@@ -178,8 +178,8 @@ impl Tokens {
     fn fetch(&self) -> Result<Login, Failure> {
         let began = Instant::now();
         let Issued { token, lifetime } = match &self.source {
-            Source::Command(command) => command.run(&self.secrets)?,
-            Source::OAuth2(client) => client.fetch()?,
+            TokenSource::Command(command) => command.run(&self.secrets)?,
+            TokenSource::OAuth2(client) => client.fetch()?,
         };
         let mut secrets = vec![token.clone()];
         let line = match &self.user {

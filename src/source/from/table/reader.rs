@@ -10,7 +10,7 @@ use super::outbox::OutboxTable;
 use super::position::{Range, Writers};
 use super::row::{Key, Page, Row, digest};
 use super::witnesses::Identity;
-use crate::database::error::{Answer, DatabaseError};
+use crate::database::error::{DatabaseError, DatabaseResult};
 use crate::database::read::columns::{Wanted, describe};
 use crate::database::read::session::{Dialect, Field, Readable, Session, texts};
 use crate::database::read::sql::{self, Relation};
@@ -64,7 +64,10 @@ impl Link {
     }
 
     /// After an error the connection is closed, which rolls back.
-    fn call<T>(&mut self, call: impl FnOnce(&mut dyn Session, Instant) -> Answer<T>) -> Answer<T> {
+    fn call<T>(
+        &mut self,
+        call: impl FnOnce(&mut dyn Session, Instant) -> DatabaseResult<T>,
+    ) -> DatabaseResult<T> {
         let deadline = Instant::now() + self.timeout;
         let mut session = match self.session.take() {
             Some(session) => session,

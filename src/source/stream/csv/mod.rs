@@ -46,7 +46,7 @@ pub fn read_header(
     }
 }
 
-pub struct Table {
+pub struct CsvTable {
     options: CsvOptions,
     header: Option<Header>,
     /// How many of the unused bytes a stray quote has swallowed once. Each of their lines is then read on its own, so
@@ -58,7 +58,7 @@ pub struct Table {
     refusal: Option<Error>,
 }
 
-impl Table {
+impl CsvTable {
     /// `header` is given if the input begins after it.
     pub fn new(options: CsvOptions, header: Option<Header>, is_read_in_parts: bool) -> Self {
         Self {
