@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::Context;
 use super::console::{Console, Exit};
 use super::input::InputArgs;
-use super::tally::Tally;
+use super::tally::IntakeCounter;
 use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Format, SOURCE_LABEL};
@@ -76,7 +76,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     }
     let mut report = Report {
         console,
-        tally: Tally::new(console, args.input.print_ids, &tail.destination.settings),
+        tally: IntakeCounter::new(console, args.input.print_ids, &tail.destination.settings),
         has_stored: false,
     };
     let outcome = match args.follow {
@@ -153,7 +153,7 @@ fn no_match(pattern: &Pattern) -> String {
 
 struct Report<'a> {
     console: &'a Console,
-    tally: Tally<'a>,
+    tally: IntakeCounter<'a>,
     /// Whether this look has stored anything.
     has_stored: bool,
 }

@@ -98,14 +98,14 @@ impl Summary {
     }
 }
 
-pub struct Tally<'a> {
+pub struct IntakeCounter<'a> {
     console: &'a Console,
     prints_ids: bool,
     warned_of: BTreeSet<Mismatch>,
     pub summary: Summary,
 }
 
-impl<'a> Tally<'a> {
+impl<'a> IntakeCounter<'a> {
     pub fn new(console: &'a Console, prints_ids: bool, settings: &Settings) -> Self {
         Self {
             console,

@@ -245,7 +245,8 @@ pub struct Meta {
     /// When a rejected or scheduled event may be tried.
     pub due_at: Option<Time>,
     pub replayed_at: Option<Time>,
-    /// Why it last died. A replay keeps this, because the incident is open until it is delivered.
+    /// Why it last died. A replay keeps this, because the incident is open until it is delivered. So does a hold
+    /// after that, if it is a reason that blocks.
     pub died_of: Option<Reason>,
     pub error: Option<Fault>,
     pub history: Vec<Step>,
@@ -311,10 +312,7 @@ impl Meta {
 
     /// Whether it is a dead letter of a kind that holds up an ordered queue. A periodic one is replaced by the next.
     pub fn died_blocking(&self) -> bool {
-        self.error
-            .as_ref()
-            .is_some_and(|fault| fault.reason.blocks())
-            && !self.periodic
+        self.died_of.is_some_and(Reason::blocks) && !self.periodic
     }
 
     pub fn was_refused(&self) -> bool {

@@ -12,7 +12,7 @@ use super::model::open_with;
 use super::tail::stored;
 use crate::config::{Config, QueueName};
 use crate::error::{Kind, Result};
-use crate::queue::{Bookmark, Lock, NewEvents, Queue, Reader, Receipt, decode};
+use crate::queue::{Bookmark, BookmarkOwner, Lock, NewEvents, Queue, Receipt, decode};
 use crate::source::from::folder::{Destination, Folder, Mark};
 use crate::source::stream::ReadOptions;
 use crate::store::sim::{Cut, Fault, Sim, Trouble};
@@ -24,7 +24,7 @@ impl Destination for Queue {
     }
 
     fn marks(&mut self) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
-        self.bookmarks(Reader::Folder)
+        self.bookmarks(BookmarkOwner::Folder)
     }
 
     fn commit_marks(
@@ -32,7 +32,7 @@ impl Destination for Queue {
         events: NewEvents<'_>,
         next: impl FnOnce(usize) -> Vec<Bookmark>,
     ) -> Result<Receipt> {
-        self.accept_with_bookmarks(events, Reader::Folder, &[], next)
+        self.accept_with_bookmarks(events, BookmarkOwner::Folder, &[], next)
     }
 }
 
@@ -162,7 +162,11 @@ fn stored_but_not_removed() -> (Folders, Sim, u64) {
         let disk = sim.fork();
         if !stored(&disk).is_empty() {
             let queue = open_with(&disk, "", Arc::default()).unwrap();
-            let (_, mark) = queue.bookmarks(Reader::Folder).unwrap().pop_last().unwrap();
+            let (_, mark) = queue
+                .bookmarks(BookmarkOwner::Folder)
+                .unwrap()
+                .pop_last()
+                .unwrap();
             let mark: Mark = decode(&mark).unwrap();
             return (folders, disk, mark.token);
         }

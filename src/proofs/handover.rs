@@ -7,7 +7,7 @@ use super::faults::{Aftermath, after_every_fault};
 use super::model::{Op, change, number, open_with, payload};
 use crate::error::Result;
 use crate::event::{Lane, Mode, Time};
-use crate::queue::{Bookmark, Change, Frames, NewEvents, Queue, Reader};
+use crate::queue::{Bookmark, BookmarkOwner, Change, Frames, NewEvents, Queue};
 use crate::store::sim::{Cut, Sim};
 
 /// The ids of events 1 to 9 end in 6 to e. So `a` takes 1 to 6, `b` takes 4 to 8, and 9 fits neither.
@@ -191,7 +191,7 @@ fn set_bookmark(sim: &Sim, key: u8) -> Result<()> {
         value: Some(vec![key; 400]),
     };
     let queue = open(sim, "", "default")?;
-    queue.accept_with_bookmarks(events, Reader::Tail, &[], |_| vec![bookmark])?;
+    queue.accept_with_bookmarks(events, BookmarkOwner::Tail, &[], |_| vec![bookmark])?;
     Ok(())
 }
 
@@ -205,7 +205,7 @@ fn bookmarks_survive_their_moves_to_the_journal_and_to_a_file() {
                 |sim| set_bookmark(sim, last),
                 |left| {
                     let queue = open(&left.sim, "", "default").unwrap();
-                    let found = queue.bookmarks(Reader::Tail).unwrap();
+                    let found = queue.bookmarks(BookmarkOwner::Tail).unwrap();
                     let is_undone = !left.has_succeeded && found.len() < usize::from(last);
                     let expected =
                         (1..=last - u8::from(is_undone)).map(|key| (vec![key], vec![key; 400]));
@@ -227,13 +227,13 @@ fn bookmarks_that_are_lost_are_reported_until_a_repair() {
         let mut findings = 0;
         queue().verify(&mut |_| findings += 1, &mut drop).unwrap();
         assert!(
-            findings > 0 && queue().bookmarks(Reader::Tail).is_err(),
+            findings > 0 && queue().bookmarks(BookmarkOwner::Tail).is_err(),
             "{file}"
         );
         queue().repair(&mut drop).unwrap();
         assert!(
             queue()
-                .bookmarks(Reader::Tail)
+                .bookmarks(BookmarkOwner::Tail)
                 .unwrap()
                 .contains_key(&vec![4])
         );

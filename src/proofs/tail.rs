@@ -9,14 +9,14 @@ use std::sync::Arc;
 use super::model::{open, open_with};
 use crate::error::{Kind, Result};
 use crate::event::Lane;
-use crate::queue::{Bookmark, NewEvents, Queue, Reader, Receipt};
+use crate::queue::{Bookmark, BookmarkOwner, NewEvents, Queue, Receipt};
 use crate::source::stream::{Chunk, ReadOptions};
 use crate::source::tail::{Destination, Loss, Observer, Origin, Pattern, Tail};
 use crate::store::sim::{Cut, Fault, Sim, Trouble};
 
 impl Destination for Queue {
     fn positions(&mut self) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
-        self.bookmarks(Reader::Tail)
+        self.bookmarks(BookmarkOwner::Tail)
     }
 
     fn commit(
@@ -25,7 +25,7 @@ impl Destination for Queue {
         expected: &[Bookmark],
         next: impl FnOnce(usize) -> Vec<Bookmark>,
     ) -> Result<Receipt> {
-        self.accept_with_bookmarks(events, Reader::Tail, expected, next)
+        self.accept_with_bookmarks(events, BookmarkOwner::Tail, expected, next)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::faults::after_every_fault;
 use super::model::{Op, open, payload};
 use crate::event::{Lane, Meta, Mode};
-use crate::queue::{Incidents, Reader};
+use crate::queue::{BookmarkOwner, Incidents};
 use crate::store::sim::{Cut, Fault, Sim, Trouble};
 
 const STATE: &str = "queues/default/state";
@@ -41,7 +41,7 @@ impl Kept {
         Self {
             events,
             source_modes: queue.source_modes().unwrap(),
-            imports: queue.peek_bookmarks(Reader::Logstash).unwrap(),
+            imports: queue.peek_bookmarks(BookmarkOwner::Logstash).unwrap(),
             incidents: Incidents::of(&state),
             delivered: state.totals.delivered,
         }

@@ -21,7 +21,7 @@ const FRAME_CHANGES: usize = 1000;
 
 /// What keeps a set of bookmarks, and knows what their bytes mean. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reader {
+pub enum BookmarkOwner {
     Logstash = 0,
     Tail = 1,
     HandOver = 2,
@@ -86,7 +86,7 @@ fn lost() -> Error {
 
 impl Queue {
     /// All of one reader's bookmarks.
-    pub fn bookmarks(&self, reader: Reader) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+    pub fn bookmarks(&self, reader: BookmarkOwner) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         // A transaction, unlike a snapshot, first makes durable whatever an interrupted one left behind.
         let txn = self.store.begin()?;
         self.bookmarks_in(&txn.state, reader)
@@ -95,25 +95,29 @@ impl Queue {
     pub(super) fn bookmarks_in(
         &self,
         state: &State,
-        reader: Reader,
+        reader: BookmarkOwner,
     ) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         Ok(of_reader(self.all_bookmarks(state)?, reader))
     }
 
     /// The same without the lock, so some may not be durable yet.
-    pub fn peek_bookmarks(&self, reader: Reader) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+    pub fn peek_bookmarks(&self, reader: BookmarkOwner) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         Ok(of_reader(
             self.peek(|state| self.all_bookmarks(state))?,
             reader,
         ))
     }
 
-    pub fn bookmark(&self, reader: Reader, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    pub fn bookmark(&self, reader: BookmarkOwner, key: &[u8]) -> Result<Option<Vec<u8>>> {
         let txn = self.store.begin()?;
         self.bookmark_in(&txn.state, reader, key)
     }
 
-    pub(super) fn peek_bookmark(&self, reader: Reader, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    pub(super) fn peek_bookmark(
+        &self,
+        reader: BookmarkOwner,
+        key: &[u8],
+    ) -> Result<Option<Vec<u8>>> {
         self.peek(|state| self.bookmark_in(state, reader, key))
     }
 
@@ -135,7 +139,7 @@ impl Queue {
     pub fn accept_with_bookmarks(
         &self,
         mut events: NewEvents<'_>,
-        reader: Reader,
+        reader: BookmarkOwner,
         expected: &[Bookmark],
         next: impl FnOnce(usize) -> Vec<Bookmark>,
     ) -> Result<Receipt> {
@@ -164,7 +168,7 @@ impl Queue {
     pub(super) fn set_bookmarks(
         &self,
         txn: &mut Txn<'_>,
-        reader: Reader,
+        reader: BookmarkOwner,
         bookmarks: Vec<Bookmark>,
     ) -> Result<()> {
         if bookmarks.is_empty() {
@@ -205,7 +209,12 @@ impl Queue {
         Ok(())
     }
 
-    fn bookmark_in(&self, state: &State, reader: Reader, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    fn bookmark_in(
+        &self,
+        state: &State,
+        reader: BookmarkOwner,
+        key: &[u8],
+    ) -> Result<Option<Vec<u8>>> {
         let key = (reader as u8, key.to_vec());
         match recent_in(state).remove(&key) {
             Some(value) => Ok(value),
@@ -260,14 +269,14 @@ impl Queue {
             self.store.read_aux_file(AuxFile::Imports)?;
         let mut older = Bookmarks::new();
         for (source, position) in imports.filter(|_| !must_exist).ok_or_else(lost)? {
-            let key = (Reader::Logstash as u8, source.0.to_vec());
+            let key = (BookmarkOwner::Logstash as u8, source.0.to_vec());
             older.insert(key, store::encode(&position));
         }
         Ok(older)
     }
 }
 
-fn of_reader(all: Bookmarks, reader: Reader) -> BTreeMap<Vec<u8>, Vec<u8>> {
+fn of_reader(all: Bookmarks, reader: BookmarkOwner) -> BTreeMap<Vec<u8>, Vec<u8>> {
     let own = all
         .into_iter()
         .filter(|((owner, _), _)| *owner == reader as u8);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Bookmark, Incidents, Queue, Reader};
+use super::{Bookmark, BookmarkOwner, Incidents, Queue};
 use crate::config::Settings;
 use crate::error::Result;
 use crate::event::{AlertKind, Fault, Lane, Reason, Time, clip};
@@ -28,7 +28,9 @@ impl InputStatus {
     /// `queue` is `None` if nothing has created it yet.
     pub(super) fn all(settings: &Settings, queue: Option<&Queue>) -> Result<Vec<Self>> {
         let troubles = match queue {
-            Some(queue) if settings.has_inputs() => queue.peek_bookmarks(Reader::InputTrouble)?,
+            Some(queue) if settings.has_inputs() => {
+                queue.peek_bookmarks(BookmarkOwner::InputTrouble)?
+            }
             _ => BTreeMap::new(),
         };
         let status_of = |input: &Settings| {
@@ -92,7 +94,7 @@ impl Queue {
             .map(Settings::input_id)
             .collect();
         self.store.transact(|txn| {
-            let stored = self.bookmarks_in(&txn.state, Reader::InputTrouble)?;
+            let stored = self.bookmarks_in(&txn.state, BookmarkOwner::InputTrouble)?;
             let mut troubles = BTreeMap::new();
             for id in &ids {
                 let trouble = stored.get(id).and_then(|it| decode(it));
@@ -109,7 +111,7 @@ impl Queue {
                     });
                 }
             }
-            self.set_bookmarks(txn, Reader::InputTrouble, changes)?;
+            self.set_bookmarks(txn, BookmarkOwner::InputTrouble, changes)?;
             match troubles.values().next() {
                 Some((since, why)) => txn.state.raise(AlertKind::Input, || {
                     let fault = Fault {

@@ -38,7 +38,7 @@ pub mod waiting;
 use std::sync::{Arc, OnceLock};
 
 pub use age::Age;
-pub use bookmarks::{Bookmark, Reader};
+pub use bookmarks::{Bookmark, BookmarkOwner};
 pub use cause::{CauseName, without_status};
 pub use conditions::{QueueCache, is_in_outage};
 pub use copies::{Copier, CopyPass, Patience, ShutTarget, Stray};

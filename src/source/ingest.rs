@@ -8,8 +8,8 @@ use crate::config::{Group, Layer, QueueName, Settings, setting};
 use crate::error::{Error, Kind, Result};
 use crate::event::{Fault, Mode, Reason};
 use crate::queue::{
-    Bookmark, Frames, Lock, NewEvents, Opener, Prepared, Queue, QueueFolders, Reader, Receipt,
-    RequestKey,
+    Bookmark, BookmarkOwner, Frames, Lock, NewEvents, Opener, Prepared, Queue, QueueFolders,
+    Receipt, RequestKey,
 };
 
 /// What became of one [`NewEvents`].
@@ -134,7 +134,7 @@ impl Ingest {
         results
     }
 
-    pub fn bookmarks(&mut self, reader: Reader) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+    pub fn bookmarks(&mut self, reader: BookmarkOwner) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         self.queue()?.queue.bookmarks(reader)
     }
 
@@ -142,7 +142,7 @@ impl Ingest {
     pub fn accept_with_bookmarks(
         &mut self,
         events: NewEvents<'_>,
-        reader: Reader,
+        reader: BookmarkOwner,
         expected: &[Bookmark],
         next: impl FnOnce(usize) -> Vec<Bookmark>,
     ) -> Result<Receipt> {

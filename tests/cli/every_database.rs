@@ -147,7 +147,7 @@ impl Database<'_> {
         assert_eq!(rows(), "1|sent\n2|new\n3|paid");
         rig.feed("enqueue", r#"{"state":"lost"} {"n":2,"state":"paid"}"#)
             .exits(0);
-        rig.run("forward").exits(69);
+        rig.run("forward").exits(65);
         assert_eq!(rig.letters()[0]["error"]["code"], "event:upsert");
         assert_eq!(rows(), "1|sent\n2|paid\n3|paid");
     }

@@ -33,7 +33,7 @@ fn a_missing_field_does_not_become_null_unless_the_program_says_so() {
         edit(program).exits(65).says("`// null`");
         assert_eq!(payloads(&rig), input);
     }
-    edit(".payload |= {total, remark: .note}").exits(0);
+    edit(".payload |= {total, remark: (.note // null)}").exits(0);
     edit(".payload |= tojson").exits(0);
     edit(".payload |= fromjson").exits(0);
     edit(".payload.tax = (.payload.tax // null)").exits(0);

@@ -109,7 +109,7 @@ fn a_dry_run_shows_the_rows_that_are_then_stored() {
 "#
     );
     let connection = database(&rig, "CREATE TABLE events (n UNIQUE, who, whole)");
-    rig.run("forward").exits(69);
+    rig.run("forward").exits(65);
     assert_eq!(
         query(&connection, "SELECT n, ifnull(who, '-'), whole FROM events"),
         "1|o'x|{\"n\":1,\"who\":\"o'x\"}\n3|-|{\"n\":3}"

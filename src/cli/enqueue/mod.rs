@@ -9,7 +9,7 @@ use super::Context;
 use super::console::{Console, Progress};
 use super::input::InputArgs;
 use super::table::counted;
-use super::tally::Tally;
+use super::tally::IntakeCounter;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Format, SOURCE_LABEL};
 use crate::queue::NewEvents;
@@ -60,7 +60,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     };
     let mut run = Enqueuing {
         console,
-        tally: Tally::new(console, args.input.print_ids, &ingest.settings),
+        tally: IntakeCounter::new(console, args.input.print_ids, &ingest.settings),
         ingest,
         source: options.labels.get(SOURCE_LABEL).map(String::as_str),
         progress,
@@ -78,7 +78,7 @@ struct Enqueuing<'a> {
     progress: Progress,
     /// How much of the input is on the disk.
     stored: InputPosition,
-    tally: Tally<'a>,
+    tally: IntakeCounter<'a>,
     /// Whether all that has been stored is one event, which is a JSON array.
     is_one_array: bool,
 }

@@ -15,7 +15,7 @@ mod upgrade;
 pub(super) use self::offer::Cargo;
 use self::offer::{Offer, receipt_for};
 pub(super) use self::settler::Settler;
-use super::{NewEvents, Queue, Reader, Receipt};
+use super::{BookmarkOwner, NewEvents, Queue, Receipt};
 use crate::config::QueueName;
 use crate::error::Result;
 use crate::store::{Frames, Lock, Pos, Txn};
@@ -76,7 +76,7 @@ impl<'a> HandOver<'a> {
         let mut receipts = target.accept_in(txn, &mut [events], &[keys], |txn, receipts| {
             let taken = &parcel.arrivals[..receipts[0].taken];
             let receipt = receipt_for(self.source.name(), self.offer.number, taken);
-            target.set_bookmarks(txn, Reader::HandOver, Vec::from_iter(receipt))
+            target.set_bookmarks(txn, BookmarkOwner::HandOver, Vec::from_iter(receipt))
         })?;
         Ok(receipts.remove(0))
     }

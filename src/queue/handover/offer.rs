@@ -5,7 +5,7 @@ use bincode::{Decode, Encode};
 use crate::config::QueueName;
 use crate::error::Result;
 use crate::event::Lane;
-use crate::queue::{Bookmark, Queue, Reader};
+use crate::queue::{Bookmark, BookmarkOwner, Queue};
 use crate::store::{self, Owner, Pos, State, Stored};
 
 const VERSION: u8 = 2;
@@ -81,10 +81,10 @@ impl Offer {
             _ => None,
         };
         // Only a receipt that is there needs the lock, to be made durable. So a locked target that took nothing stops nobody.
-        if taken(target.peek_bookmark(Reader::HandOver, key)?).is_none() {
+        if taken(target.peek_bookmark(BookmarkOwner::HandOver, key)?).is_none() {
             return Ok(Vec::new());
         }
-        Ok(taken(target.bookmark(Reader::HandOver, key)?).unwrap_or_default())
+        Ok(taken(target.bookmark(BookmarkOwner::HandOver, key)?).unwrap_or_default())
     }
 }
 

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::event::{Lane, Record};
 use crate::expr::{Expression, Purpose};
 use crate::queue::waiting::hash;
-use crate::queue::{Queue, Reader};
+use crate::queue::{BookmarkOwner, Queue};
 use crate::store::{self, Owner, Span, State, Stored};
 
 const VERSION: u8 = 1;
@@ -49,8 +49,10 @@ fn read_cursors<'a>(source: &'a Queue, state: &State) -> Result<(Ends, Option<Ta
     let mut cursors = Vec::new();
     for target in source.spool.queues(&names) {
         let target = target?;
-        if target.peek_bookmark(Reader::HandOver, key)?.is_some()
-            && let Some(value) = target.bookmark(Reader::HandOver, key)?
+        if target
+            .peek_bookmark(BookmarkOwner::HandOver, key)?
+            .is_some()
+            && let Some(value) = target.bookmark(BookmarkOwner::HandOver, key)?
             && let Some((VERSION, cursor)) = store::decode::<(u8, Cursor)>(&value)
             && cursor.token == token
         {
@@ -97,7 +99,7 @@ fn read_move(source: &Queue, state: &State) -> Result<Option<Takers<'static>>> {
     let Some(target) = source.spool.queue(&name)? else {
         return Ok(None);
     };
-    let value = target.bookmark(Reader::OldMove, source.name().as_str().as_bytes())?;
+    let value = target.bookmark(BookmarkOwner::OldMove, source.name().as_str().as_bytes())?;
     let taken: Option<(u8, u64, Vec<Span>)> = value.as_deref().and_then(store::decode);
     let Some((_, _, spans)) = taken.filter(|(_, taken, _)| *taken == number) else {
         return Ok(None);

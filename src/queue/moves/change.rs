@@ -84,14 +84,15 @@ impl Change<'_> {
     pub(super) fn apply(&self, before: &Meta, now: Time) -> Meta {
         let mut meta = before.clone();
         match self {
-            // A letter that blocked others, and was replayed, goes back to being such a letter.
-            Self::Hold => meta.die(Fault {
-                at: now,
-                ..match before.died_of.filter(|reason| reason.blocks()) {
-                    Some(reason) => Fault::new(reason, "held with `spool hold` after its replay"),
-                    None => Fault::new(Reason::Held, "held with `spool hold`"),
-                }
-            }),
+            Self::Hold => {
+                meta.die(Fault {
+                    at: now,
+                    ..Fault::new(Reason::Held, "held with `spool hold`")
+                });
+                // A letter that blocked others, and was replayed, blocks them again.
+                let blocking = before.died_of.filter(|reason| reason.blocks());
+                meta.died_of = blocking.or(meta.died_of);
+            }
             Self::Replay { .. } => {
                 meta.tries = 0;
                 meta.replayed_at = Some(now);

@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::event::Id;
-use crate::queue::{self, Queue, Reader};
+use crate::queue::{self, BookmarkOwner, Queue};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bookmark {
@@ -14,7 +14,7 @@ pub struct Bookmark {
 
 impl Bookmark {
     pub fn find(queue: &Queue, source: Id) -> Result<Option<Self>> {
-        let stored = queue.bookmark(Reader::Logstash, &source.0)?;
+        let stored = queue.bookmark(BookmarkOwner::Logstash, &source.0)?;
         let decoded = stored.and_then(|bytes| queue::decode(&bytes));
         Ok(decoded.map(|(position, check)| Self { position, check }))
     }

@@ -5,7 +5,7 @@ use super::letters::Letters;
 use crate::config::QueueName;
 use crate::error::Result;
 use crate::event::{Event, Id, Mode, Time};
-use crate::queue::{Frames, NewEvents, Queue, Reader};
+use crate::queue::{BookmarkOwner, Frames, NewEvents, Queue};
 
 /// How much goes into one commit.
 const CHUNK_BYTES: usize = 8 << 20;
@@ -94,7 +94,7 @@ impl Importer<'_> {
         let expected = [Bookmark::stored(source, previous)];
         let receipt =
             self.queue
-                .accept_with_bookmarks(events, Reader::Logstash, &expected, next)?;
+                .accept_with_bookmarks(events, BookmarkOwner::Logstash, &expected, next)?;
         if receipt.mode != Mode::Discard {
             self.imported += receipt.taken as u64;
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::ledger::Ledger;
 use super::listing::Listing;
 use crate::error::Result;
-use crate::queue::{Queue, Reader};
+use crate::queue::{BookmarkOwner, Queue};
 
 pub struct Backlog {
     /// About how much is not stored. A file that has been copied or compressed since the last look counts in full.
@@ -18,7 +18,7 @@ pub struct Backlog {
 impl Backlog {
     /// `None` if `tail` has never fed the queue.
     pub fn of(queue: &Queue) -> Result<Option<Self>> {
-        let ledger = Ledger::new(queue.peek_bookmarks(Reader::Tail)?)?;
+        let ledger = Ledger::new(queue.peek_bookmarks(BookmarkOwner::Tail)?)?;
         if ledger.patterns.is_empty() {
             return Ok(None);
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::error::Result;
-use crate::queue::{Bookmark, NewEvents, Reader, Receipt};
+use crate::queue::{Bookmark, BookmarkOwner, NewEvents, Receipt};
 use crate::source::Ingest;
 
 pub trait Destination {
@@ -26,7 +26,7 @@ pub trait Destination {
 
 impl Destination for &mut Ingest {
     fn positions(&mut self) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
-        self.bookmarks(Reader::Tail)
+        self.bookmarks(BookmarkOwner::Tail)
     }
 
     fn max_bytes(&self) -> Option<u64> {
@@ -39,6 +39,6 @@ impl Destination for &mut Ingest {
         expected: &[Bookmark],
         next: impl FnOnce(usize) -> Vec<Bookmark>,
     ) -> Result<Receipt> {
-        self.accept_with_bookmarks(events, Reader::Tail, expected, next)
+        self.accept_with_bookmarks(events, BookmarkOwner::Tail, expected, next)
     }
 }

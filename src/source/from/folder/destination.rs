@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::error::Result;
-use crate::queue::{Bookmark, Lock, NewEvents, Reader, Receipt};
+use crate::queue::{Bookmark, BookmarkOwner, Lock, NewEvents, Receipt};
 use crate::source::Ingest;
 
 pub trait Destination {
@@ -31,7 +31,7 @@ impl Destination for Ingest {
     }
 
     fn marks(&mut self) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
-        self.bookmarks(Reader::Folder)
+        self.bookmarks(BookmarkOwner::Folder)
     }
 
     fn max_bytes(&self) -> Option<u64> {
@@ -44,6 +44,6 @@ impl Destination for Ingest {
         events: NewEvents<'_>,
         next: impl FnOnce(usize) -> Vec<Bookmark>,
     ) -> Result<Receipt> {
-        self.accept_with_bookmarks(events, Reader::Folder, &[], next)
+        self.accept_with_bookmarks(events, BookmarkOwner::Folder, &[], next)
     }
 }

@@ -5,7 +5,7 @@ use super::row::{Destination, digest};
 use crate::config::{Settings, setting};
 use crate::error::{Error, Result};
 use crate::event::{Format, Id, Meta, SOURCE_LABEL};
-use crate::queue::{Bookmark, Frames, NewEvents, Reader};
+use crate::queue::{Bookmark, BookmarkOwner, Frames, NewEvents};
 use crate::source::Ingest;
 use crate::source::from::input::Collected;
 use crate::source::stream::ReadOptions;
@@ -73,7 +73,7 @@ impl Destination for Storing<'_> {
     fn bookmark(&mut self) -> Result<Option<Vec<u8>>> {
         self.bookmark.value = self
             .ingest
-            .bookmarks(Reader::Table)?
+            .bookmarks(BookmarkOwner::Table)?
             .remove(&self.bookmark.key);
         Ok(self.bookmark.value.clone())
     }
@@ -87,7 +87,7 @@ impl Destination for Storing<'_> {
             .map(bookmark_key)
             .collect();
         let name = &self.bookmark.key[..self.bookmark.key.len() - PLACE_BYTES];
-        for (key, value) in self.ingest.bookmarks(Reader::Table)? {
+        for (key, value) in self.ingest.bookmarks(BookmarkOwner::Table)? {
             if key.starts_with(name) && !in_use.contains(&key) && fits(&value)? {
                 let value = Some(value);
                 return Ok(self.adopted.insert(Bookmark { key, value }).value.clone());
@@ -107,16 +107,19 @@ impl Destination for Storing<'_> {
             .into_iter()
             .chain(self.adopted.take())
             .collect();
-        let receipt =
-            self.ingest
-                .accept_with_bookmarks(events, Reader::Table, &expected, |taken| {
-                    self.bookmark.value = Some(next(taken));
-                    let removed = expected[1..].iter().map(|adopted| Bookmark {
-                        key: adopted.key.clone(),
-                        value: None,
-                    });
-                    removed.chain([self.bookmark.clone()]).collect()
-                })?;
+        let receipt = self.ingest.accept_with_bookmarks(
+            events,
+            BookmarkOwner::Table,
+            &expected,
+            |taken| {
+                self.bookmark.value = Some(next(taken));
+                let removed = expected[1..].iter().map(|adopted| Bookmark {
+                    key: adopted.key.clone(),
+                    value: None,
+                });
+                removed.chain([self.bookmark.clone()]).collect()
+            },
+        )?;
         receipt.refusal.map_or(Ok(()), Err)
     }
 
