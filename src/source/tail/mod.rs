@@ -7,6 +7,7 @@
 mod backlog;
 mod batch;
 mod beside;
+mod carry_over;
 mod clock;
 mod content;
 mod decision;
@@ -19,6 +20,7 @@ mod header;
 mod ledger;
 mod listing;
 mod names;
+mod observer;
 mod plan;
 mod storing;
 mod survey;
@@ -29,6 +31,7 @@ use std::time::Duration;
 
 pub use self::backlog::Backlog;
 use self::batch::Batch;
+use self::carry_over::{CarryOver, Reading};
 pub use self::clock::Clock;
 use self::clock::SystemClock;
 use self::content::Obstacle;
@@ -40,12 +43,12 @@ use self::evidence::Examiner;
 use self::ledger::{Change, KnownCopy, Ledger, PatternState};
 pub use self::listing::Pattern;
 use self::listing::{Listing, Patterns};
+pub use self::observer::Observer;
 use self::plan::Plan;
-use self::storing::{Handover, Reading};
 use self::survey::Survey;
-use super::stream::{Chunk, ReadOptions};
+use super::stream::ReadOptions;
 use crate::error::{Error, Kind, Result};
-use crate::queue::{Frames, NewEvents, Receipt};
+use crate::queue::{Frames, NewEvents};
 use crate::sys::signals;
 
 /// How often a look begins again because files are being rotated, and how long it waits each time.
@@ -58,12 +61,6 @@ const CHANGES_PER_COMMIT: usize = 10_000;
 pub enum Origin {
     Start,
     End,
-}
-
-pub trait Observer {
-    /// The first `receipt.taken` events of the chunk are on the disk.
-    fn stored(&mut self, chunk: &Chunk, receipt: &Receipt) -> Result<()>;
-    fn lost(&mut self, loss: &Loss);
 }
 
 /// What a look could not do. Each is tried again at the next.
@@ -169,11 +166,11 @@ impl<D: Destination> Tail<D> {
             return Ok(Try::Disturbed);
         };
         let is_skipping = self.record_patterns(&plan)?;
-        let handovers = plan
+        let carry_overs = plan
             .logs
             .iter()
-            .map(|(newest, _)| Handover::after(newest.map(|it| &self.ledger.files[&it])));
-        let handovers: Vec<_> = handovers.collect();
+            .map(|(newest, _)| CarryOver::after(newest.map(|it| &self.ledger.files[&it])));
+        let carry_overs: Vec<_> = carry_overs.collect();
         for path in &plan.doubtful_heirs {
             observer.lost(&Loss::doubt(path));
         }
@@ -185,7 +182,7 @@ impl<D: Destination> Tail<D> {
         }
         let mut errors = plan.errors.clone();
         let mut is_too_early = plan.is_undecided;
-        for ((_, tasks), mut handover) in plan.logs.iter().zip(handovers) {
+        for ((_, tasks), mut carry_over) in plan.logs.iter().zip(carry_overs) {
             for (index, task) in tasks.iter().enumerate() {
                 let skip_lines = match (is_skipping, task.file.is_beside) {
                     (true, _) => u64::MAX,
@@ -196,7 +193,7 @@ impl<D: Destination> Tail<D> {
                     task,
                     tasks.get(index + 1),
                     skip_lines,
-                    &mut handover,
+                    &mut carry_over,
                     observer,
                 )? {
                     // Waiting keeps its last line ahead of the lines of newer files.
@@ -210,7 +207,7 @@ impl<D: Destination> Tail<D> {
                     }
                     Err(Obstacle::Failed(error)) => {
                         errors.insert(task.file.path.clone(), error);
-                        handover.drop_text();
+                        carry_over.drop_text();
                     }
                 }
                 if signals::is_stopping() {

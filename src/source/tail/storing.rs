@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use super::batch::Part;
+use super::carry_over::{CarryOver, Reading};
 use super::clock::is_past;
 use super::content::{Attempt, Obstacle, OpenFile};
 use super::decision::ROTATION_WAIT;
@@ -24,31 +25,6 @@ const LAST_LINE_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 const SKIP_ADVICE: &str =
     "or give up that event with `spool tail FILE --skip-lines N`, where N is its last line";
 
-/// What one generation of a log hands on to the next.
-#[derive(Default)]
-pub struct Handover {
-    header: Vec<u8>,
-    /// The lines of a multi-line event that the next generation may continue.
-    text: Vec<u8>,
-    /// The files that those lines are the end of, as they stand once the event is stored.
-    finishes: Vec<(u64, Progress)>,
-}
-
-impl Handover {
-    pub fn after(newest: Option<&Progress>) -> Self {
-        Self {
-            header: newest.map(|it| it.header.clone()).unwrap_or_default(),
-            ..Self::default()
-        }
-    }
-
-    /// The lines stay in their files, and the next look reads them again.
-    pub fn drop_text(&mut self) {
-        self.text.clear();
-        self.finishes.clear();
-    }
-}
-
 /// A file that is being stored.
 struct Job {
     file: OpenFile,
@@ -59,14 +35,6 @@ struct Job {
     doubtful_bytes: u64,
 }
 
-/// How much of a file has been read.
-#[derive(PartialEq, Eq)]
-pub enum Reading {
-    AllForNow,
-    /// It is rotated, and its writer may be about to finish its last line or event.
-    AwaitsWriter,
-}
-
 impl<D: Destination> Tail<D> {
     /// Passes over the first `skip_lines`. `next` is the log's next file. The outer error is the queue's, and ends the look.
     pub(super) fn store_file(
@@ -74,7 +42,7 @@ impl<D: Destination> Tail<D> {
         task: &Task,
         next: Option<&Task>,
         skip_lines: u64,
-        handover: &mut Handover,
+        carry_over: &mut CarryOver,
         observer: &mut impl Observer,
     ) -> Result<Attempt<Reading>> {
         let (mut job, ends_line) = match self.open(task, skip_lines) {
@@ -90,13 +58,13 @@ impl<D: Destination> Tail<D> {
             true => End::Growing,
             false => self.end_of(&job, ends_line, may_go_on && next.is_none()),
         };
-        let mut outcome = self.read(&mut job, end, handover, observer)?;
+        let mut outcome = self.read(&mut job, end, carry_over, observer)?;
         if outcome.is_ok() && !job.progress.is_caught_up && !signals::is_stopping() {
             if hands_on {
-                return Ok(self.hand_on(job, handover).map(|()| Reading::AllForNow));
+                return Ok(self.hand_on(job, carry_over).map(|()| Reading::AllForNow));
             }
             if !ends_line && self.ends_with_json(&job) {
-                outcome = self.read(&mut job, End::Final, handover, observer)?;
+                outcome = self.read(&mut job, End::Final, carry_over, observer)?;
             }
         }
         Ok(
@@ -191,7 +159,7 @@ impl<D: Destination> Tail<D> {
     }
 
     /// Leaves the file's last event to be stored with the start of the next file.
-    fn hand_on(&self, job: Job, handover: &mut Handover) -> Attempt<()> {
+    fn hand_on(&self, job: Job, carry_over: &mut CarryOver) -> Attempt<()> {
         let Job {
             file,
             number,
@@ -207,18 +175,18 @@ impl<D: Destination> Tail<D> {
         {
             return Err(Obstacle::Moved);
         }
-        let before = handover.text.len();
-        handover.text.extend(text);
-        if !handover.text.ends_with(b"\n") {
-            handover.text.push(b'\n');
+        let before = carry_over.text.len();
+        carry_over.text.extend(text);
+        if !carry_over.text.ends_with(b"\n") {
+            carry_over.text.push(b'\n');
         }
-        progress.stored_lines += count_lines(&handover.text[before..]);
+        progress.stored_lines += count_lines(&carry_over.text[before..]);
         progress.restart = LineStart {
             offset: progress.fingerprint.length,
             lines_before: progress.stored_lines,
         };
         progress.is_caught_up = true;
-        handover.finishes.push((number, progress));
+        carry_over.finishes.push((number, progress));
         Ok(())
     }
 
@@ -226,7 +194,7 @@ impl<D: Destination> Tail<D> {
         &mut self,
         job: &mut Job,
         end: End,
-        handover: &mut Handover,
+        carry_over: &mut CarryOver,
         observer: &mut impl Observer,
     ) -> Result<Attempt<()>> {
         let mut options = self.options.clone();
@@ -240,8 +208,8 @@ impl<D: Destination> Tail<D> {
                 .insert(name.clone(), job.progress.first_path.clone());
         }
         let start = Start {
-            earlier_header: &handover.header,
-            earlier_text: &handover.text,
+            earlier_header: &carry_over.header,
+            earlier_text: &carry_over.text,
         };
         let (reader, readings) = match feed::open(&job.file, &mut job.progress, start, end, options)
         {
@@ -256,8 +224,8 @@ impl<D: Destination> Tail<D> {
         if std::mem::take(&mut job.doubtful_bytes) > header_bytes {
             observer.lost(&Loss::doubt(&job.progress.path));
         }
-        handover.header.clone_from(&job.progress.header);
-        let earlier_lines = count_lines(&handover.text);
+        carry_over.header.clone_from(&job.progress.header);
+        let earlier_lines = count_lines(&carry_over.text);
         let mut outcome = Ok(Ok(()));
         stream::read_ahead(reader, |chunk| {
             count_from_own_start(chunk, earlier_lines);
@@ -273,8 +241,8 @@ impl<D: Destination> Tail<D> {
             // The reader is told by this that the input has ended.
             chunk.ending.clone_from(&part.chunk.ending);
             if !part.chunk.frames.is_empty() {
-                part.finishes = std::mem::take(&mut handover.finishes);
-                handover.text.clear();
+                part.finishes = std::mem::take(&mut carry_over.finishes);
+                carry_over.text.clear();
             }
             outcome = self.store_part(job, part, chunk, observer);
             if let (Ok(Ok(())), Some(Err(error))) = (&outcome, chunk.ending.take()) {
