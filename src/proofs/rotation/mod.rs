@@ -6,7 +6,7 @@
 
 mod rotators;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
@@ -24,6 +24,8 @@ use crate::source::stream::{Chunk, ReadOptions};
 use crate::source::tail::{Clock, Destination, Loss, Observer, Origin, Pattern, Tail};
 
 const HISTORIES: u64 = 110;
+/// Histories in which a generation looks like a copy of the log for a while, and newer lines must not overtake it.
+const RARE_SEEDS: [u64; 3] = [169, 236, 347];
 const TURNS: usize = 60;
 const CSV_HEADER: &str = "id,note\n";
 
@@ -371,7 +373,8 @@ impl History {
 #[test]
 fn each_line_is_stored_once_and_in_order_through_any_history() {
     let (mut failures, mut doubled) = (Vec::new(), 0);
-    for seed in 0..HISTORIES * effort() {
+    let seeds: BTreeSet<u64> = (0..HISTORIES * effort()).chain(RARE_SEEDS).collect();
+    for seed in seeds {
         let mut history = History::new(seed);
         history.run();
         doubled += u64::from(history.queue.payloads.len() > history.expected.len());

@@ -12,7 +12,8 @@
 //! | is none of these | new |
 //!
 //! Equal content proves little if it is short or repeats itself. Names and times must then agree with it. Where they
-//! leave it open, the file is new and in doubt, so that lines may be stored twice but are not skipped.
+//! leave it open, the file is new and in doubt, so that lines may be stored twice but are not skipped. If it may be
+//! the copy of a log that was truncated and got the same lines again, it takes the bookmark, and the log is new.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -116,6 +117,7 @@ pub fn decide(files: &[Present<'_>], orphans: &[Orphan<'_>]) -> Vec<Verdict> {
     scene.find_heirs(headers);
     scene.find_early_copies(&heirless);
     scene.find_copies();
+    scene.find_truncations();
     scene.find_doubts(&heirless);
     let verdicts = scene.verdicts.into_iter();
     verdicts.map(|it| it.unwrap_or(Verdict::New)).collect()
@@ -339,6 +341,29 @@ impl Scene<'_> {
         } else {
             Verdict::InDoubt(found.bytes)
         })
+    }
+
+    /// Passes a log's bookmark to the oldest file in doubt that begins with all that was read, and reads the log anew.
+    ///
+    /// If the log was truncated, that keeps its lines in order. If not, no more is stored twice than the file holds.
+    fn find_truncations(&mut self) {
+        for (index, live) in self.files.iter().enumerate() {
+            let Some((number, progress)) = live.bookmark.filter(|_| live.is_live()) else {
+                continue;
+            };
+            let heirs = self.logs[live.log].iter().filter_map(|&other| {
+                let copy = &self.files[other];
+                let found = copy.originals.iter().find(|it| it.file == index)?;
+                let is_heir = self.verdicts[other] == Some(Verdict::InDoubt(found.bytes))
+                    && found.bytes >= progress.fingerprint.length
+                    && !copy.file.is_beside;
+                is_heir.then_some((other, found.bytes))
+            });
+            if let Some((heir, bytes)) = heirs.min_by_key(|(it, _)| self.files[*it].rank) {
+                self.verdicts[heir] = Some(Verdict::ContinuesInDoubt(number, bytes));
+                self.verdicts[index] = Some(Verdict::New);
+            }
+        }
     }
 
     /// Marks the files that may be the heirs of these bookmarks after all.

@@ -81,6 +81,14 @@ impl Progress {
         !self.borrows_header && self.fingerprint.length <= self.header.len() as u64
     }
 
+    /// How much of its start is a header.
+    pub fn own_header_bytes(&self) -> u64 {
+        match self.borrows_header {
+            true => 0,
+            false => self.header.len() as u64,
+        }
+    }
+
     pub fn is_unread(&self) -> bool {
         self.stored() == InputPosition::default()
     }

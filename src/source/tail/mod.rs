@@ -181,9 +181,12 @@ impl<D: Destination> Tail<D> {
             observer.lost(loss);
         }
         let mut errors = plan.errors.clone();
-        let mut is_too_early = plan.is_undecided;
+        let mut is_too_early = !plan.undecided_logs.is_empty();
         for ((_, tasks), mut carry_over) in plan.logs.iter().zip(carry_overs) {
             for (index, task) in tasks.iter().enumerate() {
+                if plan.undecided_logs.contains(&task.log) && !is_skipping {
+                    break;
+                }
                 let skip_lines = match (is_skipping, task.file.is_beside) {
                     (true, _) => u64::MAX,
                     (false, true) => 0,

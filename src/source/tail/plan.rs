@@ -1,6 +1,6 @@
 //! What a look is to do.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::content::{Attempt, Obstacle};
 use super::ledger::Change;
@@ -35,8 +35,8 @@ pub struct Plan {
     pub errors: BTreeMap<String, Error>,
     /// Whether a file without a bookmark was looked into.
     pub has_met_strangers: bool,
-    /// Whether a file was left alone because a rotation may be under way.
-    pub is_undecided: bool,
+    /// The logs that are to wait a moment, because a file may yet prove to be a generation that comes before others.
+    pub undecided_logs: HashSet<String>,
 }
 
 /// The files changed while they were being looked at.

@@ -217,11 +217,7 @@ impl<D: Destination> Tail<D> {
             Err(obstacle) => return Ok(Err(obstacle)),
         };
         // Nothing is stored twice if the files have only a header in common.
-        let header_bytes = match job.progress.borrows_header {
-            true => 0,
-            false => job.progress.header.len() as u64,
-        };
-        if std::mem::take(&mut job.doubtful_bytes) > header_bytes {
+        if std::mem::take(&mut job.doubtful_bytes) > job.progress.own_header_bytes() {
             observer.lost(&Loss::doubt(&job.progress.path));
         }
         carry_over.header.clone_from(&job.progress.header);

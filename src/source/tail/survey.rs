@@ -366,7 +366,7 @@ impl<'a> Survey<'a> {
                     let is_misplaced = file.is_beside && old.path != file.path;
                     return (!is_done || is_misplaced).then_some(task);
                 }
-                if std::mem::take(&mut task.doubtful_bytes) > old.header.len() as u64 {
+                if std::mem::take(&mut task.doubtful_bytes) > old.own_header_bytes() {
                     plan.doubtful_heirs.push(file.path.clone());
                 }
                 let mut progress = inherited(old, &task, &facts.heads[&index]);
@@ -390,16 +390,21 @@ impl<'a> Survey<'a> {
                 return None;
             }
             Verdict::Undecided => {
-                plan.is_undecided |= present.idle_for < ROTATION_WAIT;
+                if present.idle_for < ROTATION_WAIT {
+                    plan.undecided_logs.insert(task.log);
+                }
                 return None;
             }
             Verdict::New | Verdict::InDoubt(_) => {
                 // Of the files that no pattern covers, only generations that came and went between two looks are read.
                 let is_missed = names::is_numbered_after(&file.path, present.log)
                     && newest.is_some_and(|it| file.stamp.modified_at > it.stamp.modified_at);
-                if !facts.heads.contains_key(&index) || (file.is_beside && !is_missed) {
+                let has_content = facts.heads.contains_key(&index) || present.bookmark.is_some();
+                if !has_content || (file.is_beside && !is_missed) {
                     return None;
                 }
+                // Any bookmark that it had has passed to its copy.
+                plan.numbers.remove(&file.identity);
             }
         }
         if self.ledger.copies.contains_key(&file.identity) {
