@@ -79,6 +79,13 @@ impl Config {
         old: &Self,
         fault_of: impl Fn(&Self, &QueueName) -> Option<Error>,
     ) -> Result<(Self, BTreeMap<QueueName, Error>)> {
+        // A file that is being written afresh is missing or empty for a moment. No login or mask may lapse meanwhile.
+        if self.is_empty() && !old.is_empty() {
+            return Err(Error::usage(format!(
+                "{} is missing or empty",
+                self.path().display()
+            )));
+        }
         let mut broken = BTreeMap::new();
         loop {
             let mut sections = self.written.clone();
@@ -107,6 +114,11 @@ impl Config {
             }
             self = Self::linked(sections, self.origin);
         }
+    }
+
+    fn is_empty(&self) -> bool {
+        let Sections { defaults, queues } = &self.written;
+        queues.is_empty() && defaults.faults.is_empty() && defaults.layer.keys().next().is_none()
     }
 
     /// The queues that the file names, and the default one if it has no tables.

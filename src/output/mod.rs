@@ -9,7 +9,7 @@ mod kafka;
 mod kind;
 mod name;
 mod outcome;
-mod own_files;
+pub mod own_files;
 mod payloads;
 mod preview;
 mod route;

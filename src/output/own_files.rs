@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::destination::Destination;
 use crate::config::{self, Config, QueueName, Settings, setting};
 use crate::error::{Error, Result};
 
@@ -57,6 +58,20 @@ pub fn refuse_own_file(option: &str, path: &Path, config: &Config) -> Result<()>
         .map_err(|problem| Error::usage(format!("{option}: {problem}")).hint("name another file"))
 }
 
+/// The file that a queue's `to` names, if it is one.
+pub fn written_by(settings: &Settings) -> Option<PathBuf> {
+    let destination = Destination::of(settings).ok()?;
+    let (_, path) = destination.to.split_once(':')?;
+    let is_file = ["file", "sqlite"].contains(&destination.scheme);
+    is_file.then(|| settings.relative_to_file(&setting::TO, Path::new(path)))
+}
+
+/// Whether a folder is the directory of any spool, or lies among its queues.
+pub fn is_part_of_spool(folder: &Path) -> bool {
+    let settings_file = resolve(folder).join(config::FILE_NAME);
+    settings_file.ancestors().any(is_entry_of_spool)
+}
+
 /// Of any spool, so that one named by `fallback_dir`, or a backup, is as safe as this one.
 fn is_entry_of_spool(path: &Path) -> bool {
     if !SPOOL_ENTRIES.iter().any(|name| path.ends_with(name)) {
@@ -71,7 +86,7 @@ fn is_entry_of_spool(path: &Path) -> bool {
 }
 
 /// The canonical form of a path whose last parts may not exist yet.
-fn resolve(path: &Path) -> PathBuf {
+pub fn resolve(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     if let Ok(found) = path.canonicalize() {
         return found;

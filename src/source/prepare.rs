@@ -76,7 +76,7 @@ impl Preparer {
 
     fn payloads_of(&self, event: &Event) -> Result<Vec<Payload>, String> {
         // Its record has it in base64, where no pattern would find what is to be masked.
-        if event.meta.format == Format::Lines && matches!(event.body(), Body::Binary(_)) {
+        if matches!(event.body(), Body::Binary(_)) {
             return Err("the text is not UTF-8; name its encoding".to_owned());
         }
         let record = Record::of(self.queue.as_str(), event);
@@ -120,13 +120,6 @@ fn payload_of(value: &[u8], input: &Event) -> Result<Payload, String> {
         let payload =
             json::exactly_one(value).map_err(|why| format!("its value is refused: {why}"))?;
         return Ok((Format::Json, payload));
-    }
-    if let body @ Body::Binary(bytes) = input.body() {
-        let mut as_shown = Vec::new();
-        body.write_json(&mut as_shown);
-        if value == as_shown {
-            return Ok((Format::Raw, bytes.to_vec()));
-        }
     }
     let text = skim::unquote(&String::from_utf8_lossy(value))?.into_owned();
     let format = match input.meta.format {

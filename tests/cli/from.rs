@@ -379,3 +379,50 @@ fn the_manuals_access_log_is_parsed_filtered_and_masked_through_an_outage() {
         [&paid, &paid, &json!({"message": "odd ****"}), &hit("/")]
     );
 }
+
+#[test]
+fn an_input_may_not_reach_a_spool_its_settings_or_its_own_output() {
+    for (queue, input, words) in [
+        (
+            "",
+            "folder = '.'\ndelete = true",
+            "spool.toml, which spool itself uses",
+        ),
+        (
+            "",
+            "folder = '../**/*.seg'\ndelete = true",
+            "part of a spool",
+        ),
+        (
+            "to = 'file:../in/out'",
+            "folder = '../in'\ndelete = true",
+            "in/out, which",
+        ),
+        (
+            "to = 'file:../app.out'",
+            "tail = '../app*'",
+            "app.out, which",
+        ),
+        (
+            "",
+            "folder = '../in'\ndelete = true\n[[queues.b.from]]\nfolder = '../in/'\ndelete = true",
+            "takes the same files",
+        ),
+    ] {
+        let rig = rig_with(queue, &[input]);
+        rig.feed("enqueue -q default", events(1..=1)).exits(0);
+        assert_ne!(rig.run("forward").says(words).code, Some(0));
+        rig.run("verify").exits(0);
+    }
+}
+
+#[test]
+fn a_follower_keeps_its_settings_while_their_file_is_empty() {
+    let rig = Rig::holding(1, "to = 'file:../out'");
+    let _follower = rig.start("forward --follow --log-file log");
+    wait_for(|| rig.read("out") == events(1..=1));
+    rig.write("s/spool.toml", "");
+    wait_for(|| rig.read("log").contains("missing or empty"));
+    rig.feed("enqueue", events(2..=2)).exits(0);
+    wait_for(|| rig.read("out") == events(1..=2));
+}

@@ -97,12 +97,12 @@ fn a_failure_is_one_dead_letter_as_it_came_and_a_replay_is_not_prepared() {
 }
 
 #[test]
-fn bytes_that_are_not_text_are_never_stored_as_their_base64() {
+fn bytes_that_no_pattern_could_match_are_a_dead_letter() {
     let rig = Rig::holding(0, "prepare = '.payload'");
-    rig.feed("enqueue --format raw", *b"\xff\x00").exits(0);
-    assert_eq!(rig.run("dump").row()["format"], "base64");
+    rig.feed("enqueue --format raw", *b"\xff\x00").exits(65);
+    assert_eq!(rig.letters()[0]["format"], "base64");
     rig.feed("enqueue --format lines", *b"caf\xe9\n").exits(65);
-    assert_eq!(rig.lanes(), [1, 0, 1, 0]);
+    assert_eq!(rig.lanes(), [0, 0, 2, 0]);
 }
 
 #[test]

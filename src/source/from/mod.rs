@@ -3,6 +3,7 @@
 mod feeder;
 pub mod folder;
 mod input;
+mod reach;
 #[cfg(any(
     feature = "mysql",
     feature = "odbc",
@@ -30,6 +31,7 @@ pub fn open(settings: &Settings, queue: &Settings) -> Result<Box<dyn Input>> {
     {
         return Err(fault);
     }
+    reach::refuse_own_files(settings, queue)?;
     let kind = settings.input_kind();
     let implied = match kind {
         InputKind::Tail => ReadOptions::format_implied_by(settings, settings.list(&setting::TAIL)),
@@ -63,6 +65,7 @@ pub fn open(settings: &Settings, queue: &Settings) -> Result<Box<dyn Input>> {
 
 /// Opens an input and its queue, which is created if need be.
 pub fn open_inlet(spool: &Spool, settings: &Settings) -> Result<Box<dyn Inlet>> {
+    reach::refuse_shared_folder(settings, &spool.config)?;
     let input = open(settings, &spool.config.settings(&settings.queue))?;
     let ingest = Ingest::open(&spool.opener(), &settings.queue, &settings.intake_options())?;
     Ok(Box::new(Feeder { input, ingest }))

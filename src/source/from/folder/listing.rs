@@ -17,7 +17,7 @@ const MAX_LISTED: usize = 50_000;
 /// The endings that a writer gives a file until it is whole.
 const UNFINISHED: [&str; 2] = [".tmp", ".part"];
 const WILDCARDS: [char; 3] = ['*', '?', '['];
-const AS_A_SHELL: MatchOptions = MatchOptions {
+pub const AS_A_SHELL: MatchOptions = MatchOptions {
     case_sensitive: true,
     require_literal_separator: true,
     require_literal_leading_dot: true,

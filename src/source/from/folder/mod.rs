@@ -18,7 +18,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use self::batch::{Batch, Reading};
 pub use self::destination::Destination;
-use self::listing::{Glob, Listed};
+use self::listing::Listed;
+pub(super) use self::listing::{AS_A_SHELL, Glob};
 pub use self::mark::Mark;
 use self::mark::{Marks, Stage};
 use self::removal::Removal;
@@ -26,6 +27,7 @@ use self::version::Version;
 use super::input::{Collected, Input, anchored};
 use crate::config::{Settings, Start, setting};
 use crate::error::{Error, Result};
+use crate::output::own_files::is_part_of_spool;
 use crate::source::Ingest;
 use crate::source::stream::ReadOptions;
 
@@ -64,7 +66,12 @@ impl Input for Folder {
     }
 
     fn reach(&mut self) -> Result<()> {
-        self.removal.check(&self.glob.folders()?)
+        let folders = self.glob.folders()?;
+        if let Some(folder) = folders.iter().find(|folder| is_part_of_spool(folder)) {
+            let message = format!("it covers {}, which is part of a spool", folder.display());
+            return Err(Error::failed(message).hint("name a folder for these files alone"));
+        }
+        self.removal.check(&folders)
     }
 }
 
