@@ -305,6 +305,7 @@ mod tests {
         meta.periodic = true;
         meta.due_at = Some(meta.enqueued_at);
         meta.origin = Some("{}".to_owned());
+        meta.copied_to = vec!["a".to_owned()];
         meta.delivery = Some(Delivery {
             at: meta.enqueued_at,
             answer: None,

@@ -83,7 +83,7 @@ fn an_upgrade_that_is_cut_short_anywhere_keeps_everything() {
             [stored, 1],
             "{story}"
         );
-        assert_eq!((&found, version_of(&sim)), (&before, 2), "{story}");
+        assert_eq!((&found, version_of(&sim)), (&before, 3), "{story}");
     });
 }
 
@@ -97,7 +97,7 @@ fn an_upgrade_is_one_commit_and_changes_no_other_file() {
     let changed = sim.files().into_iter().filter(is_changed);
     let changed: Vec<String> = changed.map(|(path, _)| path).collect();
     assert_eq!(changed, [STATE, "queues/default/write.lock"]);
-    assert_eq!(version_of(&sim), 2);
+    assert_eq!(version_of(&sim), 3);
 }
 
 #[test]

@@ -122,3 +122,19 @@ fn a_spool_of_version_2_opens_whole() {
     assert_eq!(rig.numbers("dump -q partner"), [5]);
     assert_eq!(rig.run("status -q partner").row()["totals"]["delivered"], 5);
 }
+
+#[test]
+fn a_spool_of_version_3_opens_whole() {
+    let rig = Rig::new();
+    unpack(&rig, "v3", "spool");
+    assert_eq!(assert_lists_as_it_did(&rig, "spool find --all"), 18);
+    rig.run("verify").exits(0);
+    let stored = rig.run("tail -q logs 'fixture/logs/*' --json").row();
+    assert_eq!(stored["enqueued"], 0);
+
+    // Each target gets what it lacked, and nothing else.
+    rig.sh("spool mode -q b open; spool dlq replay -q orders --all; spool forward -q orders")
+        .exits(0);
+    assert_eq!(rig.numbers("dump -q a"), [2, 3]);
+    assert_eq!(rig.numbers("dump -q b"), [1, 2, 3]);
+}
