@@ -28,6 +28,15 @@ pub enum BookmarkOwner {
     /// `dlq move` in format version 2.
     OldMove = 3,
     Folder = 4,
+    #[cfg_attr(
+        not(any(
+            feature = "mysql",
+            feature = "odbc",
+            feature = "postgres",
+            feature = "sqlite"
+        )),
+        allow(dead_code)
+    )]
     Table = 5,
     /// Why an input is failing.
     InputTrouble = 6,

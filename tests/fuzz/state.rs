@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use super::{fuzz, put_checksum, version_1_file};
 use crate::proofs::model::{Op, busy_spool, open, spool_after};
-use crate::queue::{Queue, Reader};
+use crate::queue::{BookmarkOwner, Queue};
 use crate::store::encode_state;
 use crate::store::sim::Sim;
 
@@ -36,7 +36,7 @@ fn queue_with(version: u8, data: &[u8]) -> Queue {
 fn check(input: &[u8]) {
     let queue = queue_with(1 + (input[0] & 1), &input[1..]);
     let Ok(state) = queue.snapshot() else { return };
-    queue.peek_bookmarks(Reader::Tail).unwrap();
+    queue.peek_bookmarks(BookmarkOwner::Tail).unwrap();
     let again = queue_with(2, &encode_state(&state)).snapshot().unwrap();
     assert_eq!(again, state);
 }
