@@ -15,6 +15,9 @@ const OUTAGE_STATES: [&str; 16] = [
     "HY013", "HYT", "IM",
 ];
 
+/// MySQL's error for a value that does not fit. Its SQLSTATE is that of a mere warning, so the driver reports a success.
+const MYSQL_TRUNCATED: i32 = 1265;
+
 fn failure(verdict: Verdict, said: Diagnostic) -> DatabaseError {
     DatabaseError::new(verdict, format!("sql:{}", said.state), said.message)
 }
@@ -23,9 +26,10 @@ pub fn outage(said: Diagnostic) -> DatabaseError {
     failure(Verdict::Unavailable, said)
 }
 
-/// Whether a warning says that a value was cut.
-pub fn is_about_a_value(said: &Diagnostic) -> bool {
+/// Whether a warning says that a value was cut, or was refused after all.
+pub fn is_about_a_value(said: &Diagnostic, dialect: Dialect) -> bool {
     matches!(said.state.as_str(), "01004" | "01S07")
+        || (dialect == Dialect::Mysql && said.native == MYSQL_TRUNCATED)
 }
 
 /// Drivers give many errors only the SQLSTATE HY000 or 42000, and then the database's own number tells.

@@ -221,7 +221,7 @@ impl Client for Connection {
         })?;
         let answer = answer.map_err(|said| blame::refusal(said, dialect))?;
         let mut warnings = answer.warnings.into_iter();
-        match warnings.find(blame::is_about_a_value) {
+        match warnings.find(|said| blame::is_about_a_value(said, dialect)) {
             Some(said) => Err(blame::refusal(said, dialect)),
             None => Ok(answer.has_row),
         }
