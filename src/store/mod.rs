@@ -223,7 +223,8 @@ impl Store {
         Ok(self.transact(fill)?.1)
     }
 
-    fn using_reserve<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
+    /// If the disk is full, gives up the reserve and does the work again.
+    pub fn using_reserve<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
         match work() {
             Err(error) if error.kind == Kind::DiskFull && self.root.release_reserve() => work(),
             other => other,

@@ -69,7 +69,9 @@ impl<'a> Recipient<'a> {
 
     /// The target is opened for each use, since there may be more targets than descriptors.
     fn open(&self) -> Result<(Queue, State)> {
-        let mut queue = self.source.spool.ensure_queue(self.name)?;
+        // A target that does not exist yet is created even on a full disk, which it will help to empty.
+        let spool = &self.source.spool;
+        let mut queue = (self.source.store).using_reserve(|| spool.ensure_queue(self.name))?;
         if self.patience != Patience::LastTry {
             let wait = SHORT_LOCK_WAIT.min(queue.spool.lock_timeout);
             queue.store = queue.store.with_lock_timeout(wait);
