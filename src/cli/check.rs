@@ -13,7 +13,7 @@ use crate::delivery::check::{Checked, check_queue, reach_all};
 use crate::error::{Error, Kind, Result};
 use crate::event::{MAX_MESSAGE_BYTES, clip};
 use crate::output::Route;
-use crate::queue::Opener;
+use crate::queue::{Opener, Reporter};
 use crate::source::from::{self, Input};
 
 /// A fault in `[defaults]` may be every queue's.
@@ -79,6 +79,9 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     report_faults(&queues, &config, console);
     for name in &names {
         mention_withheld_logins(&config.settings(name), console);
+        if let Some(warning) = config.idle_prepare_of(name) {
+            console.warn(&warning);
+        }
     }
 
     let mut rows = rows_of(&queues, &config);

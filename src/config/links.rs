@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::declaration::Key;
-use super::setting::{COPY_TO, TRANSACTION_LOG};
+use super::setting::{COPY_TO, PREPARE, TRANSACTION_LOG, VERIFY};
 use super::tables::Config;
 use super::values::QueueName;
 use crate::error::Error;
@@ -58,6 +58,24 @@ impl Config {
             }
         }
         meetings
+    }
+
+    /// A warning for a target of `copy_to` whose `prepare` is not its source's, and which shows no way in of its own.
+    /// It is no fault, since `enqueue` or `serve` may give the queue events.
+    pub fn idle_prepare_of(&self, name: &QueueName) -> Option<String> {
+        let own = &self.sections.queues.get(name)?;
+        let prepare = own.layer.text(&PREPARE)?;
+        if !own.inputs.is_empty() || own.layer.has(&VERIFY) {
+            return None;
+        }
+        let source = self.sections.queues.keys().find(|source| {
+            self.targets_of(source).any(|target| target == name)
+                && self.settings(source).text(&PREPARE) != Some(prepare)
+        })?;
+        Some(format!(
+            "{name}: prepare does not apply to the copies from {source}; \
+             set it on {source}, or use transform and a condition in copy_to"
+        ))
     }
 
     fn targets_of(&self, name: &QueueName) -> impl Iterator<Item = &QueueName> + use<'_> {

@@ -264,6 +264,8 @@ pub struct Meta {
     pub copied_to: Vec<String>,
     /// Whether it has been moved or imported as a dead letter. A queue that knows its dedup key may have it no longer.
     pub has_moved: bool,
+    /// What tells it from the other events that one request, file or run of `prepare` gave. It is 0 for the first.
+    pub part: u64,
 }
 
 impl Meta {
@@ -288,6 +290,7 @@ impl Meta {
             packaging: None,
             copied_to: Vec::new(),
             has_moved: false,
+            part: 0,
         }
     }
 

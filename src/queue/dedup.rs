@@ -11,7 +11,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use super::{Acknowledgement, NewEvents, Queue, Receipt};
 use crate::config::setting;
 use crate::error::Result;
-use crate::event::{Event, Fault, Mode, Reason, Record};
+use crate::event::{Event, Fault, Format, Labels, Meta, Mode, Reason, Record};
 use crate::expr::Expression;
 use crate::store::{self, Digest, Frames, NewKeys, Txn};
 
@@ -56,6 +56,60 @@ impl Keys {
     }
 }
 
+/// Works out the keys of events.
+struct KeyMaker<'a> {
+    queue: &'a str,
+    expression: &'a Expression,
+    buffer: Vec<u8>,
+    /// The labels of the last event that was a part, and the key that they give by themselves.
+    last_labels: Option<(Labels, Option<Digest>)>,
+}
+
+impl<'a> KeyMaker<'a> {
+    fn new(queue: &'a Queue, expression: &'a Expression) -> Self {
+        Self {
+            queue: queue.name().as_str(),
+            expression,
+            buffer: Vec::new(),
+            last_labels: None,
+        }
+    }
+
+    /// A key that the labels alone give stands for a whole delivery. Its parts are not duplicates of each other, so each
+    /// matches only the same part of a repeat.
+    fn key_of(&mut self, event: &Event) -> Result<Option<Digest>, String> {
+        let key = self.evaluate(event)?;
+        let Meta { part, labels, .. } = &event.meta;
+        if *part == 0 || key != self.key_of_labels(labels) {
+            return Ok(key);
+        }
+        Ok(key.map(|key| digest(EVENT_TAG, &[&key, &part.to_le_bytes()])))
+    }
+
+    fn key_of_labels(&mut self, labels: &Labels) -> Option<Digest> {
+        if let Some((last, key)) = &self.last_labels
+            && last == labels
+        {
+            return *key;
+        }
+        let bare = Event {
+            arrival: 0,
+            meta: Meta::new(Format::Json, labels.clone()),
+            payload: b"null".to_vec(),
+        };
+        let key = self.evaluate(&bare).unwrap_or(None);
+        self.last_labels = Some((bare.meta.labels, key));
+        key
+    }
+
+    fn evaluate(&mut self, event: &Event) -> Result<Option<Digest>, String> {
+        let key = &mut self.buffer;
+        key.clear();
+        let has_key = self.expression.json(Record::of(self.queue, event), key)?;
+        Ok((has_key && !is_blank(key)).then(|| digest(EVENT_TAG, &[key])))
+    }
+}
+
 impl Queue {
     /// Works out the keys of a batch. An event that `dedup_key` fails on becomes a dead letter.
     pub(super) fn keys_of(
@@ -75,7 +129,7 @@ impl Queue {
             return Ok(keys);
         };
         let mut failures = BTreeMap::new();
-        let mut key = Vec::new();
+        let mut maker = KeyMaker::new(self, expression);
         for n in 0..batch.frames.len() {
             if batch.frames.died_of(n).is_some() {
                 continue;
@@ -84,7 +138,7 @@ impl Queue {
             if event.meta.has_moved {
                 continue;
             }
-            match self.key_of(expression, &event, &mut key) {
+            match maker.key_of(&event) {
                 Ok(digest) => keys.events.extend(digest.map(|digest| (n, digest))),
                 Err(why) => drop(failures.insert(n, why)),
             }
@@ -99,24 +153,13 @@ impl Queue {
         Ok(keys)
     }
 
-    fn key_of(
-        &self,
-        expression: &Expression,
-        event: &Event,
-        buffer: &mut Vec<u8>,
-    ) -> Result<Option<Digest>, String> {
-        buffer.clear();
-        let has_key = expression.json(Record::of(self.name().as_str(), event), buffer)?;
-        Ok((has_key && !is_blank(buffer)).then(|| digest(EVENT_TAG, &[buffer])))
-    }
-
     /// The key under which a stored event was accepted, if it had one.
     pub(super) fn stored_key_of(&self, event: &Event) -> Result<Option<Digest>> {
         let Some(expression) = self.dedup_expression()? else {
             return Ok(None);
         };
-        Ok(self
-            .key_of(expression, event, &mut Vec::new())
+        Ok(KeyMaker::new(self, expression)
+            .key_of(event)
             .unwrap_or(None))
     }
 

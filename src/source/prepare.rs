@@ -101,11 +101,14 @@ impl Preparer {
 /// The first keeps the id.
 fn push_all(mut meta: Meta, payloads: Vec<Payload>, frames: &mut Frames) {
     meta.packaging = None;
+    // The input may itself be one part of several. An odd factor keeps their numbers far apart.
+    let first_part = meta.part.wrapping_mul(0x9e37_79b9_7f4a_7c15);
     for (n, (format, payload)) in payloads.into_iter().enumerate() {
         if n > 0 {
             meta.id = Id::at(meta.enqueued_at);
         }
         meta.format = format;
+        meta.part = first_part.wrapping_add(n as u64);
         frames.push(0, &meta, &payload);
     }
 }

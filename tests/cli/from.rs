@@ -426,3 +426,36 @@ fn a_follower_keeps_its_settings_while_their_file_is_empty() {
     rig.feed("enqueue", events(2..=2)).exits(0);
     wait_for(|| rig.read("out") == events(1..=2));
 }
+
+#[test]
+fn a_table_stays_in_its_folder_if_a_line_would_be_passed_over_on_a_guess() {
+    let input = "folder = '../in'\nformat = 'csv'\ndelete = true\nsettle = '0s'";
+    let rig = rig_with("", &[input]);
+    rig.write("in/comment", "# ann,paris\n");
+    rig.write("in/empty", "\n");
+    rig.write("in/one", "ann,paris\n");
+    rig.write("in/sound", "sep=,\n\nname,town\nbo,rome\n");
+    rig.write("in/title", "ann\nname,age,town\ncy,7,oslo\n");
+    rig.write("in/twice", "ann,paris\nann,paris");
+    rig.run("forward").exits(75).says("may be a row");
+    assert_eq!(names_in(&rig, "in"), ["comment", "one", "title", "twice"]);
+    assert_eq!(rig.lanes(), [1, 0, 0, 0]);
+
+    for (setting, pending) in [("header_line = 1", 0), ("column_names = ['a', 'b']", 1)] {
+        let rig = rig_with("", &[&format!("{input}\n{setting}")]);
+        rig.write("in/one", "ann,paris\n");
+        rig.run("forward").exits(0);
+        assert_eq!(rig.file_count("in"), 0);
+        assert_eq!(rig.lanes(), [pending, 0, 0, 0]);
+    }
+}
+
+#[test]
+fn a_key_of_the_file_keeps_all_its_events_and_drops_all_of_a_repeat() {
+    let rig = rig_with("dedup_key = '.labels.file'", &[JSON_FILES]);
+    for _ in 0..2 {
+        rig.write("in/a", events(1..=2) + "{\"n\":3} {\"n\":4}");
+        rig.run("forward").exits(0);
+        assert_eq!(rig.numbers("dump"), upto(4));
+    }
+}

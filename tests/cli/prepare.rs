@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Rig, upto};
+use crate::support::{Rig, events, upto};
 
 const CARD: &str = "4111111111111111";
 const MASK: &str =
@@ -168,4 +168,37 @@ fn a_copy_is_not_prepared_again() {
         rig.run("forward").exits(0);
     }
     assert_eq!(rig.read("out"), "[1]\n");
+}
+
+#[test]
+fn a_target_is_told_that_its_prepare_does_not_apply_to_copies() {
+    let queues = "[queues.default]\ncopy_to = ['b']\n[queues.b]\nto = 'file:../out'";
+    let rig = Rig::holding(1, &format!("{queues}\nprepare = '.payload.n + 1'"));
+    rig.feed("enqueue -q b", events(7..=7)).exits(0);
+    for command in ["check", "forward"] {
+        let words = "b: prepare does not apply to the copies from default";
+        rig.run(command).exits(0).says(words);
+    }
+    assert_eq!(rig.read("out"), "8\n{\"n\":1}\n");
+    assert_eq!(rig.run("forward --quiet").exits(0).err, "");
+    rig.configure(&format!("prepare = '.payload.n'\n{queues}"));
+    assert_eq!(rig.run("check").exits(0).err, "");
+}
+
+#[test]
+fn a_key_of_the_delivery_keeps_all_its_items_and_drops_all_of_a_repeat() {
+    let queues = "[queues.default]\ncopy_to = ['b']\n[queues.b]\nto = 'file:../out'";
+    for (key, sent) in [
+        (".labels.delivery", "1\n1\n2\n2\n3\n"),
+        (".payload", "1\n2\n3\n"),
+    ] {
+        let settings = format!("prepare = '.payload[]'\ndedup_key = '{key}'\n{queues}");
+        let rig = Rig::holding(0, &settings);
+        for (delivery, items) in [("a", "[1,1,2]"), ("a", "[1,1,2]"), ("b", "[2,3]")] {
+            rig.feed(&format!("enqueue --label delivery={delivery}"), items)
+                .exits(0);
+        }
+        rig.run("forward").exits(0);
+        assert_eq!(rig.read("out"), sent, "{key}");
+    }
 }

@@ -470,3 +470,14 @@ fn split_arrays_may_be_spelt_as_the_flag_is() {
     assert_eq!(server.status_at("default?split-arrays", "[1,2]"), 200);
     assert_eq!(rig.run("dump --payload").out, "1\n2\n");
 }
+
+#[test]
+fn a_key_of_the_request_keeps_all_its_events_and_drops_all_of_a_repeat() {
+    let rig = Rig::holding(0, "dedup_key = '.labels.delivery'\nprepare = '.payload[]'");
+    let server = Server::start(&rig, "--keep-header Delivery");
+    for delivery in ["a", "a", "b"] {
+        let headers = format!("Content-Type: application/x-ndjson\r\nDelivery: {delivery}\r\n");
+        assert_eq!(server.status_with(&headers, "[1,2]\n[3,4]\n"), 200);
+    }
+    assert_eq!(rig.run("dump --payload").out, "1\n2\n3\n4\n".repeat(2));
+}

@@ -61,6 +61,12 @@ impl<'a> Reports<'a> {
             let total = Some(total).filter(|_| !queues.iter().any(Settings::has_inputs));
             progress = context.console.progress("sending", total, false);
         }
+        if !context.quiet {
+            let idle = |settings: &Settings| spool.config.idle_prepare_of(&settings.queue);
+            for warning in queues.iter().filter_map(idle) {
+                context.console.warn(&warning);
+            }
+        }
         let console = context.console.clone();
         let trace: Trace = Arc::new(move |line| console.say(line));
         Self {

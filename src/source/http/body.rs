@@ -42,6 +42,7 @@ pub struct BodyParser {
     pub options: RequestOptions,
     pub max_body_bytes: usize,
     pub max_event_bytes: usize,
+    pub has_dedup_key: bool,
     pub budget: Budget,
 }
 
@@ -206,6 +207,7 @@ impl BodyParser {
             splits_arrays: self.options.splits_arrays,
             labels: self.options.labels.clone(),
             max_event_bytes: self.max_event_bytes,
+            numbers_parts: self.has_dedup_key,
             ..ReadOptions::default()
         };
         let name = "the body";

@@ -182,6 +182,7 @@ impl Routes {
             options,
             max_body_bytes: self.options.max_body_bytes,
             max_event_bytes: settings.storage.max_event_bytes,
+            has_dedup_key: settings.has(&setting::DEDUP_KEY),
             budget: self.budget.clone(),
         };
         let Events {

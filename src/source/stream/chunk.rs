@@ -111,6 +111,9 @@ impl Sink for Encoder<'_> {
                 return;
             }
             self.meta.id = Id::at(self.meta.enqueued_at);
+            if self.options.numbers_parts {
+                self.meta.part = self.position.lines ^ self.position.events.rotate_left(32);
+            }
             match self.flaw_in(&piece) {
                 None => self.chunk.frames.push(0, self.meta, piece.payload),
                 Some(flaw) => self.push_dead_letter(&piece, &flaw),

@@ -22,6 +22,8 @@ pub struct ReadOptions {
     pub labels: Labels,
     /// The label that is given the path of each event's file.
     pub file_label: Option<String>,
+    /// Whether each event gets a `part`, because the input is one delivery that a dedup key may stand for.
+    pub numbers_parts: bool,
     pub periodic: bool,
     pub schedule: Option<Schedule>,
     pub max_event_bytes: usize,

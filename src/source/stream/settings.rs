@@ -4,7 +4,7 @@ use super::csv::CsvOptions;
 use super::format::is_table_name;
 use super::options::ReadOptions;
 use crate::config::setting::{
-    AT, COLUMN_NAMES, DELAY, DELIMITER, ENCODING, FILE_LABEL, FORMAT, HEADER_LINE, LABELS,
+    AT, COLUMN_NAMES, DELAY, DELIMITER, ENCODING, FILE_LABEL, FOLDER, FORMAT, HEADER_LINE, LABELS,
     MULTILINE, PERIODIC, SOURCE, SPLIT_ARRAYS,
 };
 use crate::config::{InputFormat, Key, Level, Settings};
@@ -30,6 +30,7 @@ impl ReadOptions {
             delimiter: settings.get(&DELIMITER).map(|delimiter| delimiter.0),
             header_line: settings.get(&HEADER_LINE).map(|line| line.get().into()),
             column_names: settings.get(&COLUMN_NAMES).cloned(),
+            is_consumed: settings.has(&FOLDER),
         };
         let delay = settings.get(&DELAY).map(|period| Schedule::After(period.0));
         Ok(Self {

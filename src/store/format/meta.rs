@@ -14,6 +14,7 @@ const UNREFUSED_KEY: u32 = 2;
 const COPIED_TO: u32 = 3;
 const HAS_MOVED: u32 = 5;
 const PACKAGING: u32 = 4;
+const PART: u32 = 6;
 
 type Extras = Vec<(u32, Vec<u8>)>;
 
@@ -61,6 +62,7 @@ impl Decode<()> for Fields<Meta> {
             packaging: None,
             copied_to: Vec::new(),
             has_moved: false,
+            part: 0,
         }))
     }
 }
@@ -86,6 +88,9 @@ pub fn encode_into(meta: &Meta, out: &mut Vec<u8>) {
     }
     if let Some(packaging) = &meta.packaging {
         extras.push((PACKAGING, codec::encode(packaging)));
+    }
+    if meta.part != 0 {
+        extras.push((PART, codec::encode(&meta.part)));
     }
     if !extras.is_empty() {
         codec::encode_into(&extras, out);
@@ -113,6 +118,7 @@ fn decode_extras(bytes: &[u8], meta: &mut Meta) -> Option<()> {
             COPIED_TO => meta.copied_to = codec::decode(&value)?,
             HAS_MOVED => meta.has_moved = true,
             PACKAGING => meta.packaging = Some(codec::decode(&value)?),
+            PART => meta.part = codec::decode(&value)?,
             _ => {}
         }
     }

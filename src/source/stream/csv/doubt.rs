@@ -104,7 +104,7 @@ pub fn doubt_about(lines: &[Line], header: usize) -> Option<Doubt<'_>> {
 }
 
 /// Tables that were joined together repeat the header, perhaps in another order.
-fn has_cells_of(line: &Line, header: &Line) -> bool {
+pub fn has_cells_of(line: &Line, header: &Line) -> bool {
     let [ours, theirs] = [line, header].map(|line| {
         let mut cells: Vec<_> = line.cells.iter().collect();
         cells.sort_unstable();

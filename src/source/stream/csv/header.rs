@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use csv::ByteRecord;
 
-use super::doubt::{Doubt, doubt_about};
+use super::doubt::{Doubt, doubt_about, has_cells_of};
 use super::options::CsvOptions;
 use super::rows::{Dialect, Quoting, first_line, line_ending_bytes};
 use super::sample::{Line, Sample};
@@ -73,6 +73,9 @@ impl Header {
                 let message = format!("there is no header at line {wanted_line} or after it");
                 return Err(Error::failed(message));
             }
+            if state == InputState::Ended && options.is_consumed && has_text(table) {
+                return Err(would_be_lost("it has only comments"));
+            }
             return Ok(None);
         }
         let has_header = options.header_line.is_some() || options.column_names.is_none();
@@ -97,6 +100,10 @@ impl Header {
                 line_number(line),
                 doubt.rival.map(line_number),
             ));
+        }
+
+        if options.is_consumed && !is_placed {
+            check_nothing_is_lost(table, &sample.lines[index..], line_number(line))?;
         }
 
         if scrutiny == Scrutiny::Full {
@@ -297,6 +304,31 @@ fn name_of(delimiter: u8) -> &'static str {
         b'\t' => "a tab",
         _ => "a bar",
     }
+}
+
+/// For a header that is only a guess, which is the first of `lines`.
+fn check_nothing_is_lost(table: &[u8], lines: &[Line], number: u64) -> Result<()> {
+    let header = &lines[0];
+    if has_text(&table[..header.range.start]) {
+        let why = format!("line {number} looks like the header, and has text above it");
+        return Err(would_be_lost(&why));
+    }
+    if lines.iter().all(|line| has_cells_of(line, header)) {
+        let why = format!("line {number} may be a row, or a header with no rows");
+        return Err(would_be_lost(&why));
+    }
+    Ok(())
+}
+
+fn has_text(bytes: &[u8]) -> bool {
+    let is_filler = |byte: &u8| b" \"\r\n".contains(byte) || DELIMITERS.contains(byte);
+    !bytes.iter().all(is_filler)
+}
+
+fn would_be_lost(why: &str) -> Error {
+    Error::failed(why.to_owned()).hint(
+        "set header_line to the line with the column names, or column_names if no line has them",
+    )
 }
 
 fn check_text(header: &[u8]) -> Result<()> {

@@ -7,4 +7,6 @@ pub struct CsvOptions {
     pub header_line: Option<u64>,
     /// They replace the names at `header_line`. Without that, the table has no header.
     pub column_names: Option<Vec<String>>,
+    /// Whether the file is removed once it is read, so that no line may be passed over on a guess.
+    pub is_consumed: bool,
 }
