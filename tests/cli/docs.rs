@@ -121,27 +121,53 @@ fn every_shell_example_runs() {
         let rig = Rig::new();
         let (_held, port) = closed_port();
         let script = blocks.concat().replace("8787", &port.to_string());
+        let mut configs = self::blocks(&page, "toml").into_iter();
+        if let Some(config) = configs.find(|it| it.starts_with("# spool.toml\n")) {
+            rig.configure(config);
+        }
         rig.write("example", script);
-        rig.sh(&format!(
-            "mkdir data; cp -r '{PROJECT}/fixtures/v1/main' data; bash -eo pipefail example"
-        ))
-        .exits(0);
+        rig.sh("bash -eo pipefail example").exits(0);
     }
     assert!(examples >= 8, "{examples} shell examples");
+}
+
+#[test]
+#[cfg(feature = "sqlite")]
+fn the_recipe_takes_a_table_to_an_api_through_an_outage() {
+    use crate::support::endpoint::Endpoint;
+
+    let api = Endpoint::new(|_| 503);
+    let page = std::fs::read_to_string(format!("{PROJECT}/docs/recipes.md")).unwrap();
+    let host = format!("http://{}", api.address);
+    let rig = Rig::new();
+    rig.configure(&blocks(&page, "toml")[0].replace("https://api.example.com", &host));
+    rig.write("s/token", "made-up-secret");
+    let shop = rusqlite::Connection::open(rig.path("s/shop.db")).unwrap();
+    let run = |sql| shop.execute_batch(sql).unwrap();
+    run("CREATE TABLE orders (id INTEGER PRIMARY KEY AUTOINCREMENT, n INTEGER)");
+    rig.run("check --connect").exits(0);
+    run("INSERT INTO orders (n) VALUES (1), (2)");
+    rig.run("forward").exits(75);
+    api.answer(|_| 200);
+    run("INSERT INTO orders (n) VALUES (3)");
+    rig.run("forward").exits(0);
+    assert_eq!(api.taken(), [1, 2, 3]);
+    let found = rig.run("find --where .payload.n==2").exits(0).row();
+    assert_eq!(found["lane"], "delivered");
 }
 
 #[test]
 #[ignore = "needs systemd-analyze"]
 fn systemd_accepts_every_unit() {
     let rig = Rig::new();
-    for unit in all_blocks("ini", 3) {
+    for unit in all_blocks("ini", 1) {
         rig.write(
             &format!("units/{}", &unit.lines().next().unwrap()[2..]),
             unit.replace("/usr/local/bin/spool", BINARY),
         );
     }
     assert_eq!(rig.sh("systemd-analyze verify units/*").exits(0).err, "");
-    assert_eq!(rig.file_count("units"), 3);
+    assert_eq!(rig.file_count("units"), 1);
 }
 
 /// The name by which a link reaches this heading.

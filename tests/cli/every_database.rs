@@ -299,7 +299,7 @@ impl Database<'_> {
     /// Runs the table and the configuration under this heading of the manual, with only `to` changed.
     pub fn check_manual(&self, heading: &str, password: &str) {
         let page = std::fs::read_to_string(format!("{PROJECT}/docs/databases.md")).unwrap();
-        let (_, section) = page.split_once(&format!("\n### {heading}\n")).unwrap();
+        let (_, section) = page.split_once(&format!("\n## {heading}\n")).unwrap();
         let block = |language: &str| {
             let (_, rest) = section.split_once(&format!("```{language}\n")).unwrap();
             rest.split_once("```").unwrap().0
@@ -307,6 +307,10 @@ impl Database<'_> {
         (self.query)(block("sql"));
         let written = block("toml").lines().find(|line| line.starts_with("to = "));
         let config = block("toml").replace(written.unwrap(), &format!("to = '{}'", self.to));
+        let config = match password {
+            "" => config.replace("token_file = \"token\"\n", ""),
+            _ => config,
+        };
         let rig = Rig::new();
         rig.write("s/given.toml", config);
         rig.write("s/token", password);

@@ -19,7 +19,7 @@ fn the_documented_standby_takes_the_rest_in_order_and_the_next_run_goes_back() {
         ("https://eu.example.com", &*hosts[0]),
         ("https://us.example.com", &*hosts[1]),
     ];
-    let rig = Rig::as_documented("failover.md", "failover", &changes);
+    let rig = Rig::as_documented("sending.md", "failover", &changes);
     rig.run("forward --ordering sequential")
         .exits(0)
         .says("failing over");

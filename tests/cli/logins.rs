@@ -64,7 +64,7 @@ fn the_documented_client_credentials_get_one_token_for_all_events() {
         ("https://api.example.com", &*hosts[0]),
         ("https://login.example.com", &*hosts[1]),
     ];
-    let rig = Rig::as_documented("logins.md", "oauth2", &changes);
+    let rig = Rig::as_documented("http.md", "oauth2", &changes);
     let shown = rig.run("forward --dry-run").exits(0).out;
     assert!(shown.contains("authorization: [hidden]"), "{shown}");
     assert!(issuer.requests().is_empty());
@@ -255,7 +255,7 @@ fn the_reference_library_verifies_a_batch_its_resend_and_an_edited_event() {
     let api = Endpoint::new(|_| Reply::Close);
     let host = format!("http://{}", api.address);
     let changes = [("https://customer.example.com", &*host)];
-    let rig = Rig::as_documented("logins.md", "sign =", &changes);
+    let rig = Rig::as_documented("http.md", "sign =", &changes);
     rig.write("s/webhook.key", format!("{WEBHOOK_KEY}\r\n"));
     let shown = rig.run("forward --dry-run").exits(0).out;
     assert!(shown.contains("webhook-signature: [hidden]"), "{shown}");

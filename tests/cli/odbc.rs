@@ -85,7 +85,7 @@ fn check_driver<'a>(
         query,
         time_type,
     };
-    database.check_manual("SQL Server, Db2 and Oracle", "hush/pw");
+    database.check_manual("A table of your own", "hush/pw");
     database.to += ";PWD=hush/pw";
     database.check_all("odbc");
     check_values(&database);

@@ -419,13 +419,13 @@ fn each_documented_configuration_is_checked_and_delivers() {
     }});
     cluster.call("PUT", "/_index_template/streamed", template);
     for (words, name) in [
-        ("user", "plain"),
-        ("{{", "daily"),
+        ("user =", "plain"),
+        ("logs-{{", "daily"),
         ("@timestamp", "streamed"),
     ] {
         let url = format!("{}/{name}", cluster.url);
         let changes = [("https://search.example.com:9200/logs", &*url)];
-        let rig = Rig::as_documented("opensearch.md", words, &changes);
+        let rig = Rig::as_documented("http.md", words, &changes);
         rig.run("check --connect").exits(0);
         assert_eq!(cluster.count(&format!("{name}*")), 0);
         rig.run("forward").exits(0);

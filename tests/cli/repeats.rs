@@ -142,7 +142,8 @@ fn the_webhook_relay_of_the_manual_passes_each_hook_on_once() {
     let host = format!("http://{}", service.address);
     let page = std::fs::read_to_string(format!("{PROJECT}/docs/recipes.md")).unwrap();
     let rig = Rig::new();
-    rig.configure(&blocks(&page, "toml")[0].replace("https://builds.example.com", &host));
+    let (_, recipe) = page.split_once("## A webhook relay").unwrap();
+    rig.configure(&blocks(recipe, "toml")[0].replace("https://builds.example.com", &host));
     let serve = "spool serve --listen 127.0.0.1:8787 ";
     let flags = page.lines().find_map(|line| line.strip_prefix(serve));
     let server = Server::start(&rig, flags.unwrap());

@@ -49,16 +49,22 @@ fn sorted(mut numbers: Vec<u64>) -> Vec<u64> {
 #[test]
 fn the_manuals_configurations_send_what_it_says() {
     let endpoint = Endpoint::new(|_| 200);
-    let page = std::fs::read_to_string(format!("{PROJECT}/docs/requests.md")).unwrap();
+    let up_to = |page: &str, heading: &str| {
+        let text = std::fs::read_to_string(format!("{PROJECT}/docs/{page}")).unwrap();
+        text.split_once(heading).unwrap().0.to_owned()
+    };
+    let page = up_to("http.md", "## Answers") + &up_to("sending.md", "## Keeping order");
     let page = page.replace(
         "https://example.com",
         &format!("http://{}", endpoint.address),
     );
     let rig = Rig::new();
     rig.write("s/archive/README", "");
+    rig.write("s/token", "made-up-secret");
     for block in page.split("```toml\n").skip(1) {
         let config = block.split("```").next().unwrap();
-        let queue = config["[queues.".len()..].split(']').next().unwrap();
+        let (_, rest) = config.split_once("[queues.").unwrap();
+        let (queue, _) = rest.split_once(']').unwrap();
         rig.write("s/spool.toml", config);
         rig.chmod("s/spool.toml", 0o644);
         let order = r#"{"order":"A/7","total":19.90,"country":"NL"}"#;
@@ -70,7 +76,6 @@ fn the_manuals_configurations_send_what_it_says() {
     assert_eq!(
         seen[1..],
         [
-            r#"POST /hooks/alerts {"text":"Order A/7 came to 19.90"}"#,
             r#"POST /sales?country=NL {"count":1,"data":[{"order":"A/7","total":19.90,"country":"NL"}]}"#,
             "POST /write sales,country=NL total=19.90\n",
             "POST /submit order=A%2F7&total=19.90",
@@ -79,7 +84,7 @@ fn the_manuals_configurations_send_what_it_says() {
     let requests = endpoint.requests();
     assert_eq!(requests[0].headers["x-source"], "unknown");
     assert_eq!(
-        requests[3].headers["content-type"],
+        requests[2].headers["content-type"],
         "text/plain; charset=utf-8"
     );
     assert_eq!(rig.file_count("s/archive/NL"), 1);

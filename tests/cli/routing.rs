@@ -171,7 +171,7 @@ fn moved_letters_keep_their_ids_and_errors() {
 fn the_recipe_takes_orders_to_an_api_and_a_database() {
     use crate::support::rows;
 
-    let page = std::fs::read_to_string(format!("{}/docs/routing.md", crate::support::PROJECT));
+    let page = std::fs::read_to_string(format!("{}/docs/recipes.md", crate::support::PROJECT));
     let page = page.unwrap();
     let (_, recipe) = page
         .split_once("## Orders to an API and a database")

@@ -48,7 +48,8 @@ fn columns_resends_upserts_and_the_manuals_example_work() {
     };
     database.check_all("t");
     database.check_every_value();
-    database.check_manual("SQLite", "");
+    database.check_manual("A table of your own", "");
+    database.check_manual("Keeping the latest state", "");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use regex::Regex;
 
 use crate::docs::{fenced_blocks, pages};
 use crate::support::endpoint::closed_port;
-use crate::support::{Rig, Running};
+use crate::support::{PROJECT, Rig, Running};
 
 /// Runs the file `.command` each time a line is typed, and prints [`PROMPT`] when it has ended.
 const SHELL: &str = r#"
@@ -44,6 +44,11 @@ impl Terminal {
     fn open(port: u16) -> Self {
         let rig = Rig::new();
         rig.write(".shell", SHELL);
+        // Logstash's files, for the examples that read them.
+        rig.sh(&format!(
+            "mkdir data; cp -r '{PROJECT}/fixtures/v1/main' data"
+        ))
+        .exits(0);
         let mut command = rig.program("script");
         command.args(["-qec", "timeout --foreground 300 bash .shell", "/dev/null"]);
         command.env("TERM", "xterm").env("NO_COLOR", "1");
@@ -164,7 +169,7 @@ fn every_transcript_shows_what_a_terminal_prints() {
             match language {
                 "sh" => terminal.run_script(block),
                 "toml" if block.starts_with("# spool.toml\n") => terminal.run_script(&format!(
-                    "(umask 022; cat > \"$SPOOL_DIR/spool.toml\") <<'END'\n{block}END\n"
+                    "(umask 022; mkdir -p \"$SPOOL_DIR\"; cat > \"$SPOOL_DIR/spool.toml\") <<'END'\n{block}END\n"
                 )),
                 "shellsession" => {
                     for (command, shown) in exchanges(block) {

@@ -30,7 +30,8 @@ fn columns_resends_upserts_and_the_manuals_example_work() {
     database.check_all("native");
     database.check_every_value();
     database.to = database.to.replace(":hush%2Fpw", "");
-    database.check_manual("MySQL and MariaDB", "hush/pw");
+    database.check_manual("A table of your own", "hush/pw");
+    database.check_manual("Keeping the latest state", "hush/pw");
 }
 
 #[test]

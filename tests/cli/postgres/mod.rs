@@ -46,7 +46,7 @@ fn columns_resends_upserts_and_the_manuals_example_work() {
     assert_eq!(rig.status()["last_error"]["code"], "sql:42P10");
 
     database.to = database.to.replace(":hush%2Fpw", "");
-    database.check_manual("PostgreSQL", "hush/pw");
+    database.check_manual("A table of your own", "hush/pw");
 }
 
 #[test]

@@ -138,20 +138,14 @@ fn the_recipe_indexes_each_request_once_across_an_outage() {
     let settings = recipe(&rig, "toml").replace("https://search.example.com:9200", &host);
     rig.configure(&settings);
     let rotate = || nginx.rotate(&recipe(&rig, "logrotate"));
-    let crontab = recipe(&rig, "cron");
-    let one_minute = |codes: [i32; 2]| {
-        assert_eq!(crontab.lines().count(), codes.len());
-        let mut mail = String::new();
-        for (line, code) in crontab.lines().zip(codes) {
-            let ran = rig.sh(line.strip_prefix("* * * * * ").unwrap()).exits(code);
-            mail += &(ran.out + &ran.err);
-        }
-        mail
+    let one_minute = |code: i32| {
+        let ran = rig.run("forward --quiet").exits(code);
+        ran.out + &ran.err
     };
 
     let way = start_haproxy(&rig, port, &relay);
     nginx.visit(1..=100);
-    assert_eq!(one_minute([0, 0]), "");
+    assert_eq!(one_minute(0), "");
     assert_eq!(cluster.count("nginx-*"), 100);
 
     drop(way);
@@ -161,20 +155,20 @@ fn the_recipe_indexes_each_request_once_across_an_outage() {
     rotate();
     nginx.visit(301..=400);
     assert!(rig.path("logs/access.json.2.gz").exists());
-    assert!(one_minute([0, 75]).contains("refused"));
+    assert!(one_minute(75).contains("refused"));
     // The recipe keeps fourteen files, so these rotations delete some that the cluster has not seen.
     for n in 401..=415 {
         nginx.visit(n..=n);
         rotate();
-        assert_eq!(one_minute([0, 75]), "");
+        assert_eq!(one_minute(75), "");
     }
     assert_eq!(rig.file_count("logs"), 15);
     assert_eq!(cluster.count("nginx-*"), 100);
 
     let _way = start_haproxy(&rig, port, &relay);
     nginx.visit(416..=500);
-    one_minute([0, 0]);
-    assert_eq!(one_minute([0, 0]), "");
+    one_minute(0);
+    assert_eq!(one_minute(0), "");
     let hits = cluster.hits("nginx-*");
     let mut numbers: Vec<_> = hits.iter().map(|hit| number_in(&hit["_source"])).collect();
     numbers.sort();
