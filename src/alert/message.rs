@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::config::Settings;
+use crate::config::{FILE_NAME, Settings};
 use crate::event::{AlertKind, Fault, Id, Reason};
 use crate::queue::{Note, Queue, Spool, State};
 use crate::sys::process;
@@ -29,12 +29,20 @@ impl Alert {
         let mut steps = match kind {
             AlertKind::Damage => vec!["verify".to_owned(), "repair".to_owned()],
             AlertKind::Outage if state.paused => vec!["status".to_owned(), letters("replay")],
-            AlertKind::Outage => vec!["status".to_owned(), "forward".to_owned()],
-            AlertKind::Dropped => vec!["status".to_owned(), "forward".to_owned()],
+            // Whether `forward` can be run depends on what else is running by then, which `status` finds out.
+            AlertKind::Outage | AlertKind::Dropped => vec!["status".to_owned()],
             AlertKind::Failover | AlertKind::Input => {
                 vec!["status".to_owned(), "check --connect".to_owned()]
             }
             AlertKind::Reload => vec!["check".to_owned()],
+            // These cannot be replayed as they are. The summary says how to mend them.
+            _ if note.fault.reason == Reason::Invalid => {
+                vec![
+                    letters("inspect"),
+                    "dlq summary".to_owned(),
+                    letters("purge"),
+                ]
+            }
             _ => vec![letters("inspect"), letters("replay"), letters("purge")],
         };
         if state.paused {
@@ -68,11 +76,20 @@ impl Alert {
     ) -> Self {
         let dir = std::path::absolute(&spool.dir).unwrap_or_else(|_| spool.dir.clone());
         let dir = dir.display().to_string();
-        let quoted_dir = shlex::try_quote(&dir).unwrap_or_default();
+        let mut program = format!("spool --dir {}", shlex::try_quote(&dir).unwrap_or_default());
+        let config = spool.config.path();
+        if config != spool.dir.join(FILE_NAME) {
+            let config = std::path::absolute(config).unwrap_or_else(|_| config.to_owned());
+            let config = config.to_string_lossy();
+            program += &format!(
+                " --config {}",
+                shlex::try_quote(&config).unwrap_or_default()
+            );
+        }
         let queue = settings.queue.to_string();
         let resolve = steps
             .iter()
-            .map(|step| format!("spool --dir {quoted_dir} -q {queue} {step}"))
+            .map(|step| format!("{program} -q {queue} {step}"))
             .collect();
         Self {
             kind,

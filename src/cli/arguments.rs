@@ -78,9 +78,9 @@ pub fn parse(args: &[OsString]) -> Result<Cli, clap::Error> {
     // `enqueue` is tried alone first. Building the options of every subcommand would take a fifth
     // of the time that storing one event does.
     let Ok(cli) = Cli::<OnlyEnqueue>::try_parse_from(args) else {
-        let mut command = help::with_groups(<Cli>::command());
+        let mut command = <Cli>::command();
         let matches = command.try_get_matches_from_mut(args);
-        let matches = matches.map_err(|mistake| help::with_tip(mistake, &command, args))?;
+        let matches = matches.map_err(|text| help::improve(text, <Cli>::command(), args))?;
         return Cli::from_arg_matches(&matches).map_err(|mistake| mistake.format(&mut command));
     };
     let OnlyEnqueue::Enqueue(enqueue_args) = cli.command;

@@ -47,7 +47,7 @@ impl Wording {
             Change::Replay { .. } | Change::Release => ("replay", "replayed"),
             Change::MakeDue => ("retry", "retried"),
             Change::Move(_) => ("move", "moved"),
-            Change::Edit { .. } => return Self::EDIT,
+            Change::Edit(_) => return Self::EDIT,
         };
         let noun = noun_for(change.sources());
         Self { verb, done, noun }
@@ -69,32 +69,58 @@ impl Wording {
     ) -> Result<()> {
         let events = counted(changed.events, self.noun);
         let mut summary = serde_json::json!({ self.done: changed.events });
+        if changed.freed_keys > 0 {
+            summary["freed_keys"] = changed.freed_keys.into();
+        }
+        let more = consequences(changed);
         if is_dry_run {
             summary["dry_run"] = true.into();
             console.summary(&summary, "");
             if !console.is_json_forced() && outcome.is_ok() {
                 let verb = self.verb;
-                console.say(&format!("would {verb} {events}; nothing was changed"));
+                console.say(&format!("would {verb} {events}{more}; nothing was changed"));
             }
         } else if outcome.is_ok() || changed.events > 0 {
-            console.summary(&summary, &format!("{} {events}", self.done));
+            console.summary(&summary, &format!("{} {events}{more}", self.done));
         } else {
             console.summary(&summary, "");
         }
         if changed.in_flight > 0 {
             let events = counted(changed.in_flight, "event");
             let error = Error::failed(format!("skipped {events} in flight"))
-                .hint("try again, or `spool pause` first");
+                .hint("try again, or pause the queue first");
             console.error(&error, Exit::TryLater);
         }
-        if changed.invalid > 0 {
+        if let Some((queue, id)) = &changed.first_invalid {
             let letters = counted(changed.invalid, "invalid letter");
-            let error = Error::failed(format!("skipped {letters}"))
-                .hint("mend them with `spool dlq edit ID`, or send them as text with --force");
+            let hint = format!(
+                "mend each, as with `spool -q {queue} dlq edit {}`, or send them as text with --force",
+                id.short()
+            );
+            let error = Error::failed(format!("skipped {letters}")).hint(hint);
             console.error(&error, Exit::WithLosses);
         }
         outcome
     }
+}
+
+/// What else a person should know of a change, as clauses to follow its count.
+fn consequences(changed: &Changed) -> String {
+    let mut text = String::new();
+    if changed.unchanged > 0 {
+        let unchanged = number(changed.unchanged);
+        text += &format!("; skipped {unchanged} in which the edit changes nothing");
+    }
+    for (count, noun) in [
+        (changed.freed_keys, "blocked key"),
+        (changed.freed_queues, "blocked queue"),
+    ] {
+        if count > 0 {
+            let freed = counted(count, noun);
+            text += &format!("; that frees {freed}, whose later events can now be sent");
+        }
+    }
+    text
 }
 
 /// A watcher that is given a new bar for each pass over the lanes.

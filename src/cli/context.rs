@@ -100,18 +100,23 @@ impl Context {
 
     /// The same, with no queue named.
     pub fn command(&self, rest: &str) -> String {
-        let mut command = "spool".to_owned();
-        let dir_in_environment = std::env::var_os("SPOOL_DIR").map(PathBuf::from);
-        if let Some(dir) = &self.dir
-            && self.dir != dir_in_environment
-        {
-            command += &format!(" --dir {}", quoted(dir));
-        }
-        if let Some(config) = &self.config {
-            command += &format!(" --config {}", quoted(config));
-        }
-        format!("{command} {rest}")
+        format!("{} {rest}", self.console.program)
     }
+}
+
+/// `spool`, with the options that make another command in the same shell use the same spool and settings.
+pub fn program(args: &CommonArgs) -> String {
+    let mut command = "spool".to_owned();
+    let dir_in_environment = std::env::var_os("SPOOL_DIR").map(PathBuf::from);
+    if let Some(dir) = &args.dir
+        && args.dir != dir_in_environment
+    {
+        command += &format!(" --dir {}", quoted(dir));
+    }
+    if let Some(config) = &args.config {
+        command += &format!(" --config {}", quoted(config));
+    }
+    command
 }
 
 /// This comes before there is a console, which would write its messages there.

@@ -22,14 +22,15 @@ Examples:
 pub enum Command {
     /// Count dead letters by cause, and show when they died
     ///
-    /// A cause is a message with its ids, numbers, times and quoted values masked. Its name
-    /// selects those letters in any command, with --cause.
+    /// A cause is a message with its ids, numbers, times and values masked. Its name
+    /// selects those letters in any command, with --cause. A table has as many rows as fit the
+    /// screen, and `--table | less` has them all.
     #[command(after_help = "\
 Examples:
   spool dlq summary
   spool dlq summary --since 2h
   spool dlq summary --by .labels.source
-  spool dlq summary --by cause | jq -r '[.count, .pattern] | @tsv'")]
+  spool dlq summary --csv > causes.csv")]
     Summary(summary::Args),
 
     /// List dead letters, or show some in full by id
@@ -39,6 +40,7 @@ Examples:
 Examples:
   spool dlq inspect --since 2h
   spool dlq inspect 9b1c03d7e2f4
+  spool dlq inspect --cause 3f9a01c2 --csv --select .payload > letters.csv
   spool dlq inspect --where '.payload.total < 0' --count
   spool dlq inspect | jq -r .error.message")]
     Inspect(ListArgs),

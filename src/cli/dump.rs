@@ -13,7 +13,7 @@ use crate::event::Lane;
 Examples:
   spool dump --limit 10
   spool dump --label source=erp --count
-  spool dump --payload | jq .order")]
+  spool dump --select '{id, order: .payload.order}'")]
 pub struct Args {
     #[command(flatten)]
     list: ListArgs,

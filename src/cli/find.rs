@@ -16,7 +16,8 @@ const LANES: [Lane; 5] = [
 
 /// Find out what happened to an event, in any queue and lane
 ///
-/// Delivered events are found for as long as the setting keep_delivered keeps them.
+/// Delivered events are found for as long as the setting keep_delivered keeps them. For the id of an event that is
+/// gone, it gives the entries of the transaction_log, and the exit code is still 65.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

@@ -125,7 +125,7 @@ fn inspect(mut args: ListArgs, options: Options, console: &Console) -> Result<()
         subject: Subject::DeadLetters,
         shows_queue: pipelines.len() > 1,
     };
-    let mut lister = Lister::new(&args, console, layout);
+    let mut lister = Lister::new(&args, console, layout)?;
     let mut progress = lister.progress(total_bytes(&files));
     let outcome = args
         .selection

@@ -31,6 +31,7 @@ mod retry;
 mod selection;
 mod serve;
 mod setting_flags;
+mod sheet;
 mod status;
 mod summary;
 mod table;
@@ -67,7 +68,8 @@ pub fn run(args: Vec<OsString>, stdin: File, stdout: File, stderr: File) -> u8 {
     };
     let checked = context::check_log_file(&cli.common);
     let log_file = cli.common.log_file.clone().filter(|_| checked.is_ok());
-    let console = Console::new(stdin, stdout, stderr, log_file, cli.common.style());
+    let program = context::program(&cli.common);
+    let console = Console::new(stdin, stdout, stderr, log_file, cli.common.style(), program);
     let context = Context::new(console, cli.common, args);
     let outcome = checked.and_then(|()| run_command(&cli.command, &context));
     context.console.end_progress();

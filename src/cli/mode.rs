@@ -4,7 +4,7 @@ use clap::builder::NonEmptyStringValueParser;
 
 use super::Context;
 use super::console::unless_pipe_closed;
-use super::table::{Fit, Screen, TextTable, counted};
+use super::table::{Cell, Fit, Screen, TextTable, counted};
 use crate::config::QueueName;
 use crate::error::Result;
 use crate::event::{Lane, Mode};
@@ -109,7 +109,11 @@ fn show(only_source: Option<&str>, context: &Context) -> Result<()> {
             console.write_json(&line)?;
             continue;
         }
-        rows.push(vec![name.into(), "(any)".into(), mode.name().into()]);
+        rows.push(vec![
+            name.into(),
+            Cell::from("(any)").unused_if(true),
+            mode.name().into(),
+        ]);
         for (source, mode) in sources {
             rows.push(vec![name.into(), source.into(), mode.name().into()]);
         }

@@ -101,7 +101,7 @@ pub struct SelectionArgs {
     /// Only the first N
     #[arg(long, value_name = "N")]
     pub limit: Option<u64>,
-    /// Every one
+    /// Select every one
     #[arg(long)]
     all: bool,
 }

@@ -5,11 +5,15 @@ use std::time::Duration;
 use console::{Alignment, Style, measure_text_width, pad_str, truncate_str};
 
 use super::console::Console;
-use crate::event::{Time, clip, escape, html};
+use crate::event::{Reason, Time, clip, escape, html};
 use crate::queue::{Age, without_status};
 
 const GAP: &str = "  ";
+/// The columns of a streamed table are sized from this many rows.
+const SAMPLE_ROWS: usize = 1000;
 const MIN_ELASTIC_WIDTH: usize = 4;
+/// A narrower screen leaves out the columns that matter least.
+pub const WIDE_SCREEN: usize = 120;
 /// No terminal is wide enough for more of one cell.
 pub const MAX_CELL_BYTES: usize = 1024;
 
@@ -28,12 +32,36 @@ pub struct Cell {
     /// Escaped, so that a terminal obeys nothing in it.
     text: String,
     tone: Tone,
+    is_used: bool,
 }
 
 impl Cell {
     pub fn new(text: impl AsRef<str>, tone: Tone) -> Self {
         let text = escape(text.as_ref());
-        Self { text, tone }
+        Self {
+            text,
+            tone,
+            is_used: true,
+        }
+    }
+
+    /// Marks it as saying nothing, if so. A table leaves out a column that has only such cells.
+    pub fn unused_if(self, is_unused: bool) -> Self {
+        Self {
+            is_used: !is_unused,
+            ..self
+        }
+    }
+
+    /// Most letters are rejected, and then a narrow screen makes do with the code, which says more.
+    pub fn reason(reason: Reason, code: Option<&str>, screen: Screen) -> Self {
+        let is_implied = reason == Reason::Rejected && code.is_some();
+        Self::new(reason.name(), Tone::Warning).unused_if(is_implied && screen.width < WIDE_SCREEN)
+    }
+
+    /// The text, or an unused dash.
+    pub fn optional(text: Option<impl AsRef<str>>) -> Self {
+        text.map_or_else(|| Self::from("-").unused_if(true), Self::from)
     }
 }
 
@@ -64,6 +92,19 @@ impl Screen {
             width: console.width(),
             has_colour: console.has_colour(),
         }
+    }
+
+    pub fn plain(width: usize) -> Self {
+        Self {
+            width,
+            has_colour: false,
+        }
+    }
+
+    /// How many rows of the screen `text` takes, with its long lines folded.
+    pub fn rows_of(self, text: &str) -> usize {
+        let rows = |line| measure_text_width(line).div_ceil(self.width.max(1)).max(1);
+        text.lines().map(rows).sum()
     }
 
     pub fn paint(self, text: &str, tone: Tone) -> String {
@@ -107,7 +148,9 @@ impl Screen {
 }
 
 struct Column {
-    title: &'static str,
+    /// Which cell of a row it shows.
+    index: usize,
+    title: String,
     fit: Fit,
     width: usize,
 }
@@ -119,15 +162,25 @@ pub struct TextTable {
 }
 
 impl TextTable {
-    /// A table whose columns fit `rows`, as far as the screen allows.
-    pub fn fitting(screen: Screen, titles: &[(&'static str, Fit)], rows: &[Vec<Cell>]) -> Self {
+    /// A table whose columns fit `rows`, as far as the screen allows. It has only those that some row uses.
+    pub fn fitting(screen: Screen, titles: &[(&str, Fit)], rows: &[Vec<Cell>]) -> Self {
         let mut columns = Vec::new();
         for (index, &(title, fit)) in titles.iter().enumerate() {
+            if !rows.is_empty() && !rows.iter().any(|row| row[index].is_used) {
+                continue;
+            }
+            let title = escape(title);
             let widths = rows.iter().map(|row| measure_text_width(&row[index].text));
-            let width = widths.fold(title.len(), usize::max);
-            columns.push(Column { title, fit, width });
+            let width = widths.fold(measure_text_width(&title), usize::max);
+            columns.push(Column {
+                index,
+                title,
+                fit,
+                width,
+            });
         }
-        let mut room = screen.width.saturating_sub(GAP.len() * (columns.len() - 1));
+        let gaps = GAP.len() * columns.len().saturating_sub(1);
+        let mut room = screen.width.saturating_sub(gaps);
         let mut elastic = Vec::new();
         for column in &mut columns {
             if column.fit == Fit::Elastic {
@@ -141,7 +194,7 @@ impl TextTable {
         let count = elastic.len();
         for (index, column) in elastic.into_iter().enumerate() {
             let share = room / (count - index);
-            column.width = column.width.min(share).max(MIN_ELASTIC_WIDTH);
+            column.width = column.width.min(share.max(MIN_ELASTIC_WIDTH));
             room = room.saturating_sub(column.width);
         }
         Self { screen, columns }
@@ -149,21 +202,31 @@ impl TextTable {
 
     /// Whether no cell of `rows` is cut short.
     pub fn fits(&self, rows: &[Vec<Cell>]) -> bool {
-        let fits =
-            |(cell, column): (&Cell, &Column)| measure_text_width(&cell.text) <= column.width;
-        rows.iter()
-            .all(|row| row.iter().zip(&self.columns).all(fits))
+        let fits = |column: &Column| {
+            let mut cells = rows.iter().map(|row| &row[column.index]);
+            cells.all(|cell| measure_text_width(&cell.text) <= column.width)
+        };
+        self.columns.iter().all(fits)
+    }
+
+    /// Whether it has a column for every cell that `row` uses.
+    pub fn has_columns_for(&self, row: &[Cell]) -> bool {
+        let shown = self.columns.iter().filter(|it| row[it.index].is_used);
+        shown.count() == row.iter().filter(|cell| cell.is_used).count()
     }
 
     pub fn heading(&self) -> String {
-        let title = |column: &Column| Cell::new(column.title, Tone::Heading);
-        let titles: Vec<Cell> = self.columns.iter().map(title).collect();
-        self.row(&titles)
+        self.line(|column| Cell::new(&column.title, Tone::Heading))
     }
 
     pub fn row(&self, cells: &[Cell]) -> String {
+        self.line(|column| cells[column.index].clone())
+    }
+
+    fn line(&self, cell_in: impl Fn(&Column) -> Cell) -> String {
         let mut line = String::new();
-        for (cell, column) in cells.iter().zip(&self.columns) {
+        for column in &self.columns {
+            let cell = cell_in(column);
             let text = match column.fit {
                 Fit::Elastic => truncate_str(&cell.text, column.width, "…"),
                 Fit::Left | Fit::Right => cell.text.as_str().into(),
@@ -180,13 +243,64 @@ impl TextTable {
     }
 
     /// The heading and every row.
-    pub fn whole(screen: Screen, titles: &[(&'static str, Fit)], rows: &[Vec<Cell>]) -> String {
+    pub fn whole(screen: Screen, titles: &[(&str, Fit)], rows: &[Vec<Cell>]) -> String {
         let table = Self::fitting(screen, titles, rows);
         let mut text = table.heading();
         for row in rows {
             text += &table.row(row);
         }
         text
+    }
+}
+
+/// A table of any length, written as its rows come.
+pub struct StreamedTable {
+    screen: Screen,
+    titles: Vec<(String, Fit)>,
+    /// `None` until the columns have been sized.
+    table: Option<TextTable>,
+    undrawn: Vec<Vec<Cell>>,
+}
+
+impl StreamedTable {
+    pub fn new(screen: Screen, titles: impl IntoIterator<Item = (impl Into<String>, Fit)>) -> Self {
+        let titles = titles.into_iter().map(|(title, fit)| (title.into(), fit));
+        Self {
+            screen,
+            titles: titles.collect(),
+            table: None,
+            undrawn: Vec::new(),
+        }
+    }
+
+    /// Adds a row. The first rows are held back until there are enough to size the columns. A later one that uses a
+    /// column which they did not begins the table again, under a new heading.
+    pub fn add(&mut self, row: Vec<Cell>, out: &mut Vec<u8>) {
+        self.table.take_if(|table| !table.has_columns_for(&row));
+        self.undrawn.push(row);
+        if self.table.is_some() || self.undrawn.len() == SAMPLE_ROWS {
+            self.draw(out);
+        }
+    }
+
+    /// Writes the rows that are held back, after the heading if they are the first.
+    pub fn draw(&mut self, out: &mut Vec<u8>) {
+        if self.undrawn.is_empty() {
+            return;
+        }
+        let table = self.table.get_or_insert_with(|| {
+            let titles: Vec<_> = self
+                .titles
+                .iter()
+                .map(|(title, fit)| (&**title, *fit))
+                .collect();
+            let table = TextTable::fitting(self.screen, &titles, &self.undrawn);
+            out.extend_from_slice(table.heading().as_bytes());
+            table
+        });
+        for row in self.undrawn.drain(..) {
+            out.extend_from_slice(table.row(&row).as_bytes());
+        }
     }
 }
 

@@ -100,9 +100,8 @@ fn verify_queue(queue: &Queue, context: &Context) -> Result<()> {
     let problems = counted(summary.problems, "problem");
     let lost = counted(lost, "event");
     let message = format!("{name}: found {problems}; {lost} cannot be read, and {events} can");
-    let command = context.command_for(name, "repair");
-    let error = Error::failed(message).hint(format!("`{command}` sets the damaged bytes aside"));
-    console.error(&error, Exit::WithLosses);
+    let hint = format!("`spool -q {name} repair` sets the damaged bytes aside");
+    console.error(&Error::failed(message).hint(hint), Exit::WithLosses);
     Ok(())
 }
 

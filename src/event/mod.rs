@@ -221,8 +221,35 @@ impl Fault {
 #[serde(tag = "action", rename_all = "lowercase")]
 pub enum Step {
     Failed(Fault),
-    Edited { at: Time, by: String },
-    Replayed { at: Time },
+    Edited {
+        at: Time,
+        by: String,
+    },
+    /// A replay from before format 3, which did not record who made it.
+    Replayed {
+        at: Time,
+    },
+    #[serde(rename = "replayed")]
+    ReplayedBy {
+        at: Time,
+        by: String,
+    },
+    Held {
+        at: Time,
+        by: String,
+    },
+}
+
+impl Step {
+    pub fn at(&self) -> Time {
+        match self {
+            Self::Failed(fault) => fault.at,
+            Self::Edited { at, .. }
+            | Self::Replayed { at }
+            | Self::ReplayedBy { at, .. }
+            | Self::Held { at, .. } => *at,
+        }
+    }
 }
 
 /// When an event was delivered, and the start of what the endpoint said.
@@ -347,10 +374,7 @@ impl Meta {
         // have been recorded in between, and it goes before those.
         let place = match &step {
             Step::Failed(fault) => {
-                let is_earlier = |old: &Step| match old {
-                    Step::Failed(_) => true,
-                    Step::Edited { at, .. } | Step::Replayed { at } => *at < fault.at,
-                };
+                let is_earlier = |old: &Step| matches!(old, Step::Failed(_)) || old.at() < fault.at;
                 self.history
                     .iter()
                     .rposition(is_earlier)

@@ -75,6 +75,17 @@ impl Evaluator {
         }
     }
 
+    /// Every output as compact JSON, null included. There are none if the expression fails.
+    pub fn all_json(&mut self, record: Record<'_>) -> Vec<Vec<u8>> {
+        if self.is_stopped() {
+            return Vec::new();
+        }
+        self.expression.outputs(record).unwrap_or_else(|failure| {
+            self.note(record.meta.id, failure);
+            Vec::new()
+        })
+    }
+
     /// As jq's `select` would: whether any output is neither false nor null. A failure is false.
     pub fn accepts(&mut self, record: Record<'_>) -> bool {
         self.expression.projection().fill(&mut self.input, record);

@@ -96,6 +96,10 @@ impl Expression {
 
     /// Every output as compact JSON, null included.
     pub fn all_json(&self, record: Record<'_>) -> Result<Vec<Vec<u8>>, String> {
+        self.outputs(record).map_err(describe)
+    }
+
+    pub(super) fn outputs(&self, record: Record<'_>) -> Result<Vec<Vec<u8>>, Failure> {
         match &self.0.form {
             Form::Path(path) => {
                 let mut out = Vec::new();
@@ -104,9 +108,7 @@ impl Expression {
                 }
                 Ok(vec![out])
             }
-            Form::Program(program) => program
-                .all_outputs(&self.input_for(record))
-                .map_err(describe),
+            Form::Program(program) => program.all_outputs(&self.input_for(record)),
         }
     }
 

@@ -103,6 +103,19 @@ fn every_field_of_an_event_is_these_bytes() {
 }
 
 #[test]
+fn the_steps_that_name_a_person_are_these_bytes() {
+    let (at, by) = (Time(6), "me".to_owned());
+    let steps = vec![
+        Step::ReplayedBy { at, by: by.clone() },
+        Step::Held { at, by },
+    ];
+    assert_eq!(
+        crate::store::encode(&steps),
+        b"\x02\x03\x06\x02me\x04\x06\x02me"
+    );
+}
+
+#[test]
 fn the_largest_state_fits_in_its_slot() {
     let sim = Sim::new();
     let span = Span {

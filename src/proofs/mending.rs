@@ -140,10 +140,7 @@ fn a_letter_has_its_old_payload_and_labels_or_else_both_new_and_a_saved_record()
     let code = r#".labels.fixed = "yes" | .payload |= if startswith("<16>") then . else sub(">"; "e>") end"#;
     let program = EditProgram::compile(code).unwrap();
     let edit = |sim: &Sim| {
-        let change = Change::Edit {
-            edits: &program,
-            by: "test",
-        };
+        let change = Change::Edit(&program);
         let mut selection = Selection::of_ids(IdSet::new(chosen.map(id).into()));
         let mut archive = Archive::default();
         let outcome = open(sim).and_then(|queue| {

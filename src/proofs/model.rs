@@ -215,13 +215,7 @@ impl Op {
                     .iter()
                     .map(|n| (id(*n), (Format::Json, payload(*n, true))))
                     .collect();
-                change(
-                    Change::Edit {
-                        edits: &payloads,
-                        by: "test",
-                    },
-                    numbers,
-                )
+                change(Change::Edit(&payloads), numbers)
             }
             Self::Release(numbers) => change(Change::Release, numbers),
             Self::ReleaseAndOpen => queue.release_and_open(&mut (), &mut Changed::default()),

@@ -89,7 +89,7 @@ fn apply(changes: Changes, bookmarks: &mut Bookmarks) {
 
 fn lost() -> Error {
     Error::failed("the record of how far the queue's sources have been read is lost").hint(
-        "after `spool repair` they can be read again, and what was read before is stored once more",
+        "after `spool repair --all-queues` they can be read again, and what was read before is stored once more",
     )
 }
 

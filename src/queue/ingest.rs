@@ -152,6 +152,10 @@ fn filtered(frames: &Frames, receipt: &Receipt) -> u64 {
 
 fn log_entry(meta: &Meta) -> Entry {
     match meta.died_of {
+        // It comes from `dlq move`, `dlq import` or `logstash import`.
+        Some(_) if meta.has_moved || meta.origin.is_some() => {
+            Entry::with_error("dead", meta).by_person()
+        }
         Some(_) => Entry::with_error("dead", meta),
         None => Entry::new("enqueued", meta),
     }

@@ -1,6 +1,6 @@
 //! Status lines in Prometheus's text format.
 
-use super::{Age, Health, Status};
+use super::{Age, Health, Spool, Status};
 use crate::config::QueueName;
 use crate::event::{AlertKind, Mode};
 
@@ -30,7 +30,7 @@ impl Sample {
     }
 }
 
-const METRICS: [Metric; 21] = [
+const METRICS: [Metric; 22] = [
     Metric {
         name: "events",
         help: "Events in each lane.",
@@ -93,6 +93,11 @@ const METRICS: [Metric; 21] = [
         name: "stranded",
         help: "1 if events are waiting that nothing will send.",
         samples: |status| Sample::single(status.stranded.into()),
+    },
+    Metric {
+        name: "locked",
+        help: "1 if events are waiting and another process kept the queue locked for a second.",
+        samples: |status| Sample::single(status.is_locked.into()),
     },
     Metric {
         name: "unrepaired",
@@ -188,8 +193,18 @@ fn readable(statuses: &[Status], unreadable: &[&QueueName]) -> String {
     text
 }
 
-impl Status {
-    pub fn prometheus(statuses: &[Self], unreadable: &[&QueueName]) -> String {
+impl Spool {
+    fn stays_locked(&self, status: &Status) -> bool {
+        let name = status.queue.parse().ok();
+        let queue = name.and_then(|name| self.queue(&name).ok()?);
+        queue.is_some_and(|queue| queue.stays_locked())
+    }
+
+    pub fn metrics(&self, statuses: &mut [Status], unreadable: &[&QueueName]) -> String {
+        for status in statuses.iter_mut().filter(|status| status.has_work()) {
+            status.is_locked = self.stays_locked(status);
+        }
+        let statuses = &*statuses;
         let mut text = readable(statuses, unreadable);
         for metric in METRICS {
             let name = metric.name;

@@ -39,7 +39,13 @@ impl Queue {
         if let Some(source) = source {
             message += &format!(" from {source}");
         }
-        let hint = format!("`spool mode -q {name}` shows the modes; `spool mode open` opens it");
+        let mut hint = format!("`spool mode -q {name} open` opens it");
+        if let Some(source) = source
+            && self.source_modes().is_ok_and(|it| it.contains_key(source))
+        {
+            let source = shlex::try_quote(source).unwrap_or_default();
+            hint = format!("`spool mode -q {name} open --source={source}` opens it to that source");
+        }
         Error::new(Kind::Closed, message).hint(hint)
     }
 

@@ -1,6 +1,7 @@
 //! A queue's status line, in constant time.
 
 use std::io;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -11,7 +12,7 @@ use super::{Age, Copier, Incidents, InputStatus, Purpose, Queue, Spool};
 use crate::config::QueueName;
 use crate::error::{Error, Result};
 use crate::event::{AlertKind, Id, Lane, Meta, Mode, Time};
-use crate::store::{Note, State, Totals};
+use crate::store::{Note, Role, State, Totals};
 
 /// The code in `last_error` of a forwarder that could not use the queue's settings. It sets
 /// `storing` as well, and the two together are [`Health::Misconfigured`].
@@ -21,6 +22,8 @@ pub const FAILED_CODE: &str = "spool:failed";
 
 /// How many scheduled events are passed over in the search for the oldest one that is to be sent.
 const MAX_PASSED_OVER: usize = 4096;
+/// How long a look at a queue waits for its write lock. A commit takes far less.
+const LOCK_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -123,6 +126,9 @@ pub struct Status {
     /// Whether there is damage at the front of the pending or retry lane.
     #[serde(skip)]
     pub has_unreadable_events: bool,
+    /// Whether the write lock stays taken while events wait. Only [`Spool::metrics`] finds out.
+    #[serde(skip)]
+    pub is_locked: bool,
 }
 
 impl Status {
@@ -130,6 +136,11 @@ impl Status {
     pub fn failing_inputs(&self) -> impl Iterator<Item = (&str, &str)> {
         let inputs = self.inputs.iter();
         inputs.filter_map(|input| Some((input.name.as_str(), input.error.as_deref()?)))
+    }
+
+    /// Whether a forwarder would send something now, if it got the write lock.
+    pub fn has_work(&self) -> bool {
+        self.state == Health::Ready && self.oldest_age.is_some()
     }
 
     pub fn is_damaged(&self) -> bool {
@@ -214,6 +225,19 @@ fn retry_after_began(state: &State) -> Option<Time> {
 }
 
 impl Queue {
+    /// Whether a forwarder has its role. It takes the role under the write lock, so one that is starting is not put
+    /// off by this look.
+    pub fn has_forwarder(&self) -> bool {
+        let Ok(Some(_writers)) = self.store.exclude_writers(LOCK_WAIT) else {
+            return false;
+        };
+        matches!(self.store.try_role(Role::Forwarder), Ok(None))
+    }
+
+    pub(super) fn stays_locked(&self) -> bool {
+        matches!(self.store.exclude_writers(LOCK_WAIT), Ok(None))
+    }
+
     /// Fails if a forwarder could not take the write lock within the lock timeout. A caller that
     /// may only read the spool cannot tell, and gets no error.
     pub fn check_write_lock(&self) -> Result<()> {
@@ -296,6 +320,7 @@ impl Spool {
             reload_fault: fault_of(AlertKind::Reload).map(|fault| fault.message),
             settings_fault,
             has_unreadable_events: front.is_damaged,
+            is_locked: false,
         })
     }
 }

@@ -2,12 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::hash::Hash;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::cause::{CauseName, pattern_of};
-use crate::event::{Fault, Id, Reason, Time};
+use super::is_invalid_input;
+use crate::event::{Fault, Format, Id, Meta, Reason, Time};
 
 /// Endpoints choose the codes and the messages. Once the groups take about this much memory, the
 /// letters that would begin another are counted together.
@@ -65,6 +67,49 @@ pub struct FaultGroup {
     /// The id of that letter.
     pub sample_id: Id,
     pub messages_differ: bool,
+    #[serde(skip)]
+    pub payloads: Payloads,
+}
+
+impl FaultGroup {
+    /// What it has in common with the same group of another queue.
+    pub fn identity(&self) -> impl Hash + Eq {
+        match &self.group {
+            Some(value) => (Some(value.get()), None, false),
+            None => (
+                self.pattern.as_deref(),
+                Some((self.reason, self.code.as_deref())),
+                self.overflow,
+            ),
+        }
+    }
+}
+
+/// What the letters of a group hold, as far as that decides how they can be mended.
+#[derive(Clone, Copy, Default)]
+pub struct Payloads {
+    /// How many are JSON objects.
+    pub objects: u64,
+    /// How many are input that was not valid JSON, and still is not.
+    pub invalid: u64,
+    pub first_invalid: Option<Id>,
+}
+
+impl Payloads {
+    pub fn of(meta: &Meta, payload: &[u8]) -> Self {
+        let is_invalid = is_invalid_input(meta);
+        Self {
+            objects: u64::from(meta.format == Format::Json && payload.starts_with(b"{")),
+            invalid: u64::from(is_invalid),
+            first_invalid: is_invalid.then_some(meta.id),
+        }
+    }
+
+    fn add(&mut self, other: Self) {
+        self.objects += other.objects;
+        self.invalid += other.invalid;
+        self.first_invalid = self.first_invalid.or(other.first_invalid);
+    }
 }
 
 struct GroupCounts {
@@ -73,10 +118,12 @@ struct GroupCounts {
     last: Fault,
     last_id: Id,
     messages_differ: bool,
+    payloads: Payloads,
 }
 
 impl GroupCounts {
-    fn add(&mut self, id: Id, fault: Fault) {
+    fn add(&mut self, id: Id, fault: Fault, payloads: Payloads) {
+        self.payloads.add(payloads);
         self.count += 1;
         self.first_at = self.first_at.min(fault.at);
         self.messages_differ |= self.last.message != fault.message;
@@ -101,6 +148,7 @@ impl GroupCounts {
             message: self.last.message,
             sample_id: self.last_id,
             messages_differ: self.messages_differ,
+            payloads: self.payloads,
         };
         match key {
             GroupKey::Code(..) => {}
@@ -126,18 +174,25 @@ pub struct FaultGroups {
 }
 
 impl FaultGroups {
-    pub fn add(&mut self, queue: &str, mut key: GroupKey, id: Id, fault: Fault) {
+    pub fn add(
+        &mut self,
+        queue: &str,
+        mut key: GroupKey,
+        id: Id,
+        fault: Fault,
+        payloads: Payloads,
+    ) {
         let tallies = match self.by_queue.get_mut(queue) {
             Some(tallies) => tallies,
             None => self.by_queue.entry(queue.to_owned()).or_default(),
         };
         if let Some(tally) = tallies.get_mut(&key) {
-            return tally.add(id, fault);
+            return tally.add(id, fault, payloads);
         }
         if self.groups >= MAX_GROUPS || self.bytes >= MAX_BYTES {
             key = GroupKey::Overflow(fault.reason);
             if let Some(tally) = tallies.get_mut(&key) {
-                return tally.add(id, fault);
+                return tally.add(id, fault, payloads);
             }
         }
         self.groups += 1;
@@ -148,6 +203,7 @@ impl FaultGroups {
             last: fault,
             last_id: id,
             messages_differ: false,
+            payloads,
         };
         tallies.insert(key, tally);
     }

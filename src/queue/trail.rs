@@ -18,7 +18,8 @@ impl Trail {
         let steps = meta.history.iter().filter_map(|step| match step {
             Step::Failed(fault) => mark_of(fault),
             Step::Edited { at, .. } => Some((*at, 0)),
-            Step::Replayed { at } => Some((*at, 1)),
+            Step::Replayed { at } | Step::ReplayedBy { at, .. } => Some((*at, 1)),
+            Step::Held { at, .. } => Some((*at, 2)),
         });
         let mut marks: Vec<Mark> = steps.collect();
         let mut forgotten_until = Time::default();

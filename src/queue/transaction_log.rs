@@ -12,6 +12,7 @@ use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Fault, Format, Id, Labels, Meta, Time};
 use crate::store::Frames;
+use crate::sys::host;
 
 /// Enough for the log's other writers to commit. A log that stays locked for longer is stuck.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -48,6 +49,8 @@ pub struct Entry {
     labels: Labels,
     tries: u32,
     error: Option<Fault>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    by: Option<&'static str>,
 }
 
 impl Entry {
@@ -59,6 +62,7 @@ impl Entry {
             labels: meta.labels.clone(),
             tries: meta.tries,
             error: None,
+            by: None,
         }
     }
 
@@ -66,6 +70,14 @@ impl Entry {
         Self {
             error: meta.error.clone(),
             ..Self::new(action, meta)
+        }
+    }
+
+    /// For a step that the user of this process asked for.
+    pub fn by_person(self) -> Self {
+        Self {
+            by: Some(host::person()),
+            ..self
         }
     }
 }

@@ -94,6 +94,16 @@ impl Store {
         Ok(Some(Lock { _folder: folder }))
     }
 
+    /// Keeps writers out without beginning a transaction, so it needs only the right to read. `None` if a writer
+    /// still has the lock after `wait`.
+    pub fn exclude_writers(&self, wait: Duration) -> Result<Option<Lock>> {
+        let folder = self.folder.open_to_lock()?;
+        let is_locked = folder.lock(LockMode::Shared, wait.min(self.options.lock_timeout))?;
+        Ok(is_locked.then_some(Lock {
+            _folder: Some(folder),
+        }))
+    }
+
     /// Announces a replay, which may take many commits. Any number may run at once.
     pub fn begin_replay(&self) -> Result<Lock> {
         self.lock_lane(

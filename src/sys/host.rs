@@ -1,13 +1,29 @@
 //! The machine's users and groups.
 
+use std::sync::LazyLock;
+
+use crate::event::clip;
+
 pub fn user_id() -> u32 {
     uzers::get_current_uid()
 }
 
-/// `None` if the user database has no entry for the current user.
-pub fn user_name() -> Option<String> {
-    let name = uzers::get_current_username()?;
-    Some(name.to_string_lossy().into_owned())
+/// Who is running this process, as an event's history and the transaction log name them.
+pub fn person() -> &'static str {
+    static PERSON: LazyLock<String> = LazyLock::new(|| {
+        let user = match uzers::get_current_username() {
+            Some(name) => name.to_string_lossy().into_owned(),
+            None => {
+                let claimed = std::env::var("USER").unwrap_or_default();
+                format!("{} (uid {})", clip(&claimed, 64), user_id())
+            }
+        };
+        match std::env::var("SUDO_USER") {
+            Ok(caller) => format!("{} as {user}", clip(&caller, 64)),
+            Err(_) => user,
+        }
+    });
+    &PERSON
 }
 
 pub fn group_id(name: &str) -> Option<u32> {

@@ -14,6 +14,12 @@ pub fn columns(stream: &File) -> Option<usize> {
     }
 }
 
+/// The height of the terminal. `None` if `stream` is not one, or if it reports no height.
+pub fn rows(stream: &File) -> Option<usize> {
+    let size = rustix::termios::tcgetwinsize(stream).ok()?;
+    (size.ws_row > 0).then_some(size.ws_row.into())
+}
+
 /// Whether `path` names the terminal that this process runs in. Another terminal device may be a
 /// serial line, to a machine that needs its control characters.
 pub fn is_own(path: &Path) -> bool {

@@ -61,8 +61,20 @@ fn an_applications_faults_are_each_one_row() {
     let long = |value: &str| format!("{:.4000}…", format!("no stock of {value}: {trace}"));
     #[rustfmt::skip]
     let faults: &[&[&str]] = &[
-        &["customer 7 not found", "customer C-1041 not found", "customer cus_9sKq2 not found", "customer ann@example.com not found", "customer user3 not found"],
-        &["customer 7 is closed"],
+        &["customer 7 not found", "customer C-1041 not found", "customer cus_9sKq2 not found", "customer ann@example.com not found", "customer user3 not found", "customer bob not found"],
+        &["customer 7 is closed", "customer bob is closed", "customer Zoë Müller is closed"],
+        &["customer address not found"],
+        &["customer account not found"],
+        &["customer blocked"],
+        &["customer suspended"],
+        &["unknown currency: eur", "unknown currency: XYZ"],
+        &["unknown currency code"],
+        &["no such user ann.", "no such user Bob."],
+        &[r#"{"error":"courier DHL is not supported"}"#, r#"{"error":"courier Hermes is not supported"}"#],
+        &["table Orders does not exist"],
+        &["table Lines does not exist"],
+        &["shipping method not found"],
+        &["shipping zone not found"],
         &["currency 'XYZ' is not supported", "currency 'eur' is not supported", "currency '' is not supported"],
         &["total -3.50 is negative", "total -1,200 is negative", "total -1e+21 is negative"],
         &["too late: 2026-01-01T00:00:00+02:00", "too late: Tue, 04 Mar 2031 10:01:30"],
@@ -157,6 +169,9 @@ fn any_message_has_a_cause() {
         "id",
         "value ",
         "field ",
+        "user ",
+        "É",
+        " not found",
         "\"input\":",
     ];
     let mut random = fastrand::Rng::with_seed(17);
@@ -197,9 +212,9 @@ fn past_ten_thousand_groups_the_rest_are_counted_together() {
         assert_eq!((groups.len(), total(&groups)), (10_001, 10_500));
         assert!(groups[0]["overflow"] == true && groups[0].get("cause").is_none());
     }
-    let table = rig.run("dlq summary --table").out;
+    let table = rig.sh("LINES=24 spool dlq summary --table").out;
     assert!(
-        table.contains("9,971 more rows") && !table.contains("dlq purge"),
+        table.contains("9,981 more rows") && !table.contains("dlq purge"),
         "{table}"
     );
 }

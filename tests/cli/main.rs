@@ -27,12 +27,14 @@ mod filters;
 mod fixtures;
 mod from;
 mod health;
+mod hints;
 mod http_answers;
 mod https;
 mod input;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod layout;
+mod listings;
 mod logins;
 mod logstash;
 #[cfg(feature = "mail")]
@@ -63,6 +65,7 @@ mod routing;
 mod running;
 mod safe_defaults;
 mod schedules;
+mod screens;
 mod secrets;
 #[cfg(feature = "serve")]
 mod serve;
@@ -81,4 +84,5 @@ mod transcripts;
 mod verdicts;
 #[cfg(feature = "serve")]
 mod webhooks;
+mod who;
 mod whole;

@@ -327,7 +327,7 @@ fn following_only_what_is_printed_one_of_six_causes_is_fixed_replayed_and_undone
     let letter = run(&suggestion(&summary, "inspect")).exits(0).out;
     assert!(letter.contains("has no"), "{letter}");
 
-    let trial = suggestion(&summary, "edit").replace("KEY = NEW", "currency = \"EUR\"");
+    let trial = suggestion(&summary, "edit").replace("KEY = \"NEW\"", "currency = \"EUR\"");
     let preview = run(&trial).exits(0).says("would edit 30 dead letters").out;
     assert!(preview.contains("+   \"currency\": \"EUR\""), "{preview}");
     let edited = run(&suggestion(&preview, "--archive")).exits(0).out;

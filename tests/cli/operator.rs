@@ -49,6 +49,33 @@ fn every_help_ends_with_examples() {
 }
 
 #[test]
+fn every_short_help_fits_one_screen_and_the_common_options_are_explained_once() {
+    let rig = Rig::new();
+    let mut pages = Vec::new();
+    for (n, long) in helps(&rig, "").iter().enumerate() {
+        assert_eq!(long.contains("Print JSON, even"), n == 0, "{long}");
+        assert!(long.contains("--lock-timeout"), "{long}");
+        let usage = long.lines().find(|line| line.starts_with("Usage:"));
+        let words = usage.unwrap().split(' ').skip(2);
+        let command: Vec<_> = words.take_while(|it| !it.starts_with(['[', '<'])).collect();
+        let short = rig.run(&format!("{} -h", command.join(" "))).exits(0).out;
+        let fits = |line| console::measure_text_width(line) <= 80;
+        assert!(
+            short.lines().count() < 24 && short.lines().all(fits),
+            "{short}"
+        );
+        assert!(n == 0 || short.contains("\nExamples:\n"), "{short}");
+        pages.push(short);
+    }
+    assert_eq!(rig.sh("unset SPOOL_DIR; spool").exits(2).err, pages[0]);
+    assert_eq!(
+        rig.run("help dlq purge").exits(0).out,
+        rig.run("dlq purge --help").out
+    );
+    insta::assert_snapshot!("short_help", pages.join("========\n"));
+}
+
+#[test]
 fn the_help_leads_with_five_commands_and_has_a_group_for_every_other() {
     let rig = Rig::new();
     let help = rig.run("--help").exits(0).out;
@@ -264,7 +291,10 @@ fn check_fails_while_a_queue_with_work_stays_locked() {
     assert_eq!(rig.status()["state"], "ready");
     let ran = rig.run("status --check --lock-timeout 10ms").exits(75);
     assert_eq!(ran.says("locked by another process").row()["pending"], 1);
+    let metrics = || rig.run("status --prometheus --lock-timeout 10ms").out;
+    assert!(metrics().contains("spool_locked{queue=\"default\"} 1"));
     lock.unlock().unwrap();
+    assert!(metrics().contains("spool_locked{queue=\"default\"} 0"));
     rig.run("status --check --lock-timeout 10ms").exits(0);
 }
 

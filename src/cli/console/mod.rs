@@ -38,6 +38,8 @@ pub struct Console {
     stderr: File,
     log_file: Option<PathBuf>,
     style: Style,
+    /// How a suggested command begins: `spool`, and the options that name this spool and its settings.
+    pub program: String,
     exit: Mutex<Exit>,
     bar: Mutex<Option<ProgressBar>>,
     reports: Mutex<Reports>,
@@ -66,6 +68,7 @@ impl Console {
         stderr: File,
         log_file: Option<PathBuf>,
         style: Style,
+        program: String,
     ) -> Self {
         Self {
             stdin,
@@ -73,6 +76,7 @@ impl Console {
             stderr,
             log_file,
             style,
+            program,
             exit: Mutex::default(),
             bar: Mutex::default(),
             reports: Mutex::default(),
@@ -81,6 +85,10 @@ impl Console {
 
     pub fn is_json_forced(&self) -> bool {
         self.style == Style::Json
+    }
+
+    pub fn is_style_forced(&self) -> bool {
+        self.style != Style::Auto
     }
 
     pub fn is_stdout_terminal(&self) -> bool {
@@ -111,6 +119,11 @@ impl Console {
         }
         let given = std::env::var("COLUMNS").unwrap_or_default();
         given.parse().unwrap_or(DEFAULT_WIDTH)
+    }
+
+    /// `None` if the output is not bound for a screen of a known height.
+    pub fn height(&self) -> Option<usize> {
+        terminal::rows(&lock(&self.stdout)).or_else(|| std::env::var("LINES").ok()?.parse().ok())
     }
 
     /// Makes the exit code at least this grave.
@@ -161,14 +174,14 @@ impl Console {
         self.write_stderr(&format!("{}\n", escape(message)));
     }
 
-    /// Says what a changing command did: `json` with `--json`, `words` on a terminal, and otherwise
-    /// nothing.
+    /// Says what a changing command did: `json` with `--json`, `words` on a terminal or with
+    /// `--table`, and otherwise nothing.
     pub fn summary(&self, json: &impl Serialize, words: &str) {
         self.end_progress();
         if self.is_json_forced() {
             // The change is made, and the exit code reports on that alone.
             let _ = self.write_json(json);
-        } else if self.stderr.is_terminal() && !words.is_empty() {
+        } else if (self.stderr.is_terminal() || self.style == Style::Table) && !words.is_empty() {
             self.say(words);
         }
     }
@@ -207,9 +220,19 @@ impl Console {
         }
         let mut text = format!("spool: {}\n", escape(&message));
         if let Some(hint) = &error.hint {
-            text += &format!("hint: {}\n", escape(hint));
+            text += &self.hint_line(hint);
         }
         self.write_stderr(&text);
+    }
+
+    pub fn hint(&self, hint: &str) {
+        self.write_stderr(&self.hint_line(hint));
+    }
+
+    /// Each command in backquotes is made to act on this spool.
+    fn hint_line(&self, hint: &str) -> String {
+        let hint = hint.replace("`spool ", &format!("`{} ", self.program));
+        format!("hint: {}\n", escape(&hint))
     }
 
     /// Returns whether the log file took the message.

@@ -19,12 +19,11 @@ use super::console::Console;
 use super::table::counted;
 use crate::config::QueueName;
 use crate::error::{Error, Kind, Result};
-use crate::event::{Id, Lane, clip};
+use crate::event::{Id, Lane};
 use crate::queue::{Change, Changed, Edits, IdSet, Selection, Spool};
 use crate::source::edit::{
     EditProgram, EditedRecords, KeepingDigits, NOT_AN_ID, RecordInput, check_payload, not_edited,
 };
-use crate::sys::host;
 
 #[derive(clap::Args)]
 #[command(mut_arg("dry_run", |arg| arg.help("Show the differences, and change nothing")))]
@@ -55,10 +54,8 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     let Some(code) = &args.jq else {
         return run_without_program(args, watcher, context);
     };
-    let change = Change::Edit {
-        edits: &EditProgram::compile(code)?,
-        by: &user_description(),
-    };
+    let program = EditProgram::compile(code)?;
+    let change = Change::Edit(&program);
     let edited = changing::run_watched(&change, &mut watcher, &args.change, context)?;
     advice::show(&args.change, args.archive.as_deref(), edited, context);
     Ok(())
@@ -115,15 +112,15 @@ fn run_without_program(args: &Args, watcher: EditWatcher<'_>, context: &Context)
         error.kind = Kind::Failed;
     }
     if id == "-" && edit.has_missed {
-        console.say(
-            "hint: a letter that was replayed is no longer dead. Give the same records to \
+        console.hint(
+            "a letter that was replayed is no longer dead. Give the same records to \
              `spool hold -` if it still waits, and edit again; or to `spool dlq import -` if it has gone",
         );
     }
     if edit.restored.get() > 0 {
         let letters = counted(edit.restored.get(), "letter");
-        console.say(&format!(
-            "hint: long numbers came back rounded in {letters}, and keep their digits; --jq can round one on purpose"
+        console.hint(&format!(
+            "long numbers came back rounded in {letters}, and keep their digits; --jq can round one on purpose"
         ));
     }
     Wording::EDIT.report(console, &edit.changed, args.change.dry_run, outcome)
@@ -180,6 +177,7 @@ impl Edit<'_> {
         let draft = Draft::of(&letter)?;
         loop {
             let Some(text) = draft.edit()? else {
+                self.changed.unchanged += 1;
                 return Ok(());
             };
             let outcome = match check_payload(draft.format, &text, &queue) {
@@ -205,13 +203,12 @@ impl Edit<'_> {
     }
 
     fn store(&mut self, ids: IdSet, edits: &dyn Edits) -> Result<()> {
-        let by = &user_description();
         let total_bytes = self.spool.bytes_in(&self.names, &[Lane::Dead])?;
         let progress = self.console.byte_progress("edit", total_bytes);
         self.watcher.set_progress(progress);
         let restored = &self.restored;
         let edits = &KeepingDigits { edits, restored };
-        let change = Change::Edit { edits, by };
+        let change = Change::Edit(edits);
         let mut selection = Selection::of_ids(ids);
         for queue in self.spool.queues(&self.names) {
             let (watcher, changed) = (&mut self.watcher, &mut self.changed);
@@ -230,17 +227,5 @@ impl Edit<'_> {
             why += &format!(" in {queue}");
         }
         warn_of_loss(self.console, &not_edited(&id.to_string(), &why));
-    }
-}
-
-/// Who is editing, for the letter's history.
-fn user_description() -> String {
-    let user = host::user_name().unwrap_or_else(|| {
-        let claimed = std::env::var("USER").unwrap_or_default();
-        format!("{} (uid {})", clip(&claimed, 64), host::user_id())
-    });
-    match std::env::var("SUDO_USER") {
-        Ok(caller) => format!("{} as {user}", clip(&caller, 64)),
-        Err(_) => user,
     }
 }

@@ -134,8 +134,9 @@ impl Queues for Chosen<'_> {
         if only_prints(&settings) && has_own_output && !is_allowed {
             let message =
                 format!("--to - would take the events of {name} away from its configured output");
-            let hint =
-                "`spool dump --payload` prints them and leaves them there; --force takes them";
+            let hint = format!(
+                "`spool -q {name} dump --payload` prints them and leaves them there; --force takes them"
+            );
             return Err(Error::usage(message).hint(hint));
         }
         // A fault in the file stops only its queue. One in the options stops the command.

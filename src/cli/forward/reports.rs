@@ -80,10 +80,7 @@ impl<'a> Reports<'a> {
     }
 
     fn explain(&self, queue: &Queue, halt: Condition, state: &State) -> Error {
-        let command = |rest: &str| {
-            let command = self.context.command_for(queue.name().as_str(), rest);
-            format!("`{command}`")
-        };
+        let command = |rest: &str| format!("`spool -q {} {rest}`", queue.name());
         let kept = counted(waiting(state), "event");
         let fault = state.last_error.as_ref().map(|note| &note.fault);
         let why = fault.map_or(String::new(), |fault| format!(": {}", fault.message));

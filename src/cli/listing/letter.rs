@@ -1,7 +1,7 @@
 //! One event at length, for a person.
 
 use crate::cli::table::{Screen, Tone, ago};
-use crate::event::{Body, Fault, Record, Step, Time, escape};
+use crate::event::{Body, Fault, Lane, Reason, Record, Step, Time, escape};
 use crate::source::stream::json;
 
 /// Lines of text, each after the name of its field.
@@ -37,6 +37,37 @@ impl Page {
     }
 }
 
+/// The last failure, unless a replay or a delivery has made it history.
+pub fn standing_fault(record: Record<'_>) -> Option<&Fault> {
+    let meta = record.meta;
+    let is_replayed = |fault: &Fault| meta.tries == 0 && meta.replayed_at >= Some(fault.at);
+    meta.error.as_ref().filter(|fault| match record.lane {
+        Lane::Dead => true,
+        Lane::Delivered => false,
+        _ => !is_replayed(fault),
+    })
+}
+
+/// The lines of the history, oldest first. A hold that names its person is told once.
+fn history(record: Record<'_>) -> Vec<String> {
+    let mut steps = record.meta.history.clone();
+    if let (Some(fault), None) = (&record.meta.error, standing_fault(record)) {
+        let later = steps.partition_point(|step| step.at() < fault.at);
+        steps.insert(later, Step::Failed(fault.clone()));
+    }
+    let is_hold_at = |time| {
+        steps
+            .iter()
+            .any(|step| matches!(step, Step::Held { at, .. } if *at == time))
+    };
+    let is_repeat = |step: &Step| matches!(step, Step::Failed(fault) if fault.reason == Reason::Held && is_hold_at(fault.at));
+    steps
+        .iter()
+        .filter(|step| !is_repeat(step))
+        .map(history_line)
+        .collect()
+}
+
 pub fn in_full(record: Record<'_>, screen: Screen) -> String {
     let meta = record.meta;
     let mut page = Page {
@@ -55,10 +86,12 @@ pub fn in_full(record: Record<'_>, screen: Screen) -> String {
     if let Some(origin) = &meta.origin {
         page.field("origin", origin);
     }
-    if let Some(fault) = &meta.error {
+    if let Some(fault) = standing_fault(record) {
         page.field("failed", &time_and_age(fault.at));
         page.field("reason", &reason_and_code(fault));
-        page.field("tries", &meta.tries.to_string());
+        if meta.tries > 0 {
+            page.field("tries", &meta.tries.to_string());
+        }
         if let Some(output) = &fault.output {
             page.field("output", output);
         }
@@ -74,7 +107,7 @@ pub fn in_full(record: Record<'_>, screen: Screen) -> String {
             delivery.answer.iter().flat_map(|text| text.lines()),
         );
     }
-    page.lines("history", meta.history.iter().map(history_line));
+    page.lines("history", history(record).iter());
     match record.body() {
         Body::Json(value) => page.payload(&String::from_utf8_lossy(&json::indented(value))),
         Body::Text(text) => page.payload(text),
@@ -104,5 +137,7 @@ fn history_line(step: &Step) -> String {
         }
         Step::Edited { at, by } => format!("{at} edited by {by}"),
         Step::Replayed { at } => format!("{at} replayed"),
+        Step::ReplayedBy { at, by } => format!("{at} replayed by {by}"),
+        Step::Held { at, by } => format!("{at} held by {by}"),
     }
 }

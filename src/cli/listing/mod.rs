@@ -1,9 +1,13 @@
-//! Listing events: as JSON Lines, as a table, or one part of each.
+//! Listing events: as JSON Lines, as a table, as CSV, or one part of each.
 
 mod args;
+mod gone;
 mod letter;
 mod lister;
 mod rows;
+mod sheet_rows;
+mod steps;
+mod values;
 
 pub use self::args::ListArgs;
 pub use self::lister::Lister;
@@ -27,7 +31,7 @@ pub fn list(args: &ListArgs, context: &Context, lanes: &[Lane]) -> Result<()> {
         subject,
         shows_queue: names.len() > 1,
     };
-    let mut lister = Lister::new(args, console, layout);
+    let mut lister = Lister::new(args, console, layout)?;
     let mut progress = lister.progress(spool.bytes_in(&names, lanes)?);
     let noun = noun_for(lanes);
     let outcome = args
@@ -40,7 +44,16 @@ pub fn list(args: &ListArgs, context: &Context, lanes: &[Lane]) -> Result<()> {
             spool.select(&names, lanes, selection, has_read, |queue, picked| {
                 lister.flush_if_full()?;
                 Ok(lister.stored(queue, picked))
-            })
+            })?;
+            // `find` accounts for the missing ids itself.
+            if subject == Subject::Everything
+                && !selection.is_at_limit()
+                && let Some(ids) = selection.ids.take()
+            {
+                selection.check_filter_limits()?;
+                gone::report(&ids, &spool, &names, &mut lister, console)?;
+            }
+            Ok(())
         });
     lister.finish(noun, outcome)
 }

@@ -1,14 +1,10 @@
 //! Events as the rows of a table.
 
+use super::letter::standing_fault;
 use crate::cli::table::{
-    Cell, Fit, MAX_CELL_BYTES, Screen, TextTable, Tone, age, short_message, span,
+    Cell, Fit, MAX_CELL_BYTES, Screen, StreamedTable, WIDE_SCREEN, age, short_message, span,
 };
-use crate::event::{Body, Record, Time};
-
-/// The columns are sized from this many rows.
-const SAMPLE_ROWS: usize = 1000;
-/// A narrower table of dead letters leaves out their tries.
-const WIDE_SCREEN: usize = 120;
+use crate::event::{Body, Lane, Record, Time};
 
 /// Which of the optional columns a table has.
 #[derive(Clone, Copy)]
@@ -30,6 +26,8 @@ enum Column {
     Id,
     Queue,
     Lane,
+    /// The lane, where only the retry lane is worth a column.
+    RetryLane,
     Age,
     Due,
     Tries,
@@ -46,7 +44,7 @@ impl Column {
         match self {
             Self::Id => ("ID", Fit::Left),
             Self::Queue => ("QUEUE", Fit::Left),
-            Self::Lane => ("LANE", Fit::Left),
+            Self::Lane | Self::RetryLane => ("LANE", Fit::Left),
             Self::Age => ("AGE", Fit::Right),
             Self::Due => ("DUE", Fit::Right),
             Self::Tries => ("TRIES", Fit::Right),
@@ -58,30 +56,33 @@ impl Column {
         }
     }
 
-    fn cell(self, record: Record<'_>) -> Cell {
+    fn cell(self, record: Record<'_>, screen: Screen) -> Cell {
         let error = record.meta.error.as_ref();
         match self {
             Self::Id => record.meta.id.short().to_string().into(),
             Self::Queue => record.queue.into(),
             Self::Lane => record.lane.name().into(),
+            Self::RetryLane => Cell::from(record.lane.name()).unused_if(record.lane != Lane::Retry),
             Self::Age => age(record.meta.time_in(record.lane)).into(),
-            Self::Due => match record.meta.due_at.filter(|due| *due > Time::now()) {
-                Some(due) => format!("in {}", span(due.since(Time::now()))).into(),
-                None => "-".into(),
-            },
-            Self::Tries => record.meta.tries.to_string().into(),
-            Self::Reason => Cell::new(error.map_or("", |fault| fault.reason.name()), Tone::Warning),
-            Self::Code => {
-                let code = error.and_then(|fault| fault.code.as_deref());
-                code.unwrap_or("-").into()
+            Self::Due => {
+                let due = record.meta.due_at.filter(|due| *due > Time::now());
+                Cell::optional(due.map(|due| format!("in {}", span(due.since(Time::now())))))
             }
+            Self::Tries => {
+                Cell::from(record.meta.tries.to_string()).unused_if(record.meta.tries == 0)
+            }
+            Self::Reason => match error {
+                Some(fault) => Cell::reason(fault.reason, fault.code.as_deref(), screen),
+                None => Cell::from("-").unused_if(true),
+            },
+            Self::Code => Cell::optional(error.and_then(|fault| fault.code.as_deref())),
             Self::Message => short_message(error.map_or("", |fault| &fault.message)).into(),
             Self::Outcome => {
                 let text = match &record.meta.delivery {
                     Some(delivery) => delivery.answer.as_deref(),
-                    None => error.map(|fault| fault.message.as_str()),
+                    None => standing_fault(record).map(|fault| fault.message.as_str()),
                 };
-                short_message(text.unwrap_or("-")).into()
+                Cell::optional(text.map(short_message))
             }
             Self::Payload => {
                 if let Body::Binary(bytes) = record.body() {
@@ -97,9 +98,7 @@ impl Column {
 pub struct Rows {
     screen: Screen,
     columns: Vec<Column>,
-    /// `None` until the columns have been sized.
-    table: Option<TextTable>,
-    undrawn: Vec<Vec<Cell>>,
+    table: StreamedTable,
 }
 
 impl Rows {
@@ -110,7 +109,7 @@ impl Rows {
         }
         match layout.subject {
             Subject::WaitingEvents => {
-                columns.extend([Column::Lane, Column::Age, Column::Due, Column::Tries])
+                columns.extend([Column::RetryLane, Column::Age, Column::Due, Column::Tries])
             }
             Subject::DeadLetters => {
                 columns.push(Column::Age);
@@ -122,36 +121,24 @@ impl Rows {
             Subject::Everything => columns.extend([Column::Lane, Column::Age, Column::Outcome]),
         }
         columns.push(Column::Payload);
+        let table = StreamedTable::new(screen, columns.iter().map(|column| column.title()));
         Self {
             screen,
             columns,
-            table: None,
-            undrawn: Vec::new(),
+            table,
         }
     }
 
-    /// Adds a row. The first rows are held back until there are enough to size the columns.
     pub fn add(&mut self, record: Record<'_>, out: &mut Vec<u8>) {
-        let cells = self.columns.iter().map(|column| column.cell(record));
-        self.undrawn.push(cells.collect());
-        if self.table.is_some() || self.undrawn.len() == SAMPLE_ROWS {
-            self.draw(out);
-        }
+        let cells = self
+            .columns
+            .iter()
+            .map(|column| column.cell(record, self.screen));
+        self.table.add(cells.collect(), out);
     }
 
-    /// Writes the rows that are held back, after the heading if they are the first.
+    /// Writes the rows that are held back.
     pub fn draw(&mut self, out: &mut Vec<u8>) {
-        let table = match &self.table {
-            Some(table) => table,
-            None => {
-                let titles: Vec<_> = self.columns.iter().map(|column| column.title()).collect();
-                let table = TextTable::fitting(self.screen, &titles, &self.undrawn);
-                out.extend_from_slice(table.heading().as_bytes());
-                self.table.insert(table)
-            }
-        };
-        for row in self.undrawn.drain(..) {
-            out.extend_from_slice(table.row(&row).as_bytes());
-        }
+        self.table.draw(out);
     }
 }

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use super::args::Args;
 use crate::cli::table::{ago, counted, number, short_message, span};
-use crate::event::{Fault, Mode, Reason, clip, escape};
+use crate::event::{Fault, Id, Lane, Mode, Reason, clip, escape};
 use crate::queue::waiting::BlockedKey;
-use crate::queue::{Age, FAILED_CODE, Health, MISCONFIGURED_CODE, Purpose, Spool, Status};
+use crate::queue::{
+    Age, FAILED_CODE, Health, IdSet, MISCONFIGURED_CODE, Purpose, Queue, Selection, Spool, Status,
+};
 
 pub struct Advice {
     /// They follow the queue's name.
@@ -24,29 +26,75 @@ impl Advice {
     }
 }
 
+/// Who can send a queue's events next, which decides whether `forward` is suggested.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sender {
+    /// Whoever runs a plain `forward`.
+    Anyone,
+    /// A forwarder that is running, beside which another would be refused.
+    Running,
+    /// Only a `forward` with other options or another user than this command has.
+    Another,
+}
+
+impl Sender {
+    fn of(status: &Status, spool: &Spool) -> Self {
+        if queue_of(status, spool).is_some_and(|queue| queue.has_forwarder()) {
+            Self::Running
+        } else if !status.has_output || untrusted_settings(status, spool).is_some() {
+            Self::Another
+        } else {
+            Self::Anyone
+        }
+    }
+
+    /// `words`, and then how the next try comes about.
+    fn tries_again(self, words: &str) -> Advice {
+        match self {
+            Self::Anyone => Advice::new(format!("{words} The next run tries again:"), &["forward"]),
+            Self::Running => {
+                Advice::new(format!("{words} The running forwarder tries again."), &[])
+            }
+            Self::Another => Advice::new(format!("{words} The next run tries again."), &[]),
+        }
+    }
+}
+
+fn queue_of(status: &Status, spool: &Spool) -> Option<Queue> {
+    spool.queue(&status.queue.parse().ok()?).ok()?
+}
+
+/// Every command in it can be run as the queue is now.
 pub fn for_queue(status: &Status, spool: &Spool, args: &Args) -> Vec<Advice> {
+    if let Some(fault) = faulty_settings(status) {
+        // Until that is mended, the queue can only be looked at.
+        let all = [Some(fault), tail_behind(status)];
+        return all.into_iter().flatten().collect();
+    }
     let all = [
-        faulty_settings(status),
         untrusted_settings(status, spool),
         old_settings(status),
         failover(status),
         paused(status),
         blocked(status),
         blocked_keys(status),
-        not_sending(status, args),
+        not_sending(status, spool, args),
         draining(status),
-        dead_letters(status),
         mode(status),
         tail_behind(status),
         damage(status),
     ];
-    let inputs = status.failing_inputs().map(failing_input);
+    let inputs = status.failing_inputs().map(|(name, why)| {
+        let words = input_words(name, why) + ".";
+        match Sender::of(status, spool) {
+            // A queue with inputs needs no output to collect.
+            Sender::Another if untrusted_settings(status, spool).is_none() => {
+                Sender::Anyone.tries_again(&words)
+            }
+            sender => sender.tries_again(&words),
+        }
+    });
     all.into_iter().flatten().chain(inputs).collect()
-}
-
-fn failing_input((name, why): (&str, &str)) -> Advice {
-    let words = format!("{}. To try it again:", input_words(name, why));
-    Advice::new(words, &["forward"])
 }
 
 pub fn input_words(name: &str, why: &str) -> String {
@@ -170,34 +218,46 @@ fn blocked_keys(status: &Status) -> Option<Advice> {
     Some(Advice { words, commands })
 }
 
-fn not_sending(status: &Status, args: &Args) -> Option<Advice> {
+fn not_sending(status: &Status, spool: &Spool, args: &Args) -> Option<Advice> {
+    let sender = || Sender::of(status, spool);
+    let give_output = "Set `to` in spool.toml, or give `forward` the option --to. To see them:";
     if status.stranded {
-        let words = format!("{}. Give it one in its table, or:", stranded_words(status));
-        return Some(Advice::new(words, &["forward --to OUTPUT"]));
+        let words = format!("{}. {give_output}", stranded_words(status));
+        return Some(Advice::new(words, &["dump"]));
     }
-    if let Some(advice) = forwarder_failure(status) {
-        return Some(advice);
+    if let Some(words) = forwarder_failure(status) {
+        return Some(sender().tries_again(&words));
     }
     if status.state == Health::Storing {
-        return Some(outage(status));
+        return Some(outage(status, spool, sender()));
     }
+    // What holds up a paused or blocked queue has been said, and `forward` would only say it again.
+    let is_held_up = status.state != Health::Ready || status.blocked_keys > 0;
     if let Some(age) = args.overdue_age(status) {
-        let words = format!("{}. Is anything running this?", overdue_words(age));
-        return Some(Advice::new(words, &["forward"]));
+        let words = overdue_words(age);
+        return Some(match sender() {
+            _ if is_held_up => Advice::new(words + ".", &[]),
+            Sender::Anyone => Advice::new(words + ". Is anything running this?", &["forward"]),
+            Sender::Running => Advice::new(words + ", though a forwarder is running.", &[]),
+            Sender::Another => Advice::new(words + ". Is anything forwarding it?", &[]),
+        });
     }
     let waiting = status.pending + status.retry;
     let is_log = status.purpose == Purpose::Log;
     if waiting > 0 && !status.has_output && !is_log && status.totals.delivered == 0 {
         let events = counted(waiting, "event");
-        let words = format!("has {events} waiting, and no output in spool.toml.");
-        return Some(Advice::new(words, &["forward --to OUTPUT"]));
+        let words = format!("has {events} waiting, and no output. {give_output}");
+        return Some(Advice::new(words, &["dump"]));
     }
     if status.retry > 0 && status.state == Health::Ready && status.rate.is_none() {
         let events = counted(status.retry, "event");
-        let words = format!(
-            "has {events} in the retry lane. To see when each is due, and send those that are:"
-        );
-        return Some(Advice::new(words, &["dump", "forward"]));
+        let words = format!("has {events} in the retry lane. To see when each is due");
+        return Some(match sender() {
+            Sender::Anyone => {
+                Advice::new(words + ", and send those that are:", &["dump", "forward"])
+            }
+            Sender::Running | Sender::Another => Advice::new(words + ":", &["dump"]),
+        });
     }
     None
 }
@@ -213,7 +273,7 @@ pub fn overdue_words(age: Age) -> String {
 }
 
 /// A failure of the forwarder itself, which is not the endpoint's doing.
-fn forwarder_failure(status: &Status) -> Option<Advice> {
+fn forwarder_failure(status: &Status) -> Option<String> {
     if !matches!(status.state, Health::Storing | Health::Misconfigured) {
         return None;
     }
@@ -223,15 +283,11 @@ fn forwarder_failure(status: &Status) -> Option<Advice> {
         FAILED_CODE => "could not be forwarded",
         _ => return None,
     };
-    let words = format!(
-        "{problem} ({}: {}). Nothing is lost. When that is mended:",
-        ago(fault.at),
-        fault.message
-    );
-    Some(Advice::new(words, &["forward"]))
+    let (ago, why) = (ago(fault.at), &fault.message);
+    Some(format!("{problem} ({ago}: {why}). Nothing is lost."))
 }
 
-fn outage(status: &Status) -> Advice {
+fn outage(status: &Status, spool: &Spool, sender: Sender) -> Advice {
     let output = last_fault(status).and_then(|fault| fault.output.as_deref());
     let output = output.unwrap_or("its output");
     let words = format!(
@@ -239,17 +295,36 @@ fn outage(status: &Status) -> Advice {
         cause(status)
     );
     if let Some(time) = status.not_before {
-        let words = format!("{words} It asked to be left until {time}. To try sooner:");
-        return Advice::new(words, &["forward --force"]);
+        let words = format!("{words} It asked to be left until {time}.");
+        return match sender {
+            Sender::Anyone => Advice::new(words + " To try sooner:", &["forward --force"]),
+            Sender::Running | Sender::Another => Advice::new(words, &[]),
+        };
     }
     if let Some(note) = &status.last_error
         && let Some(id) = note.id
         && may_be_one_events_fault(&note.fault)
+        && is_in(&[Lane::Retry, Lane::Pending], id, status, spool)
     {
-        let words = format!("{words} Try again or, if this one event is the cause, set it aside:");
-        return Advice::new(words, &["forward", &format!("hold {}", id.short())]);
+        let hold = format!("hold {}", id.short());
+        if sender == Sender::Anyone {
+            let words = words + " Try again or, if this one event is the cause, set it aside:";
+            return Advice::new(words, &["forward", &hold]);
+        }
+        return Advice::new(
+            words + " If this one event is the cause, set it aside:",
+            &[&hold],
+        );
     }
-    Advice::new(format!("{words} The next run tries again:"), &["forward"])
+    sender.tries_again(&words)
+}
+
+/// The state names the event that failed last even after it has been moved.
+fn is_in(lanes: &[Lane], id: Id, status: &Status, spool: &Spool) -> bool {
+    let names = Vec::from_iter(status.queue.parse().ok());
+    let mut selection = Selection::of_ids(IdSet::new(vec![id]));
+    let search = spool.select(&names, lanes, &mut selection, drop, |_, _| Ok(Ok(())));
+    search.is_ok() && selection.picked > 0
 }
 
 fn may_be_one_events_fault(fault: &Fault) -> bool {
@@ -281,14 +356,6 @@ fn draining(status: &Status) -> Option<Advice> {
         format!("is sending {pace}, and {outlook}."),
         &[],
     ))
-}
-
-fn dead_letters(status: &Status) -> Option<Advice> {
-    if status.dead == 0 {
-        return None;
-    }
-    let words = format!("has {}. To see why:", counted(status.dead, "dead letter"));
-    Some(Advice::new(words, &["dlq summary"]))
 }
 
 fn mode(status: &Status) -> Option<Advice> {

@@ -21,7 +21,7 @@ pub struct Args {
     /// Print metrics in Prometheus's text format
     #[arg(long)]
     pub prometheus: bool,
-    /// Exit with 69 if a queue is blocked, paused, misconfigured or not being sent, 75 if one is storing or stays locked, 65 for dead letters or damage
+    /// Exit with 69 if a queue is blocked, paused, misconfigured or not being sent, 75 if one cannot deliver or collect or stays locked, 65 for dead letters or damage
     #[arg(long)]
     pub check: bool,
     /// With --check, exit with 69 if an event has waited longer than this, or never with `off` [default: 2d]

@@ -55,7 +55,7 @@ pub fn check(status: &Status, spool: &Spool, args: &Args, context: &Context) {
 
 /// A forwarder that cannot take the write lock cannot record that either, so the queue stays `ready`.
 fn check_lock(status: &Status, spool: &Spool) -> Result<()> {
-    if status.state != Health::Ready || status.oldest_age.is_none() {
+    if !status.has_work() {
         return Ok(());
     }
     let name = status.queue.parse().map_err(Error::usage)?;

@@ -40,7 +40,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     }
     // The statuses are printed first, because a check may have to wait for a lock.
     let printed = if args.prometheus {
-        console.write(Status::prometheus(&statuses, &unreadable).as_bytes())
+        console.write(spool.metrics(&mut statuses, &unreadable).as_bytes())
     } else {
         print(&statuses, &spool, args, context)
     };

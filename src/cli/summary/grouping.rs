@@ -14,13 +14,11 @@ pub enum Grouping {
 }
 
 impl Grouping {
-    pub fn of(by: Option<&str>, console: &Console) -> Result<Self> {
+    pub fn of(by: &str, console: &Console) -> Result<Self> {
         Ok(match by {
-            Some("code") => Self::Code,
-            Some("cause") => Self::Cause,
-            None if console.shows_tables() => Self::Cause,
-            None => Self::Code,
-            Some(code) => {
+            "code" => Self::Code,
+            "cause" => Self::Cause,
+            code => {
                 let hint = "write cause, code, or a jq expression like .labels.source";
                 let expression = Expression::compile(code, Purpose::Display);
                 let expression = expression.map_err(|error| error.context("--by").hint(hint))?;

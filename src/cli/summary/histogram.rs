@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::cli::table::{Screen, Tone, number};
 use crate::event::Time;
 
+const MIN_BARS: u64 = 3;
 const MAX_BARS: u64 = 12;
 const MAX_BAR_COLUMNS: usize = 60;
 /// The lengths that a period can have. Each divides the next, so that periods can be merged.
@@ -39,14 +40,18 @@ impl Histogram {
     pub fn add(&mut self, at: Time) {
         let period = at.0 / 1000 / PERIOD_SECONDS[self.scale];
         *self.counts.entry(period).or_default() += 1;
-        while self.has_too_many_bars() && self.scale + 1 < PERIOD_SECONDS.len() {
+        self.merge_into(MAX_BARS);
+    }
+
+    fn merge_into(&mut self, max_bars: u64) {
+        while self.bars() > max_bars && self.scale + 1 < PERIOD_SECONDS.len() {
             self.lengthen_periods();
         }
     }
 
-    fn has_too_many_bars(&self) -> bool {
+    fn bars(&self) -> u64 {
         let (first, last) = self.first_and_last_period();
-        last - first >= MAX_BARS
+        last - first + 1
     }
 
     fn lengthen_periods(&mut self) {
@@ -63,7 +68,13 @@ impl Histogram {
         (first, periods.next_back().unwrap_or(first))
     }
 
-    pub fn draw(&self, screen: Screen) -> String {
+    /// An empty line, a heading and the bars, in at most this many rows. Nothing if they are too few.
+    pub fn draw(mut self, screen: Screen, rows: usize) -> String {
+        let max_bars = rows.saturating_sub(2) as u64;
+        if max_bars < MIN_BARS.min(self.bars()) {
+            return String::new();
+        }
+        self.merge_into(max_bars);
         let seconds = PERIOD_SECONDS[self.scale];
         let time_width = match seconds {
             ..60 => "2026-01-01 00:00:00".len(),
@@ -74,7 +85,7 @@ impl Histogram {
         let count_width = number(largest).len();
         let room = screen.width.saturating_sub(time_width + count_width + 4);
         let room = room.clamp(1, MAX_BAR_COLUMNS) as u64;
-        let mut text = screen.paint("WHEN (UTC)", Tone::Heading) + "\n";
+        let mut text = format!("\n{}\n", screen.paint("WHEN (UTC)", Tone::Heading));
         let (first, last) = self.first_and_last_period();
         for period in (first..=last).take(MAX_BARS as usize) {
             let count = self.counts.get(&period).copied().unwrap_or(0);

@@ -1,5 +1,6 @@
 //! Masking the parts of a text that vary from one event to the next.
 
+use super::bare_words::after_value;
 use super::vocabulary::{Role, is_id_key, is_part_of_a_date, is_said_of_a_value};
 use crate::event::html;
 
@@ -68,6 +69,12 @@ impl Masker {
         let mut words = ["", ""];
         let mut rest = text;
         while let Some(first) = rest.chars().next() {
+            if let Some(after) = after_value(&text[..text.len() - rest.len()], words, rest) {
+                self.mask();
+                rest = after;
+                words = ["", NO_WORD];
+                continue;
+            }
             // Most of a message is plain words, each with a space after it.
             let letters = rest.bytes().take_while(u8::is_ascii_lowercase).count();
             let (word, after) = rest.split_at(letters);

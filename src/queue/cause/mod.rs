@@ -3,6 +3,7 @@
 //! A cause depends on the one failure alone. So it has the same name in every run and on every
 //! machine, whatever else is in the queue, and `--cause` selects exactly what a summary counted.
 
+mod bare_words;
 mod json;
 mod mask;
 mod vocabulary;
@@ -26,8 +27,11 @@ pub struct CauseName(u32);
 
 impl CauseName {
     pub fn of(fault: &Fault) -> Self {
-        let pattern = pattern_of(&fault.message);
-        Self::of_pattern(fault.reason, fault.code.as_deref(), &pattern)
+        Self::of_message(fault.reason, fault.code.as_deref(), &fault.message)
+    }
+
+    pub fn of_message(reason: Reason, code: Option<&str>, message: &str) -> Self {
+        Self::of_pattern(reason, code, &pattern_of(message))
     }
 
     pub fn of_pattern(reason: Reason, code: Option<&str>, pattern: &str) -> Self {
@@ -79,7 +83,7 @@ fn without_misfit(message: &str) -> Option<String> {
     Some(format!("the column {name} cannot hold *: {why}"))
 }
 
-/// A message on one line, with `*` for each id, number, time and quoted value.
+/// A message on one line, with `*` for each id, number, time and value.
 pub fn pattern_of(message: &str) -> String {
     let text = without_status(message);
     if text.len() == message.len() && is_status(message) {

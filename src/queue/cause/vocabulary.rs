@@ -116,7 +116,7 @@ pub fn is_part_of_a_date(word: &str) -> bool {
 }
 
 /// A word that is too long for the buffer is none of those above, and is returned as it is.
-fn lower_case<'a>(word: &'a str, buffer: &'a mut [u8; 24]) -> &'a str {
+pub fn lower_case<'a>(word: &'a str, buffer: &'a mut [u8; 24]) -> &'a str {
     let Some(copy) = buffer.get_mut(..word.len()) else {
         return word;
     };

@@ -116,7 +116,12 @@ impl<'a> Settler<'a> {
                 Ok(gone)
             })?;
             let entries = gone.iter().map(|meta| Entry::new("purged", meta));
-            self.source.log(entries);
+            // Only the `dlq move` itself closes the offer here. Whoever finishes a killed one did not cause it.
+            if closes_offer {
+                self.source.log(entries.map(Entry::by_person));
+            } else {
+                self.source.log(entries);
+            }
             letters = &letters[gone.len()..];
             if letters.is_empty() {
                 return Ok(());

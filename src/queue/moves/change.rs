@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::config::QueueName;
 use crate::event::{Fault, Lane, Meta, Reason, Step, Time};
 use crate::queue::{Edits, Entry};
+use crate::sys::host;
 
 /// Gives out times that are evenly spaced over a period, beginning now.
 pub struct Spread {
@@ -51,11 +52,7 @@ pub enum Change<'a> {
     Move(&'a QueueName),
     /// From the deferred lane to the end of pending.
     Release,
-    Edit {
-        edits: &'a dyn Edits,
-        /// The user, as the letter's history will name them.
-        by: &'a str,
-    },
+    Edit(&'a dyn Edits),
 }
 
 impl Change<'_> {
@@ -65,24 +62,33 @@ impl Change<'_> {
             Self::Hold => &[Lane::Retry, Lane::Pending],
             Self::Purge(Lane::Deferred) | Self::Release => &[Lane::Deferred],
             Self::MakeDue => &[Lane::Retry],
-            Self::Purge(_) | Self::Replay { .. } | Self::Edit { .. } | Self::Move(_) => {
-                &[Lane::Dead]
-            }
+            Self::Purge(_) | Self::Replay { .. } | Self::Edit(_) | Self::Move(_) => &[Lane::Dead],
         }
     }
 
     pub(super) fn destination(&self) -> Option<Lane> {
         match self {
-            Self::Hold | Self::Edit { .. } => Some(Lane::Dead),
+            Self::Hold | Self::Edit(_) => Some(Lane::Dead),
             Self::Purge(_) | Self::Move(_) => None,
             Self::Replay { .. } | Self::MakeDue => Some(Lane::Retry),
             Self::Release => Some(Lane::Pending),
         }
     }
 
+    /// About how many bytes it adds to an event's history.
+    pub(super) fn history_bytes(&self) -> u64 {
+        match self {
+            Self::Hold | Self::Replay { .. } | Self::Edit(_) => {
+                (size_of::<Time>() + host::person().len()) as u64
+            }
+            Self::Purge(_) | Self::Move(_) | Self::MakeDue | Self::Release => 0,
+        }
+    }
+
     /// The event's metadata as it will be stored.
     pub(super) fn apply(&self, before: &Meta, now: Time) -> Meta {
         let mut meta = before.clone();
+        let by = || host::person().to_owned();
         match self {
             Self::Hold => {
                 meta.die(Fault {
@@ -92,18 +98,14 @@ impl Change<'_> {
                 // A letter that blocked others, and was replayed, blocks them again.
                 let blocking = before.died_of.filter(|reason| reason.blocks());
                 meta.died_of = blocking.or(meta.died_of);
+                meta.remember(Step::Held { at: now, by: by() });
             }
             Self::Replay { .. } => {
                 meta.tries = 0;
                 meta.replayed_at = Some(now);
-                meta.remember(Step::Replayed { at: now });
+                meta.remember(Step::ReplayedBy { at: now, by: by() });
             }
-            Self::Edit { by, .. } => {
-                meta.remember(Step::Edited {
-                    at: now,
-                    by: (*by).to_owned(),
-                });
-            }
+            Self::Edit(_) => meta.remember(Step::Edited { at: now, by: by() }),
             // `expire_after` counts from this time.
             Self::Release => meta.replayed_at = Some(now),
             Self::MakeDue => {
@@ -119,12 +121,13 @@ impl Change<'_> {
 
     /// The transaction log's entry for an event that has been changed.
     pub(super) fn log_entry(&self, after: &Meta) -> Entry {
-        match self {
+        let entry = match self {
             Self::Hold => Entry::with_error("dead", after),
             Self::Purge(_) | Self::Move(_) => Entry::new("purged", after),
             Self::MakeDue => Entry::new("retried", after),
             Self::Replay { .. } | Self::Release => Entry::new("replayed", after),
-            Self::Edit { .. } => Entry::new("edited", after),
-        }
+            Self::Edit(_) => Entry::new("edited", after),
+        };
+        entry.by_person()
     }
 }

@@ -1,5 +1,6 @@
 //! What every change shares: the size of its commits, how it appends, and what it reports.
 
+use crate::config::QueueName;
 use crate::error::Result;
 use crate::event::{Event, Id, Lane, Meta};
 use crate::queue::waiting::timetable::append_retries;
@@ -17,6 +18,13 @@ pub struct Changed {
     pub in_flight: u64,
     /// Not replayed because they are not valid JSON.
     pub invalid: u64,
+    pub first_invalid: Option<(QueueName, Id)>,
+    /// Not edited because the edit gives them what they have already.
+    pub unchanged: u64,
+    /// Values of `order_key` that the letters which have gone were blocking.
+    pub freed_keys: u64,
+    /// Sequential queues that those letters were blocking.
+    pub freed_queues: u64,
 }
 
 /// Is told how a change is going. It is never called under the lock.

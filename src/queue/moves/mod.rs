@@ -19,6 +19,7 @@ use chunks::append_changed;
 pub use chunks::{Changed, Watcher};
 use mover::Mover;
 
+use super::waiting::BlockedKeys;
 use super::{Queue, Selection};
 use crate::error::Result;
 use crate::event::{Lane, Meta, Mode};
@@ -78,6 +79,11 @@ impl Queue {
         }
         if !is_dry_run && change.destination().is_none() && changed.events > changed_before {
             self.store.wipe_earlier_commits()?;
+            let now = self.snapshot()?;
+            let blocked_keys = |state| BlockedKeys::of(state).count;
+            changed.freed_keys += blocked_keys(&state).saturating_sub(blocked_keys(&now));
+            changed.freed_queues +=
+                u64::from(state.blocked_by.is_some() && now.blocked_by.is_none());
         }
         Ok(())
     }

@@ -61,13 +61,15 @@ impl<'a> Mover<'a> {
         watcher: &mut dyn Watcher,
     ) -> Result<ControlFlow<()>> {
         let meta = &stored.event.meta;
-        let mut bytes = stored.bytes();
+        let mut bytes = stored.bytes() + self.change.history_bytes();
         match self.change {
             Change::Replay {
                 takes_invalid: false,
                 ..
             } if is_invalid_input(meta) => {
                 self.changed.invalid += 1;
+                let letter = || (self.queue.name().clone(), meta.id);
+                self.changed.first_invalid.get_or_insert_with(letter);
                 watcher.skipped(meta.id, "it is not valid JSON");
                 return Ok(ControlFlow::Continue(()));
             }
@@ -84,10 +86,15 @@ impl<'a> Mover<'a> {
             Change::MakeDue if is_due(meta, self.queue.now()) => {
                 return Ok(ControlFlow::Continue(()));
             }
-            Change::Edit { edits, .. } => {
-                let warn = &mut |warning: &str| watcher.not_edited(warning);
+            Change::Edit(edits) => {
+                let mut has_warned = false;
+                let warn = &mut |warning: &str| {
+                    has_warned = true;
+                    watcher.not_edited(warning);
+                };
                 let correction = edits.correction_for(self.queue, &stored.event, warn)?;
                 if correction.is_empty() {
+                    self.changed.unchanged += u64::from(!has_warned);
                     return Ok(ControlFlow::Continue(()));
                 }
                 watcher.will_edit(self.queue, &stored.event, &correction)?;

@@ -52,7 +52,8 @@ struct FaultFields {
 enum StepFields {
     Failed(FaultFields),
     Edited { at: String, by: String },
-    Replayed { at: String },
+    Replayed { at: String, by: Option<String> },
+    Held { at: String, by: String },
 }
 
 /// A dead letter, and the queue that its record names.
@@ -101,8 +102,8 @@ impl Fields<'_> {
             let step = step.into_step()?;
             match step {
                 Step::Edited { .. } => meta.edits += 1,
-                Step::Replayed { at } => meta.replayed_at = Some(at),
-                Step::Failed(_) => {}
+                Step::Replayed { at } | Step::ReplayedBy { at, .. } => meta.replayed_at = Some(at),
+                Step::Failed(_) | Step::Held { .. } => {}
             }
             meta.history.push(step);
         }
@@ -144,7 +145,9 @@ impl StepFields {
         Ok(match self {
             Self::Failed(fault) => Step::Failed(fault.into_fault()?),
             Self::Edited { at, by } => Step::Edited { at: time(&at)?, by },
-            Self::Replayed { at } => Step::Replayed { at: time(&at)? },
+            Self::Replayed { at, by: None } => Step::Replayed { at: time(&at)? },
+            Self::Replayed { at, by: Some(by) } => Step::ReplayedBy { at: time(&at)?, by },
+            Self::Held { at, by } => Step::Held { at: time(&at)?, by },
         })
     }
 }

@@ -25,7 +25,7 @@ use super::worker::Worker;
 use crate::config::{QueueName, Settings, setting};
 use crate::error::Error;
 use crate::event::Time;
-use crate::queue::{Frames, Opener, QueueFolders, Status};
+use crate::queue::{Frames, Opener, QueueFolders};
 
 /// All the requests in progress may hold this much, or four of the largest bodies if that is more.
 const BUDGET_BYTES: usize = 128 << 20;
@@ -295,5 +295,5 @@ fn gather_metrics(opener: &Opener, only_queue: Option<&QueueName>) -> Result<Str
             Err(_) => unreadable.push(name),
         }
     }
-    Ok(Status::prometheus(&statuses, &unreadable))
+    Ok(spool.metrics(&mut statuses, &unreadable))
 }

@@ -110,7 +110,7 @@ fn read_state(source: &Store) -> Result<State> {
     source.read_state()?.ok_or_else(|| {
         let path = source.folder.path().join(state_file::NAME);
         Error::failed(format!("{} is lost or damaged", path.display()))
-            .hint("run `spool repair` first")
+            .hint("run `spool repair --all-queues` first")
     })
 }
 

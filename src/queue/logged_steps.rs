@@ -1,0 +1,62 @@
+//! Reading the transaction logs for the steps of some events.
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+
+use super::{IdSet, Selection, Spool};
+use crate::config::QueueName;
+use crate::error::Result;
+use crate::event::{Id, Lane};
+
+/// The lanes of a log, from those with its oldest entries.
+const LANES: [Lane; 5] = [
+    Lane::Delivered,
+    Lane::Dead,
+    Lane::Retry,
+    Lane::Pending,
+    Lane::Deferred,
+];
+
+/// An entry of a transaction log, as it is read back.
+#[derive(Deserialize)]
+pub struct LoggedStep {
+    pub queue: String,
+    pub id: String,
+    pub action: String,
+    pub at: String,
+    pub by: Option<String>,
+    pub error: Option<LoggedFault>,
+}
+
+#[derive(Deserialize)]
+pub struct LoggedFault {
+    pub message: String,
+}
+
+impl Spool {
+    /// Visits each entry, with its JSON, that these queues have logged about one of `ids`. The id then counts as found.
+    pub fn logged_steps(
+        &self,
+        names: &[QueueName],
+        ids: &mut IdSet,
+        mut visit: impl FnMut(&LoggedStep, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let log_of = |name| self.config.settings(name).storage.transaction_log.clone();
+        let logs = Vec::from_iter(BTreeSet::from_iter(names.iter().filter_map(log_of)));
+        ids.look_for_every_copy();
+        let everything = &mut Selection::default();
+        self.select(&logs, &LANES, everything, drop, |_, entry| {
+            let json = entry.frame.payload;
+            // Anything may have been enqueued into a log's queue.
+            if let Ok(step) = serde_json::from_slice::<LoggedStep>(json)
+                && let Ok(id) = step.id.parse::<Id>()
+                && names.iter().any(|name| name.as_str() == step.queue)
+                && ids.mark_found(id)
+            {
+                visit(&step, json)?;
+            }
+            Ok(Ok(()))
+        })
+    }
+}
