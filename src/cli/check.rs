@@ -73,7 +73,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     for name in &names {
         let settings = config.settings(name);
         let mut checked = check_queue(settings.clone(), &console.stdout);
-        inputs.extend(open_inputs(&settings, &mut checked.faults));
+        inputs.extend(open_inputs(&settings, &config, &mut checked.faults));
         queues.push((name, checked));
     }
     report_faults(&queues, &config, console);
@@ -108,11 +108,15 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
 }
 
 /// Those of a queue's inputs that can be opened. The faults of the others are added to `faults`.
-fn open_inputs(queue: &Settings, faults: &mut Vec<Error>) -> Vec<(Settings, Box<dyn Input>)> {
+fn open_inputs(
+    queue: &Settings,
+    config: &Config,
+    faults: &mut Vec<Error>,
+) -> Vec<(Settings, Box<dyn Input>)> {
     let mut opened = Vec::new();
     // Their faults are among the queue's.
     for settings in queue.inputs().into_iter().filter(|_| queue.check().is_ok()) {
-        match from::open(&settings, queue) {
+        match from::open(&settings, queue, config) {
             Ok(input) => opened.push((settings, input)),
             Err(fault) => faults.push(fault),
         }

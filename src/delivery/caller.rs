@@ -16,7 +16,12 @@ pub trait Caller: Sync {
         Copier::new(settings)
     }
     /// Checks the settings of one of a queue's inputs, and makes it ready.
-    fn open_input(&self, _spool: &Spool, input: &Settings) -> Result<Box<dyn Inlet>> {
+    fn open_input(
+        &self,
+        _spool: &Spool,
+        input: &Settings,
+        _queue: &Settings,
+    ) -> Result<Box<dyn Inlet>> {
         Err(input.bad(input.input_kind().key(), "this run collects nothing"))
     }
     /// The queue has taken so many more events from an input, of which some may be dead letters.

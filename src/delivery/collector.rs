@@ -22,6 +22,8 @@ const BUSY_WAIT: Duration = Duration::from_millis(200);
 pub struct InputSetup {
     pub spool: Spool,
     pub input: Settings,
+    /// Those of its queue, with the options of the command.
+    pub queue: Arc<Settings>,
 }
 
 #[derive(Default)]
@@ -123,7 +125,12 @@ impl Collector {
         should_stop: &dyn Fn() -> bool,
     ) -> Haul {
         let inlet = self.inlet.take();
-        match inlet.map_or_else(|| shared.caller.open_input(&setup.spool, &setup.input), Ok) {
+        let InputSetup {
+            spool,
+            input,
+            queue,
+        } = setup;
+        match inlet.map_or_else(|| shared.caller.open_input(spool, input, queue), Ok) {
             Ok(inlet) => self.inlet.insert(inlet).collect(should_stop),
             Err(error) => Haul {
                 taken: 0,

@@ -170,8 +170,13 @@ impl Caller for Reports<'_> {
         Copier::new(settings)
     }
 
-    fn open_input(&self, spool: &Spool, input: &Settings) -> Result<Box<dyn Inlet>> {
-        from::open_inlet(spool, input)
+    fn open_input(
+        &self,
+        spool: &Spool,
+        input: &Settings,
+        queue: &Settings,
+    ) -> Result<Box<dyn Inlet>> {
+        from::open_inlet(spool, input, queue)
     }
 
     fn collected(&self, queue: &QueueName, taken: u64, dead: u64) {

@@ -15,6 +15,7 @@ use std::time::Instant;
 use self::catalog::Catalog;
 use self::errors::outage;
 use self::settings::MysqlSettings;
+pub use self::settings::locate;
 use self::wire::{Error, Wire};
 use super::blame::ValueSource;
 use super::client::{Client, Database};

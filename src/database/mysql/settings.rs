@@ -67,6 +67,16 @@ pub fn is_option(name: &str) -> bool {
     OPTIONS.contains(&name)
 }
 
+/// The host, port and database of a URL, however it spells them.
+pub fn locate(url: &str) -> Option<[String; 3]> {
+    let url = Url::parse(url).ok()?;
+    let host = url
+        .socket
+        .map_or(url.host, |path| path.display().to_string());
+    let port = url.port.unwrap_or(DEFAULT_PORT);
+    Some([host, port.to_string(), url.database])
+}
+
 fn decode(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }

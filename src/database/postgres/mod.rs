@@ -52,6 +52,19 @@ pub fn without_secrets(url: &str) -> String {
     url::without_secrets(url, options::is_option)
 }
 
+/// The host, port and database of a URL, however it spells them.
+pub fn locate(url: &str) -> Option<[String; 3]> {
+    let mut options = options::Options::from_url(url).ok()?;
+    options.add_defaults().ok()?;
+    let first = |keywords: &[&str]| keywords.iter().find_map(|it| options.get(it));
+    let parts = [
+        first(&["hostaddr", "host"]).unwrap_or_default(),
+        first(&["port"]).unwrap_or("5432"),
+        first(&["dbname", "user"]).unwrap_or_default(),
+    ];
+    Some(parts.map(str::to_owned))
+}
+
 impl Postgres {
     pub fn open(url: &str, login: &Login, secrets: &mut Secrets) -> crate::error::Result<Self> {
         Ok(Self(Arc::new(PostgresSettings::resolve(

@@ -27,6 +27,7 @@ pub fn describe(
         key: 0,
         columns: Vec::new(),
         storage: String::new(),
+        reuses_keys: false,
         has_xmin: false,
         index_hint: String::new(),
     };
@@ -147,11 +148,16 @@ fn describe_mysql(
     let (table, schemas) = wanted.name_parts.split_last().expect("a name has a part");
     let schema = schemas.last().map(|it| string(Dialect::Mysql, it));
     let sql = format!(
-        "SELECT create_time FROM information_schema.tables WHERE table_schema = {} AND table_name = {}",
+        "SELECT create_time, version() FROM information_schema.tables WHERE table_schema = {} AND table_name = {}",
         schema.as_deref().unwrap_or("database()"),
         string(Dialect::Mysql, table)
     );
-    relation.storage = texts(session, &sql, deadline)?.concat().concat();
+    if let [created, version] = &texts(session, &sql, deadline)?.concat()[..] {
+        relation.storage.clone_from(created);
+        // These work the counter out from the highest key whenever they start.
+        let old_versions = ["5.", "10.0.", "10.1."];
+        relation.reuses_keys = old_versions.iter().any(|it| version.starts_with(it));
+    }
     Ok(())
 }
 
@@ -200,5 +206,28 @@ fn describe_sqlite(
             (value, form)
         });
     }
+    relation.reuses_keys = reuses_keys_in_sqlite(session, table, &wanted.key, deadline)?;
     Ok(())
+}
+
+/// An `INTEGER PRIMARY KEY` without `AUTOINCREMENT` does. A view may have its key from any table.
+fn reuses_keys_in_sqlite(
+    session: &mut dyn Session,
+    table: &str,
+    key: &str,
+    deadline: Instant,
+) -> DatabaseResult<bool> {
+    let [table, key] = [table, key].map(|name| string(Dialect::Sqlite, name));
+    let mut sql = format!(
+        "SELECT 1 FROM sqlite_schema s, sqlite_schema t \
+         WHERE s.name = {table} COLLATE NOCASE AND t.type = 'table' AND t.rootpage > 0 \
+             AND (s.type = 'view' OR s.name = t.name) \
+             AND EXISTS (SELECT 1 FROM pragma_table_info(t.name) c \
+                 WHERE c.pk = 1 AND upper(c.type) = 'INTEGER' AND (s.type = 'view' OR c.name = {key}))"
+    );
+    let counters = "SELECT 1 FROM sqlite_schema WHERE name = 'sqlite_sequence'";
+    if !texts(session, counters, deadline)?.is_empty() {
+        sql += " AND t.name NOT IN (SELECT name FROM sqlite_sequence)";
+    }
+    Ok(!texts(session, &sql, deadline)?.is_empty())
 }

@@ -14,6 +14,8 @@ pub struct Relation {
     pub key: usize,
     /// It changes when the table is restored, where the database shows that. It may change at other times too.
     pub storage: String,
+    /// Whether the database gives a new row the key of a deleted one that was the newest.
+    pub reuses_keys: bool,
     /// Whether each row shows which transaction wrote it.
     pub has_xmin: bool,
     /// Without it MySQL may scan a small table, and wait for the lock of each row that is not committed.

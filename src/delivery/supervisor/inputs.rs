@@ -12,14 +12,15 @@ impl Supervisor<'_> {
     pub(super) fn take_up_inputs(&mut self, queue: QueueNumber) {
         // A fault in the settings is the forwarder's to report.
         let settings = self.slots[queue].settings.as_ref();
-        let inputs = settings
-            .filter(|it| it.check().is_ok())
-            .map(|it| it.inputs());
-        let spool = self.spool.clone();
-        let mut setups = inputs.into_iter().flatten().map(|input| InputSetup {
-            spool: spool.clone(),
-            input,
-        });
+        let mut setups = Vec::new();
+        if let Some(settings) = settings.filter(|it| it.check().is_ok()) {
+            setups.extend(settings.inputs().into_iter().map(|input| InputSetup {
+                spool: self.spool.clone(),
+                input,
+                queue: settings.clone(),
+            }));
+        }
+        let mut setups = setups.into_iter();
         for number in self.slots[queue].collectors.clone() {
             self.slots[number].new_input = Some(setups.next());
             self.slots[number].must_yield.store(true, Ordering::Relaxed);

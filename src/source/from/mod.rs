@@ -10,20 +10,20 @@ mod reach;
     feature = "postgres",
     feature = "sqlite"
 ))]
-mod table;
+pub mod table;
 mod tail;
 
 use self::feeder::Feeder;
 pub use self::input::Input;
 use super::Ingest;
 use super::stream::ReadOptions;
-use crate::config::{InputFormat, InputKind, Settings, setting};
+use crate::config::{Config, InputFormat, InputKind, Settings, setting};
 use crate::delivery::Inlet;
 use crate::error::Result;
 use crate::queue::Spool;
 
 /// Checks the settings of one input. It reads no file that they name unless they are trusted.
-pub fn open(settings: &Settings, queue: &Settings) -> Result<Box<dyn Input>> {
+pub fn open(settings: &Settings, queue: &Settings, config: &Config) -> Result<Box<dyn Input>> {
     settings.require_trust(|_| true)?;
     if let Some(fault) = settings
         .keys()
@@ -32,6 +32,7 @@ pub fn open(settings: &Settings, queue: &Settings) -> Result<Box<dyn Input>> {
         return Err(fault);
     }
     reach::refuse_own_files(settings, queue)?;
+    reach::refuse_shared_folder(settings, config)?;
     let kind = settings.input_kind();
     let implied = match kind {
         InputKind::Tail => ReadOptions::format_implied_by(settings, settings.list(&setting::TAIL)),
@@ -56,7 +57,10 @@ pub fn open(settings: &Settings, queue: &Settings) -> Result<Box<dyn Input>> {
             feature = "postgres",
             feature = "sqlite"
         ))]
-        InputKind::Database => table::open(settings, options),
+        InputKind::Database => {
+            table::refuse_overlap(settings, queue, config)?;
+            Ok(Box::new(table::TableInput::new(settings, options)?))
+        }
         #[cfg(not(any(
             feature = "mysql",
             feature = "odbc",
@@ -68,9 +72,8 @@ pub fn open(settings: &Settings, queue: &Settings) -> Result<Box<dyn Input>> {
 }
 
 /// Opens an input and its queue, which is created if need be.
-pub fn open_inlet(spool: &Spool, settings: &Settings) -> Result<Box<dyn Inlet>> {
-    reach::refuse_shared_folder(settings, &spool.config)?;
-    let input = open(settings, &spool.config.settings(&settings.queue))?;
+pub fn open_inlet(spool: &Spool, settings: &Settings, queue: &Settings) -> Result<Box<dyn Inlet>> {
+    let input = open(settings, queue, &spool.config)?;
     let ingest = Ingest::open(&spool.opener(), &settings.queue, &settings.intake_options())?;
     Ok(Box::new(Feeder { input, ingest }))
 }

@@ -68,6 +68,7 @@ impl Source<'_> {
         self.check_large_rows(text);
         self.check_keys();
         self.check_closed_queue();
+        self.check_becoming_an_outbox();
     }
 
     fn check_kills(&self) {
@@ -168,6 +169,41 @@ impl Source<'_> {
         rig.run("mode open").exits(0);
         rig.run("forward").exits(0);
         assert_eq!(stored(&rig), [1, 2]);
+    }
+
+    fn check_becoming_an_outbox(&self) {
+        let query = self.query;
+        query("CREATE TABLE turned (n int PRIMARY KEY)");
+        let rig = self.rig("turned", "n", "");
+        query(&format!(
+            "INSERT INTO turned SELECT n FROM {} AND n <> 7",
+            series(1200)
+        ));
+        rig.run("forward").exits(0);
+        query("INSERT INTO turned VALUES (7), (1201)");
+        rig.configure(&self.settings("turned", "n", "delete = true"));
+        rig.run("forward").exits(0);
+        assert!(stored(&rig) == upto(1201));
+        assert_eq!(query("SELECT count(*) FROM turned"), "0");
+        query("INSERT INTO turned VALUES (1)");
+        rig.run("forward").exits(0);
+        assert_eq!(stored(&rig)[..3], [1, 1, 2]);
+
+        // A row that was passed over has never been stored.
+        query("INSERT INTO turned VALUES (1)");
+        let rig = self.rig("turned", "n", "start = 'end'");
+        rig.run("forward").exits(0);
+        query("INSERT INTO turned VALUES (2)");
+        rig.run("forward").exits(0);
+        query("INSERT INTO turned VALUES (3)");
+        rig.configure(&self.settings("turned", "n", "delete = true"));
+        rig.run("forward")
+            .exits(75)
+            .says("rows up to the key 1 stay");
+        assert_eq!(query("SELECT sum(n) FROM turned"), "1");
+        query("UPDATE turned SET n = 4");
+        rig.run("forward").exits(0);
+        assert_eq!(stored(&rig), [2, 3, 4]);
     }
 
     /// The text of the only row of a table, whose key is `n`.

@@ -27,6 +27,26 @@ impl Server<'_> {
         self.check_writers("busy_outbox", "delete = true");
         self.check_transaction_older_than_the_kept_gaps();
         self.check_outbox_beside_an_open_transaction();
+        self.check_refill();
+        self.check_own_output();
+    }
+
+    fn check_refill(&self) {
+        let query = self.source.query;
+        query(
+            "CREATE TABLE refilled (n int PRIMARY KEY, note text); INSERT INTO refilled VALUES (2, 'a'), (3, 'b')",
+        );
+        let rig = self.source.rig("refilled", "n", "");
+        rig.run("forward").exits(0);
+        query("TRUNCATE refilled; INSERT INTO refilled VALUES (1, 'c'), (3, 'd'), (4, 'e')");
+        rig.run("forward").exits(75).says("keys went back");
+    }
+
+    fn check_own_output(&self) {
+        let (rig, url) = (Rig::new(), &self.source.url);
+        let input = self.source.settings("box", "n", "delete = true");
+        rig.configure(&format!("to = '{url}'\ndb_table = 'box'\n{input}"));
+        rig.run("forward").exits(2).says("would be read again");
     }
 
     fn check_writers(&self, table: &str, more: &str) {

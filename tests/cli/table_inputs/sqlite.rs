@@ -101,3 +101,120 @@ fn a_follower_sees_new_rows_and_a_position_goes_along_with_its_database() {
         assert_eq!(stored(&rig), [1, 2, 3, 4, 5]);
     });
 }
+
+#[test]
+fn a_key_that_sqlite_uses_again_is_reported() {
+    let replace = "DELETE FROM log WHERE n > 1; INSERT INTO log (note) VALUES ('c'), ('d')";
+    let update = "UPDATE log SET note = 'changed' WHERE n = 2";
+    for (counter, table, change, code, numbers) in [
+        ("", "log", replace, 75, &[1, 2, 3][..]),
+        ("", "shown", replace, 75, &[1, 2, 3]),
+        ("AUTOINCREMENT", "log", replace, 0, &[1, 2, 3, 4]),
+        ("AUTOINCREMENT", "LOG", update, 0, &[1, 2]),
+        ("AUTOINCREMENT", "shown", update, 0, &[1, 2]),
+    ] {
+        with_database(|source| {
+            (source.query)(&format!(
+                "CREATE TABLE log (n integer PRIMARY KEY {counter}, note); CREATE VIEW shown AS SELECT * FROM log;
+                 INSERT INTO log (note) VALUES ('a'), ('b')"
+            ));
+            let rig = source.rig(table, "n", "");
+            rig.run("forward").exits(0);
+            (source.query)(change);
+            let ran = rig.run("forward").exits(code);
+            assert_eq!(ran.err.contains("key 2 is not the one"), code == 75);
+            assert_eq!(stored(&rig), numbers);
+        });
+    }
+}
+
+#[test]
+fn a_position_goes_along_with_its_table_under_any_name() {
+    with_database(|source| {
+        let query = source.query;
+        query(
+            "CREATE TABLE log (n integer PRIMARY KEY AUTOINCREMENT, note); INSERT INTO log (n) VALUES (1)",
+        );
+        let rig = source.rig("log", "n", "");
+        rig.run("forward").exits(0);
+        let respelt = source.url.replace("/db", "/./db");
+        for (table, url) in [("LOG", &source.url), ("main.Log", &respelt)] {
+            query(
+                "UPDATE log SET note = random() WHERE n = (SELECT max(n) FROM log); INSERT INTO log (note) VALUES (0)",
+            );
+            rig.configure(&source.settings(table, "n", "").replace(&source.url, url));
+            rig.run("forward").exits(0);
+        }
+        query(
+            "ALTER TABLE log RENAME TO renamed; CREATE TABLE other (n integer PRIMARY KEY, note); INSERT INTO other VALUES (3, 'own')",
+        );
+        for (table, numbers) in [("renamed", &[1, 2, 3][..]), ("other", &[1, 2, 3, 3])] {
+            rig.configure(&source.settings(table, "n", ""));
+            rig.run("forward").exits(0);
+            assert_eq!(stored(&rig), numbers);
+        }
+    });
+}
+
+#[test]
+fn rows_that_could_not_be_deleted_are_not_stored_again_once_delete_is_taken_out() {
+    with_database(|source| {
+        (source.query)(
+            "CREATE TABLE log (n integer PRIMARY KEY); INSERT INTO log VALUES (1), (2);
+             CREATE TRIGGER keep BEFORE DELETE ON log BEGIN SELECT RAISE(ABORT, 'no'); END",
+        );
+        let rig = Rig::new();
+        for (more, code) in [("", 0), ("delete = true", 75), ("", 0)] {
+            (source.query)("INSERT INTO log VALUES (NULL)");
+            rig.configure(&source.settings("log", "n", more));
+            rig.run("forward").exits(code);
+        }
+        assert_eq!(stored(&rig), [1, 2, 3, 4, 5]);
+    });
+}
+
+#[test]
+fn a_table_that_the_settings_also_write_or_empty_is_refused() {
+    let from = |queue: &str, table: &str, more: &str| {
+        format!(
+            "[[queues.{queue}.from]]\ndatabase = 'sqlite:../db'\ntable = '{table}'\nkey = 'n'\n{more}\n"
+        )
+    };
+    let to = |queue: &str, table: &str| {
+        format!("[queues.{queue}]\nto = 'sqlite:./../db'\ndb_table = '{table}'\n")
+    };
+    let outbox = from("a", "box", "delete = true");
+    let copies = "[queues.a]\ncopy_to = ['b']\n".to_owned();
+    let rig = Rig::new();
+    let file = Connection::open(rig.path("db")).unwrap();
+    let tables = "CREATE TABLE box (n integer PRIMARY KEY); INSERT INTO box VALUES (1)";
+    file.execute_batch(tables).unwrap();
+    for (settings, words) in [
+        (to("a", "BOX") + &outbox, "the queue a writes"),
+        (
+            to("a", "main.box") + &from("a", "box", ""),
+            "the queue a writes",
+        ),
+        (copies + &outbox + &to("b", "box"), "the queue b writes"),
+        (
+            to("a", "mid") + &outbox + &to("b", "box") + &from("b", "mid", ""),
+            "the queue b writes",
+        ),
+        (
+            outbox.clone() + &from("b", "Box", ""),
+            "the queue b reads it too",
+        ),
+        (outbox.clone() + &from("a", "Box", ""), "reads the same"),
+    ] {
+        rig.configure(&settings);
+        for command in ["check", "forward"] {
+            rig.run(command).exits(2).says(words);
+        }
+    }
+    rig.configure(&outbox);
+    rig.run("forward -q a --to sqlite:db --db-table box")
+        .exits(2)
+        .says("the queue a writes");
+    assert_eq!(rig.run("find --all").exits(0).out, "");
+    assert_eq!(file.execute("DELETE FROM box", []), Ok(1));
+}

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::position::{Position, Range, Writers};
-use super::row::{Destination, Key, Page, Row, decode, encode};
+use super::row::{Destination, Former, Kinship, Page, Row, decode, encode};
+use super::undeleted::Undeleted;
 use super::witnesses::{Identity, Sighting};
 use crate::error::{Error, Result};
 
@@ -15,6 +16,9 @@ const LATE_BYTES: usize = 1 << 20;
 /// Each call sees what was committed before it.
 pub trait GrowingTable {
     fn identity(&self) -> Identity;
+
+    /// Whether the database gives a new row the key of a deleted one that was the newest.
+    fn reuses_keys(&self) -> bool;
 
     /// Highest first.
     fn highest_keys(&mut self, count: usize) -> Result<Vec<i64>>;
@@ -102,20 +106,77 @@ impl Look {
         table: &mut impl GrowingTable,
         destination: &mut impl Destination,
     ) -> Result<Position> {
-        let mut has_last_row = |bookmark: &[u8]| {
-            let Some((key, digest)) = decode::<Position>(bookmark)?.witnesses.last() else {
-                return Ok(false);
-            };
-            Ok(table
-                .first_row((key, key))?
-                .is_some_and(|row| row.digest() == digest))
-        };
-        match destination.adopt(&mut has_last_row)? {
-            Some(bookmark) => decode(&bookmark),
+        match destination.adopt(|former| position_in(former, table))? {
+            Some(position) => Ok(position),
             None if self.starts_at_end => end_of(table, self.limits.last_keys),
             None => Ok(Position::after(i64::MIN)),
         }
     }
+}
+
+/// The position that a former bookmark gives, if it was for this table.
+fn position_in(former: &Former, table: &mut impl GrowingTable) -> Result<Option<Position>> {
+    let is_same_table = former.kinship == Kinship::SameTable;
+    if !former.is_outbox {
+        let position = decode(&former.bookmark)?;
+        return Ok((is_same_table || has_rows_of(&position, table)?).then_some(position));
+    }
+    if !is_same_table {
+        return Ok(None);
+    }
+    let Undeleted { rows, before, .. } = decode(&former.bookmark)?;
+    let mut position = before.unwrap_or(Position::after(i64::MIN));
+    let keys = rows.iter().filter_map(|(key, _)| key.integer());
+    let ranges: Vec<Range> = keys.map(|key| (key, key)).collect();
+    for key in table.lowest_keys(&ranges)? {
+        position.mark_read(key);
+    }
+    Ok(Some(position))
+}
+
+/// Whether the table has the last row that was read, and no other in place of the first.
+fn has_rows_of(position: &Position, table: &mut impl GrowingTable) -> Result<bool> {
+    let mut matches = |witness: Option<(i64, u64)>| -> Result<Option<bool>> {
+        let Some((key, digest)) = witness else {
+            return Ok(None);
+        };
+        let row = table.first_row((key, key))?;
+        Ok(row.map(|row| row.content_digest() == digest))
+    };
+    let witnesses = &position.witnesses;
+    Ok(matches(witnesses.last())? == Some(true) && matches(witnesses.first())? != Some(false))
+}
+
+/// Holds the table against the position's witnesses, and says whether its keys have been given out again. `top` is its
+/// highest key.
+pub fn compare_with_witnesses(
+    table: &mut impl GrowingTable,
+    position: &mut Position,
+    top: Option<i64>,
+) -> Result<bool> {
+    let high = position.high;
+    let Some(top) = top.filter(|top| *top >= high) else {
+        position.witnesses.miss_last();
+        if top.is_some() {
+            position.unsure_up_to = high;
+        }
+        return Ok(false);
+    };
+    let (identity, reuses_keys) = (table.identity(), table.reuses_keys());
+    let mut sight = |range| -> Result<_> {
+        let row = table.first_row(range)?;
+        Ok(row.map(|row| (key_of(&row), row.content_digest())))
+    };
+    let is_replaced = position.witnesses.compare(&Sighting {
+        table: identity,
+        reuses_keys,
+        first: sight((i64::MIN, top))?,
+        last: sight((high, high))?,
+    });
+    if is_replaced {
+        position.unsure_up_to = high;
+    }
+    Ok(is_replaced)
 }
 
 /// A row that is not committed yet is not there to be passed over, so the gaps near the end are kept.
@@ -123,44 +184,32 @@ fn end_of(table: &mut impl GrowingTable, last_keys: usize) -> Result<Position> {
     let keys = table.highest_keys(last_keys)?;
     let mut position = Position::after(keys.get(last_keys - 1).copied().unwrap_or(i64::MIN));
     keys.iter().rev().for_each(|key| position.mark_read(*key));
+    position.unsure_up_to = position.high;
     Ok(position)
 }
 
 fn key_of(row: &Row) -> i64 {
-    match row.key {
-        Key::Integer(key) => key,
-        _ => unreachable!("a growing table gives only integer keys"),
-    }
+    row.key
+        .integer()
+        .expect("a range of integers has only integer keys")
 }
 
 impl<T: GrowingTable, D: Destination> Run<'_, T, D> {
     fn check_keys(&mut self, top: Option<i64>, now_seconds: u64) -> Result<()> {
         let high = self.position.high;
-        let witnesses = &mut self.position.witnesses;
-        match top {
-            None => witnesses.miss_last(),
-            Some(top) if top < high => {
-                witnesses.miss_last();
-                self.destination.report(keys_went_back(top, high));
-            }
-            Some(top) => {
-                let table = self.table.identity();
-                let mut sight = |range| -> Result<_> {
-                    Ok(self
-                        .table
-                        .first_row(range)?
-                        .map(|row| (key_of(&row), row.digest())))
-                };
-                let (first, last) = (sight((i64::MIN, top))?, sight((high, high))?);
-                if witnesses.compare(&Sighting { table, first, last }) {
-                    witnesses.reuse = Some((now_seconds, high));
-                }
-            }
+        if compare_with_witnesses(self.table, &mut self.position, top)? {
+            self.position.witnesses.reuse = Some((now_seconds, high));
         }
-        if let Some((seconds, high)) = witnesses.reuse
+        if let Some(top) = top.filter(|top| *top < high) {
+            self.destination.report(keys_went_back(top, high));
+        }
+        if let Some((seconds, high)) = self.position.witnesses.reuse
             && now_seconds.abs_diff(seconds) < REUSE_REPORT_SECONDS
         {
-            self.destination.report(keys_were_reused(high));
+            self.destination.report(match self.table.reuses_keys() {
+                true => key_may_have_been_reused(high),
+                false => keys_were_reused(high),
+            });
         }
         Ok(())
     }
@@ -274,7 +323,9 @@ impl<T: GrowingTable, D: Destination> Run<'_, T, D> {
                 .last()
                 .filter(|row| key_of(row) > self.position.high)
             {
-                position.witnesses.take_last(key_of(last), last.digest());
+                position
+                    .witnesses
+                    .take_last(key_of(last), last.content_digest());
             }
             position
         };
@@ -301,6 +352,17 @@ fn keys_were_reused(high: i64) -> Error {
     );
     Error::failed(message)
         .hint("give new keys to the rows that were added since the restore, and they are read")
+}
+
+fn key_may_have_been_reused(high: i64) -> Error {
+    let message = format!(
+        "the row with the key {high} is not the one that was read: it was updated, \
+         or the keys went back because the newest rows were deleted"
+    );
+    Error::failed(message).hint(format!(
+        "give keys above {high} to any new rows up to it, and they are read; \
+         in SQLite, declare the key with AUTOINCREMENT, so that none is used again"
+    ))
 }
 
 fn too_many_gaps(high: i64) -> Error {

@@ -3,24 +3,29 @@
 //! `growing` and `outbox` are the two ways to take them. Both know the database and the queue only by traits, which
 //! `reader` and `storing` implement, and `model` simulates.
 
+mod address;
 mod growing;
 mod json;
 #[cfg(test)]
 mod model;
 mod opening;
 mod outbox;
+mod overlap;
 mod position;
 mod reader;
 mod row;
 mod storing;
+mod undeleted;
 mod witnesses;
 
 use std::time::{Duration, Instant, SystemTime};
 
 use self::growing::{Limits, Look};
+pub use self::overlap::refuse_overlap;
 use self::reader::{Link, Reader};
 use self::row::Destination;
-use self::storing::Storing;
+pub use self::storing::TableQueue;
+use self::storing::{BookmarkKey, Storing};
 use super::input::{Collected, Input};
 use crate::config::{Secrets, Settings, Start, setting};
 use crate::database::login::MAX_TIMEOUT;
@@ -33,44 +38,47 @@ use crate::source::stream::ReadOptions;
 /// How often a follower searches all of a table's gaps, and not only the newest.
 const FULL_LOOK_EVERY: Duration = Duration::from_secs(10);
 
-struct TableInput {
+pub struct TableInput {
     link: Link,
     wanted: Wanted,
     is_outbox: bool,
     starts_at_end: bool,
-    bookmark_key: Vec<u8>,
+    bookmark_key: BookmarkKey,
     options: ReadOptions,
     secrets: Secrets,
     /// When a full look last found no trouble.
     was_sound_at: Option<Instant>,
 }
 
-pub fn open(settings: &Settings, options: ReadOptions) -> Result<Box<dyn Input>> {
-    let mut secrets = Secrets::default();
-    let database = opening::open(settings, &mut secrets)?;
-    let table = settings.text(&setting::TABLE).unwrap_or_default();
-    if table.split('.').any(str::is_empty) {
-        return Err(settings.bad(&setting::TABLE, "write it as TABLE or SCHEMA.TABLE"));
-    }
-    Ok(Box::new(TableInput {
-        link: Link::new(database, settings.timeout().min(MAX_TIMEOUT)),
-        wanted: Wanted {
-            name_parts: table.split('.').map(str::to_owned).collect(),
-            key: settings.text(&setting::KEY).unwrap_or_default().to_owned(),
-            max_field_bytes: json::max_field_bytes(options.max_event_bytes),
-        },
-        is_outbox: settings.is_on(&setting::DELETE),
-        starts_at_end: settings.value(&setting::START) == Start::End,
-        bookmark_key: storing::bookmark_key(settings),
-        options,
-        secrets,
-        was_sound_at: None,
-    }))
-}
-
 impl TableInput {
-    fn look(&mut self, ingest: &mut Ingest, should_stop: &dyn Fn() -> bool) -> Result<Collected> {
-        ingest.check_mode(self.options.labels.get(SOURCE_LABEL).map(String::as_str))?;
+    pub fn new(settings: &Settings, options: ReadOptions) -> Result<Self> {
+        let mut secrets = Secrets::default();
+        let database = opening::open(settings, &mut secrets)?;
+        let table = settings.text(&setting::TABLE).unwrap_or_default();
+        if table.split('.').any(str::is_empty) {
+            return Err(settings.bad(&setting::TABLE, "write it as TABLE or SCHEMA.TABLE"));
+        }
+        Ok(Self {
+            link: Link::new(database, settings.timeout().min(MAX_TIMEOUT)),
+            wanted: Wanted {
+                name_parts: table.split('.').map(str::to_owned).collect(),
+                key: settings.text(&setting::KEY).unwrap_or_default().to_owned(),
+                max_field_bytes: json::max_field_bytes(options.max_event_bytes),
+            },
+            is_outbox: settings.is_on(&setting::DELETE),
+            starts_at_end: settings.value(&setting::START) == Start::End,
+            bookmark_key: BookmarkKey::of(settings),
+            options,
+            secrets,
+            was_sound_at: None,
+        })
+    }
+
+    pub fn look(
+        &mut self,
+        queue: &mut impl TableQueue,
+        should_stop: &dyn Fn() -> bool,
+    ) -> Result<Collected> {
         let was_sound_at = self
             .was_sound_at
             .take()
@@ -82,12 +90,7 @@ impl TableInput {
             self.is_outbox,
             self.options.max_event_bytes,
         )?;
-        let mut queue = Storing::new(
-            ingest,
-            self.bookmark_key.clone(),
-            &self.options,
-            should_stop,
-        );
+        let mut queue = Storing::new(queue, &self.bookmark_key, &self.options, should_stop);
         if self.is_outbox {
             outbox::look(&mut table, &mut queue)?;
         } else {
@@ -124,6 +127,7 @@ impl Input for TableInput {
         ingest: &mut Ingest,
         should_stop: &dyn Fn() -> bool,
     ) -> Result<Collected> {
+        ingest.check_mode(self.options.labels.get(SOURCE_LABEL).map(String::as_str))?;
         let collected = self.look(ingest, should_stop);
         collected.map_err(|error| self.without_secrets(error))
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::growing::{GrowingTable, Limits, Look};
 use super::outbox::{self, OutboxTable};
 use super::position::{Position, Range, Writers};
-use super::row::{Destination, Key, Page, Row, decode};
+use super::row::{Destination, Former, Key, Page, Row, decode};
 use super::witnesses::Identity;
 use crate::error::{Error, Result};
 
@@ -194,6 +194,10 @@ impl GrowingTable for Process<'_> {
         Identity::default()
     }
 
+    fn reuses_keys(&self) -> bool {
+        false
+    }
+
     fn highest_keys(&mut self, count: usize) -> Result<Vec<i64>> {
         self.call(|world| world.rows.keys().rev().take(count).copied().collect())
     }
@@ -275,7 +279,7 @@ impl Destination for Process<'_> {
         Ok(self.expected.clone())
     }
 
-    fn adopt(&mut self, _fits: &mut dyn FnMut(&[u8]) -> Result<bool>) -> Result<Option<Vec<u8>>> {
+    fn adopt<T>(&mut self, _take: impl FnMut(&Former) -> Result<Option<T>>) -> Result<Option<T>> {
         Ok(None)
     }
 
@@ -399,7 +403,8 @@ fn starting_at_the_end_does_not_pass_over_a_row_that_is_not_committed() {
 fn keys_that_went_back_are_reported_and_updates_and_purges_are_not() {
     /// The keys to delete and then to write before each look, and whether any look reports.
     type Case = (&'static [(&'static [i64], &'static [i64])], bool);
-    let cases: [Case; 8] = [
+    let cases: [Case; 9] = [
+        (&[(&[1], &[]), (&[2, 3], &[1, 2, 3, 4])], true),
         (&[(&[], &[3])], false),
         (&[(&[], &[1]), (&[], &[3, 4])], false),
         (&[(&[1, 2], &[3])], false),

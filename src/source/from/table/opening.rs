@@ -15,7 +15,8 @@ const SCHEMES: [(&str, &str); 6] = [
     ("odbc", "odbc"),
 ];
 
-fn split(url: &str) -> (&str, Option<&'static str>, &str) {
+/// The scheme, its build feature, and what follows the colon.
+pub fn split(url: &str) -> (&str, Option<&'static str>, &str) {
     let (scheme, address) = url.split_once(':').unwrap_or_default();
     let known = SCHEMES.iter().find(|(known, _)| *known == scheme);
     (scheme, known.map(|(_, feature)| *feature), address)

@@ -26,6 +26,8 @@ pub struct Position {
     /// A value that `high` had, and the transactions that were open afterwards.
     awaited: Option<(i64, Writers)>,
     pub witnesses: Witnesses,
+    /// A row up to this key may count as read without having been stored, and so must not be deleted.
+    pub unsure_up_to: i64,
 }
 
 /// The transactions that were open at one moment. The default is none.
@@ -53,7 +55,22 @@ impl Position {
             gaps: BTreeMap::new(),
             awaited: None,
             witnesses: Witnesses::default(),
+            unsure_up_to: high,
         }
+    }
+
+    pub fn has_read(&self, key: i64) -> bool {
+        key <= self.high && self.gap_with(key).is_none()
+    }
+
+    /// Takes every key above `high` for unread again.
+    pub fn cut_back_to(&mut self, high: i64) {
+        let mut gaps = std::mem::take(&mut self.gaps);
+        gaps.retain(|_, last| *last < high);
+        *self = Self {
+            gaps,
+            ..Self::after(high)
+        };
     }
 
     pub fn gap_count(&self) -> usize {
@@ -112,7 +129,11 @@ impl Position {
             found.iter().filter_map(|key| self.gap_with(*key)).collect();
         let older = self.gaps.keys().rev().nth(kept).copied();
         self.gaps.retain(|first, last| {
-            Some(*first) > older || *last > settled || occupied.contains_key(first)
+            let stays = Some(*first) > older || *last > settled || occupied.contains_key(first);
+            if !stays {
+                self.unsure_up_to = self.unsure_up_to.max(*last);
+            }
+            stays
         });
     }
 }

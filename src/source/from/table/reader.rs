@@ -343,6 +343,10 @@ impl GrowingTable for Reader<'_> {
         }
     }
 
+    fn reuses_keys(&self) -> bool {
+        self.relation.reuses_keys
+    }
+
     fn highest_keys(&mut self, count: usize) -> Result<Vec<i64>> {
         self.integers(&self.relation.highest_keys(count))
     }

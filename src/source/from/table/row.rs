@@ -33,6 +33,11 @@ impl Row {
     pub fn digest(&self) -> u64 {
         digest(&[self.json.as_deref().unwrap_or_default(), &self.version])
     }
+
+    /// The same for a row of an outbox as of a growing table.
+    pub fn content_digest(&self) -> u64 {
+        digest(&[self.json.as_deref().unwrap_or_default()])
+    }
 }
 
 pub fn digest(parts: &[&[u8]]) -> u64 {
@@ -40,6 +45,15 @@ pub fn digest(parts: &[&[u8]]) -> u64 {
     parts.iter().for_each(|part| context.update(part));
     let first = context.finish().as_ref().first_chunk().copied();
     u64::from_le_bytes(first.expect("a digest has 32 bytes"))
+}
+
+impl Key {
+    pub fn integer(&self) -> Option<i64> {
+        match self {
+            Self::Integer(integer) => Some(*integer),
+            Self::Text(_) | Self::Bytes(_) => None,
+        }
+    }
 }
 
 impl std::fmt::Display for Key {
@@ -52,13 +66,28 @@ impl std::fmt::Display for Key {
     }
 }
 
+/// A bookmark by the same `key`, which no input uses any more.
+pub struct Former {
+    pub kinship: Kinship,
+    pub is_outbox: bool,
+    pub bookmark: Vec<u8>,
+}
+
+/// What the settings alone say of the table that a bookmark was for. The closest comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kinship {
+    SameTable,
+    SameName,
+    Unknown,
+}
+
 /// The queue, with the bookmark of one table.
 pub trait Destination {
     fn bookmark(&mut self) -> Result<Option<Vec<u8>>>;
 
-    /// For a table with no bookmark: takes over one that fits, of a table of this name that no input reads any more.
-    /// So a database that has moved is not read again.
-    fn adopt(&mut self, fits: &mut dyn FnMut(&[u8]) -> Result<bool>) -> Result<Option<Vec<u8>>>;
+    /// For a table with no bookmark: takes over the first of the former ones that `take` makes something of. So an
+    /// edit of the settings does not have a table read again.
+    fn adopt<T>(&mut self, take: impl FnMut(&Former) -> Result<Option<T>>) -> Result<Option<T>>;
 
     /// Commits the payloads, with the bookmark that `next` gives for the number of them that are taken.
     /// It fails if some are not taken, or if another process has moved the bookmark since it was read or committed.

@@ -1,7 +1,8 @@
 //! Telling that a table's keys were given out again, when they have passed the highest that was read once more.
 //!
 //! A row that differs from what was read may only have been updated. So the last row must differ, and one more sign
-//! must go with it: it was missing before, the table was stored afresh, or the first row differs too.
+//! must go with it: it was missing before, the table was stored afresh, or the first row differs too or has a lower key.
+//! Where the database itself reuses the key of a newest row that is deleted, there need be no such sign.
 
 use bincode::{Decode, Encode};
 
@@ -26,12 +27,17 @@ pub struct Identity {
 /// What a table has now.
 pub struct Sighting {
     pub table: Identity,
+    pub reuses_keys: bool,
     pub first: Option<(i64, u64)>,
     /// The row with the highest key that was read.
     pub last: Option<(i64, u64)>,
 }
 
 impl Witnesses {
+    pub fn first(&self) -> Option<(i64, u64)> {
+        self.first
+    }
+
     pub fn last(&self) -> Option<(i64, u64)> {
         self.last
     }
@@ -53,10 +59,12 @@ impl Witnesses {
             // Every row differs when a column is added.
             _ if self.table.columns != now.table.columns => false,
             None => first_differs && !self.is_last_missing,
+            Some(_) if now.reuses_keys => differs(self.last, now.last) || self.is_last_missing,
             Some(_) => {
+                let first_fell = key(now.first) < key(self.first);
                 let is_stored_afresh = self.table.storage != now.table.storage;
                 differs(self.last, now.last)
-                    && (self.is_last_missing || is_stored_afresh || first_differs)
+                    && (self.is_last_missing || is_stored_afresh || first_differs || first_fell)
             }
         };
         self.first = now.first;
