@@ -19,6 +19,8 @@ mod mending;
 pub mod model;
 mod rotation;
 mod sharing;
+#[cfg(feature = "sqlite")]
+mod table;
 mod tail;
 mod upgrade;
 

@@ -139,7 +139,11 @@ pub(super) fn stored(sim: &Sim) -> Vec<u32> {
         let mut scanner = store.scan(lane, &state).unwrap();
         while let Some(frame) = scanner.next().unwrap() {
             let line = str::from_utf8(frame.unwrap().payload).unwrap();
-            numbers.push(line.trim_start_matches('!').parse().unwrap());
+            numbers.push(
+                line.trim_matches(|it: char| !it.is_ascii_digit())
+                    .parse()
+                    .unwrap(),
+            );
         }
     }
     numbers.sort_unstable();

@@ -4,18 +4,24 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use super::inputs::Input;
+
 /// The endpoints, by their numbers: the target of `in` that leads to each, and the queues on that way.
 const WAYS: [(&str, &[&str]); 2] = [("a", &["a"]), ("mid", &["mid", "b", "b2"])];
 pub const KEYS: u64 = 3;
 
 #[derive(Clone, Default)]
 pub struct Account {
-    /// Every event that was acknowledged, and whether the endpoints refuse it until it is mended.
+    /// Every event that was acknowledged or given to an input, and whether the endpoints refuse it until it is mended.
     pub is_bad: BTreeMap<u64, bool>,
     /// What each endpoint need not get: it was purged, dropped, or left out by a condition.
     pub excused: [BTreeSet<u64>; 2],
     /// The events that a person or their own schedule has taken out of line.
     pub out_of_line: BTreeSet<u64>,
+    /// The input of each event that came by one.
+    pub inputs: BTreeMap<u64, Input>,
+    /// Those of them that have not been seen in a queue or at an endpoint.
+    pub uncollected: BTreeSet<u64>,
 }
 
 pub fn number(record: &Value) -> u64 {
@@ -40,9 +46,16 @@ impl Account {
             .filter(|it| leads_to(it, endpoint))
             .map(number);
         let found: BTreeSet<u64> = waiting.chain(received.iter().copied()).collect();
-        let owed = self.is_bad.keys().copied();
+        let all = self.is_bad.keys().copied();
+        let owed = all.filter(|n| !self.uncollected.contains(n));
         owed.filter(|n| !found.contains(n) && !self.excused[endpoint].contains(n))
             .collect()
+    }
+
+    pub fn note_collected(&mut self, records: &[Value], received: &[Vec<u64>; 2]) {
+        for n in records.iter().map(number).chain(received.concat()) {
+            self.uncollected.remove(&n);
+        }
     }
 
     /// `records` are the events in all the queues, and `received` what each endpoint has taken.
@@ -81,10 +94,11 @@ impl Account {
     fn check_order(&self, records: &[Value], received: &[u64]) -> Result<(), String> {
         let waiting = records.iter().filter(|it| leads_to(it, 0)).map(number);
         let waiting = BTreeSet::from_iter(waiting);
-        let mut last = [0; KEYS as usize];
+        // Each way in has an order of its own.
+        let mut last = BTreeMap::new();
         let all = received.iter().chain(&waiting);
         for &n in all.filter(|n| !self.out_of_line.contains(n)) {
-            let later = std::mem::replace(&mut last[(n % KEYS) as usize], n);
+            let later = last.insert((self.inputs.get(&n), n % KEYS), n).unwrap_or(0);
             if later > n {
                 return Err(format!(
                     "event {later} has passed event {n}, of the same key"

@@ -2,18 +2,20 @@
 //! each step the binary's queues are held against a plain account of where every event must be.
 //!
 //! ```text
-//! in ─┬─ a            keeps order by key, and may fail over
-//!     └─ mid ── b     mid may have a condition; b may be small, drop its oldest, and be renamed b2
+//! enqueue ────────────┬─ in ─┬─ a            keeps order by key, and may fail over
+//! log, folder, tables ┘      └─ mid ── b     mid may have a condition; b may be small, drop its oldest, and be renamed b2
 //! ```
 
 mod account;
+mod inputs;
 mod steps;
 mod world;
 
 use proptest::collection::vec;
 use proptest::test_runner::{Config, RngAlgorithm, TestCaseError, TestRng, TestRunner};
 
-use self::steps::{Letters, Step, Switch};
+use self::inputs::{INPUTS, Input};
+use self::steps::{Hindrance, Letters, Step, Switch};
 use self::world::{Fault, Services, World};
 
 fn play(services: &Services, history: &[Step], fault: Option<Fault>) -> Result<(), String> {
@@ -58,6 +60,7 @@ fn the_model_notices_each_fault_that_is_put_in() {
     };
     let half_copy = [Step::Close("mid", true), send(true), Step::Forward];
     let archive = [Step::Hold(all("in")), Step::ArchiveAndImport(all("in"))];
+    let dropped = vec![supply(Input::Folder), Step::Forward];
     let services = Services::start();
     for (fault, history, words) in [
         (
@@ -70,6 +73,12 @@ fn the_model_notices_each_fault_that_is_put_in() {
             [&half_copy[..], &archive].concat(),
             "lost",
         ),
+        (
+            Fault::RemovesAFileEarly,
+            dropped.clone(),
+            "before it was stored",
+        ),
+        (Fault::TakesAFileTwice, dropped, "2 times"),
         (
             Fault::KeepsNoOrder,
             vec![send(true), Step::Forward],
@@ -92,4 +101,27 @@ fn the_model_notices_each_fault_that_is_put_in() {
         let noticed = play(&services, &history, Some(fault)).unwrap_err();
         assert!(noticed.contains(words), "{fault:?}: {noticed}");
     }
+}
+
+fn supply(input: Input) -> Step {
+    Step::Supply {
+        input,
+        count: 6,
+        first_is_bad: false,
+    }
+}
+
+#[test]
+fn every_input_goes_through_every_hindrance() {
+    let mut history = Vec::new();
+    for hindrance in [
+        Hindrance::ClosedQueue,
+        Hindrance::Kill(12),
+        Hindrance::FullDisk(8),
+    ] {
+        history.extend(INPUTS.iter().copied().map(supply));
+        history.extend([Step::Collect(hindrance), Step::RotateLog]);
+    }
+    history.extend([Step::Forward, Step::Flip(Switch::EmptiesInputs)]);
+    assert_eq!(play(&Services::start(), &history, None), Ok(()));
 }

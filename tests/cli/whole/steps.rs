@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 use proptest::sample::select;
 
+use super::inputs::{INPUTS, Input};
+
 /// The events of one queue whose numbers are multiples of `every`.
 #[derive(Clone, Copy, Debug)]
 pub struct Letters {
@@ -24,7 +26,7 @@ impl Letters {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Switch {
     OnlyEven,
-    /// The same condition, with other spaces.
+    /// The same condition with other spaces, and the same tables by other names.
     Respelled,
     Expiry,
     Small,
@@ -35,6 +37,18 @@ pub enum Switch {
     Failover,
     Concurrent,
     Renamed,
+    /// The growing table is an outbox too, and files are deleted and not moved.
+    EmptiesInputs,
+}
+
+/// What a run that only collects meets.
+#[derive(Clone, Copy, Debug)]
+pub enum Hindrance {
+    ClosedQueue,
+    /// No file can be written beyond so many blocks.
+    FullDisk(u64),
+    /// It comes after about so many writes.
+    Kill(u64),
 }
 
 #[derive(Clone, Debug)]
@@ -44,6 +58,13 @@ pub enum Step {
         first_is_bad: bool,
         is_scheduled: bool,
     },
+    Supply {
+        input: Input,
+        count: u64,
+        first_is_bad: bool,
+    },
+    RotateLog,
+    Collect(Hindrance),
     /// A producer sends the last few events again.
     Resend,
     Forward,
@@ -87,11 +108,21 @@ pub fn any_step() -> impl Strategy<Value = Step> {
         Failover,
         Concurrent,
         Renamed,
+        EmptiesInputs,
+    ];
+    let supply = (select(INPUTS), 1..15u64, prop::bool::weighted(0.15));
+    let hindrance = prop_oneof![
+        1 => Just(Hindrance::ClosedQueue),
+        2 => (0..160u64).prop_map(Hindrance::FullDisk),
+        4 => (1..30u64).prop_map(Hindrance::Kill),
     ];
     prop_oneof![
         8 => Just(Step::Forward),
         8 => enqueue.prop_map(|(count, first_is_bad, is_scheduled)| Step::Enqueue { count, first_is_bad, is_scheduled }),
         8 => select(switches.to_vec()).prop_map(Step::Flip),
+        12 => supply.prop_map(|(input, count, first_is_bad)| Step::Supply { input, count, first_is_bad }),
+        1 => Just(Step::RotateLog),
+        7 => hindrance.prop_map(Step::Collect),
         1 => Just(Step::Resend),
         2 => (1..9u64).prop_map(Step::ForwardAtMost),
         3 => (0..2usize, any::<bool>()).prop_map(|(endpoint, is_down)| Step::Outage(endpoint, is_down)),

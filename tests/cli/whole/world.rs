@@ -1,13 +1,16 @@
 //! The real binary and two endpoints, taken through the steps beside the account.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
 use super::account::{Account, KEYS, leads_to, number};
-use super::steps::{Letters, QUEUES, Step, Switch, Switches};
-use crate::support::Rig;
+use super::inputs::{self, Input};
+use super::steps::{Hindrance, Letters, QUEUES, Step, Switch, Switches};
 use crate::support::endpoint::{Endpoint, Request};
+use crate::support::{Rig, Running};
 
 /// A fault that the product has had, put back from outside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +19,8 @@ pub enum Fault {
     LosesALetter,
     KeepsNoOrder,
     HidesStrandedEvents,
+    RemovesAFileEarly,
+    TakesAFileTwice,
 }
 
 #[derive(Default)]
@@ -85,7 +90,22 @@ impl<'a> World<'a> {
         if self.fault == Some(Fault::KeepsNoOrder) {
             toml = toml.replace("order_key = '.payload.k'", "");
         }
-        self.rig.configure(&format!("{toml}\n{more}"));
+        let inputs = self.inputs_toml();
+        self.rig.configure(&format!("{toml}\n{more}\n{inputs}"));
+    }
+
+    /// An input is set up when it gets its first event.
+    fn inputs(&self) -> BTreeSet<Input> {
+        self.account.inputs.values().copied().collect()
+    }
+
+    fn inputs_toml(&self) -> String {
+        let [is_respelled, empties_all] =
+            [Switch::Respelled, Switch::EmptiesInputs].map(|it| self.switches.has(it));
+        let inputs = self.inputs().into_iter();
+        inputs
+            .map(|it| it.toml(is_respelled, empties_all))
+            .collect()
     }
 
     fn received(&self) -> [Vec<u64>; 2] {
@@ -109,9 +129,21 @@ impl<'a> World<'a> {
                 first_is_bad,
                 is_scheduled,
             } => self.enqueue(count, first_is_bad, is_scheduled),
+            Step::Supply {
+                input,
+                count,
+                first_is_bad,
+            } => self.supply(input, count, first_is_bad),
+            Step::RotateLog => inputs::rotate_log(&self.rig, self.account.is_bad.len()),
+            Step::Collect(hindrance) => self.collect(hindrance)?,
             Step::Resend => {
-                let last = self.account.is_bad.iter().rev().take(5);
-                let events: String = last.map(|(n, is_bad)| event(*n, *is_bad)).collect();
+                let all = self.account.is_bad.iter().rev();
+                let last = all
+                    .filter(|(n, _)| !self.account.inputs.contains_key(n))
+                    .take(5);
+                let events: String = last
+                    .map(|(n, is_bad)| format!("{}\n", event(*n, *is_bad)))
+                    .collect();
                 self.rig.feed("enqueue -q in", events).exits(0);
             }
             Step::Forward => self.forward("")?,
@@ -155,12 +187,14 @@ impl<'a> World<'a> {
             Step::ArchiveAndImport(letters) => self.archive_and_import(letters)?,
             Step::BackUp => {
                 self.rig.sh("rm -rf backup; spool backup backup").exits(0);
+                self.rig.sh(inputs::BACK_UP).exits(0);
                 self.backed_up =
                     Some((self.switches.clone(), self.account.clone(), self.received()));
             }
             Step::Restore => {
                 if let Some((switches, account, received)) = self.backed_up.clone() {
                     self.rig.sh("rm -r s; cp -a backup s").exits(0);
+                    self.rig.sh(inputs::RESTORE).exits(0);
                     (self.switches, self.account) = (switches, account);
                     self.services.outside.lock().unwrap().received = received;
                 }
@@ -178,21 +212,90 @@ impl<'a> World<'a> {
     fn look(&mut self) {
         self.records = self.rig.run("find --all").exits(0).rows();
         self.records.retain(|record| record["lane"] != "delivered");
+        let received = self.received();
+        self.account.note_collected(&self.records, &received);
     }
 
     fn check(&mut self) -> Result<(), String> {
         self.look();
+        for input in self.inputs() {
+            let Some(held) = input.holds(&self.rig) else {
+                continue;
+            };
+            let mut uncollected = self.account.uncollected.iter();
+            if let Some(n) =
+                uncollected.find(|n| self.account.inputs[n] == input && !held.contains(n))
+            {
+                return Err(format!("event {n} left {input:?} before it was stored"));
+            }
+        }
         let received = self.received();
         self.account.check(&self.records, &received)
     }
 
-    fn enqueue(&mut self, count: u64, first_is_bad: bool, is_scheduled: bool) {
+    /// Enters so many more events in the account, and gives their numbers.
+    fn number_events(&mut self, count: u64, first_is_bad: bool) -> Range<u64> {
         let first = self.account.is_bad.len() as u64 + 1;
-        let mut events = String::new();
         for n in first..first + count {
-            let is_bad = first_is_bad && n == first;
-            events += &event(n, is_bad);
-            self.account.is_bad.insert(n, is_bad);
+            self.account.is_bad.insert(n, first_is_bad && n == first);
+        }
+        first..first + count
+    }
+
+    fn supply(&mut self, input: Input, count: u64, first_is_bad: bool) {
+        let numbers = self.number_events(count, first_is_bad);
+        self.account
+            .inputs
+            .extend(numbers.clone().map(|n| (n, input)));
+        self.account.uncollected.extend(numbers.clone());
+        let events: Vec<Value> = numbers.map(|n| event(n, self.account.is_bad[&n])).collect();
+        input.supply(&self.rig, &events);
+        match self.fault {
+            Some(Fault::RemovesAFileEarly) => drop(self.rig.sh("rm from/drop/000001").exits(0)),
+            Some(Fault::TakesAFileTwice) => {
+                drop(self.rig.sh("cd from/drop; cp 000001 again").exits(0))
+            }
+            _ => {}
+        }
+        self.configure("");
+    }
+
+    /// The run has no output, since a kill would leave a request in doubt, which is then rightly sent twice.
+    fn collect(&mut self, hindrance: Hindrance) -> Result<(), String> {
+        if self.account.inputs.is_empty() {
+            return Ok(());
+        }
+        self.rig.write("s/collect.toml", self.inputs_toml());
+        self.rig.chmod("s/collect.toml", 0o644);
+        let line = "forward -q in --config s/collect.toml";
+        match hindrance {
+            Hindrance::ClosedQueue => {
+                let uncollected = self.account.uncollected.clone();
+                self.run("mode -q in reject")?;
+                self.run(line)?;
+                self.run("mode -q in open")?;
+                self.look();
+                if self.account.uncollected != uncollected {
+                    return Err("a closed queue took events".to_owned());
+                }
+            }
+            Hindrance::FullDisk(blocks) => {
+                let ran = self.rig.sh(&format!(
+                    "trap '' XFSZ; ulimit -f {blocks}; exec spool {line}"
+                ));
+                if !matches!(ran.code, Some(0 | 75)) {
+                    return Err(format!("a full disk gave {:?}: {}", ran.code, ran.err));
+                }
+            }
+            Hindrance::Kill(writes) => kill_after(writes, self.rig.start(line)),
+        }
+        Ok(())
+    }
+
+    fn enqueue(&mut self, count: u64, first_is_bad: bool, is_scheduled: bool) {
+        let mut events = String::new();
+        for n in self.number_events(count, first_is_bad) {
+            events += &format!("{}\n", event(n, self.account.is_bad[&n]));
             self.account.out_of_line.extend(is_scheduled.then_some(n));
         }
         let delay = if is_scheduled { "--delay 1h" } else { "" };
@@ -204,7 +307,10 @@ impl<'a> World<'a> {
     fn forward(&mut self, limit: &str) -> Result<(), String> {
         if self.switches.has(Switch::OnlyEven) {
             let waiting = self.records.iter().filter(|it| it["queue"] == "in");
-            self.account.excused[1].extend(waiting.map(number).filter(|n| n % 2 == 1));
+            let waiting = waiting
+                .map(number)
+                .chain(self.account.uncollected.iter().copied());
+            self.account.excused[1].extend(waiting.filter(|n| n % 2 == 1));
         }
         let check = self.rig.run("status --check");
         let before = check.rows();
@@ -212,8 +318,19 @@ impl<'a> World<'a> {
         let is_down = self.services.outside.lock().unwrap().is_down;
         self.run(&format!("forward {limit}"))?;
         let after = self.rig.run("status").exits(0).rows();
-        let had_bad_events = self.records.iter().any(|it| it["payload"]["bad"] == true);
+        let had_bad_events = self.records.iter().any(|it| it["payload"]["bad"] == true)
+            || self
+                .account
+                .uncollected
+                .iter()
+                .any(|n| self.account.is_bad[n]);
         self.look();
+        if let Some(n) = self.account.uncollected.first() {
+            return Err(format!(
+                "event {n} was left in {:?}",
+                self.account.inputs[n]
+            ));
+        }
 
         let dropped = total(&after, "discarded") - total(&before, "discarded");
         if dropped > 0 {
@@ -315,6 +432,13 @@ impl<'a> World<'a> {
             self.rig.run(&format!("mode -q {queue} open")).exits(0);
         }
         self.run("resume --all-queues")?;
+        self.forward("")?;
+        self.check()?;
+        for input in self.inputs().into_iter().filter(|it| it.is_emptied()) {
+            if let Some(n) = input.holds(&self.rig).unwrap_or_default().first() {
+                return Err(format!("event {n} is still in {input:?}"));
+            }
+        }
         // Bad events of one key die one after another.
         for _ in 0..=self.account.is_bad.len() {
             if self.records.is_empty() {
@@ -337,11 +461,24 @@ impl<'a> World<'a> {
     }
 }
 
-fn event(n: u64, is_bad: bool) -> String {
-    format!(
-        "{}\n",
-        json!({"n": n, "k": n % KEYS, "bad": is_bad, "pad": "x".repeat(100)})
-    )
+fn event(n: u64, is_bad: bool) -> Value {
+    json!({"n": n, "k": n % KEYS, "bad": is_bad, "pad": "x".repeat(100)})
+}
+
+/// Counting its writes finds the same places in a run on a fast machine and on a slow one.
+fn kill_after(writes: u64, mut run: Running) {
+    let path = format!("/proc/{}/io", run.0.id());
+    let written = || -> Option<u64> {
+        let figures = std::fs::read_to_string(&path).ok()?;
+        let mut lines = figures.lines();
+        lines
+            .find_map(|line| line.strip_prefix("syscw: "))?
+            .parse()
+            .ok()
+    };
+    while run.0.try_wait().unwrap().is_none() && written().is_some_and(|count| count < writes) {
+        std::thread::yield_now();
+    }
 }
 
 fn total(statuses: &[Value], name: &str) -> u64 {
