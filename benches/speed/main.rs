@@ -3,6 +3,8 @@
 //! The profile is only this harness's. It builds the release binary itself, so that it times just what gets installed.
 //! `SPOOL_BIN` names another binary to time instead.
 
+#[cfg(feature = "amqp")]
+mod broker;
 mod databases;
 mod intake;
 mod letters;
@@ -55,6 +57,7 @@ fn repeated(command: &str, times: usize) -> String {
 fn release_binary() -> PathBuf {
     let built = Command::new(env!("CARGO"))
         .args(["build", "--release", "--locked"])
+        .args(cfg!(feature = "amqp").then_some("--features=amqp"))
         .status();
     assert!(
         built.is_ok_and(|status| status.success()),
@@ -84,6 +87,8 @@ const GROUPS: &[Group] = &[
     ("postgres", databases::postgres),
     ("table", databases::table),
     ("mariadb", databases::mariadb),
+    #[cfg(feature = "amqp")]
+    ("rabbitmq", broker::rabbitmq),
 ];
 
 fn compare_with_peers(binary: &Path, groups: &[Group]) {
@@ -103,7 +108,8 @@ fn main() {
     let words = std::env::args().skip(1);
     let chosen: Vec<String> = words.filter(|word| !word.starts_with('-')).collect();
     // The servers need root, so they run only when they are named.
-    let needs_root = |name: &str| ["mariadb", "opensearch", "postgres", "table"].contains(&name);
+    let needs_root =
+        |name: &str| ["mariadb", "opensearch", "postgres", "rabbitmq", "table"].contains(&name);
     let is_wanted = |name: &str| {
         chosen.iter().any(|word| word == name) || (chosen.is_empty() && !needs_root(name))
     };

@@ -29,12 +29,15 @@ pub enum Group {
     Http,
     /// `http://` and `https://` alone.
     Request,
+    /// The outputs that can sign a request.
+    Signature,
     /// The outputs that write payloads one after another.
     Body,
     Database,
     Search,
     Splunk,
     Kafka,
+    Amqp,
     /// What is done when delivery fails.
     Policy,
     Alerts,
@@ -58,11 +61,12 @@ impl Group {
             Self::Output => "Any output",
             Self::Token | Self::Tls => "Passwords and certificates",
             Self::Http => "HTTP, OpenSearch and Splunk",
-            Self::Request | Self::Body => "HTTP",
+            Self::Request | Self::Signature | Self::Body => "HTTP",
             Self::Database => "Databases",
             Self::Search => "OpenSearch and Elasticsearch",
             Self::Splunk => "Splunk",
             Self::Kafka => "Kafka",
+            Self::Amqp => "AMQP",
             Self::Policy => "When delivery fails",
             Self::Alerts => "Alerts",
             Self::Intake => "New events",

@@ -106,7 +106,7 @@ fn only_describes(header_line: &str) -> bool {
 fn may_share_login(given_for: &str, other: &str) -> bool {
     match (Address::of(given_for), Address::of(other)) {
         (Some(first), Some(second)) => {
-            second.hosts.is_subset(&first.hosts) && (second.is_https || !first.is_https)
+            second.hosts.is_subset(&first.hosts) && (second.has_tls || !first.has_tls)
         }
         _ => given_for == other,
     }
@@ -114,7 +114,7 @@ fn may_share_login(given_for: &str, other: &str) -> bool {
 
 struct Address {
     hosts: BTreeSet<String>,
-    is_https: bool,
+    has_tls: bool,
 }
 
 impl Address {
@@ -132,7 +132,7 @@ impl Address {
         };
         Some(Self {
             hosts: hosts.split(',').map(without_port).collect(),
-            is_https: scheme.ends_with("https"),
+            has_tls: scheme.ends_with("https") || scheme == "amqps",
         })
     }
 }

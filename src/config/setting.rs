@@ -103,6 +103,8 @@ declare! {
         METHOD: Method = "method".flag("METHOD").default("POST");
         /// With the body shape array, make the body from the array, like '{data: .}'
         WRAP: String = "wrap".flag("JQ").holds(Expression(Purpose::Wrap));
+    }
+    Signature {
         /// Sign each request, as a webhook
         SIGN: Signing = "sign".flag("SCHEME").login();
         /// Read the signing key from this file
@@ -147,6 +149,12 @@ declare! {
         KAFKA_KEY: String = "kafka_key".flag("LABEL");
         /// Properties of librdkafka's producer
         KAFKA_PROPERTIES: BTreeMap<String, Scalar> = "kafka_properties".login();
+    }
+    Amqp {
+        /// The exchange to publish to
+        AMQP_EXCHANGE: String = "amqp_exchange".flag("NAME").otherwise("the default exchange");
+        /// Each message's routing key, which may have templates
+        AMQP_ROUTING_KEY: String = "amqp_routing_key".flag("KEY").otherwise("the queue's name");
     }
     Policy {
         /// Whether later events may pass a rejected one

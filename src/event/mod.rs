@@ -8,6 +8,7 @@ pub mod html;
 mod id;
 mod packaging;
 mod record;
+pub mod relay;
 pub mod skim;
 mod time;
 
@@ -15,7 +16,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use bincode::{Decode, Encode};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use duration::parse_duration;
 pub use id::Id;
@@ -183,7 +184,8 @@ impl Reason {
 }
 
 /// How a payload was read, which decides how it is sent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Format {
     /// Each top-level JSON value is an event
     #[default]

@@ -1,5 +1,6 @@
 //! Outputs. Each sends one batch and says how it went: no retrying, no splitting, no storage.
 
+mod amqp;
 mod destination;
 mod exec;
 mod file;
@@ -38,11 +39,13 @@ static KINDS: &[&Kind] = &[
     &http::HTTP,
     &http::OPENSEARCH,
     &http::SPLUNK,
+    &http::SPOOL,
     &sql::POSTGRES,
     &sql::MYSQL,
     &sql::SQLITE,
     &sql::ODBC,
     &kafka::KAFKA,
+    &amqp::AMQP,
     &file::FILE,
     &exec::EXEC,
     &file::STDOUT,

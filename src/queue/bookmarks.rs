@@ -40,6 +40,8 @@ pub enum BookmarkOwner {
     Table = 5,
     /// Why an input is failing.
     InputTrouble = 6,
+    /// The last requests of the spools that send here.
+    Sender = 7,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -109,7 +111,29 @@ impl Queue {
         Ok(of_reader(self.all_bookmarks(state)?, reader))
     }
 
-    /// The same without the lock, so some may not be durable yet.
+    /// Shows `visit` the key and the value of each of one reader's bookmarks, without copying them.
+    pub(super) fn visit_bookmarks(
+        &self,
+        state: &State,
+        reader: BookmarkOwner,
+        mut visit: impl FnMut(&[u8], &[u8]),
+    ) -> Result<()> {
+        let recent = recent_in(state);
+        let own = (reader as u8, Vec::new())..(reader as u8 + 1, Vec::new());
+        for ((_, key), value) in recent.range(own.clone()) {
+            if let Some(value) = value {
+                visit(key, value);
+            }
+        }
+        self.with_older(state, |older| {
+            let current = older
+                .range(own)
+                .filter(|(key, _)| !recent.contains_key(key));
+            current.for_each(|((_, key), value)| visit(key, value));
+        })
+    }
+
+    /// All of them without the lock, so some may not be durable yet.
     pub fn peek_bookmarks(&self, reader: BookmarkOwner) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         Ok(of_reader(
             self.peek(|state| self.all_bookmarks(state))?,

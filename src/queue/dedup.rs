@@ -4,14 +4,17 @@
 //! queue takes go into the same commit as the events.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use aws_lc_rs::digest::{Context, SHA256};
 
+use super::senders::LastRequests;
 use super::{Acknowledgement, NewEvents, Queue, Receipt};
 use crate::config::setting;
-use crate::error::Result;
-use crate::event::{Event, Fault, Format, Labels, Meta, Mode, Reason, Record};
+use crate::error::{Error, Result};
+use crate::event::relay::Sender;
+use crate::event::{Event, Fault, Format, Id, Labels, Meta, Mode, Reason, Record};
 use crate::expr::Expression;
 use crate::store::{self, Digest, Frames, NewKeys, Txn};
 
@@ -19,15 +22,52 @@ use crate::store::{self, Digest, Frames, NewKeys, Txn};
 const EVENT_TAG: u8 = b'E';
 #[cfg(any(feature = "serve", test))]
 const REQUEST_TAG: u8 = b'R';
+#[cfg(feature = "serve")]
+const RELAYED_TAG: u8 = b'S';
 
 /// What a request has in common with its repeats, and with nothing else.
-#[derive(Clone, Copy)]
-pub struct RequestKey(Digest);
+#[derive(Clone)]
+#[cfg_attr(not(feature = "serve"), allow(dead_code))]
+pub enum RequestKey {
+    /// It is repeated as a whole.
+    Whole(Digest),
+    /// It is another spool's, whose events may come again in any grouping.
+    Relayed(Arc<Relayed>),
+}
+
+#[cfg_attr(not(feature = "serve"), allow(dead_code))]
+pub struct Relayed {
+    sender: Sender,
+    first_id: Id,
+    /// One for each event as it came, before `prepare`.
+    keys: Vec<Digest>,
+}
 
 impl RequestKey {
     #[cfg(any(feature = "serve", test))]
     pub fn of(parts: &[&[u8]]) -> Self {
-        Self(digest(REQUEST_TAG, parts))
+        Self::Whole(digest(REQUEST_TAG, parts))
+    }
+
+    /// An event is a resend if it has the id and the payload of an earlier one. So a correction is never dropped.
+    #[cfg(feature = "serve")]
+    pub fn relayed(sender: Sender, frames: &Frames) -> Self {
+        let key_of = |n| {
+            let event = frames.event(n);
+            let mut key = digest(RELAYED_TAG, &[&event.meta.id.0, &event.payload]);
+            key[super::senders::KEY_BYTES..].fill(0);
+            key
+        };
+        Self::Relayed(Arc::new(Relayed {
+            sender,
+            first_id: frames.id(0),
+            keys: (0..frames.len()).map(key_of).collect(),
+        }))
+    }
+
+    /// Whether the sender keeps what is refused, and sends no event twice by trying again.
+    pub fn is_relayed(&self) -> bool {
+        matches!(self, Self::Relayed(_))
     }
 }
 
@@ -192,22 +232,39 @@ impl Queue {
         let now = self.now();
         let cutoff = now.minus(self.settings.storage.dedup_window);
         let mut digests = Vec::new();
+        let mut senders = Vec::new();
         for keys in keys {
-            digests.extend(keys.request.map(|request| request.0));
+            match &keys.request {
+                Some(RequestKey::Whole(digest)) => digests.push(*digest),
+                Some(RequestKey::Relayed(relayed)) => {
+                    digests.extend(&relayed.keys);
+                    senders.push(relayed.sender.queue);
+                }
+                None => {}
+            }
             digests.extend(keys.events.iter().map(|(_, digest)| *digest));
         }
         digests.sort_unstable();
         digests.dedup();
+        senders.dedup();
+        let (last_requests, fading) = self.last_requests(&txn.state, &senders)?;
         let mut filter = Filter {
             queue: self,
             known: self.store.find_keys(txn, &digests, cutoff)?,
             new_keys: NewKeys::accepted_at(now),
+            last_requests,
+            refusals: BTreeMap::new(),
         };
+        filter.new_keys.add(&fading);
+        let fading = fading.into_iter().map(|key| (key, Vec::new()));
+        filter.known.extend(fading);
         for (batch, keys) in batches.iter_mut().zip(keys) {
             let receipt = filter.admit(txn, batch, keys)?;
             txn.state.totals.duplicates += receipt.duplicates.len() as u64;
             receipts.push(receipt);
         }
+        let relayed = filter.last_requests.write(self, txn, now)?;
+        filter.new_keys.add(&relayed);
         filter.new_keys.append(txn)?;
         self.store.forget_keys(txn, cutoff)?;
         Ok(receipts)
@@ -255,6 +312,9 @@ struct Filter<'a> {
     /// Those that were accepted before or by an earlier batch. A request's has its [`Acknowledgement`], encoded.
     known: HashMap<Digest, Vec<u8>>,
     new_keys: NewKeys,
+    last_requests: LastRequests,
+    /// Once a batch of a relayed request is refused, so are the rest, which keeps its events in order.
+    refusals: BTreeMap<Sender, Error>,
 }
 
 impl Filter<'_> {
@@ -264,9 +324,67 @@ impl Filter<'_> {
         batch: &mut NewEvents<'_>,
         keys: &Keys,
     ) -> Result<Receipt> {
-        let Some(RequestKey(request)) = keys.request else {
-            return self.admit_new_events(txn, batch, &keys.events);
+        match &keys.request {
+            None => self.admit_new_events(txn, batch, &keys.events, Vec::new()),
+            Some(RequestKey::Whole(request)) => self.admit_whole(txn, batch, keys, *request),
+            Some(RequestKey::Relayed(relayed)) => {
+                let receipt = self.admit_relayed(txn, batch, keys, relayed)?;
+                if let Some(refusal) = &receipt.refusal {
+                    self.refusals.insert(relayed.sender, refusal.clone());
+                }
+                let keys = relayed.keys.iter().copied();
+                let present = keys.filter(|key| self.known.contains_key(key));
+                self.last_requests.note(relayed.sender, present);
+                Ok(receipt)
+            }
+        }
+    }
+
+    fn admit_relayed(
+        &mut self,
+        txn: &mut Txn<'_>,
+        batch: &mut NewEvents<'_>,
+        keys: &Keys,
+        relayed: &Relayed,
+    ) -> Result<Receipt> {
+        let may_go_on = match self.refusals.get(&relayed.sender) {
+            Some(refusal) => Err(refusal.clone()),
+            None => (self.queue).refuse_own_event(&txn.state, relayed.sender, relayed.first_id),
         };
+        if let Err(refusal) = may_go_on {
+            return Ok(Receipt::refused(Mode::Open, refusal));
+        }
+        let mut seen = HashSet::new();
+        let is_known = |key| self.known.contains_key(key) || !seen.insert(key);
+        let is_resend: Vec<bool> = relayed.keys.iter().map(is_known).collect();
+        let origins = batch.frames.origins.clone();
+        let is_of_resend = |n: &usize| is_resend[origins.as_ref().map_or(*n, |it| it.input_of(*n))];
+        let resent = (0..batch.frames.len()).filter(is_of_resend).collect();
+        let mut event_keys = keys.events.clone();
+        event_keys.retain(|(n, _)| !is_of_resend(n));
+        let mut receipt = self.admit_new_events(txn, batch, &event_keys, resent)?;
+
+        let mut taken = receipt.taken;
+        if let Some(origins) = &origins {
+            taken = receipt.inputs_taken(origins);
+            let again = (0..taken).filter(|n| is_resend[*n] && origins.gave_no_event(*n));
+            receipt.filtered_before = again.count() as u64;
+        }
+        if receipt.mode != Mode::Discard {
+            let stored = relayed.keys[..taken].iter();
+            self.known.extend(stored.map(|key| (*key, Vec::new())));
+        }
+        self.queue.blame_oversized(batch.frames, &mut receipt);
+        Ok(receipt)
+    }
+
+    fn admit_whole(
+        &mut self,
+        txn: &mut Txn<'_>,
+        batch: &mut NewEvents<'_>,
+        keys: &Keys,
+        request: Digest,
+    ) -> Result<Receipt> {
         // Whatever the mode is now, and however full the queue: the request has been dealt with.
         if let Some(first) = self.known.get(&request).and_then(|it| store::decode(it)) {
             let count = batch.frames.len();
@@ -276,7 +394,7 @@ impl Filter<'_> {
                 ..Receipt::taking(Mode::Open, count)
             });
         }
-        let receipt = self.admit_new_events(txn, batch, &keys.events)?;
+        let receipt = self.admit_new_events(txn, batch, &keys.events, Vec::new())?;
         if receipt.refusal.is_none() {
             let answer = store::encode(&Acknowledgement::of(batch.frames, &receipt));
             self.new_keys.add_with_answer(request, answer.clone());
@@ -285,14 +403,15 @@ impl Filter<'_> {
         Ok(receipt)
     }
 
+    /// `duplicates` are those that are known to be so without `keys`.
     fn admit_new_events(
         &mut self,
         txn: &mut Txn<'_>,
         batch: &mut NewEvents<'_>,
         keys: &[(usize, Digest)],
+        mut duplicates: Vec<usize>,
     ) -> Result<Receipt> {
         let mut new = Vec::with_capacity(keys.len());
-        let mut duplicates = Vec::new();
         self.known.reserve(keys.len());
         for &(n, digest) in keys {
             match self.known.entry(digest) {
@@ -303,6 +422,7 @@ impl Filter<'_> {
                 }
             }
         }
+        duplicates.sort_unstable();
         let receipt = if duplicates.is_empty() {
             self.queue.admit(txn, batch)?
         } else {

@@ -49,7 +49,7 @@ impl Queue {
     ) -> Result<Vec<Receipt>> {
         let mut keys = Vec::with_capacity(batches.len());
         for (n, batch) in batches.iter_mut().enumerate() {
-            keys.push(self.keys_of(batch, requests.get(n).copied().flatten())?);
+            keys.push(self.keys_of(batch, requests.get(n).cloned().flatten())?);
             self.store.prepare(batch.frames);
         }
         match self.accept_in(self.store.begin()?, batches, &keys, |_, _| Ok(())) {
@@ -144,7 +144,7 @@ impl Queue {
 fn filtered(frames: &Frames, receipt: &Receipt) -> u64 {
     match &frames.origins {
         Some(origins) if receipt.repeats.is_none() => {
-            origins.filtered_among(receipt.inputs_taken(origins))
+            origins.filtered_among(receipt.inputs_taken(origins)) - receipt.filtered_before
         }
         _ => 0,
     }

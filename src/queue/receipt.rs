@@ -29,6 +29,8 @@ pub struct Receipt {
     /// What the first request was told, if these events are a repeat of it.
     #[cfg_attr(not(feature = "serve"), allow(dead_code))]
     pub repeats: Option<Acknowledgement>,
+    /// How many of the inputs that `prepare` dropped are resends, and were counted when they first came.
+    pub filtered_before: u64,
     /// How many of the queue's oldest events were dropped to make room.
     pub dropped: u64,
     /// Why the rest were not taken.
@@ -55,6 +57,7 @@ impl Receipt {
             dead: 0,
             duplicates: Vec::new(),
             repeats: None,
+            filtered_before: 0,
             dropped: 0,
             refusal: None,
             prepared: None,

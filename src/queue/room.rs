@@ -1,10 +1,10 @@
 //! Staying within `max_size`. Kept deliveries go first and then, with `when_full = "drop-oldest"`, pending events.
 
-use super::{Entry, NewEvents, Queue};
+use super::{Entry, NewEvents, Queue, Receipt};
 use crate::config::{WhenFull, setting};
 use crate::error::{Error, Kind, Result};
 use crate::event::{AlertKind, Fault, Lane, Reason};
-use crate::store::{NewKeys, Note, State, Txn};
+use crate::store::{Frames, NewKeys, Note, State, Txn};
 
 /// The pending events that one commit dropped.
 #[derive(Default)]
@@ -69,6 +69,19 @@ impl Queue {
         let message = format!("the queue {} is at its max_size of {max_size}", self.name());
         Error::new(Kind::QueueFull, message)
             .hint("forward or purge what it holds, or raise max_size")
+    }
+
+    /// Makes a refusal for lack of room one of an event, if even an empty queue would have no room for that.
+    pub(super) fn blame_oversized(&self, frames: &Frames, receipt: &mut Receipt) {
+        let max_size = self.settings.storage.max_bytes.unwrap_or(u64::MAX);
+        if let Some(refusal) = &mut receipt.refusal
+            && refusal.kind == Kind::QueueFull
+            && let Some(n) = (receipt.taken..frames.len()).find(|n| frames.bytes_of(*n) > max_size)
+        {
+            let (id, name) = (frames.id(n), self.name());
+            let message = format!("{id} is larger than the max_size of the queue {name}");
+            *refusal = Error::new(Kind::TooLarge, message);
+        }
     }
 
     /// Brings the queue back within `max_size`, after events have been appended.

@@ -118,8 +118,15 @@ impl Ingest {
             Err(error) => vec![Receipt::refused(Mode::Open, error); batches.len()],
         };
         let mut results = Vec::with_capacity(batches.len());
-        for (batch, receipt) in batches.iter().zip(receipts) {
-            results.push(self.divert_refused(batch.frames, receipt));
+        for (n, (batch, receipt)) in batches.iter().zip(receipts).enumerate() {
+            results.push(match requests.get(n) {
+                // The sender keeps what is refused. In the fallback spool, nothing would know a resend.
+                Some(Some(key)) if key.is_relayed() => IngestResult {
+                    receipt,
+                    diverted: None,
+                },
+                _ => self.divert_refused(batch.frames, receipt),
+            });
         }
         if let Some(queue) = &mut self.queue
             && results.iter().any(|it| it.receipt.may_have_raised_alert())

@@ -39,6 +39,15 @@ impl Origins {
         }
     }
 
+    /// The number of the input that event `n` was made from.
+    pub fn input_of(&self, n: usize) -> usize {
+        self.of_events[n]
+    }
+
+    pub fn gave_no_event(&self, input: usize) -> bool {
+        self.of_events.binary_search(&input).is_err()
+    }
+
     pub fn input_count(&self) -> usize {
         self.input_count
     }

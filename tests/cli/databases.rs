@@ -7,6 +7,7 @@ use crate::support::endpoint::closed_port;
 fn an_output_is_opened_or_its_missing_feature_is_named() {
     let (_held, port) = closed_port();
     for (feature, is_built, to) in [
+        ("amqp", cfg!(feature = "amqp"), "amqp://127.0.0.1:PORT"),
         (
             "kafka",
             cfg!(feature = "kafka"),

@@ -82,6 +82,8 @@ fn every_configuration_is_accepted() {
 
 fn needs_missing_feature(config: &str) -> bool {
     let features = [
+        ("amqp:", cfg!(feature = "amqp")),
+        ("amqps:", cfg!(feature = "amqp")),
         ("kafka:", cfg!(feature = "kafka")),
         ("alert_email", cfg!(feature = "mail")),
         ("mysql:", cfg!(feature = "mysql")),

@@ -1,6 +1,8 @@
 //! The binary, used as people use it. Tests that need root, a real server or other programs are ignored by default.
 
 mod alerts;
+#[cfg(feature = "amqp")]
+mod amqp;
 mod backup;
 mod balancers;
 mod blame;
@@ -56,6 +58,8 @@ mod policy;
 mod postgres;
 mod prepare;
 mod proxies;
+#[cfg(feature = "serve")]
+mod relay;
 #[cfg(feature = "serve")]
 mod repeats;
 mod replacing;

@@ -1,7 +1,7 @@
 //! The outputs that speak HTTP, and the client that they share.
 //!
-//! `plain`, `opensearch` and `splunk` turn events into requests. `client` adds the `endpoint`'s token to one, and
-//! `transport` sends it over a `stream` that `connect` opens. `exchange` writes it and reads the `answer`.
+//! `plain`, `opensearch`, `splunk` and `relay` turn events into requests. `client` adds the `endpoint`'s token to one,
+//! and `transport` sends it over a `stream` that `connect` opens. `exchange` writes it and reads the `answer`.
 
 mod answer;
 mod bulk;
@@ -16,6 +16,7 @@ mod idempotency;
 mod opensearch;
 mod plain;
 mod proxy;
+mod relay;
 mod server;
 mod sign;
 mod splunk;
@@ -27,4 +28,5 @@ mod url_template;
 
 pub use opensearch::OPENSEARCH;
 pub use plain::HTTP;
+pub use relay::SPOOL;
 pub use splunk::SPLUNK;

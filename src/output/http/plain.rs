@@ -35,6 +35,7 @@ pub static HTTP: Kind = Kind {
         Group::Tls,
         Group::Http,
         Group::Request,
+        Group::Signature,
         Group::Body,
     ],
     batches: |settings| settings.value(&setting::BODY) != BodyShape::Single,

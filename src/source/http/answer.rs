@@ -50,6 +50,10 @@ impl Refusal {
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, "TooLarge", message)
     }
 
+    pub fn too_many_events(max: usize) -> Self {
+        Self::too_large(format!("a request may hold at most {max} events"))
+    }
+
     pub fn busy() -> Self {
         Self::try_later("Busy")
     }
@@ -71,6 +75,14 @@ impl Refusal {
     fn try_later(name: &'static str) -> Self {
         let message = "nothing was stored; try again later";
         Self::new(StatusCode::SERVICE_UNAVAILABLE, name, message)
+    }
+
+    /// The same for a request of which the first events may have been stored.
+    pub fn of_part(mut self) -> Self {
+        if self.status == StatusCode::SERVICE_UNAVAILABLE {
+            self.message = "try again later".to_owned();
+        }
+        self
     }
 
     pub fn into_answer(self) -> ServeResponse {

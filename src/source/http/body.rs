@@ -12,10 +12,12 @@ use hyper::header::{self, HeaderMap, HeaderName};
 
 use super::answer::{JSON, Refusal};
 use super::budget::{Budget, Reservation, Reserved};
+use super::committer::Part;
+use super::relay::{self, Terms};
 use super::request::RequestOptions;
 use super::verify::{Claim, Verifier};
 use crate::event::{Format, Meta, Packaging};
-use crate::queue::{Acknowledgement, Frames, RequestKey};
+use crate::queue::{Acknowledgement, Frames};
 use crate::source::stream::{Chunk, ChunkLimit, ReadOptions, Reader, Source};
 
 const MAX_EVENTS: usize = 100_000;
@@ -53,8 +55,7 @@ pub enum Content {
 }
 
 pub struct Events {
-    pub frames: Reserved<Frames>,
-    pub key: Option<RequestKey>,
+    pub parts: Reserved<Vec<Part>>,
     /// The memory for the answer. Once the events are stored, it is too late to refuse.
     pub answer: Reservation,
 }
@@ -128,24 +129,47 @@ impl BodyParser {
             Encoding::Plain => body,
             Encoding::Gzip => self.decompress(body)?,
         };
-        let key = self.options.key_with(&body.value);
-        let frames = self.events_in(body.value.into())?;
+        let parts = self.parts_of(body.value)?;
         drop(body.reservation);
-        let frames = Reserved {
-            reservation: self.budget.reserve(frames.byte_len())?,
-            value: frames,
-        };
-        let answer_bytes = frames.value.len() * ANSWER_BYTES_PER_EVENT;
+        let events: usize = parts.iter().map(|part| part.frames.len()).sum();
         Ok(Content::Events(Events {
-            frames,
-            key,
-            answer: self.budget.reserve(answer_bytes)?,
+            parts: Reserved {
+                reservation: self.budget.reserve(Part::bytes_of(&parts))?,
+                value: parts,
+            },
+            answer: self.budget.reserve(events * ANSWER_BYTES_PER_EVENT)?,
         }))
+    }
+
+    fn parts_of(&self, body: Vec<u8>) -> Result<Vec<Part>, Refusal> {
+        let source = self.options.source();
+        if self.options.is_relayed {
+            let terms = Terms {
+                source,
+                max_events: MAX_EVENTS,
+                max_event_bytes: self.max_event_bytes.min(self.max_body_bytes),
+                max_packaging_bytes: MAX_SPACING_BYTES,
+            };
+            return relay::parts_of(&body, &terms);
+        }
+        Ok(vec![Part {
+            key: self.options.key_with(&body),
+            frames: self.events_in(body.into())?,
+            source: source.map(str::to_owned),
+        }])
+    }
+
+    fn limit_bytes(&self) -> u64 {
+        let head_room = match self.options.is_relayed {
+            true => relay::HEAD_ROOM_BYTES,
+            false => 0,
+        };
+        (self.max_body_bytes + head_room) as u64
     }
 
     fn check_size(&self, bytes: u64) -> Result<(), Refusal> {
         let max = bytesize::ByteSize(self.max_body_bytes as u64);
-        if bytes > max.0 {
+        if bytes > self.limit_bytes() {
             return Err(Refusal::too_large(format!("a body may be at most {max}")));
         }
         Ok(())
@@ -154,7 +178,7 @@ impl BodyParser {
     fn decompress(&self, body: Reserved<Vec<u8>>) -> Result<Reserved<Vec<u8>>, Refusal> {
         let mut bytes = Vec::new();
         flate2::bufread::MultiGzDecoder::new(body.value.as_slice())
-            .take(self.max_body_bytes as u64 + 1)
+            .take(self.limit_bytes() + 1)
             .read_to_end(&mut bytes)
             .map_err(|why| Refusal::bad_request(format!("the body is not gzip: {why}")))?;
         self.check_size(bytes.len() as u64)?;
@@ -224,9 +248,7 @@ impl BodyParser {
         match chunk.ending {
             Some(Ok(())) => Ok(chunk.frames),
             Some(Err(error)) => Err(error.into()),
-            None => Err(Refusal::too_large(format!(
-                "a request may hold at most {max_events} events"
-            ))),
+            None => Err(Refusal::too_many_events(max_events)),
         }
     }
 }

@@ -24,11 +24,22 @@ const GROUP_BYTES: usize = 8 << 20;
 
 type Reply = Result<Acknowledgement, Error>;
 
+/// The events of a request that have one source. Only another spool's request has more than one part.
+pub struct Part {
+    pub frames: Frames,
+    pub source: Option<String>,
+    pub key: Option<RequestKey>,
+}
+
+impl Part {
+    pub fn bytes_of(parts: &[Self]) -> usize {
+        parts.iter().map(|part| part.frames.byte_len()).sum()
+    }
+}
+
 /// One request's events.
 struct Job {
-    frames: Reserved<Frames>,
-    source: Option<String>,
-    key: Option<RequestKey>,
+    parts: Reserved<Vec<Part>>,
     /// Shared with the committer.
     has_accepted: Arc<AtomicBool>,
     reply: oneshot::Sender<Reply>,
@@ -75,15 +86,13 @@ impl Committers {
         }
     }
 
-    /// Stores all of the events or none.
+    /// Stores all of the events or none, except that of relayed ones it stores the first that fit.
     pub async fn store(
         &self,
         name: &QueueName,
-        frames: Reserved<Frames>,
-        source: Option<String>,
-        key: Option<RequestKey>,
+        parts: Reserved<Vec<Part>>,
     ) -> Result<Acknowledgement, Refusal> {
-        let reply = self.submit(name, frames, source, key)?;
+        let reply = self.submit(name, parts)?;
         Ok(reply.await.map_err(|_| Refusal::failed())??)
     }
 
@@ -99,9 +108,7 @@ impl Committers {
     fn submit(
         &self,
         name: &QueueName,
-        frames: Reserved<Frames>,
-        source: Option<String>,
-        key: Option<RequestKey>,
+        parts: Reserved<Vec<Part>>,
     ) -> Result<oneshot::Receiver<Reply>, Refusal> {
         let mut running = self.lock();
         if !running.contains_key(name) {
@@ -114,9 +121,7 @@ impl Committers {
         let committer = &running[name];
         let (reply, receiver) = oneshot::channel();
         let job = Job {
-            frames,
-            source,
-            key,
+            parts,
             has_accepted: committer.has_accepted.clone(),
             reply,
         };
@@ -154,17 +159,18 @@ fn run(name: &QueueName, settings: &LiveSettings, jobs: &Receiver<Job>) {
             opener = settings.opener();
             ingest = Ingest::new(opener.clone(), name);
         }
-        let results = commit(&mut ingest, &mut group);
-        for (job, result) in group.into_iter().zip(results) {
+        let mut results = commit(&mut ingest, &mut group).into_iter();
+        for job in group {
+            let own: Vec<_> = results.by_ref().take(job.parts.value.len()).collect();
             // A problem is reported once for as long as it lasts, not once for each request.
-            let warning = warning_for(&result);
+            let warning = own.iter().find_map(warning_for);
             if warning != last_warning
                 && let Some(warning) = &warning
             {
                 settings.warn(warning);
             }
             last_warning = warning;
-            job.finish(result);
+            job.finish(own);
         }
     }
     ingest.finish();
@@ -172,46 +178,60 @@ fn run(name: &QueueName, settings: &LiveSettings, jobs: &Receiver<Job>) {
 
 impl Job {
     /// Everything else is released before the reply, so that the client's next request finds it free.
-    fn finish(self, result: IngestResult) {
-        let mut receipt = result.receipt;
-        let reply = match (receipt.refusal.take(), receipt.repeats.take()) {
-            (Some(error), _) => Err(error),
-            (None, Some(first)) => Ok(first),
-            (None, None) => Ok(Acknowledgement::of(&self.frames.value, &receipt)),
-        };
+    fn finish(self, results: Vec<IngestResult>) {
+        let reply = reply_to(&self.parts.value, results);
         if reply.is_ok() {
             self.has_accepted.store(true, Ordering::SeqCst);
         }
         drop(self.has_accepted);
-        drop(self.frames);
+        drop(self.parts);
         let _ = self.reply.send(reply);
     }
+}
+
+fn reply_to(parts: &[Part], results: Vec<IngestResult>) -> Reply {
+    let mut whole = Acknowledgement {
+        ids: Vec::new(),
+        duplicates: 0,
+    };
+    for (part, IngestResult { mut receipt, .. }) in parts.iter().zip(results) {
+        let own = match (receipt.refusal.take(), receipt.repeats.take()) {
+            (Some(error), _) => return Err(error),
+            (None, Some(first)) => first,
+            (None, None) => Acknowledgement::of(&part.frames, &receipt),
+        };
+        whole.ids.extend(own.ids);
+        whole.duplicates += own.duplicates;
+    }
+    Ok(whole)
 }
 
 /// Waits for a job, and takes with it those that are waiting too. `None` once no more can come.
 fn next_group(jobs: &Receiver<Job>) -> Option<Vec<Job>> {
     let first = jobs.recv().ok()?;
-    let mut bytes = first.frames.value.byte_len();
+    let mut bytes = Part::bytes_of(&first.parts.value);
     let mut group = vec![first];
     while bytes < GROUP_BYTES
         && let Ok(next) = jobs.try_recv()
     {
-        bytes += next.frames.value.byte_len();
+        bytes += Part::bytes_of(&next.parts.value);
         group.push(next);
     }
     Some(group)
 }
 
 fn commit(ingest: &mut Ingest, group: &mut [Job]) -> Vec<IngestResult> {
-    let keys: Vec<_> = group.iter().map(|job| job.key).collect();
+    let mut keys = Vec::with_capacity(group.len());
     let mut batches = Vec::with_capacity(group.len());
-    for job in group {
+    for part in group.iter_mut().flat_map(|job| &mut job.parts.value) {
         batches.push(NewEvents {
-            frames: &mut job.frames.value,
-            source: job.source.as_deref(),
-            is_indivisible: true,
+            frames: &mut part.frames,
+            source: part.source.as_deref(),
+            // A batch that is larger than the queue's room would otherwise never get in.
+            is_indivisible: !part.key.as_ref().is_some_and(RequestKey::is_relayed),
             obeys_mode: true,
         });
+        keys.push(part.key.take());
     }
     ingest.accept_requests(&mut batches, &keys)
 }

@@ -8,6 +8,7 @@ mod body;
 mod budget;
 mod committer;
 mod options;
+mod relay;
 mod reload;
 mod request;
 mod routes;

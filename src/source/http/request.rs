@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
-use hyper::StatusCode;
 use hyper::header::{self, HeaderMap, HeaderName};
 use hyper::http::request::Parts;
+use hyper::{Method, StatusCode};
 
 use super::answer::Refusal;
 use crate::error::Error;
+use crate::event::relay;
 use crate::event::{Format, Labels, MAX_LABEL_BYTES, SOURCE_LABEL};
 use crate::queue::RequestKey;
 
@@ -101,7 +102,14 @@ fn kept_headers(names: &[String]) -> Result<Vec<HeaderName>, Error> {
     Ok(headers)
 }
 
+/// Whether it is the request of a `spool+https://` output.
+pub fn is_relayed(head: &Parts) -> bool {
+    head.method == Method::PUT
+        && header_text(&head.headers, header::CONTENT_TYPE) == relay::MEDIA_TYPE
+}
+
 pub struct RequestOptions {
+    pub is_relayed: bool,
     pub format: Format,
     pub splits_arrays: bool,
     /// Whether its type is that of a series of events, however many it holds.
@@ -126,6 +134,7 @@ impl RequestOptions {
         let subtype = subtype_of(&content_type);
         let is_series = JSON_LINES_SUBTYPES.contains(&subtype.as_str());
         let options = Self {
+            is_relayed: is_relayed(head),
             format: if is_series || subtype == "json" {
                 Format::Json
             } else {

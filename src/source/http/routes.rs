@@ -16,16 +16,17 @@ use subtle::ConstantTimeEq;
 use super::answer::{JSON, Refusal, ServeResponse, answer};
 use super::body::{self, BodyParser, Content, Events};
 use super::budget::{Budget, Reserved};
-use super::committer::Committers;
+use super::committer::{Committers, Part};
 use super::options::Options;
 use super::reload::LiveSettings;
-use super::request::{RequestOptions, header_text};
+use super::request::{RequestOptions, header_text, is_relayed};
 use super::verify::Verifier;
 use super::worker::Worker;
 use crate::config::{QueueName, Settings, setting};
 use crate::error::Error;
 use crate::event::Time;
-use crate::queue::{Frames, Opener, QueueFolders};
+use crate::event::relay::Confirmation;
+use crate::queue::{Opener, QueueFolders};
 
 /// All the requests in progress may hold this much, or four of the largest bodies if that is more.
 const BUDGET_BYTES: usize = 128 << 20;
@@ -86,7 +87,7 @@ impl Routes {
             return self.probe(name, head);
         }
         let (settings, verifier) = self.admit(name, &head.headers)?;
-        if head.method != Method::POST {
+        if head.method != Method::POST && !is_relayed(head) {
             return Err(Refusal::new(
                 StatusCode::METHOD_NOT_ALLOWED,
                 "MethodNotAllowed",
@@ -175,7 +176,6 @@ impl Routes {
         let signature = verifier.zip(claim.transpose()?);
         require_length(&head.headers)?;
         let options = RequestOptions::of(head, &self.options.kept)?;
-        let source = options.source().map(str::to_owned);
         let parser = BodyParser {
             signature,
             encoding: body::encoding_of(&head.headers)?,
@@ -186,22 +186,44 @@ impl Routes {
             budget: self.budget.clone(),
         };
         let Events {
-            frames,
-            key,
+            parts,
             answer: reservation,
         } = match self.read_body(parser, head, body).await? {
             Content::Events(events) => events,
             Content::Challenge(text) => return Ok(answer("text/plain", text)),
         };
-        if !fits_in_empty_queue(&frames.value, settings) && !self.exists(&settings.queue) {
+        if is_relayed(head) {
+            return self.store_relayed(&settings.queue, parts).await;
+        }
+        if !fits_in_empty_queue(&parts.value, settings) && !self.exists(&settings.queue) {
             return Err(Refusal::full());
         }
-        let stored = self.committers.store(&settings.queue, frames, source, key);
+        let stored = self.committers.store(&settings.queue, parts);
         let json = Reserved {
             value: body::json_of(&stored.await?),
             reservation,
         };
         Ok(answer(JSON, Bytes::from_owner(json)))
+    }
+
+    /// A request with no events is how a sender tries its login. It creates no queue.
+    async fn store_relayed(
+        &self,
+        queue: &QueueName,
+        parts: Reserved<Vec<Part>>,
+    ) -> Result<ServeResponse, Refusal> {
+        let mut confirmation = Confirmation {
+            received: parts.value.iter().map(|part| part.frames.len()).sum(),
+            duplicates: 0,
+        };
+        if confirmation.received > 0 {
+            let stored = self.committers.store(queue, parts).await;
+            confirmation.duplicates = stored.map_err(Refusal::of_part)?.duplicates;
+        }
+        Ok(answer(
+            JSON,
+            format!("{}\n", serde_json::json!(confirmation)),
+        ))
     }
 
     /// Refuses a name that takes no events here.
@@ -278,8 +300,8 @@ fn require_length(headers: &HeaderMap) -> Result<(), Refusal> {
 }
 
 /// With a fallback spool, what does not fit is stored there.
-fn fits_in_empty_queue(frames: &Frames, settings: &Settings) -> bool {
-    let bytes = frames.byte_len() as u64;
+fn fits_in_empty_queue(parts: &[Part], settings: &Settings) -> bool {
+    let bytes = Part::bytes_of(parts) as u64;
     settings.has(&setting::FALLBACK_DIR)
         || settings.storage.max_bytes.is_none_or(|max| bytes <= max)
 }

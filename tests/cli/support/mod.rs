@@ -8,7 +8,9 @@ pub mod mariadb;
 pub mod opensearch;
 #[cfg(feature = "postgres")]
 pub mod postgres;
-#[cfg(feature = "mysql")]
+#[cfg(feature = "amqp")]
+pub mod rabbitmq;
+#[cfg(any(feature = "mysql", feature = "serve"))]
 pub mod relay;
 pub mod servers;
 
