@@ -15,7 +15,7 @@ pub struct Surroundings {
     pub keys_in_memory: usize,
     /// The most dead letters that are sorted in memory.
     pub letters_in_memory: usize,
-    /// The journal of bookmarks may grow to this, however small their file is.
+    /// The journal of bookmarks may grow to this, however small their file is. Each run reads all of it.
     pub journal_bytes: u64,
     /// How much of the lane of dedup keys may be outside its index.
     pub key_tail_bytes: u64,
@@ -31,7 +31,7 @@ impl Default for Surroundings {
             section_events: 256,
             keys_in_memory: 50_000,
             letters_in_memory: 100_000,
-            journal_bytes: 256 << 10,
+            journal_bytes: 32 << 10,
             key_tail_bytes: 32 << 10,
             key_block_bytes: 4096,
         }

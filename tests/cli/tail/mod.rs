@@ -258,7 +258,7 @@ fn bookmarks_of_files_that_are_gone_do_not_pile_up() {
     for is_quoted in [true, false] {
         let rig = Rig::new();
         let mut sizes = Vec::new();
-        for day in 0..8 {
+        for day in 0..16 {
             rig.sh("rm -f day-*").exits(0);
             for n in day * 20 + 1..=day * 20 + 20 {
                 rig.write(&format!("day-{n}"), events(n..=n));
@@ -267,8 +267,8 @@ fn bookmarks_of_files_that_are_gone_do_not_pile_up() {
             assert_eq!(rig.sh(&format!("spool tail {files}")).exits(0).err, "");
             sizes.push(rig.read("s/queues/default/bookmarks").len());
         }
-        assert_eq!(rig.lanes(), [160, 0, 0, 0]);
-        assert!(sizes[3] > 0 && sizes[7] < sizes[3] * 3 / 2, "{sizes:?}");
+        assert_eq!(rig.lanes(), [320, 0, 0, 0]);
+        assert!(sizes[7] > 1000 && sizes[15] < sizes[7] * 3 / 2, "{sizes:?}");
     }
 }
 
