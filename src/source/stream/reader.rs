@@ -6,7 +6,7 @@ use std::time::Duration;
 use memchr::{memchr, memchr_iter, memrchr};
 
 use super::chunk::{Chunk, ChunkLimit, Encoder, too_large};
-use super::csv::CsvTable;
+use super::csv::{CsvTable, Wait};
 use super::format::{HEAD_BYTES, check_is_json};
 use super::input::{End, Input, Source};
 use super::multiline::Joiner;
@@ -131,6 +131,7 @@ impl Reader {
             self.skip_lines(&mut stream);
         }
         self.split(&mut stream, chunk, limit)?;
+        stream.has_backlog = stream.has_backlog || self.gives_up_on_quote(&mut stream)?;
         if stream.has_backlog {
             self.stream = Some(stream);
             return Ok(());
@@ -152,6 +153,24 @@ impl Reader {
             self.stream = Some(stream);
         }
         Ok(())
+    }
+
+    /// Asks a table about a quote that is still open, once there is no more to read or no room for it.
+    fn gives_up_on_quote(&self, stream: &mut Stream) -> Result<bool> {
+        let Layout::Table(table) = &mut stream.splitter.layout else {
+            return Ok(false);
+        };
+        let wait = if self.is_unfinished_event_too_large() {
+            Wait::Overfull
+        } else if stream.is_quiet {
+            Wait::Paused
+        } else if stream.is_drained {
+            Wait::Brief
+        } else {
+            return Ok(false);
+        };
+        let outcome = table.gives_up_on_quote(self.unused(), stream.splitter.lines, wait);
+        outcome.map_err(|refusal| refusal.context(&stream.input.name))
     }
 
     fn open_next(&mut self) -> Result<()> {

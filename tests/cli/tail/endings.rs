@@ -91,3 +91,44 @@ fn a_table_keeps_its_header_until_a_generation_has_another() {
     let names = Vec::from_iter(rows.iter().map(|row| row["name"].as_str().unwrap()));
     assert_eq!(names, ["ann", "bob", "cy"]);
 }
+
+#[test]
+fn a_quote_that_rows_follow_costs_only_its_own_row() {
+    for (before, rows, quiet_seconds) in [
+        ("1,a\n", 2, 60),
+        ("", 2, 60),
+        ("", 100, 0),
+        ("1,a\n", 9000, 0),
+    ] {
+        let rig = Rig::holding(0, "max_event_size = 1000");
+        let later = "3,c\n".repeat(rows);
+        rig.write("t.csv", format!("id,note\n{before}2,\"b\n{later}"));
+        backdate(&rig, "t.csv", quiet_seconds);
+        rig.run("tail t.csv").exits(65).says("not closed");
+        append(&rig, "t.csv", "4,\"d\ne\"\n");
+        tail(&rig, "t.csv");
+        let rows = rig.run("dump --payload").rows();
+        assert_eq!(rows.len(), [before, &later].concat().lines().count() + 1);
+        assert_eq!(rows[rows.len() - 1]["note"], "d\ne");
+        assert_eq!(rig.run("dlq inspect --payload").out, "2,\"b\n");
+    }
+}
+
+#[test]
+fn a_quote_that_may_yet_be_closed_is_reported_while_it_holds_up_the_table() {
+    for (rest, flags, last_note) in [("d\"\n", "", "b\nc\nd"), ("3,e\n", "--skip-lines 4", "e")] {
+        let rig = Rig::new();
+        rig.write("t.csv", "id,note\n1,a\n2,\"b\nc\n");
+        backdate(&rig, "t.csv", 60);
+        rig.run("tail t.csv").exits(1).says("line 3 has a quote");
+        rig.run("status --check").exits(69).says("line 3");
+        append(&rig, "t.csv", rest);
+        tail(&rig, &format!("t.csv {flags}"));
+        rig.run("status --check").exits(0);
+        let rows = rig.run("dump --payload").rows();
+        assert_eq!(
+            Vec::from_iter(rows.iter().map(|it| &it["note"])),
+            ["a", last_note]
+        );
+    }
+}

@@ -2,6 +2,7 @@
 
 mod doubt;
 mod header;
+mod open_quote;
 mod options;
 mod rows;
 mod sample;
@@ -14,6 +15,7 @@ use memchr::{memchr2, memrchr2};
 
 pub use self::header::Header;
 use self::header::Scrutiny;
+pub use self::open_quote::Wait;
 pub use self::options::CsvOptions;
 use self::rows::{Quoting, Row, Rows, first_line, is_blank, line_ending_bytes, whole_lines};
 use super::parser::InputState;
@@ -55,6 +57,8 @@ pub struct CsvTable {
     object: Vec<u8>,
     /// Whether a later run may begin in the middle, knowing only the first header.
     is_read_in_parts: bool,
+    /// Whether the header is to be found among the lines that have arrived, though a quote in them is still open.
+    is_header_due: bool,
     refusal: Option<Error>,
 }
 
@@ -67,6 +71,7 @@ impl CsvTable {
             suspect_bytes: 0,
             object: Vec::new(),
             is_read_in_parts,
+            is_header_due: false,
             refusal: None,
         }
     }
@@ -89,6 +94,31 @@ impl CsvTable {
         }
     }
 
+    /// For a growing file whose `unused` bytes give no row: whether to split them again, because a quote in them is
+    /// now taken for a mistake. `lines` are used. It fails if the writer has paused and the quote may yet be closed.
+    pub fn gives_up_on_quote(&mut self, unused: &[u8], lines: u64, wait: Wait) -> Result<bool> {
+        let unused = whole_lines(unused, InputState::Open);
+        if !self.is_read_in_parts || unused.is_empty() {
+            return Ok(false);
+        }
+        let Some(header) = &self.header else {
+            let was_due = self.is_header_due;
+            self.is_header_due |= open_quote::holds_up_header(unused, wait);
+            return Ok(self.is_header_due && !was_due);
+        };
+        let Some(end) = open_quote::find(unused, header) else {
+            return Ok(false);
+        };
+        if open_quote::is_mistake(&unused[end..], header, wait) {
+            self.suspect_bytes = end;
+            return Ok(true);
+        }
+        match wait {
+            Wait::Brief | Wait::Overfull => Ok(false),
+            Wait::Paused => Err(open_quote::refusal(lines + count_newlines(&unused[..end]))),
+        }
+    }
+
     /// As [`super::split::Splitter::split`]. `lines` counts the newlines that are used.
     pub fn split(
         &mut self,
@@ -100,7 +130,11 @@ impl CsvTable {
         let bytes = whole_lines(bytes, state);
         let mut used = 0;
         if self.header.is_none() {
-            match Header::find(bytes, state, &self.options, Scrutiny::Full) {
+            let start = match self.is_header_due {
+                true => InputState::Ended,
+                false => state,
+            };
+            match Header::find(bytes, start, &self.options, Scrutiny::Full) {
                 Ok(Some(header)) => used = self.header.insert(header).end,
                 Ok(None) if state == InputState::Ended => used = bytes.len(),
                 Ok(None) => return Split::done(0),
