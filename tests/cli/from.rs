@@ -291,6 +291,25 @@ fn a_log_goes_on_from_where_spool_tail_left_it() {
 }
 
 #[test]
+fn a_log_that_two_inputs_cover_is_read_by_neither() {
+    for glob in ["../in/pay*", "../done/*"] {
+        let masked = format!("tail = '{glob}'\nprepare = '{{n: 0}}'");
+        let rig = rig_with("", &["tail = '../in/*.log'", &masked]);
+        rig.write("in/app.log", events(1..=1));
+        rig.write("in/pay.log", events(2..=2));
+        rig.sh("ln -s ../in/pay.log done/link").exits(0);
+        rig.run("forward").exits(75).says("two inputs");
+        assert!(rig.run("check --connect").says("two inputs").code != Some(0));
+        assert!(rig.run("status --check").says("two inputs").code != Some(0));
+        assert_eq!(rig.numbers("dump"), [1]);
+        rig.configure(&settings("", &["tail = '../in/app.log'", &masked]));
+        rig.run("forward").exits(0);
+        rig.run("status --check").exits(0);
+        assert_eq!(rig.numbers("dump"), [1, 0]);
+    }
+}
+
+#[test]
 fn a_follower_collects_in_an_outage_and_takes_up_a_new_input() {
     let endpoint = Endpoint::new(|_| 503);
     let folder = format!("{JSON_FILES}\ninterval = '20ms'");

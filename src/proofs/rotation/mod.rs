@@ -24,8 +24,9 @@ use crate::source::stream::{Chunk, ReadOptions};
 use crate::source::tail::{Clock, Destination, Loss, Observer, Origin, Pattern, Tail};
 
 const HISTORIES: u64 = 110;
-/// Histories in which a generation looks like a copy of the log for a while, and newer lines must not overtake it.
-const RARE_SEEDS: [u64; 3] = [169, 236, 347];
+/// In the first three, a generation looks like a copy of the log for a while, and newer lines must not overtake it.
+/// In 576 and 995 a truncated log gets the same bytes again. In 847 and 854 a file that was stored is removed.
+const RARE_SEEDS: [u64; 7] = [169, 236, 347, 576, 847, 854, 995];
 const TURNS: usize = 60;
 const CSV_HEADER: &str = "id,note\n";
 
@@ -335,10 +336,7 @@ impl History {
         }
         self.finish_event();
         self.look(Duration::from_secs(100), usize::MAX, usize::MAX);
-        // If the last file that was read is removed too, nothing tells a later one with the same lines from its copy.
-        if self.writer.metadata().unwrap().len() > 0 {
-            self.removable = self.kept.len();
-        }
+        self.removable = self.kept.len();
     }
 
     fn run(&mut self) {

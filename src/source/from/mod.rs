@@ -49,7 +49,7 @@ pub fn open(settings: &Settings, queue: &Settings, config: &Config) -> Result<Bo
         ..ReadOptions::of(settings, implied)?
     };
     match kind {
-        InputKind::Tail => tail::open(settings, options),
+        InputKind::Tail => tail::open(settings, queue, options),
         InputKind::Folder => folder::open(settings, options),
         #[cfg(any(
             feature = "mysql",

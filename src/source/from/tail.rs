@@ -7,33 +7,42 @@ use crate::event::Format;
 use crate::queue::Receipt;
 use crate::source::Ingest;
 use crate::source::stream::{Chunk, ReadOptions};
-use crate::source::tail::{Loss, Observer, Origin, Pattern, Tail};
+use crate::source::tail::{Loss, Observer, Origin, Pattern, Rivals, Tail};
 
 struct Logs {
     patterns: Vec<Pattern>,
+    rivals: Rivals,
     origin: Origin,
     options: ReadOptions,
 }
 
-pub fn open(settings: &Settings, options: ReadOptions) -> Result<Box<dyn Input>> {
+pub fn open(settings: &Settings, queue: &Settings, options: ReadOptions) -> Result<Box<dyn Input>> {
     if options.format == Format::Raw {
         let error = settings.bad(&setting::FORMAT, "raw has no lines to follow");
         return Err(error.hint("an input with folder takes whole files"));
     }
-    let mut patterns = Vec::new();
-    for written in settings.list(&setting::TAIL) {
-        let pattern = Pattern::parse(&anchored(settings, &setting::TAIL, written)?);
-        patterns.push(pattern.map_err(|error| settings.locate(&setting::TAIL, error))?);
-    }
+    let mut others = queue.inputs();
+    others.retain(|it| it.input_id() != settings.input_id());
+    // An input with a bad glob reads nothing, and reports that itself.
+    let rivals = others.iter().flat_map(patterns_of).flatten();
     let origin = match settings.value(&setting::START) {
         Start::Beginning => Origin::Start,
         Start::End => Origin::End,
     };
     Ok(Box::new(Logs {
-        patterns,
+        patterns: patterns_of(settings)?,
+        rivals: Rivals(rivals.collect()),
         origin,
         options,
     }))
+}
+
+fn patterns_of(settings: &Settings) -> Result<Vec<Pattern>> {
+    let pattern = |written: &String| {
+        let pattern = Pattern::parse(&anchored(settings, &setting::TAIL, written)?);
+        pattern.map_err(|error| settings.locate(&setting::TAIL, error))
+    };
+    settings.list(&setting::TAIL).iter().map(pattern).collect()
 }
 
 impl Input for Logs {
@@ -53,6 +62,7 @@ impl Input for Logs {
             self.origin,
             self.options.clone(),
         )?;
+        tail.rivals = self.rivals.clone();
         let outcome = tail.look(&mut watch);
         let mut troubles = Vec::new();
         for (message, is_certain) in watch.losses {
@@ -84,7 +94,7 @@ impl Input for Logs {
             let path = path.ok_or_else(|| no_match(pattern))?;
             std::fs::File::open(&path).map_err(|cause| Error::io("read", &path, cause))?;
         }
-        Ok(())
+        self.rivals.check(&self.patterns)
     }
 }
 

@@ -9,11 +9,13 @@
 //! | begins with all that was read for a bookmark with no file, and is where that content would go | its heir |
 //! | holds a beginning of that, and was made while the writer went on | its heir |
 //! | is a beginning of an older file of its log | a copy, unless the same lines may have been written again |
+//! | begins with all that was read from its log, which does not begin with it | the heir of the log, which was truncated |
 //! | is none of these | new |
 //!
 //! Equal content proves little if it is short or repeats itself. Names and times must then agree with it. Where they
 //! leave it open, the file is new and in doubt, so that lines may be stored twice but are not skipped. If it may be
 //! the copy of a log that was truncated and got the same lines again, it takes the bookmark, and the log is new.
+//! An heir that may be a later generation with the same lines takes the bookmark too, but is read from its start.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -21,14 +23,12 @@ use std::time::Duration;
 
 use super::ledger::Progress;
 use super::listing::Listed;
-use super::names::{is_named_after, name_of};
+use super::names::{has_number, is_named_after, name_of};
 
 /// Content shorter than this may well be written twice.
 pub const DISTINCTIVE_BYTES: u64 = 1024;
 /// How long a rotation may pause between one step and the next.
 pub const ROTATION_WAIT: Duration = Duration::from_secs(2);
-/// The same, where waiting costs little because lines are seldom written again in the same order.
-pub const COPY_WAIT: Duration = Duration::from_secs(60);
 
 /// A file that is there now.
 pub struct Present<'a> {
@@ -48,6 +48,10 @@ pub struct Present<'a> {
     pub is_repetitive: bool,
     /// For a stranger, the files that begin with all of it, by their indexes.
     pub originals: Vec<Match>,
+    /// For a stranger, whether it begins with all that was read from its log, which does not begin with it.
+    pub has_left_log: bool,
+    /// Whether its log is rotated by renaming, and not by copying.
+    pub is_log_renamed: bool,
 }
 
 /// A bookmark that has no file.
@@ -79,6 +83,8 @@ pub enum Verdict {
     EarlyCopy(u64),
     /// It is read on from this bookmark, though another says that this many of its bytes are stored.
     ContinuesInDoubt(u64, u64),
+    /// It takes this bookmark and is read from its start, because it may or may not be what that stands for.
+    Restarts(u64),
     /// It holds nothing that the file of this index lacks.
     CopyOf(usize),
     /// A rotation may be under way, whose next step will tell.
@@ -117,6 +123,7 @@ pub fn decide(files: &[Present<'_>], orphans: &[Orphan<'_>]) -> Vec<Verdict> {
     scene.find_heirs(headers);
     scene.find_early_copies(&heirless);
     scene.find_copies();
+    scene.question_heirs(orphans);
     scene.find_truncations();
     scene.find_doubts(&heirless);
     let verdicts = scene.verdicts.into_iter();
@@ -142,6 +149,13 @@ impl Present<'_> {
 impl Orphan<'_> {
     fn was_live(&self) -> bool {
         self.progress.path == self.log && !self.progress.is_compressed
+    }
+
+    /// Whether the file was there before the last of what was read had been written, as a copy that lacks it was.
+    fn was_written_after(&self, file: &Listed) -> bool {
+        let made_at = [file.identity.born_at, Some(file.stamp.modified_at)];
+        let mut made_at = made_at.into_iter().flatten();
+        made_at.any(|time| time <= self.progress.stamp.modified_at)
     }
 }
 
@@ -285,6 +299,7 @@ impl Scene<'_> {
                 self.is_open(found)
                     && !copy.is_live()
                     && copy.file.identity != old.identity
+                    && orphan.was_written_after(copy.file)
                     && (is_of_live_file || found.is_distinctive())
             };
             let copies = orphan.begun_by.iter().filter(is_early_copy);
@@ -324,26 +339,74 @@ impl Scene<'_> {
         }
         // Either the log has not been truncated since it was copied, or it has had the same lines again.
         let (old, new) = (original.file.stamp, copy.file.stamp);
-        let patience = if found.is_repetitive {
-            ROTATION_WAIT
-        } else {
-            COPY_WAIT
-        };
+        let is_backup = !found.is_repetitive && !has_number(&copy.file.path, copy.log);
         let is_written_since = old.modified_at > new.modified_at;
         Some(if !is_written_since && !copy.is_compressed {
             Verdict::CopyOf(found.file)
         } else if is_written_since && old.size == found.bytes {
             Verdict::New
-        } else if copy.was_copy && !found.is_repetitive {
+        } else if is_backup {
             Verdict::CopyOf(found.file)
-        } else if copy.idle_for < patience {
+        } else if copy.idle_for < ROTATION_WAIT {
             Verdict::Undecided
         } else {
             Verdict::InDoubt(found.bytes)
         })
     }
 
-    /// Passes a log's bookmark to the oldest file in doubt that begins with all that was read, and reads the log anew.
+    /// Finds the heirs that have only their content to show, and may be later generations that begin the same.
+    fn question_heirs(&mut self, orphans: &[Orphan<'_>]) {
+        for orphan in orphans.iter().filter(|it| !it.progress.is_unread()) {
+            let inherits = Some(Verdict::Continues(orphan.number));
+            let mut matches = orphan.continued_by.iter();
+            if let Some(&heir) = matches.find(|it| self.verdicts[it.file] == inherits)
+                && self.claim(orphan, heir) == Some(Claim::Rotated)
+                && (self.is_no_copy(orphan, heir) || self.is_one_of_several(orphan, heir))
+            {
+                self.verdicts[heir.file] = Some(Verdict::Restarts(orphan.number));
+            }
+        }
+    }
+
+    /// Whether no rotator would have made the heir from the orphan's file, and its content proves little.
+    fn is_no_copy(&self, orphan: &Orphan<'_>, found: Match) -> bool {
+        let heir = &self.files[found.file];
+        let mut files = self.logs[heir.log].iter().map(|it| self.files[*it].file);
+        let was_truncated = files.any(|it| it.identity == orphan.progress.identity);
+        if found.is_distinctive() || heir.is_compressed || was_truncated {
+            return false;
+        }
+        // A generation that has its number is replaced only by an archive.
+        heir.is_log_renamed || has_number(&orphan.progress.path, orphan.log)
+    }
+
+    /// Whether several new generations have the orphan's lines, and the orphan's own may have been removed.
+    fn is_one_of_several(&self, orphan: &Orphan<'_>, found: Match) -> bool {
+        let heir = &self.files[found.file];
+        let mut has_rival = false;
+        for &index in &self.logs[heir.log] {
+            let other = &self.files[index];
+            match self.verdicts[index] {
+                // A rotator removes its oldest files first.
+                Some(Verdict::Continues(number)) if number < orphan.number => return false,
+                // What comes before a known generation is no later one.
+                Some(Verdict::Continues(number))
+                    if number > orphan.number && other.rank > heir.rank =>
+                {
+                    return false;
+                }
+                None | Some(Verdict::New | Verdict::InDoubt(_) | Verdict::Undecided) => {
+                    let begins_alike = orphan.continued_by.iter().any(|it| it.file == index);
+                    has_rival |= has_number(&other.file.path, other.log)
+                        && (found.is_repetitive || begins_alike);
+                }
+                Some(_) => {}
+            }
+        }
+        has_rival
+    }
+
+    /// Passes a log's bookmark to the oldest new file that begins with all that was read, and reads the log anew.
     ///
     /// If the log was truncated, that keeps its lines in order. If not, no more is stored twice than the file holds.
     fn find_truncations(&mut self) {
@@ -351,16 +414,24 @@ impl Scene<'_> {
             let Some((number, progress)) = live.bookmark.filter(|_| live.is_live()) else {
                 continue;
             };
-            let heirs = self.logs[live.log].iter().filter_map(|&other| {
+            let members = &self.logs[live.log];
+            let is_undecided = |it: &usize| self.verdicts[*it] == Some(Verdict::Undecided);
+            if members.iter().any(is_undecided) {
+                continue;
+            }
+            let heirs = members.iter().filter_map(|&other| {
                 let copy = &self.files[other];
+                if copy.has_left_log && self.verdicts[other].is_none() {
+                    return Some((other, Verdict::Continues(number)));
+                }
                 let found = copy.originals.iter().find(|it| it.file == index)?;
                 let is_heir = self.verdicts[other] == Some(Verdict::InDoubt(found.bytes))
                     && found.bytes >= progress.fingerprint.length
                     && !copy.file.is_beside;
-                is_heir.then_some((other, found.bytes))
+                is_heir.then_some((other, Verdict::ContinuesInDoubt(number, found.bytes)))
             });
-            if let Some((heir, bytes)) = heirs.min_by_key(|(it, _)| self.files[*it].rank) {
-                self.verdicts[heir] = Some(Verdict::ContinuesInDoubt(number, bytes));
+            if let Some((heir, verdict)) = heirs.min_by_key(|(it, _)| self.files[*it].rank) {
+                self.verdicts[heir] = Some(verdict);
                 self.verdicts[index] = Some(Verdict::New);
             }
         }
@@ -372,7 +443,11 @@ impl Scene<'_> {
             if orphan.progress.is_gone || orphan.progress.is_compressed {
                 continue;
             }
-            for found in orphan.continued_by.iter().chain(&orphan.begun_by) {
+            // A copy of a rotated file has all of it, unless its writer had not finished.
+            let early_copies = orphan.begun_by.iter().filter(|it| {
+                orphan.was_live() || orphan.was_written_after(self.files[it.file].file)
+            });
+            for found in orphan.continued_by.iter().chain(early_copies) {
                 let stranger = &self.files[found.file];
                 let may_be_heir = match stranger.log == orphan.log {
                     true => orphan.was_live() || !stranger.is_live(),

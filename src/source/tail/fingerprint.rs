@@ -12,13 +12,26 @@ const READ_BYTES: usize = 64 << 10;
 pub struct Fingerprint {
     pub length: u64,
     crc: u32,
-    /// The CRC of the first 1, 2, 4, 8… bytes. By these a copy is known that was made before all of it was written.
+    /// The CRC of the first 1, 2, 4, 8… bytes, [`shortened`]. By these a copy is known that was made before all of it
+    /// was written.
     prefix_crcs: Vec<u32>,
     /// The CRC of the last [`WINDOW_BYTES`].
     window_crc: u32,
 }
 
+/// Keeps one bit of a CRC for each byte that it covers. The whole CRC of a few bytes would give them away.
+fn shortened(crc: u32, bytes: u64) -> u32 {
+    crc & (u32::MAX >> u64::from(u32::BITS).saturating_sub(bytes))
+}
+
 impl Fingerprint {
+    /// Release 0.2 kept every CRC whole.
+    pub fn shorten_prefix_crcs(&mut self) {
+        for (power, crc) in (0..u64::BITS).zip(&mut self.prefix_crcs) {
+            *crc = shortened(*crc, 1 << power);
+        }
+    }
+
     fn extend(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             let next_prefix = 1_u64 << self.prefix_crcs.len();
@@ -29,13 +42,13 @@ impl Fingerprint {
             self.crc = hasher.finalize();
             self.length += count;
             if self.length == next_prefix {
-                self.prefix_crcs.push(self.crc);
+                self.prefix_crcs.push(shortened(self.crc, self.length));
             }
             bytes = rest;
         }
     }
 
-    /// `bytes` must be a power of two.
+    /// `bytes` must be a power of two, and at least 32.
     pub fn crc_of_first(&self, bytes: u64) -> Option<u32> {
         self.prefix_crcs.get(bytes.ilog2() as usize).copied()
     }
@@ -93,6 +106,8 @@ pub struct Comparison {
     pub contains: Vec<usize>,
     /// The content is a beginning of what these stand for.
     pub begins: Vec<usize>,
+    /// Whether the content ends where it was read to.
+    pub has_ended: bool,
     /// That of the content as far as it was read, which is to its end if it begins any.
     pub own: Fingerprint,
 }
@@ -124,6 +139,24 @@ pub fn compare(mut content: impl Read, others: &[&Fingerprint]) -> io::Result<Co
     Ok(Comparison {
         contains,
         begins: undecided,
+        has_ended: content.read(&mut [0]).is_ok_and(|count| count == 0),
         own: trail.fingerprint,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_checksums_of_short_prefixes_fit_many_beginnings() {
+        let prefix_crcs = |number: u32| {
+            let mut trail = Trail::default();
+            trail.push(format!("{number:04} is the PIN").as_bytes());
+            trail.fingerprint.prefix_crcs
+        };
+        let known = prefix_crcs(4711);
+        let fitting = (0..10_000).filter(|it| prefix_crcs(*it)[..3] == known[..3]);
+        assert!(fitting.count() > 50);
+    }
 }

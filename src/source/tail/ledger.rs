@@ -77,6 +77,26 @@ impl Progress {
         }
     }
 
+    /// The same bookmark, at the start of its content.
+    pub fn unread(&self) -> Self {
+        Self {
+            fingerprint: Fingerprint::default(),
+            restart: LineStart::default(),
+            stored_lines: 0,
+            stored_events: 0,
+            is_caught_up: false,
+            ..self.clone()
+        }
+    }
+
+    /// The same bookmark, for a beginning of its content.
+    pub fn cut_to(&self, beginning: &Fingerprint) -> Self {
+        let mut progress = self.clone();
+        progress.fingerprint = beginning.clone();
+        progress.restart.offset = self.restart.offset.min(beginning.length);
+        progress
+    }
+
     pub fn has_only_header(&self) -> bool {
         !self.borrows_header && self.fingerprint.length <= self.header.len() as u64
     }
@@ -258,9 +278,12 @@ fn bookmark(kind: u8, name: &[u8], value: Option<impl Encode>) -> Bookmark {
 fn decode_progress(value: Option<&[u8]>) -> Result<Option<Progress>> {
     let padded = value.map(|bytes| [bytes, &[0; 5]].concat());
     let mut progress: Option<Progress> = decode(padded.as_deref())?;
-    if let Some(progress) = progress.as_mut().filter(|it| it.first_path.is_empty()) {
-        progress.first_path = progress.path.clone();
-        progress.log = progress.path.clone();
+    if let Some(progress) = &mut progress {
+        progress.fingerprint.shorten_prefix_crcs();
+        if progress.first_path.is_empty() {
+            progress.first_path = progress.path.clone();
+            progress.log = progress.path.clone();
+        }
     }
     Ok(progress)
 }

@@ -14,6 +14,7 @@ mod decision;
 mod departures;
 mod destination;
 mod evidence;
+mod facts;
 mod feed;
 mod fingerprint;
 mod header;
@@ -22,6 +23,7 @@ mod listing;
 mod names;
 mod observer;
 mod plan;
+mod rivals;
 mod storing;
 mod survey;
 
@@ -45,6 +47,7 @@ pub use self::listing::Pattern;
 use self::listing::{Listing, Patterns};
 pub use self::observer::Observer;
 use self::plan::Plan;
+pub use self::rivals::Rivals;
 use self::survey::Survey;
 use super::stream::ReadOptions;
 use crate::error::{Error, Kind, Result};
@@ -84,6 +87,7 @@ enum Try {
 pub struct Tail<D> {
     pub destination: D,
     pub clock: Box<dyn Clock>,
+    pub rivals: Rivals,
     options: ReadOptions,
     patterns: Patterns,
     origin: Origin,
@@ -103,6 +107,7 @@ impl<D: Destination> Tail<D> {
             ledger: Ledger::new(destination.positions()?)?,
             destination,
             clock: Box::new(SystemClock),
+            rivals: Rivals::default(),
             options,
             patterns: Patterns::new(patterns),
             origin,
@@ -181,9 +186,15 @@ impl<D: Destination> Tail<D> {
             observer.lost(loss);
         }
         let mut errors = plan.errors.clone();
+        let mut contested = self.rivals.contested_files(&plan, &self.ledger);
         let mut is_too_early = !plan.undecided_logs.is_empty();
         for ((_, tasks), mut carry_over) in plan.logs.iter().zip(carry_overs) {
             for (index, task) in tasks.iter().enumerate() {
+                if let Some(refusal) = contested.remove(&task.file.path) {
+                    // The input keeps this among its own troubles, which end when its settings change.
+                    listing.errors.push(refusal);
+                    break;
+                }
                 if plan.undecided_logs.contains(&task.log) && !is_skipping {
                     break;
                 }

@@ -53,6 +53,11 @@ pub fn is_numbered_after(path: &str, log: &str) -> bool {
     addition(path, log).is_some_and(begins_with_digit)
 }
 
+/// Whether the name has a number or date that the log's has not, as those of a rotator's generations do.
+pub fn has_number(path: &str, log: &str) -> bool {
+    !added_numbers(path, log).is_empty()
+}
+
 fn addition<'a>(path: &'a str, log: &str) -> Option<&'a str> {
     let rest = name_of(path).strip_prefix(name_of(log))?;
     rest.strip_prefix(SEPARATORS)

@@ -3,22 +3,23 @@
 //! A file is compared only with the files and bookmarks of its own log, and with bookmarks that begin as it does.
 //! So the work grows in step with the number of files.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::Duration;
 
 use super::clock::Clock;
 use super::content::{Obstacle, is_cut_short};
-use super::decision::{
-    COPY_WAIT, DISTINCTIVE_BYTES, Match, Orphan, Present, ROTATION_WAIT, Verdict, decide,
-};
-use super::evidence::{Examiner, Head, is_own_file, is_repetitive};
-use super::fingerprint::Fingerprint;
+use super::decision::{DISTINCTIVE_BYTES, Match, Orphan, Present, Verdict, decide};
+use super::evidence::{Examiner, is_own_file, is_repetitive};
+use super::facts::Facts;
 use super::ledger::{Change, Ledger, Progress};
 use super::listing::{Listing, Patterns, Stamp, Whereabouts};
-use super::names::{self, Generation, Logs, name_of};
+use super::names::{self, Logs, name_of};
 use super::plan::{Plan, Task, Unsettled};
 
 /// Among files that all begin alike, a stranger is compared with this many of the newest.
 const MAX_ORIGINALS: usize = 8;
+/// How long an archive that gives no content yet is taken to be in the making.
+const ARCHIVE_WAIT: Duration = Duration::from_secs(60);
 
 pub struct Survey<'a> {
     pub ledger: &'a Ledger,
@@ -26,17 +27,6 @@ pub struct Survey<'a> {
     pub listing: &'a Listing,
     pub examiner: Examiner,
     pub clock: &'a dyn Clock,
-}
-
-/// The files that have content, and what has been read of them. Each is named by its index in `files`.
-#[derive(Default)]
-struct Facts<'a> {
-    files: Vec<Present<'a>>,
-    heads: HashMap<usize, Head>,
-    /// The fingerprints of the strangers that are a beginning of a bookmark's content.
-    prints: HashMap<usize, Fingerprint>,
-    /// The files of each log, oldest first.
-    logs: BTreeMap<&'a str, Vec<usize>>,
 }
 
 impl<'a> Survey<'a> {
@@ -62,6 +52,7 @@ impl<'a> Survey<'a> {
         facts.sort_generations();
         self.compare_with_orphans(&mut facts, &mut orphans, &mut plan)?;
         self.compare_within_logs(&mut facts, &mut plan)?;
+        self.compare_with_live_files(&mut facts, &mut plan)?;
         let verdicts = decide(&facts.files, &orphans);
         self.make_tasks(&facts, &verdicts, &logs, &mut plan);
         Ok(plan)
@@ -118,6 +109,8 @@ impl<'a> Survey<'a> {
                 was_copy: bookmark.is_none() && copy.is_some_and(|it| it.has_stamp(file.stamp)),
                 is_repetitive: false,
                 originals: Vec::new(),
+                has_left_log: false,
+                is_log_renamed: false,
             });
         }
         Ok(files)
@@ -153,6 +146,7 @@ impl<'a> Survey<'a> {
         plan: &mut Plan,
     ) -> Result<Facts<'a>, Unsettled> {
         let mut facts = Facts::default();
+        let mut empty_files = Vec::new();
         for mut present in files {
             let (file, index) = (present.file, facts.files.len());
             if present.bookmark.is_none() && file.stamp.size > 0 {
@@ -161,7 +155,7 @@ impl<'a> Survey<'a> {
                     Err(Obstacle::Failed(_)) if file.is_beside => continue,
                     Err(Obstacle::Failed(error))
                         if is_cut_short(&error)
-                            && self.clock.age(file.stamp.changed_at) < COPY_WAIT =>
+                            && self.clock.age(file.stamp.changed_at) < ARCHIVE_WAIT =>
                     {
                         continue;
                     }
@@ -177,8 +171,11 @@ impl<'a> Survey<'a> {
             if present.bookmark.is_some() || present.is_live() || facts.heads.contains_key(&index) {
                 facts.logs.entry(present.log).or_default().push(index);
                 facts.files.push(present);
+            } else if !present.is_compressed {
+                empty_files.push(present);
             }
         }
+        facts.find_renamed_logs(&empty_files);
         Ok(facts)
     }
 
@@ -237,12 +234,15 @@ impl<'a> Survey<'a> {
                     .continued_by
                     .push(shared(prints[at].length));
             }
+            let is_whole = comparison.has_ended || !comparison.begins.is_empty();
             for at in comparison.begins {
                 orphans[candidates[at]]
                     .begun_by
                     .push(shared(comparison.own.length));
             }
-            facts.prints.insert(index, comparison.own);
+            if is_whole {
+                facts.prints.insert(index, comparison.own);
+            }
         }
         Ok(())
     }
@@ -303,6 +303,36 @@ impl<'a> Survey<'a> {
         Ok(())
     }
 
+    /// Finds the copies of logs that were truncated, and have since got all that was read from them again.
+    fn compare_with_live_files(
+        &self,
+        facts: &mut Facts<'a>,
+        plan: &mut Plan,
+    ) -> Result<(), Unsettled> {
+        for members in facts.logs.values() {
+            let Some((&live, rotated)) = members.split_last() else {
+                continue;
+            };
+            let Some((_, read)) = facts.files[live]
+                .bookmark
+                .filter(|_| facts.files[live].is_live())
+            else {
+                continue;
+            };
+            for index in rotated.iter().filter(|it| facts.heads.contains_key(it)) {
+                let copy = &mut facts.files[*index];
+                if copy.file.stamp.modified_at >= read.stamp.modified_at
+                    && copy.originals.iter().all(|it| it.file != live)
+                {
+                    let comparison = self.examiner.compare(copy.file, &[&read.fingerprint]);
+                    let comparison = plan.unless_failed(copy.file, comparison)?;
+                    copy.has_left_log = comparison.is_some_and(|it| !it.contains.is_empty());
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn make_tasks(
         &self,
         facts: &Facts<'a>,
@@ -350,12 +380,14 @@ impl<'a> Survey<'a> {
             is_rotated: facts.is_rotated(present),
             doubtful_bytes: match verdict {
                 Verdict::InDoubt(bytes) | Verdict::ContinuesInDoubt(_, bytes) => bytes,
+                Verdict::Restarts(number) => self.ledger.files[&number].fingerprint.length,
                 _ => 0,
             },
         };
         match verdict {
             Verdict::Continues(number)
             | Verdict::ContinuesInDoubt(number, _)
+            | Verdict::Restarts(number)
             | Verdict::EarlyCopy(number) => {
                 let old = &self.ledger.files[&number];
                 task.number = Some(number);
@@ -369,12 +401,12 @@ impl<'a> Survey<'a> {
                 if std::mem::take(&mut task.doubtful_bytes) > old.own_header_bytes() {
                     plan.doubtful_heirs.push(file.path.clone());
                 }
-                let mut progress = inherited(old, &task, &facts.heads[&index]);
-                if matches!(verdict, Verdict::EarlyCopy(_)) {
-                    progress.fingerprint = facts.prints[&index].clone();
-                    progress.restart.offset =
-                        progress.restart.offset.min(progress.fingerprint.length);
-                }
+                let kept = match verdict {
+                    Verdict::Restarts(_) => old.unread(),
+                    Verdict::EarlyCopy(_) => old.cut_to(&facts.prints[&index]),
+                    _ => old.clone(),
+                };
+                let progress = facts.inherited(kept, index, &task);
                 plan.numbers.insert(file.identity, number);
                 plan.changes.push(Change::File(number, Some(progress)));
             }
@@ -390,9 +422,7 @@ impl<'a> Survey<'a> {
                 return None;
             }
             Verdict::Undecided => {
-                if present.idle_for < ROTATION_WAIT {
-                    plan.undecided_logs.insert(task.log);
-                }
+                plan.undecided_logs.insert(task.log);
                 return None;
             }
             Verdict::New | Verdict::InDoubt(_) => {
@@ -411,40 +441,6 @@ impl<'a> Survey<'a> {
             plan.changes.push(Change::Copy(file.identity, None));
         }
         Some(task)
-    }
-}
-
-impl Facts<'_> {
-    /// A name like `app-1.log` may also be that of a log of its own, so it counts only if writing has moved on.
-    fn is_rotated(&self, present: &Present<'_>) -> bool {
-        let Present { file, log, .. } = present;
-        let newest = self.logs[log].last().map(|index| &self.files[*index]);
-        let has_moved_on = match newest.filter(|it| it.is_live()) {
-            Some(live) => Some(file.stamp.modified_at) <= live.file.identity.born_at,
-            None => true,
-        };
-        present.is_compressed
-            || names::extends(&file.path, log)
-            || (file.path != *log && has_moved_on)
-    }
-
-    fn sort_generations(&mut self) {
-        for (log, members) in self.logs.iter_mut().filter(|(_, it)| it.len() > 1) {
-            let (live, rotated): (Vec<usize>, _) =
-                members.iter().partition(|it| self.files[**it].is_live());
-            let generation = |index: usize| Generation {
-                index,
-                path: &self.files[index].file.path,
-                modified_at: self.files[index].file.stamp.modified_at,
-                is_compressed: self.files[index].is_compressed,
-            };
-            let mut generations: Vec<_> = rotated.into_iter().map(generation).collect();
-            names::sort_oldest_first(&mut generations, log);
-            *members = generations.iter().map(|it| it.index).chain(live).collect();
-            for (rank, index) in members.iter().enumerate() {
-                self.files[*index].rank = rank;
-            }
-        }
     }
 }
 
@@ -470,19 +466,5 @@ fn question_rewritten_files(files: &mut [Present<'_>], plan: &mut Plan) {
         {
             plan.numbers.remove(&present.file.identity);
         }
-    }
-}
-
-fn inherited(old: &Progress, heir: &Task, head: &Head) -> Progress {
-    Progress {
-        path: heir.file.path.clone(),
-        identity: heir.file.identity,
-        stamp: heir.file.stamp,
-        is_compressed: head.is_compressed,
-        leading_nuls: head.leading_nuls,
-        is_rotated: heir.is_rotated,
-        is_caught_up: false,
-        is_gone: false,
-        ..old.clone()
     }
 }

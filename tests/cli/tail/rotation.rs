@@ -76,9 +76,18 @@ fn lines_that_were_stored_between_the_copy_and_the_truncation_do_not_hide_the_co
     for copied in [1, 3000] {
         let rig = Rig::new();
         rig.write("log", events(1..=copied));
-        step(&rig, "cp log log.1");
+        // A short copy that waited for so long would be in doubt, so that one comes into sight later.
+        step(
+            &rig,
+            if copied == 1 {
+                "cp log early"
+            } else {
+                "cp log log.1"
+            },
+        );
         append(&rig, "log", events(copied + 1..=copied + 9));
         tail(&rig, "log*");
+        step(&rig, "mv early log.1 || :");
         rig.write("log", events(copied + 10..=copied + 10));
         tail(&rig, "log*");
         assert_eq!(rig.numbers("dump"), upto(copied + 10));
@@ -354,5 +363,65 @@ fn names_give_the_order_where_times_do_not() {
         }
         tail(&rig, "app*");
         assert_eq!(rig.numbers("dump"), upto(3), "{names:?}");
+    }
+}
+
+#[test]
+fn a_truncated_log_that_begins_as_before_is_read_after_its_copy() {
+    let rig = Rig::new();
+    rig.write("log", "started\n");
+    tail(&rig, LINES);
+    step(&rig, "echo a >> log; cp log log.1");
+    rig.write("log", "started\nb\n");
+    tail(&rig, LINES);
+    assert_eq!(stored(&rig), "started\na\nstarted\nb\n");
+}
+
+#[test]
+fn a_generation_that_looks_like_a_copy_is_not_overtaken_and_a_backup_is_not_stored() {
+    for (copy, expected) in [
+        ("log.1", "started\nstarted\nb\n"),
+        ("log.bak", "started\nb\n"),
+    ] {
+        for seconds in [10, 100] {
+            let rig = Rig::new();
+            rig.write("log", "started\n");
+            backdate(&rig, "log", 200);
+            tail(&rig, LINES);
+            step(&rig, &format!("cp log {copy}"));
+            backdate(&rig, copy, seconds);
+            rig.write("log", "started\nb\n");
+            let ran = rig.run(&format!("tail {LINES}")).exits(0);
+            assert_eq!(ran.err.contains("stored twice"), copy == "log.1");
+            tail(&rig, LINES);
+            assert_eq!(stored(&rig), expected);
+        }
+    }
+}
+
+#[test]
+fn a_later_generation_that_begins_as_a_removed_one_did_is_not_skipped() {
+    for (between, later, expected) in [
+        (":", "printf 'ok\\nb\\n' > log.1", "ok\nok\nb\n"),
+        ("mv log log.1", "echo ok > log.1", "ok\nok\n"),
+        (
+            ":",
+            "echo ok | gzip | tee log.2.gz > log.1.gz",
+            "ok\nok\nok\n",
+        ),
+        ("echo k >> log", "echo ok | gzip > log.1.gz", "ok\nk\nok\n"),
+    ] {
+        let rig = Rig::new();
+        rig.write("log", "ok\n");
+        for script in [":", between] {
+            step(&rig, script);
+            tail(&rig, LINES);
+        }
+        step(&rig, &format!("rm log*; {later}"));
+        step(&rig, ": > log");
+        let arguments = format!("tail {LINES}");
+        rig.run(&arguments).exits(0).says("stored twice");
+        rig.run(&arguments).exits(0);
+        assert_eq!(stored(&rig), expected, "{later}");
     }
 }
