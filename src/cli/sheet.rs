@@ -1,7 +1,7 @@
 //! CSV that a spreadsheet opens as it was meant.
 //!
-//! CSV has no types, so a spreadsheet guesses: it runs `=1+1`, drops the zeros of `007`, and rounds a long id. Such a
-//! cell gets an apostrophe in front, which makes it text.
+//! CSV has no types, so a spreadsheet guesses: it runs `=1+1`, drops the zeros of `007`, takes `1/2` for a day,
+//! and rounds a long id. Such a cell gets an apostrophe in front, which makes it text.
 
 use std::borrow::Cow;
 
@@ -73,7 +73,19 @@ fn is_safe_text(text: &str) -> bool {
     let trimmed = text.trim();
     let is_number =
         trimmed.parse::<f64>().is_ok() && trimmed.contains(|c: char| c.is_ascii_digit());
-    is_plain_decimal(text) || !(is_number || trimmed.starts_with(FORMULA_STARTS))
+    is_plain_decimal(text)
+        || !(is_number || may_be_misread_as_date(trimmed) || trimmed.starts_with(FORMULA_STARTS))
+}
+
+/// Like `1/2`, `10-12` or `05/03/2024`. Only a whole date that begins with its year reads the same everywhere.
+fn may_be_misread_as_date(text: &str) -> bool {
+    let parts: Vec<&str> = text.splitn(4, ['/', '-']).collect();
+    let is_short_number = |part: &&str| is_digits(part) && part.len() <= 4;
+    match parts[..] {
+        [year, _, _] if year.len() == 4 => false,
+        [_, _] | [_, _, _] => parts.iter().all(is_short_number),
+        _ => false,
+    }
 }
 
 /// Whether a spreadsheet's number has all that the text does.
@@ -152,6 +164,7 @@ mod tests {
             r#""Zoë""#,
             r#""a=b""#,
             r#""NaN""#,
+            r#""2026-03-05""#,
             r#""""#,
         ];
         for json in kept {
@@ -166,6 +179,8 @@ mod tests {
             r#""+4915112345""#,
             r#""@SUM(A1)""#,
             r#""007""#,
+            r#""1/2""#,
+            r#""05/03/2024""#,
             r#""1234e567""#,
             r#""4111111111111111""#,
         ];

@@ -211,6 +211,11 @@ fn what_is_suggested_for_modes_settings_and_damage() {
             ("", "sp mode defer; sp enqueue -d 1; sp mode open", "replay"),
             ("", "sp forward --to -", "dump"),
             (
+                "max_event_size = '100B'\n[[queues.a.from]]\nfolder = 'cod?'\ndelete = true\nsettle = '1ms'",
+                "sp forward; seq 200 > code; sleep 0.01; sp forward",
+                "check forward status",
+            ),
+            (
                 "",
                 "sp hold --all; sp pause; echo 'max_trys = 1' >> other.toml",
                 "check inspect summary",
@@ -224,6 +229,18 @@ fn what_is_suggested_for_modes_settings_and_damage() {
             ("", "sp forward --limit 1; sed -i /^to/d other.toml", "dump"),
         ],
     );
+}
+
+#[test]
+fn what_is_suggested_after_an_edit_reaches_the_same_queues() {
+    let rig = Rig::new();
+    rig.configure("[queues.a]\ncopy_to = ['b']\n[queues.b]");
+    let edit = "spool dlq edit --all-queues --all --jq '.payload.n = 2' --archive undo --table";
+    rig.sh(&format!(
+        "spool enqueue -q a -d {{}}; spool hold -q a --all; {edit} | grep replay | sh"
+    ))
+    .exits(0);
+    assert_eq!(rig.numbers("dump -q a"), [2]);
 }
 
 #[test]
@@ -265,7 +282,8 @@ fn every_command_that_the_source_names_has_those_subcommands_and_options() {
                 .split(" <")
                 .next()
                 .unwrap()
-                .replace("{rest}", "status");
+                .replace("{rest}", "status")
+                .replace("{queues}", "");
             commands.insert(blank.replace_all(&command, "1").into_owned());
         }
     }

@@ -338,7 +338,7 @@ fn following_only_what_is_printed_one_of_six_causes_is_fixed_replayed_and_undone
 
     // Once they are replayed, the undo says how to get them back first.
     run(&replay).exits(0);
-    run(&undo).exits(65).says("`spool hold -`");
+    run(&undo).exits(65).says("`spool hold -q default -`");
     run(&format!("spool hold - < {archive}")).exits(0);
     run(&undo).exits(0);
     assert_eq!((fixed(), rig.lanes()), (0, [0, 0, 80, 0]));

@@ -36,11 +36,8 @@ pub fn show(change: &ChangeArgs, archive: Option<&Path>, edited: u64, context: &
     } else if let Some(path) = archive {
         let path = path.to_string_lossy();
         let on_archive = |verb: &str| {
-            let command = format!("dlq {verb} - < {}", quoted(&path));
-            match &context.queue {
-                Some(queue) => context.command_for(queue.as_str(), &command),
-                None => context.command(&command),
-            }
+            let queues = same_queues(change, context);
+            context.command(&format!("dlq {verb}{queues} - < {}", quoted(&path)))
         };
         text += &advice("To send them again:", &on_archive("replay"));
         text += &advice(
@@ -50,6 +47,15 @@ pub fn show(change: &ChangeArgs, archive: Option<&Path>, edited: u64, context: &
     }
     // The edit is made, and the exit code reports on that alone.
     let _ = console.write(text.as_bytes());
+}
+
+/// The option, after a space, that makes another change reach the queues that this one did.
+pub fn same_queues(change: &ChangeArgs, context: &Context) -> String {
+    match &context.queue {
+        _ if change.all_queues => " --all-queues".to_owned(),
+        Some(queue) => format!(" -q {queue}"),
+        None => String::new(),
+    }
 }
 
 /// The command line that was run, less the option.

@@ -112,10 +112,11 @@ fn run_without_program(args: &Args, watcher: EditWatcher<'_>, context: &Context)
         error.kind = Kind::Failed;
     }
     if id == "-" && edit.has_missed {
-        console.hint(
+        let queues = advice::same_queues(&args.change, context);
+        console.hint(&format!(
             "a letter that was replayed is no longer dead. Give the same records to \
-             `spool hold -` if it still waits, and edit again; or to `spool dlq import -` if it has gone",
-        );
+             `spool hold{queues} -` if it still waits, and edit again; or to `spool dlq import -` if it has gone",
+        ));
     }
     if edit.restored.get() > 0 {
         let letters = counted(edit.restored.get(), "letter");
