@@ -124,6 +124,15 @@ impl<'a> Record<'a> {
         Body::of(self.meta.format, self.payload)
     }
 
+    /// A letter that died before the time that it was scheduled for keeps that time, which a replay waits for.
+    pub fn due_at(&self) -> Option<Time> {
+        let meta = self.meta;
+        match (self.lane, &meta.error) {
+            (Lane::Dead, Some(death)) => meta.scheduled_for.filter(|time| *time > death.at),
+            _ => meta.due_at,
+        }
+    }
+
     /// Appends the record, without a newline.
     pub fn write_json(&self, out: &mut Vec<u8>) {
         let meta = self.meta;
@@ -136,7 +145,7 @@ impl<'a> Record<'a> {
             labels: &meta.labels,
             tries: meta.tries,
             periodic: meta.periodic,
-            due_at: meta.due_at,
+            due_at: self.due_at(),
             delivered_at: meta.delivery.as_ref().map(|delivery| delivery.at),
             answer: meta.delivery.as_ref().map(|delivery| &delivery.answer),
             copied_to: &meta.copied_to,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use rusqlite::Connection;
 
+use super::effort;
 use super::model::{open, open_with};
 use super::tail::stored;
 use crate::config::{Config, QueueName, Settings};
@@ -97,7 +98,8 @@ impl Table {
         let whole = start.fork();
         let _ = self.collect(&whole, kind, settings);
         for at_call in 0..=whole.calls() {
-            for trouble in [Trouble::Kill, Trouble::Io, Trouble::NoSpace] {
+            let cuts = [None, Some(Cut::LoseAll), Some(Cut::Scramble(at_call))];
+            for (turn, trouble) in (at_call..).zip([Trouble::Kill, Trouble::Io, Trouble::NoSpace]) {
                 restore(&original);
                 let sim = start.with_fault(Fault {
                     at_call,
@@ -108,7 +110,9 @@ impl Table {
                 let left = self.keys();
                 self.insert(last + 1..=last + 2);
                 let after_fault = save();
-                for cut in [None, Some(Cut::LoseAll), Some(Cut::Scramble(at_call))] {
+                // A short run gives each trouble one of the cuts, in turn.
+                let count = if effort() > 1 { cuts.len() } else { 1 };
+                for cut in cuts.into_iter().cycle().skip(turn as usize).take(count) {
                     let case = format!("{trouble:?} at {at_call}, then {cut:?}");
                     let disk = cut.map_or_else(|| sim.fork(), |cut| sim.after(cut));
                     let held = stored(&disk);

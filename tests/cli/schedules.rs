@@ -85,3 +85,19 @@ fn a_spread_replay_is_even_and_lets_live_events_by() {
     assert_eq!(rig.status()["eta_seconds"], Value::Null);
     assert_eq!(rig.read("s/out"), events(1..=1) + &events(5..=5));
 }
+
+#[test]
+fn a_scheduled_event_keeps_its_time_through_an_archive() {
+    let rig = Rig::new();
+    rig.feed("enqueue --delay 1h", events(1..=1)).exits(0);
+    let due_at = time(&rig.run("dump").row()["due_at"]);
+    for command in [
+        "hold --all",
+        "dlq purge --all --archive old",
+        "dlq import old",
+        "dlq replay --all",
+    ] {
+        rig.run(command).exits(0);
+    }
+    assert_eq!(time(&rig.run("dump").row()["due_at"]), due_at);
+}

@@ -97,7 +97,7 @@ pub fn in_full(record: Record<'_>, screen: Screen) -> String {
         }
         page.lines("message", fault.message.lines());
     }
-    if let Some(due) = meta.due_at {
+    if let Some(due) = record.due_at() {
         page.field("due", &due.to_string());
     }
     if let Some(delivery) = &meta.delivery {

@@ -61,7 +61,7 @@ impl Column {
             Self::EnqueuedAt => SheetCell::text(meta.enqueued_at.to_string()),
             Self::Labels => labels(record),
             Self::Tries => SheetCell::count(meta.tries.into()),
-            Self::DueAt => SheetCell::optional(meta.due_at),
+            Self::DueAt => SheetCell::optional(record.due_at()),
             Self::FailedAt => SheetCell::optional(fault.map(|it| it.at)),
             Self::Reason => SheetCell::optional(fault.map(|it| it.reason)),
             Self::Code => SheetCell::optional(fault.and_then(|it| it.code.as_ref())),

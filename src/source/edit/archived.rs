@@ -10,7 +10,7 @@ use super::input::MAX_METADATA_BYTES;
 use super::{check_labels, is_one_line};
 use crate::config::QueueName;
 use crate::event::{
-    Event, Fault, Format, Id, Labels, MAX_HISTORY_STEPS, Meta, Reason, Step, Time, clip,
+    Event, Fault, Format, Id, Labels, Lane, MAX_HISTORY_STEPS, Meta, Reason, Step, Time, clip,
 };
 use crate::queue::Payload;
 use crate::source::stream::json;
@@ -19,7 +19,9 @@ use crate::source::stream::json;
 struct Fields<'a> {
     id: String,
     queue: Option<String>,
+    lane: Option<String>,
     enqueued_at: Option<String>,
+    due_at: Option<String>,
     #[serde(default)]
     labels: Labels,
     #[serde(default)]
@@ -93,6 +95,10 @@ impl Fields<'_> {
         };
         if let Some(text) = &self.enqueued_at {
             meta.enqueued_at = time(text)?;
+        }
+        // That of a retry is only the end of a wait.
+        if self.error.is_none() || self.lane.as_deref() == Some(Lane::Dead.name()) {
+            meta.scheduled_for = self.due_at.as_deref().map(time).transpose()?;
         }
         meta.tries = self.tries;
         meta.periodic = self.periodic;

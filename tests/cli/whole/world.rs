@@ -351,7 +351,7 @@ impl<'a> World<'a> {
 
         // A closed target is to its source what a down endpoint is to a queue. Scheduled events can fill a small one.
         let is_closed = before.iter().any(|it| it["mode"] == "reject");
-        let is_scheduled = |it: &Value| it["due_at"].is_string();
+        let is_scheduled = |it: &Value| it["due_at"].is_string() && it["lane"] != "dead";
         let may_be_full = self.switches.has(Switch::Small) && self.records.iter().any(is_scheduled);
         let is_healthy = is_down == [false; 2] && !is_closed && !had_bad_events && !may_be_full;
         let mut waiting = self.records.iter().filter(|it| it["lane"] != "dead");
