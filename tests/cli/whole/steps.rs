@@ -113,8 +113,8 @@ pub fn any_step() -> impl Strategy<Value = Step> {
     let supply = (select(INPUTS), 1..15u64, prop::bool::weighted(0.15));
     let hindrance = prop_oneof![
         1 => Just(Hindrance::ClosedQueue),
-        2 => (0..160u64).prop_map(Hindrance::FullDisk),
-        4 => (1..30u64).prop_map(Hindrance::Kill),
+        2 => (0..300u64).prop_map(Hindrance::FullDisk),
+        4 => (1..24u64).prop_map(Hindrance::Kill),
     ];
     prop_oneof![
         8 => Just(Step::Forward),
