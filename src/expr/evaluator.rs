@@ -159,13 +159,22 @@ mod tests {
             "[.payload.a, .payload.l[]?] | add == 4",
             "{(.lane): .payload.a} == {dead: 1}",
             "(.payload | keys | length) == 2 or .payload.a == null",
+            "select(.payload.a) | .tries == 0",
+            "{tries} == {tries: 0}",
+            ".payload | {a, next: (.a + 1)} == {a: 1, next: 2}",
+            ".payload | select(.a == 1) | .l[.a] == 2",
+            ".payload | select(.a == 1) | length == 2",
+            ".payload.a? | .b | . == 2",
+            ".payload.a.b | true",
+            ".payload | if .a == 1 then .l[0] == 1 elif .b then empty else .a.c end",
         ];
         let whole = [
             ".payload.a as $a | .payload.l[0] == $a",
-            "select(.payload.a) | .tries == 0",
+            "select(.payload.a) | length > 3",
+            "if .payload.a then false end",
             "[..] | length > 12",
             "length > 3",
-            "{tries} == {tries: 0}",
+            r#"{"\(.lane)"} == {dead: null}"#,
         ];
         let payloads = [
             r#"{"a":1,"l":[1,2]}"#,

@@ -13,6 +13,7 @@ use crate::event::{Record, clip, skim};
 
 /// jaq's errors quote the values that they are about, however large.
 const MAX_ERROR_BYTES: usize = 300;
+const USUAL_INPUT_BYTES: usize = 512;
 
 /// Compiled once, and cheap to clone. An error in running it is about that one record.
 #[derive(Clone)]
@@ -68,6 +69,7 @@ impl Expression {
 
     fn input_for(&self, record: Record<'_>) -> Vec<u8> {
         let mut input = Projected::default();
+        input.json.reserve(USUAL_INPUT_BYTES);
         self.0.projection.fill(&mut input, record);
         input.json
     }
@@ -199,6 +201,7 @@ fn describe(failure: Failure) -> String {
 mod tests {
     use super::*;
     use crate::event::{Delivery, Format, Lane, Meta};
+    use crate::expr::direct::Direct;
 
     const KEYS: [&str; 5] = [r#""a""#, r#""b""#, r#""\"a""#, r#""\u0061""#, r#""é b""#];
     const SCALARS: [&str; 14] = [
@@ -298,6 +301,41 @@ mod tests {
                 assert_eq!(answers(&fast, record), expected, "{code} on {payload}");
                 assert_eq!(answers(&projected, record), expected, "{code} on {payload}");
             }
+        }
+    }
+
+    #[test]
+    fn an_expression_that_is_worked_out_directly_gives_what_jaq_gives() {
+        let mut random = fastrand::Rng::with_seed(16);
+        let payloads: Vec<String> = (0..400).map(|_| random_json(&mut random, 2)).collect();
+        let meta = Meta::new(Format::Json, Default::default());
+        for code in [
+            ".payload | {a, b, next: (.a + 1)}",
+            r#".payload | {a: .b, "é b": {c: .a?.b, d: "text"}, a: 007}"#,
+            "{sum: (.payload.a + .payload.b), rest: (.payload.a - 9223372036854775807)}",
+            ".payload | .a | {b}",
+            ".payload.a == .payload.b",
+            r#".payload | {is: (.a != "a"), none: (.b == 0)}"#,
+        ] {
+            assert!(
+                Direct::of(&program::parse(code).unwrap()).is_some(),
+                "{code}"
+            );
+            let [direct, by_jaq] = [code.to_owned(), format!(". | {code}")]
+                .map(|code| Expression::compile(&code, Purpose::Display).unwrap());
+            let mut values = 0;
+            for payload in &payloads {
+                let record = Record {
+                    queue: "q",
+                    lane: Lane::Pending,
+                    meta: &meta,
+                    payload: payload.as_bytes(),
+                };
+                let expected = by_jaq.all_json(record);
+                assert_eq!(direct.all_json(record), expected, "{code} on {payload}");
+                values += usize::from(expected.is_ok());
+            }
+            assert!(values > 3, "{code}");
         }
     }
 

@@ -52,7 +52,7 @@ impl fmt::Display for Exceeded {
 }
 
 thread_local! {
-    static STACK_BYTES: usize = usable_stack_bytes();
+    pub static STACK_BYTES: Cell<usize> = Cell::new(usable_stack_bytes());
 }
 
 pub fn is_main_thread() -> bool {
@@ -91,7 +91,7 @@ impl Guard {
         Self {
             input_bytes,
             stack_start: stack_position(),
-            stack_bytes: STACK_BYTES.with(|bytes| *bytes),
+            stack_bytes: STACK_BYTES.get(),
             last_check: Cell::new(None),
             first_usage: Cell::new(None),
             added_bytes: Cell::new(0),

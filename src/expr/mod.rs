@@ -2,11 +2,13 @@
 //!
 //! jaq runs them, on a `value` that behaves as jq's. `builtins` lists the filters that it lacks or has differently,
 //! `instrument` and `limits` stop an expression that would never end or would use up the memory, and `projection` makes
-//! the usual ones quick. A plain `path` does not need jaq at all.
+//! the usual ones quick. A plain `path` and a `direct` one do not need jaq at all.
 
 mod access;
 mod arithmetic;
 mod builtins;
+mod cores;
+mod direct;
 mod evaluator;
 mod expression;
 mod field_paths;
@@ -32,6 +34,7 @@ mod time;
 mod update;
 mod value;
 
+pub use cores::on_every_core;
 pub use evaluator::{Evaluator, Failures};
 pub use expression::Expression;
 pub use field_paths::FieldPath;

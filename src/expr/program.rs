@@ -7,6 +7,7 @@ use jaq_core::load::{Arena, File, Loader};
 use jaq_core::{Compiler, Ctx, Filter, ValT, Vars};
 use jaq_json::Val;
 
+use super::direct::Direct;
 use super::instrument::{Author, MAX_DEPTH, TooDeep, instrument};
 use super::json::write_value;
 use super::limits::{self, Exceeded, Guard};
@@ -44,6 +45,7 @@ impl From<String> for Failure {
 
 pub struct Program {
     filter: Filter<Types>,
+    direct: Option<Direct>,
     comparing: Comparing,
 }
 
@@ -88,6 +90,7 @@ const SEVERAL_OUTPUTS: &str =
 impl Program {
     /// `forbidden` names native filters that the expression may not call.
     pub fn of(mut body: Term<'_>, comparing: Comparing, forbidden: &[&str]) -> Result<Self> {
+        let direct = Direct::of(&body);
         if let Err(TooDeep) = instrument(&mut body, Author::User) {
             let message = format!("it is nested more than {MAX_DEPTH} deep");
             return Err(Error::usage(message));
@@ -118,7 +121,11 @@ impl Program {
                 None => invalid("it cannot be compiled"),
             }
         })?;
-        Ok(Self { filter, comparing })
+        Ok(Self {
+            filter,
+            direct,
+            comparing,
+        })
     }
 
     pub fn find_output(&self, json: &[u8], wanted: Wanted) -> Result<Option<Val>, Failure> {
@@ -170,8 +177,13 @@ impl Program {
                 guard: Guard::new(json.len()),
                 comparing: self.comparing,
             };
+            let input = Value(input);
+            if let Some(output) = self.direct.as_ref().and_then(|it| it.output(&input)) {
+                run.guard.check(&output.0).map_err(Failure::Exceeded)?;
+                return gather(&mut std::iter::once(Ok(output)), &run.guard);
+            }
             let context = Ctx::<Types>::new(&run, Vars::new([]));
-            let outputs = self.filter.id.run((context, Value(input)));
+            let outputs = self.filter.id.run((context, input));
             let mut outputs = outputs.map(|output| output.map_err(describe));
             let result = gather(&mut outputs, &run.guard);
             match run.guard.exceeded() {
@@ -181,7 +193,7 @@ impl Program {
         };
         match run_once() {
             // Memory is measured for the whole process, so another thread may have taken it.
-            Err(Failure::Exceeded(Exceeded::Memory(_))) if !limits::is_main_thread() => run_once(),
+            Err(Failure::Exceeded(Exceeded::Memory(_))) => run_once(),
             outcome => outcome,
         }
     }

@@ -1,4 +1,4 @@
-//! The parts of a record that a jq filter can see. Parsing only those is what makes `--where` quick.
+//! The parts of a record that a jq filter can see. Parsing only those is what makes most expressions quick.
 //!
 //! Whatever is not understood here is taken to need the whole record, so a filter's answer never depends on this.
 
@@ -32,11 +32,28 @@ impl Projected {
 
 /// The key in `.key` or `.["key"]`, if it has nothing in it that JSON would escape.
 pub fn constant_key<'a>(part: &Part<Term<&'a str>>) -> Option<&'a str> {
-    let Part::Index(Term::Str(None, pieces)) = part else {
+    match part {
+        Part::Index(key) => constant_text(key),
+        Part::Range(..) => None,
+    }
+}
+
+pub fn constant_text<'a>(term: &Term<&'a str>) -> Option<&'a str> {
+    let Term::Str(None, pieces) = term else {
         return None;
     };
     match pieces[..] {
         [StrPart::Str(key)] if !key.contains(char::is_control) => Some(key),
+        _ => None,
+    }
+}
+
+/// The keys of a path such as `.a.b`, if it has nothing else.
+pub fn constant_path<'a>(term: &Term<&'a str>) -> Option<Vec<&'a str>> {
+    match term {
+        Term::Path(base, path) if matches!(**base, Term::Id) => {
+            path.0.iter().map(|(part, _)| constant_key(part)).collect()
+        }
         _ => None,
     }
 }
@@ -48,26 +65,28 @@ impl Projection {
         projection
     }
 
-    /// Keeps the whole of what is at `path`.
-    fn keep(&mut self, path: &[&str]) {
-        let (Self::Keys(keys), [first, rest @ ..]) = (&mut *self, path) else {
-            *self = Self::Whole;
-            return;
+    /// What is kept at `path`, which is itself kept from now on.
+    fn at(&mut self, path: &[&str]) -> &mut Self {
+        let [first, rest @ ..] = path else {
+            return self;
         };
-        if let Some((_, inner)) = keys.iter_mut().find(|(key, _)| key.name == *first) {
-            inner.keep(rest);
-        } else {
-            let mut inner = Self::Keys(Vec::new());
-            inner.keep(rest);
-            keys.push((JsonKey::new(first), inner));
-        }
+        let Self::Keys(keys) = self else {
+            return self;
+        };
+        let place = keys.iter().position(|(key, _)| key.name == *first);
+        let place = place.unwrap_or_else(|| {
+            keys.push((JsonKey::new(first), Self::Keys(Vec::new())));
+            keys.len() - 1
+        });
+        keys[place].1.at(rest)
     }
 
-    /// Keeps what `term` uses when its input is the record.
+    /// Keeps what `term` uses of the value that this stands for, when that is its input.
     fn keep_inputs_of(&mut self, term: &Term<&str>) {
         match term {
             Term::Num(_) | Term::Arr(None) => {}
-            Term::Call("true" | "false" | "null" | "now", arguments) if arguments.is_empty() => {}
+            Term::Call("true" | "false" | "null" | "now" | "empty", arguments)
+                if arguments.is_empty() => {}
             Term::Str(None, pieces) => {
                 for piece in pieces {
                     if let StrPart::Term(inner) = piece {
@@ -75,10 +94,8 @@ impl Projection {
                     }
                 }
             }
-            // What follows a pipe sees only what was kept whole for the left side.
-            Term::Arr(Some(inner))
-            | Term::Neg(inner)
-            | Term::BinOp(inner, BinaryOp::Pipe(None), _) => self.keep_inputs_of(inner),
+            Term::Arr(Some(inner)) | Term::Neg(inner) => self.keep_inputs_of(inner),
+            Term::BinOp(left, BinaryOp::Pipe(None), right) => self.keep_inputs_of_pipe(left, right),
             Term::BinOp(
                 left,
                 BinaryOp::Comma
@@ -92,11 +109,21 @@ impl Projection {
                 self.keep_inputs_of(left);
                 self.keep_inputs_of(right);
             }
+            Term::IfThenElse(branches, Some(otherwise)) => {
+                for (condition, result) in branches {
+                    self.keep_inputs_of(condition);
+                    self.keep_inputs_of(result);
+                }
+                self.keep_inputs_of(otherwise);
+            }
             Term::Obj(entries) => {
                 for (key, value) in entries {
                     self.keep_inputs_of(key);
-                    // `{key}` takes its value from the input.
-                    self.keep_inputs_of(value.as_ref().unwrap_or(&Term::Id));
+                    match value {
+                        Some(value) => self.keep_inputs_of(value),
+                        // `{key}` takes its value from the input.
+                        None => *self.at(constant_text(key).as_slice()) = Self::Whole,
+                    }
                 }
             }
             Term::Path(base, path) => self.keep_inputs_of_path(base, path),
@@ -104,10 +131,24 @@ impl Projection {
         }
     }
 
+    fn keep_inputs_of_pipe(&mut self, left: &Term<&str>, right: &Term<&str>) {
+        if let Some(path) = constant_path(left) {
+            self.at(&path).keep_inputs_of(right);
+        } else if let Term::Call("select", arguments) = left
+            && let [condition] = &arguments[..]
+        {
+            self.keep_inputs_of(condition);
+            self.keep_inputs_of(right);
+        } else {
+            // The right side sees only what was kept whole for the left.
+            self.keep_inputs_of(left);
+        }
+    }
+
     fn keep_inputs_of_path(&mut self, base: &Term<&str>, path: &Path<Term<&str>>) {
         if let Term::Id = base {
             let keys = path.0.iter().map_while(|(part, _)| constant_key(part));
-            self.keep(&keys.collect::<Vec<_>>());
+            *self.at(&keys.collect::<Vec<_>>()) = Self::Whole;
         } else {
             self.keep_inputs_of(base);
         }
@@ -145,9 +186,11 @@ impl Projection {
     pub fn fill_from_payload(&self, input: &mut Projected, payload: Body<'_>) {
         let of_payload = self.only("payload").unwrap_or(&Self::Whole);
         input.clear();
-        payload.write_json(&mut input.whole);
         input.json.extend_from_slice(b"{\"payload\":");
-        of_payload.write(&input.whole, &mut input.json);
+        match payload {
+            Body::Json(json) => of_payload.write(json, &mut input.json),
+            Body::Text(_) | Body::Binary(_) => payload.write_json(&mut input.json),
+        }
         input.json.push(b'}');
     }
 

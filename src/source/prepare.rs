@@ -1,10 +1,12 @@
 //! `prepare`: what new events become before anything of them is stored.
 
+use std::ops::Range;
+
 use super::stream::json;
 use crate::config::{QueueName, Settings, setting};
 use crate::error::Result;
 use crate::event::{Body, Event, Fault, Format, Id, Meta, Reason, Record, skim};
-use crate::expr::Expression;
+use crate::expr::{Expression, on_every_core};
 use crate::queue::{Frames, Origins, Payload};
 
 /// Each of the events that one gives has a copy of its labels, so long ones could make a small event very large.
@@ -15,6 +17,15 @@ pub struct Preparer {
     expression: Expression,
     queue: QueueName,
     max_event_bytes: usize,
+}
+
+/// What a stretch of the inputs gave.
+#[derive(Default)]
+struct Part {
+    frames: Frames,
+    events_of_inputs: Vec<usize>,
+    failures: usize,
+    first_failure: Option<String>,
 }
 
 impl Preparer {
@@ -35,16 +46,15 @@ impl Preparer {
         let mut origins = Origins::default();
         let mut failures = 0;
         let mut first_failure = None;
-        for n in 0..inputs.len() {
-            let before = frames.len();
-            // Input that is not valid has no record to run it on.
-            if inputs.died_of(n).is_some() {
-                frames.push_from(inputs, n);
-            } else if let Err(why) = self.push_events(inputs.event(n), &mut frames) {
-                failures += 1;
-                first_failure.get_or_insert(why);
+        for part in on_every_core(inputs.len(), |numbers| self.run_on(inputs, numbers)) {
+            for n in 0..part.frames.len() {
+                frames.push_from(&part.frames, n);
             }
-            origins.push_input(frames.len() - before);
+            for events in part.events_of_inputs {
+                origins.push_input(events);
+            }
+            failures += part.failures;
+            first_failure = first_failure.or(part.first_failure);
         }
         if let Some(why) = first_failure {
             let queue = &self.queue;
@@ -54,6 +64,22 @@ impl Preparer {
         }
         frames.origins = Some(origins);
         frames
+    }
+
+    fn run_on(&self, inputs: &Frames, numbers: Range<usize>) -> Part {
+        let mut part = Part::default();
+        for n in numbers {
+            let before = part.frames.len();
+            // Input that is not valid has no record to run it on.
+            if inputs.died_of(n).is_some() {
+                part.frames.push_from(inputs, n);
+            } else if let Err(why) = self.push_events(inputs.event(n), &mut part.frames) {
+                part.failures += 1;
+                part.first_failure.get_or_insert(why);
+            }
+            part.events_of_inputs.push(part.frames.len() - before);
+        }
+        part
     }
 
     /// Adds what `event` gives, or else `event` itself as a dead letter.

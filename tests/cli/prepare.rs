@@ -202,3 +202,24 @@ fn a_key_of_the_delivery_keeps_all_its_items_and_drops_all_of_a_repeat() {
         assert_eq!(rig.read("out"), sent, "{key}");
     }
 }
+
+#[test]
+fn events_keep_their_order_when_several_cores_share_the_work() {
+    let rig = Rig::new();
+    rig.configure(
+        r#"[queues.default]
+        prepare = '.payload | if .n % 500 == 0 then error else select(.n % 2 == 1) | {n}, {n: (.n + 1)} end'
+        transform = '.payload | if .n % 701 == 0 then error else {n} end'
+        to = "-""#,
+    );
+    let lines: String = (1..=3000).map(|n| format!("{{\"n\":{n}}}\n")).collect();
+    rig.feed("enqueue", lines)
+        .exits(65)
+        .says("prepare fails on");
+    let ran = rig.run("forward").exits(65);
+    let sent = (1..=3000).filter(|n| n % 701 != 0);
+    let expected: String = sent.map(|n| format!("{{\"n\":{n}}}\n")).collect();
+    assert!(ran.out == expected);
+    let dead = [500, 1000, 1500, 2000, 2500, 3000, 701, 1402, 2103, 2804];
+    assert_eq!(rig.numbers("dlq inspect"), dead);
+}

@@ -10,7 +10,7 @@ use super::newlines::without_newlines;
 use crate::config::{Settings, setting};
 use crate::error::Result;
 use crate::event::{Event, Format, Meta, Record};
-use crate::expr::Expression;
+use crate::expr::{Expression, on_every_core};
 use crate::output::{Failure, Grouping, Kind, count_lines, newline_in_value};
 
 /// The most separate stretches of a queue that one request with an idempotency key may draw from.
@@ -44,7 +44,7 @@ pub struct Plan<'a> {
     pub parts: Vec<Part>,
     stored: &'a [&'a Event],
     /// Empty without `transform`.
-    transformed: Vec<Option<Event>>,
+    transformed: Vec<Result<Event, Failure>>,
 }
 
 impl Plan<'_> {
@@ -52,7 +52,10 @@ impl Plan<'_> {
     pub fn events_of(&self, members: &[usize]) -> (Vec<&Event>, Vec<&Event>) {
         let both = |member: &usize| {
             let stored = self.stored[*member];
-            let transformed = self.transformed.get(*member).and_then(Option::as_ref);
+            let transformed = self
+                .transformed
+                .get(*member)
+                .and_then(|it| it.as_ref().ok());
             (transformed.unwrap_or(stored), stored)
         };
         members.iter().map(both).unzip()
@@ -92,7 +95,7 @@ impl Planner {
         let mut plan = Plan {
             parts: Vec::new(),
             stored: batch,
-            transformed: Vec::new(),
+            transformed: self.transform_all(batch),
         };
         if self.transform.is_none() && self.grouping.templates.is_empty() {
             plan.parts.push(Part::Request((0..batch.len()).collect()));
@@ -111,7 +114,7 @@ impl Planner {
                 Order::Sequential => &mut plan.parts.len().saturating_sub(1),
                 Order::Keyed(key) => last_part_of_key.entry(self.key_of(key, event)).or_default(),
             };
-            if let Err(failure) = self.shape(event, &mut texts, &mut plan.transformed) {
+            if let Err(failure) = self.shape(event, &mut texts, plan.transformed.get(place)) {
                 *earliest = plan.parts.len();
                 plan.parts.push(Part::Rejected(place, failure));
                 continue;
@@ -160,26 +163,37 @@ impl Planner {
         })
     }
 
-    /// Renders the templates into `texts`. With `transform`, it adds one entry to `transformed`.
+    /// Renders the templates into `texts`. It fails if one of them does, or if `transform` did.
     fn shape(
         &self,
         event: &Event,
         texts: &mut [String],
-        transformed: &mut Vec<Option<Event>>,
+        transformed: Option<&Result<Event, Failure>>,
     ) -> Result<(), Failure> {
-        let mut templates = self.grouping.templates.iter().zip(texts);
-        let rendered = templates.try_for_each(|(template, text)| template.render_into(event, text));
-        let Some(transform) = &self.transform else {
-            return rendered;
-        };
-        let entry = transformed.push_mut(None);
-        rendered?;
-        let shaped = self.apply(transform, event)?;
-        if self.divides_by_lines && self.has_newline_from_value(transform, event, &shaped) {
-            return Err(newline_in_value());
+        for (template, text) in self.grouping.templates.iter().zip(texts) {
+            template.render_into(event, text)?;
         }
-        *entry = Some(shaped);
-        Ok(())
+        match transformed {
+            Some(Err(failure)) => Err(failure.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    fn transform_all(&self, batch: &[&Event]) -> Vec<Result<Event, Failure>> {
+        let Some(transform) = &self.transform else {
+            return Vec::new();
+        };
+        let transform_one = |event: &&Event| {
+            let shaped = self.apply(transform, event)?;
+            if self.divides_by_lines && self.has_newline_from_value(transform, event, &shaped) {
+                return Err(newline_in_value());
+            }
+            Ok(shaped)
+        };
+        let parts = on_every_core(batch.len(), |places| {
+            batch[places].iter().map(transform_one).collect::<Vec<_>>()
+        });
+        parts.into_iter().flatten().collect()
     }
 
     /// A transform may write several lines of its own. It then writes as many for an event with no newline in it.
