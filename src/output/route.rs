@@ -16,6 +16,8 @@ pub struct Route {
     pub secrets: Secrets,
     /// The most events in one request.
     pub batch: usize,
+    /// Whether it sends one event at a time, and one request at a time.
+    pub is_one_by_one: bool,
     /// Whether a `raw` event travels alone, as it must where newlines are what separates events.
     pub isolates_raw: bool,
     /// Whether the events of one request succeed or fail one by one, so that a later one may pass an earlier one.
@@ -75,10 +77,12 @@ impl Route {
         let new_output = open(&mut opening)?;
         let grouping = new_output().grouping();
         let tracer = trace.map(|trace| Tracer::new(trace, &opening, &grouping));
+        let batch = most_events(kind, settings);
         Ok(Self {
             name: opening.name,
             secrets: opening.secrets,
-            batch: most_events(kind, settings),
+            batch,
+            is_one_by_one: batch == 1 && settings.policy.concurrency == 1,
             isolates_raw: kind.isolates_raw,
             fails_by_item: kind.fails_by_item,
             descriptors: kind.descriptors,

@@ -89,7 +89,7 @@ impl Host for SystemHost {
     }
 
     fn send(&mut self, batch: Batch) {
-        let senders = self.senders.as_ref();
+        let senders = self.senders.as_mut();
         senders.expect("senders are added first").send(batch);
     }
 

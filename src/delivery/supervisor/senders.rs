@@ -84,8 +84,16 @@ impl SenderPool {
     }
 }
 
+/// Its thread closes it, since that may have to wait.
+type SharedOutput = Arc<Mutex<Box<dyn Output>>>;
+
 /// One queue's threads, each with its own output. They end when this is dropped.
 pub struct Senders {
+    /// Where events go one by one, the pass has nothing to do during a request. It then makes the request
+    /// itself, which saves waking two threads for each event. This must be dropped before `threads`.
+    direct: Option<SharedOutput>,
+    /// What the next wait sends directly.
+    unsent: Option<Batch>,
     threads: Pool<Batch>,
     answer_sender: Sender<(Batch, Outcomes)>,
     answers: Receiver<(Batch, Outcomes)>,
@@ -95,6 +103,8 @@ impl Senders {
     pub fn new() -> Self {
         let (answer_sender, answers) = mpsc::channel();
         Self {
+            direct: None,
+            unsent: None,
             threads: Pool::new(),
             answer_sender,
             answers,
@@ -123,7 +133,8 @@ impl Senders {
     }
 
     fn start(&mut self, route: &Route, pool: &SenderPool, permit: Option<Permit>) -> Result<()> {
-        let output = (route.new_output)();
+        let output = Arc::new(Mutex::new((route.new_output)()));
+        let direct = route.is_one_by_one.then(|| output.clone());
         let answers = self.answer_sender.clone();
         let started = self.threads.add_thread(|jobs| {
             std::thread::Builder::new().spawn(move || {
@@ -135,37 +146,47 @@ impl Senders {
             Error::failed(format!("cannot start a thread to send with: {cause}")).caused_by(cause)
         })?;
         pool.add_thread(thread);
+        self.direct = direct;
         Ok(())
     }
 
-    pub fn send(&self, batch: Batch) {
-        self.threads.submit(batch);
+    pub fn send(&mut self, batch: Batch) {
+        if self.direct.is_some() && self.unsent.is_none() {
+            self.unsent = Some(batch);
+        } else {
+            self.threads.submit(batch);
+        }
     }
 
-    pub fn wait(&self, longest: Duration) -> Option<(Batch, Outcomes)> {
-        self.answers.recv_timeout(longest).ok()
+    /// A direct request takes as long as it takes.
+    pub fn wait(&mut self, longest: Duration) -> Option<(Batch, Outcomes)> {
+        match (&self.direct, self.unsent.take()) {
+            (Some(output), Some(batch)) => Some(request(output, batch)),
+            _ => self.answers.recv_timeout(longest).ok(),
+        }
     }
 }
 
 fn send_until_dropped(
-    mut output: Box<dyn Output>,
+    output: SharedOutput,
     jobs: Jobs<Batch>,
     answers: &Sender<(Batch, Outcomes)>,
 ) {
-    for mut batch in jobs {
-        let events: Vec<&Event> = batch.events.iter().map(|event| &*event.event).collect();
-        let outcomes = output.send(&events);
-        batch.answer = output.answer().map(str::to_owned);
-        if events
-            .iter()
-            .map(|event| event.payload.len())
-            .sum::<usize>()
-            > KEPT_BYTES
-        {
-            output.free_buffers();
-        }
-        if answers.send((batch, outcomes)).is_err() {
+    for batch in jobs {
+        if answers.send(request(&output, batch)).is_err() {
             return;
         }
     }
+}
+
+fn request(output: &SharedOutput, mut batch: Batch) -> (Batch, Outcomes) {
+    let mut output = output.lock().unwrap_or_else(PoisonError::into_inner);
+    let events: Vec<&Event> = batch.events.iter().map(|event| &*event.event).collect();
+    let outcomes = output.send(&events);
+    batch.answer = output.answer().map(str::to_owned);
+    let payload_bytes: usize = events.iter().map(|event| event.payload.len()).sum();
+    if payload_bytes > KEPT_BYTES {
+        output.free_buffers();
+    }
+    (batch, outcomes)
 }

@@ -20,6 +20,7 @@ pub fn route(batch: usize) -> Route {
         name: "test".into(),
         secrets: Default::default(),
         batch,
+        is_one_by_one: false,
         isolates_raw: false,
         fails_by_item: false,
         descriptors: 1,
