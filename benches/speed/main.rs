@@ -6,6 +6,7 @@
 #[cfg(feature = "amqp")]
 mod broker;
 mod databases;
+mod expressions;
 mod intake;
 mod letters;
 mod race;
@@ -14,6 +15,7 @@ mod sending;
 #[allow(dead_code)]
 #[path = "../../tests/cli/support/mod.rs"]
 mod support;
+mod syslog_ng;
 mod ten_million;
 #[allow(dead_code)]
 #[path = "../../src/source/logstash/writer.rs"]
@@ -75,6 +77,9 @@ const GROUPS: &[Group] = &[
     ("single", intake::single),
     ("dedup", intake::dedup),
     ("drain", sending::drain),
+    ("each", sending::each),
+    ("syslog-ng", syslog_ng::store_and_drain),
+    ("jq", expressions::expressions),
     ("letters", letters::letters),
     ("causes", letters::causes),
     ("concurrency", sending::concurrency),

@@ -45,6 +45,24 @@ pub fn drain(rig: &Rig) {
     );
 }
 
+/// The default: a request and a commit for each event.
+pub fn each(rig: &Rig) {
+    let (_held, port) = closed_port();
+    let _nginx = start_nginx(rig, port, "", "");
+    let url = format!("http://127.0.0.1:{port}/unlogged");
+    rig.sh("dd if=/dev/zero of=synced bs=1M count=6 conv=fsync")
+        .exits(0);
+    let requests_and_syncs = format!(
+        "curl -fsS -H Expect: --data-binary @one '{url}?[1-10000]'
+         dd if=/dev/zero of=synced bs=512 count=10000 oflag=dsync conv=notrunc"
+    );
+    let fill = "rm -rf s; head -n 10000 events | spool enqueue";
+    let forward = format!("spool forward --to {url}");
+    let [ours, theirs] = race(rig, [(fill, &forward), ("", &requests_and_syncs)]);
+    let peer = "curl, and as many syncs";
+    show("Send 10,000, one event a request", ours, peer, theirs);
+}
+
 pub fn concurrency(rig: &Rig) {
     let endpoint = Endpoint::new(|_| {
         std::thread::sleep(Duration::from_millis(50));
