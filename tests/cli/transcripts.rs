@@ -55,12 +55,14 @@ impl Terminal {
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut shell = Running(command.spawn().unwrap());
         let home = rig.path("").to_str().unwrap().to_owned();
+        let user = rig.sh("id -un").exits(0).out;
         let mut terminal = Self {
             output: BufReader::new(shell.0.stdout.take().unwrap()),
             shell,
             rig,
             stand_ins: vec![
                 ("/home/you/".into(), home),
+                (" you ".into(), format!(" {} ", user.trim())),
                 (":8787".into(), format!(":{port}")),
             ],
         };
