@@ -51,6 +51,7 @@ pub fn refusal(line: u64) -> Error {
         "line {line} has a quote that is not closed, so the rows from there on wait"
     ))
     .hint(format!(
-        "if it never will be, give up that row with `spool tail FILE --skip-lines {line}`"
+        "if it never will be, give up that row with `spool tail FILE --skip-lines {line}`, \
+         and the options that the file is read with"
     ))
 }
