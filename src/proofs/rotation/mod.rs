@@ -26,7 +26,7 @@ use crate::source::tail::{Clock, Destination, Loss, Observer, Origin, Pattern, T
 const HISTORIES: u64 = 110;
 /// In the first three, a generation looks like a copy of the log for a while, and newer lines must not overtake it.
 /// In 576 and 995 a truncated log gets the same bytes again. In 847 and 854 a file that was stored is removed.
-/// In 1094 and 1762 a generation may or may not be the one that was read.
+/// In 1094 and 1762 several generations begin with all that was read.
 const RARE_SEEDS: [u64; 9] = [169, 236, 347, 576, 847, 854, 995, 1094, 1762];
 const TURNS: usize = 60;
 const CSV_HEADER: &str = "id,note\n";

@@ -213,9 +213,18 @@ impl Scene<'_> {
     fn find_heirs<'b>(&mut self, mut heirless: Vec<&'b Orphan<'b>>) -> Vec<&'b Orphan<'b>> {
         // A rotator removes its oldest files, so the newest bookmark is the likeliest to have an heir.
         heirless.sort_by_key(|it| Reverse(it.number));
+        for wanted in [Claim::SameTime, Claim::Rotated, Claim::SavedAnew] {
+            // A bookmark that has found its heir no longer stands in another's way.
+            while self.grant_claims(&mut heirless, wanted) {}
+        }
+        heirless
+    }
+
+    /// Takes the bookmarks that find an heir out of `heirless`. Returns whether any did.
+    fn grant_claims(&mut self, heirless: &mut Vec<&Orphan<'_>>, wanted: Claim) -> bool {
         // Content that several bookmarks begin, as with a banner, belongs to the one that has read most of it.
         let mut longest: HashMap<usize, u64> = HashMap::new();
-        for orphan in &heirless {
+        for orphan in heirless.iter() {
             for found in orphan.continued_by.iter().filter(|it| !it.is_repetitive) {
                 if self.claim(orphan, *found).is_some() {
                     let bytes = longest.entry(found.file).or_default();
@@ -223,23 +232,22 @@ impl Scene<'_> {
                 }
             }
         }
-        for wanted in [Claim::SameTime, Claim::Rotated, Claim::SavedAnew] {
-            heirless.retain(|orphan| {
-                let is_heir = |found: &&Match| {
-                    self.is_open(found)
-                        && longest
-                            .get(&found.file)
-                            .is_none_or(|bytes| *bytes <= found.bytes)
-                        && self.claim(orphan, **found) == Some(wanted)
-                };
-                let Some(heir) = orphan.continued_by.iter().find(is_heir) else {
-                    return true;
-                };
-                self.verdicts[heir.file] = Some(Verdict::Continues(orphan.number));
-                false
-            });
-        }
-        heirless
+        let count = heirless.len();
+        heirless.retain(|orphan| {
+            let is_heir = |found: &&Match| {
+                self.is_open(found)
+                    && longest
+                        .get(&found.file)
+                        .is_none_or(|bytes| *bytes <= found.bytes)
+                    && self.claim(orphan, **found) == Some(wanted)
+            };
+            let Some(heir) = orphan.continued_by.iter().find(is_heir) else {
+                return true;
+            };
+            self.verdicts[heir.file] = Some(Verdict::Continues(orphan.number));
+            false
+        });
+        heirless.len() < count
     }
 
     /// Whether no older file than the stranger has content that came after the orphan's.
