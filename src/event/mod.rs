@@ -295,6 +295,8 @@ pub struct Meta {
     pub has_moved: bool,
     /// What tells it from the other events that one request, file or run of `prepare` gave. It is 0 for the first.
     pub part: u64,
+    /// The queues of other spools that have sent it on, in order.
+    pub via: Box<[Id]>,
 }
 
 impl Meta {
@@ -320,6 +322,7 @@ impl Meta {
             copied_to: Vec::new(),
             has_moved: false,
             part: 0,
+            via: Box::default(),
         }
     }
 

@@ -43,6 +43,8 @@ struct Head<'a> {
     edits: u16,
     #[serde(default, skip_serializing_if = "is_default")]
     part: u64,
+    #[serde(default, skip_serializing_if = "<[Id]>::is_empty")]
+    via: Cow<'a, [Id]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     content_type: Option<Cow<'a, str>>,
     /// In base64. Every event that has packaging has this.
@@ -69,6 +71,7 @@ pub fn write(sender: Sender, events: &[&Event], body: &mut Vec<u8>) {
             periodic: meta.periodic,
             edits: meta.edits.try_into().unwrap_or(u16::MAX),
             part: meta.part,
+            via: Cow::Borrowed(&meta.via),
             content_type: packaging.and_then(|it| it.content_type.as_deref().map(Cow::from)),
             spacing: packaging.map(|it| STANDARD.encode(&it.spacing)),
         };
@@ -141,6 +144,7 @@ mod reading {
             periodic: head.periodic,
             edits: head.edits.into(),
             part: head.part,
+            via: head.via.into(),
             ..Meta::new(head.format, head.labels.into_owned())
         };
         if let Some(spacing) = head.spacing {

@@ -300,6 +300,29 @@ fn nothing_dies_of_a_url_that_is_bad_or_no_spools_or_the_queues_own() {
 }
 
 #[test]
+fn events_that_come_round_a_ring_wait() {
+    let [(first, to_first), (second, to_second)] = ["", ""].map(central);
+    first.feed("enqueue", events(1..=3)).exits(0);
+    first.run(&format!("forward {}", to(&to_second.address))).exits(0);
+    let back = format!("forward {}", to(&to_first.address));
+    second.run(&back).exits(75).says("in a ring");
+    assert_eq!([first.lanes(), second.lanes()], [[0; 4], [3, 0, 0, 0]]);
+}
+
+#[test]
+fn a_key_on_a_label_keeps_every_event_of_a_file_that_another_spool_took() {
+    let sender = Rig::new();
+    sender.configure("[[queues.default.from]]\nfolder = '../in/*'\nformat = 'json'\ndelete = true\nsettle = '0s'");
+    let (receiver, server) = central("dedup_key = '.labels.file'");
+    for _ in 0..2 {
+        sender.write("in/orders.json", events(1..=3));
+        sender.run(&format!("forward {}", to(&server.address))).exits(0);
+        assert_eq!(receiver.numbers("dump"), upto(3));
+    }
+    assert_eq!(receiver.status()["totals"]["duplicates"], 3);
+}
+
+#[test]
 fn a_queue_that_verifies_takes_signed_events_and_kills_no_others() {
     let (sender, receiver) = (Rig::holding(20, ""), Rig::new());
     sender.write("key", "shared");

@@ -42,10 +42,7 @@ pub fn open(settings: &Settings, queue: &Settings, config: &Config) -> Result<Bo
     let options = ReadOptions {
         max_event_bytes: queue.storage.max_event_bytes,
         file_label: (kind != InputKind::Database).then(|| settings.value(&setting::FILE_LABEL)),
-        numbers_parts: kind == InputKind::Folder
-            && [settings, queue]
-                .iter()
-                .any(|it| it.has(&setting::DEDUP_KEY)),
+        numbers_parts: kind == InputKind::Folder,
         ..ReadOptions::of(settings, implied)?
     };
     match kind {

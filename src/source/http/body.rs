@@ -16,7 +16,7 @@ use super::committer::Part;
 use super::relay::{self, Terms};
 use super::request::RequestOptions;
 use super::verify::{Claim, Verifier};
-use crate::event::{Format, Meta, Packaging};
+use crate::event::{Format, Id, Meta, Packaging};
 use crate::queue::{Acknowledgement, Frames};
 use crate::source::stream::{Chunk, ChunkLimit, ReadOptions, Reader, Source};
 
@@ -44,7 +44,8 @@ pub struct BodyParser {
     pub options: RequestOptions,
     pub max_body_bytes: usize,
     pub max_event_bytes: usize,
-    pub has_dedup_key: bool,
+    /// What the queue calls itself when it sends to another spool.
+    pub own_id: Id,
     pub budget: Budget,
 }
 
@@ -146,6 +147,7 @@ impl BodyParser {
         if self.options.is_relayed {
             let terms = Terms {
                 source,
+                own_id: self.own_id,
                 max_events: MAX_EVENTS,
                 max_event_bytes: self.max_event_bytes.min(self.max_body_bytes),
                 max_packaging_bytes: MAX_SPACING_BYTES,
@@ -231,7 +233,7 @@ impl BodyParser {
             splits_arrays: self.options.splits_arrays,
             labels: self.options.labels.clone(),
             max_event_bytes: self.max_event_bytes,
-            numbers_parts: self.has_dedup_key,
+            numbers_parts: true,
             ..ReadOptions::default()
         };
         let name = "the body";

@@ -5,17 +5,22 @@ use hyper::StatusCode;
 use super::answer::Refusal;
 use super::committer::Part;
 use crate::event::relay::Reader;
-use crate::event::{Event, Format, MAX_LABEL_BYTES, SOURCE_LABEL, Time};
+use crate::event::{Event, Format, Id, MAX_LABEL_BYTES, SOURCE_LABEL, Time};
 use crate::queue::{Frames, RequestKey};
 use crate::source::stream::json;
 
 /// What a body may have beyond `--max-body`, so that a payload of that size has room for the line before it.
 pub const HEAD_ROOM_BYTES: usize = 128 << 10;
 
+/// The most spools that an event may pass through.
+const MAX_HOPS: usize = 32;
+
 /// What the receiver asks of each event and of a request.
 pub struct Terms<'a> {
     /// For the events that have none.
     pub source: Option<&'a str>,
+    /// What the queue calls itself when it sends.
+    pub own_id: Id,
     pub max_events: usize,
     pub max_event_bytes: usize,
     pub max_packaging_bytes: usize,
@@ -39,6 +44,7 @@ pub fn parts_of(body: &[u8], terms: &Terms<'_>) -> Result<Vec<Part>, Refusal> {
             label.or_insert_with(|| source.to_owned());
         }
         check(&event, terms)?;
+        event.meta.via = [&event.meta.via[..], &[sender.queue]].concat().into();
         // `expire_after` and the queue's age count from this time, and so not the wait on the sender.
         event.meta.replayed_at = Some(now);
         let source = event.meta.labels.get(SOURCE_LABEL);
@@ -60,6 +66,11 @@ pub fn parts_of(body: &[u8], terms: &Terms<'_>) -> Result<Vec<Part>, Refusal> {
 
 fn check(event: &Event, terms: &Terms<'_>) -> Result<(), Refusal> {
     let Event { meta, payload, .. } = event;
+    // Taken as a resend, an event that has come round would be dropped, and then be in no spool.
+    if meta.via.contains(&terms.own_id) || meta.via.len() >= MAX_HOPS {
+        let message = format!("{}: it has come round again; these spools send in a ring", meta.id);
+        return Err(Refusal::new(StatusCode::LOOP_DETECTED, "Ring", message));
+    }
     let too_large = |problem: &str| Err(Refusal::too_large(format!("{}: {problem}", meta.id)));
     if payload.len() > terms.max_event_bytes {
         return too_large("it is larger than the receiver's max_event_size or --max-body");

@@ -26,7 +26,7 @@ use crate::config::{QueueName, Settings, setting};
 use crate::error::Error;
 use crate::event::Time;
 use crate::event::relay::Confirmation;
-use crate::queue::{Opener, QueueFolders};
+use crate::queue::{Opener, QueueFolders, sender_id};
 
 /// All the requests in progress may hold this much, or four of the largest bodies if that is more.
 const BUDGET_BYTES: usize = 128 << 20;
@@ -182,7 +182,7 @@ impl Routes {
             options,
             max_body_bytes: self.options.max_body_bytes,
             max_event_bytes: settings.storage.max_event_bytes,
-            has_dedup_key: settings.has(&setting::DEDUP_KEY),
+            own_id: sender_id(&settings),
             budget: self.budget.clone(),
         };
         let Events {

@@ -22,7 +22,7 @@ pub struct ReadOptions {
     pub labels: Labels,
     /// The label that is given the path of each event's file.
     pub file_label: Option<String>,
-    /// Whether each event gets a `part`, because the input is one delivery that a dedup key may stand for.
+    /// Whether each event gets a `part`, because the input is one delivery that a dedup key may stand for, here or further on.
     pub numbers_parts: bool,
     pub periodic: bool,
     pub schedule: Option<Schedule>,

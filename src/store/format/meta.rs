@@ -15,6 +15,7 @@ const COPIED_TO: u32 = 3;
 const HAS_MOVED: u32 = 5;
 const PACKAGING: u32 = 4;
 const PART: u32 = 6;
+const VIA: u32 = 7;
 
 type Extras = Vec<(u32, Vec<u8>)>;
 
@@ -63,6 +64,7 @@ impl Decode<()> for Fields<Meta> {
             copied_to: Vec::new(),
             has_moved: false,
             part: 0,
+            via: Box::default(),
         }))
     }
 }
@@ -92,6 +94,9 @@ pub fn encode_into(meta: &Meta, out: &mut Vec<u8>) {
     if meta.part != 0 {
         extras.push((PART, codec::encode(&meta.part)));
     }
+    if !meta.via.is_empty() {
+        extras.push((VIA, codec::encode(&meta.via)));
+    }
     if !extras.is_empty() {
         codec::encode_into(&extras, out);
     }
@@ -119,6 +124,7 @@ fn decode_extras(bytes: &[u8], meta: &mut Meta) -> Option<()> {
             HAS_MOVED => meta.has_moved = true,
             PACKAGING => meta.packaging = Some(codec::decode(&value)?),
             PART => meta.part = codec::decode(&value)?,
+            VIA => meta.via = codec::decode(&value)?,
             _ => {}
         }
     }
