@@ -66,6 +66,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     let patterns = args.files.iter().map(|file| Pattern::from_argument(file));
     let patterns = patterns.collect::<Result<Vec<_>>>()?;
     let mut ingest = args.input.open_queue(context, &mut options)?;
+    options.check_dedup_key(&ingest.settings)?;
     if !args.follow {
         ingest.check_mode(options.labels.get(SOURCE_LABEL).map(String::as_str))?;
     }

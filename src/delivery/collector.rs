@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::caller::{Haul, Inlet, InputTrouble};
 use super::forwarder::{Shared, Visit};
@@ -10,7 +10,7 @@ use super::scheduler::Next;
 use crate::alert::Alerter;
 use crate::config::{Settings, setting};
 use crate::error::{Error, Kind, Result};
-use crate::queue::Spool;
+use crate::queue::{COLLECTING_NOTE_INTERVAL, Spool};
 
 /// How many times in a row another process may get in the way with nothing stored, before that is a trouble.
 const MAX_TIMES_BUSY: u32 = 3;
@@ -32,6 +32,8 @@ pub struct Collector {
     setup: Option<Arc<InputSetup>>,
     inlet: Option<Box<dyn Inlet>>,
     alerter: Option<Alerter>,
+    /// When it last noted in the queue that it is collecting.
+    noted_at: Option<Instant>,
     times_busy: u32,
     /// Whether the queue has had a chance to send since it was found full, and nothing has been stored since.
     has_waited_for_room: bool,
@@ -109,12 +111,25 @@ impl Collector {
             }
             Err(error) => self.after_failure(&setup, error, shared),
         };
+        self.note_collecting(&setup);
         if next == Next::Never {
             self.finish();
         }
         Visit {
             next,
             has_delivered: has_worked,
+        }
+    }
+
+    /// Lets `status` see that inputs are being looked at, even while they have nothing new.
+    fn note_collecting(&mut self, setup: &InputSetup) {
+        if self
+            .noted_at
+            .is_none_or(|at| at.elapsed() >= COLLECTING_NOTE_INTERVAL)
+            && let Ok(Some(queue)) = setup.spool.queue(&setup.input.queue)
+        {
+            queue.note_collecting();
+            self.noted_at = Some(Instant::now());
         }
     }
 

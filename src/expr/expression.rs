@@ -63,6 +63,14 @@ impl Expression {
         }
     }
 
+    /// False only if it surely looks at no part of the payload.
+    pub fn may_read_payload(&self) -> bool {
+        match &self.0.projection {
+            Projection::Whole => true,
+            Projection::Keys(keys) => keys.iter().any(|(key, _)| key.name == "payload"),
+        }
+    }
+
     pub(super) fn projection(&self) -> &Projection {
         &self.0.projection
     }

@@ -11,7 +11,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 
 use super::senders::LastRequests;
 use super::{Acknowledgement, NewEvents, Queue, Receipt};
-use crate::config::setting;
+use crate::config::{Settings, setting};
 use crate::error::{Error, Result};
 use crate::event::relay::Sender;
 use crate::event::{Event, Fault, Format, Id, Labels, Meta, Mode, Reason, Record};
@@ -106,9 +106,9 @@ struct KeyMaker<'a> {
 }
 
 impl<'a> KeyMaker<'a> {
-    fn new(queue: &'a Queue, expression: &'a Expression) -> Self {
+    fn new(queue: &'a str, expression: &'a Expression) -> Self {
         Self {
-            queue: queue.name().as_str(),
+            queue,
             expression,
             buffer: Vec::new(),
             last_labels: None,
@@ -150,6 +150,27 @@ impl<'a> KeyMaker<'a> {
     }
 }
 
+/// Refuses a `dedup_key` that these labels give by themselves, for an input whose events all have them and never end.
+pub fn refuse_key_of_labels(settings: &Settings, labels: &Labels) -> Result<()> {
+    let Some(expression) = settings.expression(&setting::DEDUP_KEY)? else {
+        return Ok(());
+    };
+    let mut maker = KeyMaker::new(settings.queue.as_str(), &expression);
+    // Two events differ in their ids, so a key that has the id in it passes.
+    let mut key = || {
+        maker.last_labels = None;
+        maker.key_of_labels(labels)
+    };
+    if expression.may_read_payload() || key().is_none() || key() != key() {
+        return Ok(());
+    }
+    let problem =
+        "it is the same for every line or row of this input, so all but the first would be dropped";
+    Err(settings
+        .bad(&setting::DEDUP_KEY, problem)
+        .hint("use a field of .payload in it"))
+}
+
 impl Queue {
     /// Works out the keys of a batch. An event that `dedup_key` fails on becomes a dead letter.
     pub(super) fn keys_of(
@@ -169,7 +190,7 @@ impl Queue {
             return Ok(keys);
         };
         let mut failures = BTreeMap::new();
-        let mut maker = KeyMaker::new(self, expression);
+        let mut maker = KeyMaker::new(self.name().as_str(), expression);
         for n in 0..batch.frames.len() {
             if batch.frames.died_of(n).is_some() {
                 continue;
@@ -198,7 +219,7 @@ impl Queue {
         let Some(expression) = self.dedup_expression()? else {
             return Ok(None);
         };
-        Ok(KeyMaker::new(self, expression)
+        Ok(KeyMaker::new(self.name().as_str(), expression)
             .key_of(event)
             .unwrap_or(None))
     }

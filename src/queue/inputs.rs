@@ -1,16 +1,19 @@
 //! What a queue knows of the inputs in its `from`: which are in trouble, and whose turn it is to take files.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::Serialize;
 
 use super::{Bookmark, BookmarkOwner, Incidents, Queue};
-use crate::config::Settings;
+use crate::config::{Settings, setting};
 use crate::error::Result;
 use crate::event::{AlertKind, Fault, Lane, Reason, Time, clip};
 use crate::store::{Lock, Note, decode, encode};
 
 const MAX_TROUBLE_BYTES: usize = 500;
+/// A follower notes that it is collecting no more often than this.
+pub const COLLECTING_NOTE_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Since when an input has been in trouble, and why it is now. It is kept as a bookmark, under the input's id.
 type Trouble = (Time, String);
@@ -48,6 +51,19 @@ impl InputStatus {
 }
 
 impl Queue {
+    /// Notes that a forwarder is looking at an input now. Collecting goes on if that cannot be written.
+    pub fn note_collecting(&self) {
+        let _ = self.store.note_collecting();
+    }
+
+    /// For how long a look at its inputs has been due. `None` if it has none, or they were never looked at.
+    pub(super) fn uncollected_for(&self) -> Option<Duration> {
+        let inputs = self.settings.inputs();
+        let intervals = inputs.iter().map(|it| it.value(&setting::INTERVAL).0);
+        let wait = intervals.min()?.max(COLLECTING_NOTE_INTERVAL);
+        Some(Time::now().since(self.store.last_collecting()?.plus(wait)))
+    }
+
     /// Waits until no other process is taking files from a folder for this queue, and keeps them out.
     pub fn begin_taking_files(&self) -> Result<Lock> {
         self.store.begin()?.ensure_lane(Lane::Bookmarks)?;

@@ -116,6 +116,9 @@ pub struct Status {
     /// The age of the oldest event that is to be sent, or of a wait that began in the future.
     #[serde(skip)]
     pub oldest_age: Option<Age>,
+    /// For how long a look at its inputs has been due.
+    #[serde(skip)]
+    pub uncollected_for: Option<Duration>,
     #[serde(skip)]
     pub purpose: Purpose,
     /// Why a follower goes on with the settings from before.
@@ -259,9 +262,11 @@ impl Spool {
         let mut state = State::default();
         let mut front = Front::default();
         let mut last_visit = None;
+        let mut last_collecting = None;
         let queue = self.queue(name)?;
         if let Some(queue) = &queue {
             last_visit = queue.store.last_visit();
+            last_collecting = queue.store.last_collecting();
             state = queue.snapshot()?;
             front.read(queue, Lane::Retry, &state)?;
             front.read(queue, Lane::Pending, &state)?;
@@ -305,7 +310,8 @@ impl Spool {
             blocked_keys: blocked.count,
             first_blocked_keys: blocked.named,
             not_before: super::waiting::retry_after(&state, Time::now()),
-            last_forward_at: last_visit.map(|visit| visit.at),
+            last_forward_at: last_visit.map(|visit| visit.at).max(last_collecting),
+            uncollected_for: queue.as_ref().and_then(Queue::uncollected_for),
             failover: fault_of(AlertKind::Failover).and_then(|fault| fault.output),
             inputs: InputStatus::all(&settings, queue.as_ref())?,
             stranded: purpose == Purpose::Abandoned && backlog(&state) > 0,

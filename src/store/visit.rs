@@ -1,15 +1,17 @@
-//! The file `forwarded`: when a forwarder last looked at the queue, and what gave it an output.
+//! The file `forwarded`: when a forwarder last looked at the queue, and what gave it an output. And the file
+//! `collected`: when one last looked at the queue's inputs.
 //!
-//! It is not in the state, so that a run with nothing to send makes no commit and no sync.
+//! They are not in the state, so that a run with nothing to send makes no commit and no sync.
 
 use std::time::UNIX_EPOCH;
 
 use super::Store;
-use super::disk::Access;
+use super::disk::{Access, File};
 use crate::error::Result;
 use crate::event::Time;
 
 const NAME: &str = "forwarded";
+const COLLECTED: &str = "collected";
 const MAX_BYTES: u64 = 8 << 10;
 
 pub struct LastVisit {
@@ -26,12 +28,26 @@ impl Store {
         file.set_len(sender.len() as u64)
     }
 
+    pub fn note_collecting(&self) -> Result<()> {
+        self.folder
+            .ensure_derived_file(COLLECTED)?
+            .write_at(b"\n", 0)
+    }
+
+    pub fn last_collecting(&self) -> Option<Time> {
+        time_of(&self.folder.open(COLLECTED, Access::Read).ok()??)
+    }
+
     /// `None` if there is no such file, or it cannot be read. The next visit makes it again.
     pub fn last_visit(&self) -> Option<LastVisit> {
         let file = self.folder.open(NAME, Access::Read).ok()??;
-        let since_epoch = file.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
+        let at = time_of(&file)?;
         let sender = file.read_start(MAX_BYTES).ok()?;
-        let at = Time(0).plus(since_epoch);
         (!sender.is_empty()).then_some(LastVisit { at, sender })
     }
+}
+
+fn time_of(file: &File) -> Option<Time> {
+    let since_epoch = file.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
+    Some(Time(0).plus(since_epoch))
 }

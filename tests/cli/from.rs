@@ -478,3 +478,34 @@ fn a_key_of_the_file_keeps_all_its_events_and_drops_all_of_a_repeat() {
         assert_eq!(rig.numbers("dump"), upto(4));
     }
 }
+
+#[test]
+fn a_key_on_a_label_stands_for_a_whole_file_and_is_refused_for_a_log() {
+    let rig = rig_with("dedup_key = '.labels.file'", &["tail = '../app.log'"]);
+    rig.write("app.log", events(1..=3));
+    rig.run("check").exits(2).says("same for every line");
+    let tail = rig.run("tail app.log --file-label file");
+    tail.exits(2).says("same for every line");
+    assert_ne!(rig.run("forward").code, Some(0));
+    for _ in 0..2 {
+        rig.run("enqueue app.log --file-label file").exits(0);
+        assert_eq!(rig.numbers("dump"), upto(3));
+    }
+}
+
+#[test]
+fn the_check_fails_once_nothing_has_collected_for_too_long() {
+    for queue in ["", "to = '-'"] {
+        let rig = rig_with(queue, &["tail = '../app.log'"]);
+        rig.write("app.log", "");
+        rig.run("forward").exits(0);
+        rig.run("status --check --max-age 1h").exits(0);
+        rig.sh("touch -d '2 hours ago' s/queues/default/collected")
+            .exits(0);
+        let check = rig.run("status --check --max-age 1h");
+        check.exits(69).says("nothing has collected");
+        rig.run("status --check").exits(0);
+        rig.run("forward").exits(0);
+        rig.run("status --check --max-age 1h").exits(0);
+    }
+}

@@ -211,7 +211,7 @@ fn a_batch_that_is_larger_than_the_receivers_room_gets_through_in_order() {
         let enqueue = format!("enqueue --source {source}");
         sender.feed(&enqueue, events(numbers)).exits(0);
     }
-    let (receiver, server) = central("max_size = 2000\nfallback_dir = '../fallback'");
+    let (receiver, server) = central("max_size = 2800\nfallback_dir = '../fallback'");
     let forward = format!("forward --force {}", to(&server.address));
     for code in [75, 0] {
         sender.run(&forward).exits(code);
@@ -303,7 +303,9 @@ fn nothing_dies_of_a_url_that_is_bad_or_no_spools_or_the_queues_own() {
 fn events_that_come_round_a_ring_wait() {
     let [(first, to_first), (second, to_second)] = ["", ""].map(central);
     first.feed("enqueue", events(1..=3)).exits(0);
-    first.run(&format!("forward {}", to(&to_second.address))).exits(0);
+    first
+        .run(&format!("forward {}", to(&to_second.address)))
+        .exits(0);
     let back = format!("forward {}", to(&to_first.address));
     second.run(&back).exits(75).says("in a ring");
     assert_eq!([first.lanes(), second.lanes()], [[0; 4], [3, 0, 0, 0]]);
@@ -316,7 +318,9 @@ fn a_key_on_a_label_keeps_every_event_of_a_file_that_another_spool_took() {
     let (receiver, server) = central("dedup_key = '.labels.file'");
     for _ in 0..2 {
         sender.write("in/orders.json", events(1..=3));
-        sender.run(&format!("forward {}", to(&server.address))).exits(0);
+        sender
+            .run(&format!("forward {}", to(&server.address)))
+            .exits(0);
         assert_eq!(receiver.numbers("dump"), upto(3));
     }
     assert_eq!(receiver.status()["totals"]["duplicates"], 3);

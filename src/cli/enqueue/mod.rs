@@ -10,6 +10,7 @@ use super::console::{Console, Progress};
 use super::input::InputArgs;
 use super::table::counted;
 use super::tally::IntakeCounter;
+use crate::config::setting;
 use crate::error::{Error, Kind, Result};
 use crate::event::{Format, SOURCE_LABEL};
 use crate::queue::NewEvents;
@@ -54,6 +55,9 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
         return Err(Error::usage("--file-label goes only with files"));
     }
     let ingest = args.input.open_queue(context, &mut options)?;
+    let may_have_key_of_labels =
+        ingest.settings.has(&setting::DEDUP_KEY) && !options.labels.is_empty();
+    options.numbers_parts = may_have_key_of_labels || options.file_label.is_some();
     let progress = match total_bytes {
         Some(total) => console.byte_progress("storing", total),
         None => Progress::default(),

@@ -242,6 +242,10 @@ fn not_sending(status: &Status, spool: &Spool, args: &Args) -> Option<Advice> {
             Sender::Another => Advice::new(words + ". Is anything forwarding it?", &[]),
         });
     }
+    if let Some(time) = args.overdue_collecting(status) {
+        let words = uncollected_words(time) + ". Is anything running this?";
+        return Some(Advice::new(words, &["forward"]));
+    }
     let waiting = status.pending + status.retry;
     let is_log = status.purpose == Purpose::Log;
     if waiting > 0 && !status.has_output && !is_log && status.totals.delivered == 0 {
@@ -260,6 +264,11 @@ fn not_sending(status: &Status, spool: &Spool, args: &Args) -> Option<Advice> {
         });
     }
     None
+}
+
+pub fn uncollected_words(time: Duration) -> String {
+    let time = span(time);
+    format!("has inputs that nothing has collected from for {time}, which is past --max-age")
 }
 
 pub fn overdue_words(age: Age) -> String {

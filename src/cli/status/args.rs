@@ -47,14 +47,26 @@ impl FromStr for MaxAge {
 }
 
 impl Args {
+    /// For how long a look at the queue's inputs has been due, if that is past `--max-age`.
+    pub fn overdue_collecting(&self, status: &Status) -> Option<Duration> {
+        let max_age = self.max_age()?;
+        status.uncollected_for.filter(|time| *time > max_age)
+    }
+
+    fn max_age(&self) -> Option<Duration> {
+        match self.max_age {
+            Some(MaxAge::Of(given)) => Some(given),
+            Some(MaxAge::Off) => None,
+            None => Some(USUAL_MAX_AGE),
+        }
+    }
+
     /// The age of the queue's oldest event, if that is past `--max-age`.
     pub fn overdue_age(&self, status: &Status) -> Option<Age> {
-        let max_age = match self.max_age {
-            Some(MaxAge::Of(given)) => given,
-            Some(MaxAge::Off) => return None,
-            None if status.purpose == Purpose::Stored => return None,
-            None => USUAL_MAX_AGE,
-        };
+        if self.max_age.is_none() && status.purpose == Purpose::Stored {
+            return None;
+        }
+        let max_age = self.max_age()?;
         status.oldest_age.filter(|age| age.distance() > max_age)
     }
 }

@@ -37,6 +37,9 @@ pub fn check(status: &Status, spool: &Spool, args: &Args, context: &Context) {
     if let Some(age) = args.overdue_age(status) {
         fail(&advice::overdue_words(age), Exit::NeedsPerson);
     }
+    if let Some(time) = args.overdue_collecting(status) {
+        fail(&advice::uncollected_words(time), Exit::NeedsPerson);
+    }
     for trouble in &status.tail_troubles {
         fail(&advice::unread_file_words(trouble), Exit::NeedsPerson);
     }

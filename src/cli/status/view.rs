@@ -61,7 +61,8 @@ fn row(status: &Status, args: &Args) -> Vec<Cell> {
     let is_open = status.mode == Mode::Open;
     let count = |count: u64| Cell::from(number(count)).unused_if(count == 0);
     let oldest = status.oldest_pending_at.map_or("-".to_owned(), age);
-    let is_overdue = args.overdue_age(status).is_some();
+    let is_overdue =
+        args.overdue_age(status).is_some() || args.overdue_collecting(status).is_some();
     vec![
         status.queue.as_str().into(),
         state(status, is_overdue),

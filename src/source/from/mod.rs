@@ -45,6 +45,10 @@ pub fn open(settings: &Settings, queue: &Settings, config: &Config) -> Result<Bo
         numbers_parts: kind == InputKind::Folder,
         ..ReadOptions::of(settings, implied)?
     };
+    if kind != InputKind::Folder {
+        let has_own_key = settings.has(&setting::DEDUP_KEY);
+        options.check_dedup_key(if has_own_key { settings } else { queue })?;
+    }
     match kind {
         InputKind::Tail => tail::open(settings, queue, options),
         InputKind::Folder => folder::open(settings, options),

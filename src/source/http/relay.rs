@@ -68,7 +68,10 @@ fn check(event: &Event, terms: &Terms<'_>) -> Result<(), Refusal> {
     let Event { meta, payload, .. } = event;
     // Taken as a resend, an event that has come round would be dropped, and then be in no spool.
     if meta.via.contains(&terms.own_id) || meta.via.len() >= MAX_HOPS {
-        let message = format!("{}: it has come round again; these spools send in a ring", meta.id);
+        let message = format!(
+            "{}: it has come round again; these spools send in a ring",
+            meta.id
+        );
         return Err(Refusal::new(StatusCode::LOOP_DETECTED, "Ring", message));
     }
     let too_large = |problem: &str| Err(Refusal::too_large(format!("{}: {problem}", meta.id)));

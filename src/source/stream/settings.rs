@@ -10,8 +10,20 @@ use crate::config::setting::{
 use crate::config::{InputFormat, Key, Level, Settings};
 use crate::error::{Error, Result};
 use crate::event::{Format, Labels, MAX_LABEL_BYTES, SOURCE_LABEL, Schedule};
+use crate::queue::refuse_key_of_labels;
 
 impl ReadOptions {
+    /// For an input that never ends, refuses a `dedup_key` that would be the same for all its events.
+    pub fn check_dedup_key(&self, settings: &Settings) -> Result<()> {
+        let mut labels = self.labels.clone();
+        labels.extend(
+            self.file_label
+                .clone()
+                .map(|name| (name, "/file".to_owned())),
+        );
+        refuse_key_of_labels(settings, &labels)
+    }
+
     /// The format that the other settings, or the names of all the inputs, call for.
     pub fn format_implied_by(settings: &Settings, names: &[String]) -> Option<InputFormat> {
         if settings.is_on(&SPLIT_ARRAYS) {
