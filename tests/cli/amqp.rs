@@ -205,6 +205,65 @@ fn only_the_events_that_the_broker_cannot_take_die() {
 
 #[test]
 #[ignore = "needs RabbitMQ"]
+fn a_message_that_is_too_large_dies_alone_and_doubles_no_other() {
+    let node = &shared().node;
+    let client = node.client(0);
+    client.declare_quorum("sized");
+    let event = |n: u64| {
+        let bytes = match n {
+            100 => 9_900,
+            201 | 205 => 10_100,
+            _ => 0,
+        };
+        format!("{}\n", json!({ "n": n, "text": "x".repeat(bytes) }))
+    };
+    let mut good = upto(211);
+    good.retain(|n| ![201, 205].contains(n));
+    for flags in ["", "--in-doubt hold"] {
+        let rig = sending(0, &node.url(0), "sized");
+        rig.feed("enqueue", String::from_iter((1..=211).map(event)))
+            .exits(0);
+        rig.run(&format!("forward {flags}"))
+            .exits(65)
+            .says("PRECONDITION_FAILED");
+        assert_eq!(rig.numbers("dlq inspect"), [201, 205]);
+        assert_eq!(numbers(&client.take("sized")), good);
+    }
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn the_unconfirmed_messages_before_a_forbidden_topic_are_in_doubt() {
+    let node = &shared().node;
+    let client = node.client(0);
+    client.declare_quorum("topics");
+    client.bind("topics", "amq.topic");
+    node.tool(
+        "rabbitmqctl",
+        "set_topic_permissions guest amq.topic ^open ^open",
+    );
+    let rig = sending(
+        0,
+        &node.url(0),
+        "{{ if .payload.n == 150 then \"shut\" else \"open\" end }}",
+    );
+    rig.feed("enqueue", events(101..=160)).exits(0);
+    let forward = "forward --amqp-exchange amq.topic --in-doubt hold";
+    wait_for(|| rig.run(forward).code.is_some() && rig.lanes()[..2] == [0, 0]);
+    for letter in rig.letters() {
+        let (n, reason) = (
+            letter["payload"]["n"].as_u64().unwrap(),
+            &letter["error"]["reason"],
+        );
+        assert!(n <= 150 && (n < 150) == (reason == "in-doubt"), "{letter}");
+    }
+    let stored = numbers(&client.take("topics"));
+    assert!(stored.is_sorted_by(|a, b| a < b), "{stored:?}");
+    assert!(stored.ends_with(&Vec::from_iter(151..=160)), "{stored:?}");
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
 fn a_blocked_broker_is_an_outage_and_is_sent_one_message_a_try() {
     let node = Cluster::start(Rig::new(), 1, "disk_free_limit.absolute = 100000GB");
     let client = node.client(0);

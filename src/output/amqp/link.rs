@@ -12,6 +12,7 @@ use async_rs::traits::Executor;
 use futures_util::FutureExt;
 use futures_util::future::maybe_done;
 use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
+use lapin::protocol::{AMQPError, AMQPErrorKind};
 use lapin::types::ShortString;
 use lapin::{AsyncTcpStream, Channel, Confirmation, Connection, ConnectionProperties};
 use rustls::pki_types::ServerName;
@@ -46,7 +47,9 @@ pub enum Fate {
     /// The broker has stopped reading, for lack of memory or disk.
     Blocked,
     TimedOut,
-    /// The channel or the connection ended.
+    /// The broker closed the channel over this message, and read none after it.
+    Refused(AMQPError),
+    /// The channel or the connection ended, and the message may have been stored.
     Broken(lapin::Error),
 }
 
@@ -74,6 +77,8 @@ pub struct Link {
     channel: Channel,
     /// Whether every message so far has had its answer.
     is_settled: bool,
+    /// The size of the largest payload so far. While the link is usable, the broker allows that much.
+    largest_bytes: Option<usize>,
 }
 
 impl Link {
@@ -108,6 +113,7 @@ impl Link {
             connection,
             channel,
             is_settled: true,
+            largest_bytes: None,
         })
     }
 
@@ -128,8 +134,38 @@ impl Link {
         run_until(&self.runtime, deadline, request(&self.channel))
     }
 
+    /// Takes the first of `waiting`, as many as may go together, and returns their fates. It has none for those that
+    /// the broker never read.
+    ///
+    /// A message goes alone if it is the largest yet. A broker closes the channel over one that is too large, and
+    /// then confirms no earlier one, though it may have stored them.
+    pub fn publish_next(
+        &mut self,
+        exchange: &ShortString,
+        waiting: &mut Vec<Message<'_>>,
+        deadline: Instant,
+    ) -> Vec<Fate> {
+        // Only a message shows that a broker is blocked, or that a queue has lost its majority. Either may store it
+        // later, so each try in an outage risks one duplicate rather than a batch of them.
+        let when_blocked = match self.largest_bytes {
+            None => WhenBlocked::GiveUp,
+            Some(_) => WhenBlocked::Wait,
+        };
+        let bytes_of = |message: &Message<'_>| Some(message.payload.len());
+        let allowed = waiting
+            .iter()
+            .take_while(|it| bytes_of(it) <= self.largest_bytes);
+        let count = allowed.count().max(1);
+        let messages: Vec<_> = waiting.drain(..count).collect();
+        self.largest_bytes = self.largest_bytes.max(bytes_of(&messages[0]));
+        let keys: Vec<_> = messages.iter().map(|it| it.routing_key.clone()).collect();
+        let mut fates = self.publish(exchange, messages, deadline, when_blocked);
+        end_at_refusal(&mut fates, &keys);
+        fates
+    }
+
     /// Sends all the messages in order, and then waits for the broker's answers.
-    pub fn publish(
+    fn publish(
         &mut self,
         exchange: &ShortString,
         messages: Vec<Message<'_>>,
@@ -235,6 +271,29 @@ impl Drop for Link {
             let goodbye = self.connection.close(REPLY_SUCCESS, "done".into());
             let _ = run_until(&self.runtime, Instant::now() + CLOSING_TIME, goodbye);
         }
+    }
+}
+
+/// Marks the message that the broker closed the channel over, if it is sure which, and leaves out those after it.
+/// That is the only one without an answer, or the first whose topic the broker names.
+fn end_at_refusal(fates: &mut Vec<Fate>, routing_keys: &[ShortString]) {
+    let broken = fates.iter().enumerate().filter_map(|(n, fate)| match fate {
+        Fate::Broken(error) => Some((n, error)),
+        _ => None,
+    });
+    let is_sole = broken.clone().count() == 1;
+    let mut refusals = broken.filter_map(|(n, error)| match error.kind() {
+        lapin::ErrorKind::ProtocolError(error) => Some((n, error)),
+        _ => None,
+    });
+    let refusal = refusals.find(|(n, error)| {
+        let topic = format!("access to topic '{}' in exchange", routing_keys[*n]);
+        matches!(error.kind(), AMQPErrorKind::Soft(_))
+            && (is_sole || error.get_message().as_str().contains(&topic))
+    });
+    if let Some((n, error)) = refusal {
+        fates[n] = Fate::Refused(error.clone());
+        fates.truncate(n + 1);
     }
 }
 

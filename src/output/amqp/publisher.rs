@@ -10,7 +10,7 @@ use lapin::types::{FieldTable, ShortString};
 use lapin::{Channel, ExchangeKind};
 
 use super::broker::Broker;
-use super::link::{Fate, Link, WhenBlocked};
+use super::link::{Fate, Link};
 use super::message::Message;
 use crate::config::{InDoubt, Key, Settings, setting};
 use crate::error::Result;
@@ -19,7 +19,7 @@ use crate::expr::{Escape, Template};
 use crate::net::connect::Resolver;
 use crate::net::tls;
 use crate::output::{
-    Cause, Class, Failure, NewOutput, Opening, Outcome, Outcomes, Output, Preview, Request,
+    Class, Failure, NewOutput, Opening, Outcome, Outcomes, Output, Preview, Request,
     SettingTemplate,
 };
 
@@ -119,15 +119,16 @@ impl Target {
             Fate::TimedOut => {
                 Failure::timed_out(Class::InDoubt, "the broker did not confirm in time")
             }
+            Fate::Refused(error) => refusal(self.class_of(error), error),
             Fate::Broken(error) => match error.kind() {
-                lapin::ErrorKind::ProtocolError(error) => refusal(self.class_of(error), error),
+                lapin::ErrorKind::ProtocolError(error) => refusal(Class::InDoubt, error),
                 _ => Failure::new(Class::InDoubt, "net:closed", "the connection ended")
                     .because([error.to_string()]),
             },
         })
     }
 
-    /// Of the reason that the broker gave for closing the channel or the connection.
+    /// Of the reason that the broker gave for closing the channel over one message.
     fn class_of(&self, error: &AMQPError) -> Class {
         let has_own_keys = matches!(self.routing_key, RoutingKey::OfEvent(_));
         match error.kind() {
@@ -135,18 +136,13 @@ impl Target {
             AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED) => Class::Rejected,
             // A user may be allowed some topics and not others.
             AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED) if has_own_keys => Class::Unexplained,
-            AMQPErrorKind::Soft(_) => Class::Unavailable,
-            AMQPErrorKind::Hard(_) => Class::InDoubt,
+            _ => Class::Unavailable,
         }
     }
 
     /// `fates` are for the first of the events that have no `rejections`.
     fn outcomes(&self, rejections: Vec<Option<Failure>>, fates: &[Fate]) -> Outcomes {
         let have_any_passed = fates.iter().any(|fate| matches!(fate, Fate::Confirmed));
-        let broken = fates
-            .iter()
-            .filter(|fate| matches!(fate, Fate::Broken(_)))
-            .count();
         let mut fates = fates.iter();
         let mut runs: Vec<(usize, Outcome)> = Vec::new();
         let mut is_last_shared = false;
@@ -168,21 +164,8 @@ impl Target {
             }
             is_last_shared = is_shared;
         }
-        // A broker that closes the channel over one message leaves others unconfirmed, and not only its neighbours.
-        if broken > 1 {
-            let own = runs
-                .iter_mut()
-                .filter(|(count, outcome)| *count == 1 && is_refusal(outcome));
-            own.for_each(|(_, outcome)| *outcome = Outcome::NotAttempted);
-        }
         Outcomes::Runs(runs)
     }
-}
-
-/// Whether the broker's answer would be held against an event that had it alone.
-fn is_refusal(outcome: &Outcome) -> bool {
-    matches!(outcome, Outcome::Failed(failure)
-        if failure.cause != Cause::Expression && matches!(failure.class, Class::Rejected | Class::Unexplained))
 }
 
 fn blocked(class: Class) -> Failure {
@@ -239,17 +222,17 @@ impl Publisher {
                 return Err(blocked(Class::Unavailable));
             }
             Some(link) => link,
-            None => {
-                // Only a message shows that a broker is blocked, or that a queue has lost its majority. Either may
-                // store it later, so each try in an outage risks one duplicate rather than a batch of them.
-                let mut link = self.connect(deadline)?;
-                let first = vec![messages.remove(0)];
-                fates = link.publish(&target.exchange, first, deadline, WhenBlocked::GiveUp);
-                link
-            }
+            None => self.connect(deadline)?,
         };
-        if link.is_usable() {
-            fates.extend(link.publish(&target.exchange, messages, deadline, WhenBlocked::Wait));
+        let mut round_deadline = deadline;
+        loop {
+            fates.extend(link.publish_next(&target.exchange, &mut messages, round_deadline));
+            let now = Instant::now();
+            if messages.is_empty() || !link.is_usable() || now >= deadline {
+                break;
+            }
+            // No message is left in doubt because earlier ones have used up its time.
+            round_deadline = now + target.timeout;
         }
         self.link = Some(link).filter(Link::is_usable);
         Ok(fates)

@@ -7,7 +7,7 @@ use async_rs::traits::Executor;
 use async_rs::{Runtime, TokioRuntime};
 use futures_util::StreamExt;
 use lapin::message::Delivery;
-use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
+use lapin::options::{BasicConsumeOptions, QueueBindOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{Channel, Connection, ConnectionProperties};
 
@@ -152,6 +152,16 @@ impl Client {
     pub fn declare_quorum(&self, queue: &str) {
         let kind = AMQPValue::LongString("quorum".into());
         self.declare(queue, &[("x-queue-type", kind)]);
+    }
+
+    /// Routes all that a topic exchange gets to the queue.
+    pub fn bind(&self, queue: &str, exchange: &str) {
+        let (queue, exchange) = (queue.into(), exchange.into());
+        let (options, table) = (QueueBindOptions::default(), FieldTable::default());
+        self.run(
+            self.channel
+                .queue_bind(queue, exchange, "#".into(), options, table),
+        );
     }
 
     /// Removes all that the queue holds, and returns it in order.
