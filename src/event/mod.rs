@@ -271,6 +271,8 @@ pub struct Meta {
     /// Rejections since it arrived or was last replayed.
     pub tries: u32,
     pub edits: u32,
+    /// A random number from when it was last imported or edited, or else 0. Another spool takes it anew under each.
+    pub sending: u64,
     /// When a rejected or scheduled event may be tried.
     pub due_at: Option<Time>,
     pub replayed_at: Option<Time>,
@@ -309,6 +311,7 @@ impl Meta {
             labels,
             tries: 0,
             edits: 0,
+            sending: 0,
             due_at: None,
             replayed_at: None,
             died_of: None,
@@ -331,6 +334,11 @@ impl Meta {
         let mut meta = self.clone();
         meta.copied_to.extend(queues.map(|name| name.to_string()));
         meta
+    }
+
+    /// Makes it one that no other spool takes for a resend of what it was.
+    pub fn begin_new_sending(&mut self) {
+        self.sending = uuid::Uuid::new_v4().as_u64_pair().1;
     }
 
     /// Makes it an event that arrives now.

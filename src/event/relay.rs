@@ -12,6 +12,9 @@ use super::{Event, Format, Id, Labels};
 
 pub const MEDIA_TYPE: &str = "application/vnd.spool.events";
 
+/// The `error` of the answer when the mode of a queue or a source is `reject`.
+pub const CLOSED: &str = "ProcessingClosed";
+
 /// Where a request comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Sender {
@@ -42,6 +45,8 @@ struct Head<'a> {
     #[serde(default, skip_serializing_if = "is_default")]
     edits: u16,
     #[serde(default, skip_serializing_if = "is_default")]
+    sending: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
     part: u64,
     #[serde(default, skip_serializing_if = "<[Id]>::is_empty")]
     via: Cow<'a, [Id]>,
@@ -69,6 +74,7 @@ pub fn write(sender: Sender, events: &[&Event], body: &mut Vec<u8>) {
             bytes: payload.len(),
             labels: Cow::Borrowed(&meta.labels),
             periodic: meta.periodic,
+            sending: meta.sending,
             edits: meta.edits.try_into().unwrap_or(u16::MAX),
             part: meta.part,
             via: Cow::Borrowed(&meta.via),
@@ -142,6 +148,7 @@ mod reading {
             id: head.id,
             enqueued_at,
             periodic: head.periodic,
+            sending: head.sending,
             edits: head.edits.into(),
             part: head.part,
             via: head.via.into(),

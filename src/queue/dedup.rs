@@ -49,12 +49,14 @@ impl RequestKey {
         Self::Whole(digest(REQUEST_TAG, parts))
     }
 
-    /// An event is a resend if it has the id and the payload of an earlier one. So a correction is never dropped.
+    /// An event is a resend if it has the id, the `sending` and the payload of an earlier one. So what a person has
+    /// imported or edited is never dropped.
     #[cfg(feature = "serve")]
     pub fn relayed(sender: Sender, frames: &Frames) -> Self {
         let key_of = |n| {
             let event = frames.event(n);
-            let mut key = digest(RELAYED_TAG, &[&event.meta.id.0, &event.payload]);
+            let sending = event.meta.sending.to_le_bytes();
+            let mut key = digest(RELAYED_TAG, &[&event.meta.id.0, &sending, &event.payload]);
             key[super::senders::KEY_BYTES..].fill(0);
             key
         };

@@ -5,6 +5,9 @@ use crate::config::QueueName;
 use crate::error::Result;
 use crate::event::{Event, Format, Id, Labels, Lane, Meta, Reason};
 
+/// The most that `sending` adds to a frame.
+const SENDING_BYTES: usize = 12;
+
 /// A payload that has been checked against its format and against `max_event_size`.
 pub type Payload = (Format, Vec<u8>);
 
@@ -22,7 +25,8 @@ impl Correction {
 
     /// Returns by at most how many bytes the letter has grown.
     pub fn apply_to(self, letter: &mut Event) -> u64 {
-        let mut growth = 0;
+        letter.meta.begin_new_sending();
+        let mut growth = SENDING_BYTES;
         if let Some((format, payload)) = self.payload {
             growth += payload.len().saturating_sub(letter.payload.len());
             // The new payload keeps the `Content-Type` that the letter came with, if that can still be true of it.

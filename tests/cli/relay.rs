@@ -115,8 +115,79 @@ fn a_resend_is_known_after_delivery_and_in_any_grouping_and_a_correction_is_new(
         .exits(0);
     let forward = format!("forward {} --batch 4", to(&server.address));
     sender.run(&forward).exits(0);
-    assert_eq!(receiver.numbers("dump"), [30, 11]);
-    assert_eq!(receiver.status()["totals"]["duplicates"], 9);
+    assert_eq!(receiver.numbers("dump"), [30, 4, 11]);
+    assert_eq!(receiver.status()["totals"]["duplicates"], 8);
+}
+
+#[test]
+fn what_the_receiver_dropped_for_room_is_stored_when_it_is_imported_and_replayed() {
+    let sender = Rig::holding(40, "");
+    let (receiver, server) = central("max_size = 2000\nwhen_full = 'drop-oldest'");
+    let forward = format!("forward {}", to(&server.address));
+    sender.sh("spool dump | head -n 3 > first").exits(0);
+    sender.run(&forward).exits(0);
+    assert!(receiver.numbers("dump")[0] > 3);
+    for _ in 0..2 {
+        receiver.run("forward --to file:out").exits(0);
+        sender
+            .sh("spool dlq import first; spool dlq replay --all")
+            .exits(0);
+        sender.run(&forward).exits(0);
+        assert_eq!(receiver.numbers("dump"), upto(3));
+    }
+}
+
+#[test]
+fn an_imported_and_relabelled_event_is_stored_once_more_here_and_at_the_next_spool() {
+    let sender = Rig::holding(1, "");
+    let ((middle, door), (last, server)) = (central(""), central(""));
+    let forward = format!("forward {}", to(&door.address));
+    sender.sh("spool dump > record").exits(0);
+    sender.run(&forward).exits(0);
+    sender
+        .sh(
+            r#"spool dlq import record; spool dlq edit --all --jq '.labels.seen = "yes"'
+            spool dlq replay --all"#,
+        )
+        .exits(0);
+    forward_unanswered(&sender, &door.address, "--in-doubt hold");
+    sender.run("dlq replay --all").exits(0);
+    sender.run(&forward).exits(0);
+    assert_eq!(middle.status()["totals"]["duplicates"], 1);
+    middle
+        .run(&format!("forward {}", to(&server.address)))
+        .exits(0);
+    let labels: Vec<_> = facts(&last)
+        .into_iter()
+        .map(|[_, labels, ..]| labels)
+        .collect();
+    assert_eq!(labels, [json!({}), json!({ "seen": "yes" })]);
+}
+
+#[test]
+fn a_source_that_the_receiver_has_closed_is_an_outage() {
+    let sender = Rig::new();
+    sender.feed("enqueue --source s1", events(1..=1)).exits(0);
+    sender.feed("enqueue --source s2", events(2..=12)).exits(0);
+    let (receiver, server) = central("");
+    receiver.run("mode reject --source s1").exits(0);
+    let forward = format!("forward {}", to(&server.address));
+    sender.run(&forward).exits(75).says("ProcessingClosed");
+    assert_eq!(sender.lanes(), [12, 0, 0, 0]);
+    receiver.run("mode open --source s1").exits(0);
+    sender.run(&forward).exits(0);
+    assert_eq!(receiver.numbers("dump"), upto(12));
+}
+
+#[test]
+fn a_parameter_other_than_one_source_is_refused() {
+    let sender = Rig::holding(1, "");
+    let (_receiver, server) = central("");
+    for query in ["sorce=x", "source=x&split_arrays", "source=x&source=y"] {
+        let forward = format!("forward {}?{query}", to(&server.address));
+        sender.run(&forward).exits(2).says("?source=NAME");
+    }
+    assert_eq!(sender.lanes(), [1, 0, 0, 0]);
 }
 
 #[test]

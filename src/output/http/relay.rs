@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use serde_json::Value;
 use ureq_proto::http::{HeaderValue, Method, StatusCode, Uri, header};
 
 use super::answer::Answer;
@@ -15,7 +16,7 @@ use super::url_template::event_uri;
 use crate::config::{Group, QueueName, setting};
 use crate::error::Result;
 use crate::event::relay::{self, Confirmation, Sender};
-use crate::event::{Event, Id};
+use crate::event::{Event, Id, SOURCE_LABEL};
 use crate::output::{
     Class, Failure, Grouping, Kind, NewOutput, Opening, Outcomes, Output, Preview,
 };
@@ -40,6 +41,11 @@ fn open(opening: &mut Opening<'_>) -> Result<NewOutput> {
     let name = endpoint.url.path().rsplit_once("/queues/");
     if name.is_none_or(|(_, name)| name.parse::<QueueName>().is_err()) {
         let problem = "write it like spool+https://HOST:PORT/queues/NAME";
+        return Err(settings.bad(&setting::TO, problem));
+    }
+    let mut parameters = endpoint.url.query_pairs().enumerate();
+    if parameters.any(|(n, (name, _))| n > 0 || name != SOURCE_LABEL) {
+        let problem = "the only parameter that it may have is ?source=NAME";
         return Err(settings.bad(&setting::TO, problem));
     }
     if endpoint.sets_header(&header::CONTENT_TYPE) {
@@ -98,6 +104,7 @@ impl Receiver {
             // A spool refuses an event with 413 or 422. Its 400 may be about the URL.
             let class = match answer.class() {
                 Class::Rejected if answer.status == StatusCode::BAD_REQUEST => Class::Unexplained,
+                _ if says_closed(answer) => Class::Unavailable,
                 class => class,
             };
             return Err(answer.failure(class, rules));
@@ -112,6 +119,11 @@ impl Receiver {
             }
         }
     }
+}
+
+/// Whether the receiver's mode refuses the queue or a source, which is no event's fault.
+fn says_closed(answer: &Answer) -> bool {
+    serde_json::from_slice::<Value>(&answer.body).is_ok_and(|body| body["error"] == relay::CLOSED)
 }
 
 struct Relay {

@@ -104,6 +104,7 @@ impl Fields<'_> {
         meta.periodic = self.periodic;
         meta.copied_to = self.copied_to;
         meta.has_moved = true;
+        meta.begin_new_sending();
         for step in self.history {
             let step = step.into_step()?;
             match step {

@@ -6,6 +6,7 @@ use hyper::header::{self, HeaderValue};
 use hyper::{Response, StatusCode};
 
 use crate::error::{Error, Kind};
+use crate::event::relay::CLOSED;
 
 pub const JSON: &str = "application/json";
 
@@ -111,7 +112,7 @@ impl From<Error> for Refusal {
         match error.kind {
             Kind::Usage if error.path.is_some() => Self::misconfigured(),
             Kind::Usage => Self::no_such_queue(error.message),
-            Kind::Closed => Self::new(StatusCode::INTERNAL_SERVER_ERROR, "ProcessingClosed", ""),
+            Kind::Closed => Self::new(StatusCode::INTERNAL_SERVER_ERROR, CLOSED, ""),
             Kind::TooLarge => Self::too_large(error.message),
             Kind::DiskFull | Kind::QueueFull => Self::full(),
             Kind::Busy => Self::busy(),

@@ -16,6 +16,7 @@ const HAS_MOVED: u32 = 5;
 const PACKAGING: u32 = 4;
 const PART: u32 = 6;
 const VIA: u32 = 7;
+const SENDING: u32 = 8;
 
 type Extras = Vec<(u32, Vec<u8>)>;
 
@@ -61,6 +62,7 @@ impl Decode<()> for Fields<Meta> {
             has_unrefused_key: false,
             delivery: None,
             packaging: None,
+            sending: 0,
             copied_to: Vec::new(),
             has_moved: false,
             part: 0,
@@ -97,6 +99,9 @@ pub fn encode_into(meta: &Meta, out: &mut Vec<u8>) {
     if !meta.via.is_empty() {
         extras.push((VIA, codec::encode(&meta.via)));
     }
+    if meta.sending != 0 {
+        extras.push((SENDING, codec::encode(&meta.sending)));
+    }
     if !extras.is_empty() {
         codec::encode_into(&extras, out);
     }
@@ -121,6 +126,7 @@ fn decode_extras(bytes: &[u8], meta: &mut Meta) -> Option<()> {
             }
             UNREFUSED_KEY => meta.has_unrefused_key = true,
             COPIED_TO => meta.copied_to = codec::decode(&value)?,
+            SENDING => meta.sending = codec::decode(&value)?,
             HAS_MOVED => meta.has_moved = true,
             PACKAGING => meta.packaging = Some(codec::decode(&value)?),
             PART => meta.part = codec::decode(&value)?,
