@@ -242,14 +242,15 @@ fn the_unconfirmed_messages_before_a_forbidden_topic_are_in_doubt() {
         "rabbitmqctl",
         "set_topic_permissions guest amq.topic ^open ^open",
     );
-    let rig = sending(
-        0,
-        &node.url(0),
-        "{{ if .payload.n == 150 then \"shut\" else \"open\" end }}",
-    );
-    rig.feed("enqueue", events(101..=160)).exits(0);
-    let forward = "forward --amqp-exchange amq.topic --in-doubt hold";
-    wait_for(|| rig.run(forward).code.is_some() && rig.lanes()[..2] == [0, 0]);
+    let rig = sending(0, &node.url(0), "{{ .payload.to }}");
+    let input = events(101..=160).replace('}', r#","to":"open"}"#);
+    let input = input.replace(r#"150,"to":"open""#, r#"150,"to":"shut""#);
+    rig.feed("enqueue", input).exits(0);
+    let forward = "forward --force --amqp-exchange amq.topic --in-doubt hold";
+    // The first run stops if it has messages in doubt.
+    rig.run(forward).exits(65).says("topic 'shut'");
+    rig.run(forward);
+    assert_eq!(rig.lanes()[..2], [0, 0]);
     for letter in rig.letters() {
         let (n, reason) = (
             letter["payload"]["n"].as_u64().unwrap(),
