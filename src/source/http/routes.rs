@@ -182,7 +182,7 @@ impl Routes {
             options,
             max_body_bytes: self.options.max_body_bytes,
             max_event_bytes: settings.storage.max_event_bytes,
-            own_id: sender_id(&settings),
+            own_id: sender_id(settings),
             budget: self.budget.clone(),
         };
         let Events {
