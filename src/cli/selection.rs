@@ -130,6 +130,12 @@ impl SelectionArgs {
             || self.filter.is_some()
     }
 
+    /// Whether events are sought by what is in them, and not by their ids.
+    pub fn searches_content(&self) -> bool {
+        self.ids.is_empty()
+            && (self.filter.is_some() || !self.contains.is_empty() || !self.label.is_empty())
+    }
+
     /// What a table says in place of its rows. It does not claim that there are none at all.
     pub fn none_found(&self, noun: &str) -> String {
         if self.limit == Some(0) || !self.ids.is_empty() || self.has_filters() {

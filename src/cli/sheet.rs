@@ -1,7 +1,8 @@
 //! CSV that a spreadsheet opens as it was meant.
 //!
 //! CSV has no types, so a spreadsheet guesses: it runs `=1+1`, drops the zeros of `007`, takes `1/2` for a day,
-//! and rounds a long id. Such a cell gets an apostrophe in front, which makes it text.
+//! and rounds a long id. So text that it may take for anything else, and a number that it cannot hold, get an
+//! apostrophe in front, which makes them text.
 
 use std::borrow::Cow;
 
@@ -16,12 +17,24 @@ use crate::event::skim::unquote;
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 /// A spreadsheet keeps this many digits of a number.
 const MAX_DIGITS: usize = 15;
-const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
+/// What a formula begins with, or an error such as `#N/A`.
+const FORMULA_STARTS: [char; 9] = ['=', '+', '-', '@', '#', '＝', '＋', '－', '＠'];
+/// The letters that a number or a time may have.
+const MARKS: [&str; 4] = ["e", "t", "am", "pm"];
+/// A date may have the first three letters of one, or more.
+const CALENDAR_NAMES: &str = "january february march april may june july august september october \
+    november december monday tuesday wednesday thursday friday saturday sunday";
 
 pub enum SheetCell<'a> {
     Text(Cow<'a, str>),
-    /// As JSON writes it.
-    Number(Cow<'a, str>),
+    /// A number, `true` or `false`, as JSON writes it.
+    Literal(Cow<'a, str>),
+}
+
+impl<'a> From<&'a str> for SheetCell<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::text(text)
+    }
 }
 
 impl<'a> SheetCell<'a> {
@@ -34,14 +47,14 @@ impl<'a> SheetCell<'a> {
     }
 
     pub fn count(count: u64) -> Self {
-        Self::Number(count.to_string().into())
+        Self::Literal(count.to_string().into())
     }
 
     /// A string without its quotes, nothing for null, and any other value as it is written.
     pub fn of_json(json: &'a str) -> Self {
         match json.as_bytes().first() {
             Some(b'"') => Self::Text(unquote(json).unwrap_or(json.into())),
-            Some(b'-' | b'0'..=b'9') => Self::Number(json.into()),
+            Some(b'-' | b'0'..=b'9' | b't' | b'f') => Self::Literal(json.into()),
             Some(b'n') => Self::text(""),
             _ => Self::text(json),
         }
@@ -50,11 +63,7 @@ impl<'a> SheetCell<'a> {
     fn guarded(self) -> Cow<'a, str> {
         let (is_safe, text) = match self {
             Self::Text(text) => (is_safe_text(&text), text),
-            // A fraction may lose its last digits, as in any arithmetic. A whole number may be an id.
-            Self::Number(number) => {
-                let digits = number.trim_start_matches('-');
-                (!is_digits(digits) || digits.len() <= MAX_DIGITS, number)
-            }
+            Self::Literal(json) => (is_safe_literal(&json), json),
         };
         if is_safe {
             text
@@ -64,41 +73,37 @@ impl<'a> SheetCell<'a> {
     }
 }
 
-fn is_digits(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
-}
-
-/// An amount that came as text, as every cell of a CSV file does, is left to become a number.
 fn is_safe_text(text: &str) -> bool {
-    let trimmed = text.trim();
-    let is_number =
-        trimmed.parse::<f64>().is_ok() && trimmed.contains(|c: char| c.is_ascii_digit());
-    is_plain_decimal(text)
-        || !(is_number || may_be_misread_as_date(trimmed) || trimmed.starts_with(FORMULA_STARTS))
+    let text = text.trim();
+    let is_truth = text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false");
+    !(is_truth || text.starts_with(FORMULA_STARTS) || may_be_read_as_number(text))
 }
 
-/// Like `1/2`, `10-12` or `05/03/2024`. Only a whole date that begins with its year reads the same everywhere.
-fn may_be_misread_as_date(text: &str) -> bool {
-    let parts: Vec<&str> = text.splitn(4, ['/', '-']).collect();
-    let is_short_number = |part: &&str| is_digits(part) && part.len() <= 4;
-    match parts[..] {
-        [year, _, _] if year.len() == 4 => false,
-        [_, _] | [_, _, _] => parts.iter().all(is_short_number),
-        _ => false,
-    }
+/// Amounts, dates and times are numbers too, as are `(5)`, `50%` and `MAR1`. Any other word makes it plain text.
+fn may_be_read_as_number(text: &str) -> bool {
+    let mut words = text.split(|c: char| !c.is_alphabetic());
+    text.contains(char::is_numeric)
+        && !text.starts_with(['[', '{'])
+        && words.all(|word| word.is_empty() || may_be_in_number(&word.to_lowercase()))
 }
 
-/// Whether a spreadsheet's number has all that the text does.
-fn is_plain_decimal(text: &str) -> bool {
-    let unsigned = text.strip_prefix('-').unwrap_or(text);
-    let (whole, fraction) = match unsigned.split_once('.') {
-        Some((whole, fraction)) => (whole, Some(fraction)),
-        None => (unsigned, None),
+fn may_be_in_number(word: &str) -> bool {
+    let mut names = CALENDAR_NAMES.split(' ');
+    MARKS.contains(&word) || word.len() >= 3 && names.any(|name| name.starts_with(word))
+}
+
+/// Whether a spreadsheet keeps all of its value.
+fn is_safe_literal(json: &str) -> bool {
+    let Ok(number) = json.parse::<f64>() else {
+        return true;
     };
-    is_digits(whole)
-        && fraction.is_none_or(is_digits)
-        && (whole == "0" || !whole.starts_with('0'))
-        && whole.len() + fraction.map_or(0, str::len) <= MAX_DIGITS
+    let mut mantissa = json.split(['e', 'E']).next().unwrap_or(json);
+    if mantissa.contains('.') {
+        mantissa = mantissa.trim_end_matches('0');
+    }
+    let digits = mantissa.bytes().filter(u8::is_ascii_digit);
+    let significant = digits.skip_while(|digit| *digit == b'0').count();
+    significant == 0 || significant <= MAX_DIGITS && number.is_normal()
 }
 
 pub struct Sheet {
@@ -122,11 +127,15 @@ impl Sheet {
         })
     }
 
-    pub fn header<'a>(&self, names: impl IntoIterator<Item = &'a str>, out: &mut Vec<u8>) {
+    pub fn header<'a>(
+        &self,
+        names: impl IntoIterator<Item = impl Into<SheetCell<'a>>>,
+        out: &mut Vec<u8>,
+    ) {
         if !self.is_terminal {
             out.extend_from_slice(BYTE_ORDER_MARK.as_bytes());
         }
-        self.row(names.into_iter().map(SheetCell::text), out);
+        self.row(names.into_iter().map(Into::into), out);
     }
 
     pub fn row<'a>(&self, cells: impl IntoIterator<Item = SheetCell<'a>>, out: &mut Vec<u8>) {
@@ -155,16 +164,20 @@ mod tests {
             "-5",
             "1.10",
             "1e+21",
-            "0.30000000000000004",
+            "0",
+            "0.000123456789012345",
+            "1.50000000000000000",
             "123456789012345",
             "true",
             "[1]",
-            r#""-3.20""#,
-            r#""0.5""#,
             r#""Zoë""#,
             r#""a=b""#,
             r#""NaN""#,
-            r#""2026-03-05""#,
+            r#""May""#,
+            r#""C-54""#,
+            r#""5 Market Street""#,
+            r#""2026-03-05T10:00:00.000Z""#,
+            r#""01a2cd73-523b-76ad-8feb-2566217ba9ae""#,
             r#""""#,
         ];
         for json in kept {
@@ -173,6 +186,22 @@ mod tests {
         let guarded = [
             "9007199254740993",
             "-1234567890123456",
+            "0.30000000000000004",
+            "12345678901234.56",
+            "1e400",
+            r#""5""#,
+            r#""1.10""#,
+            r#""-0""#,
+            r#""MAR1""#,
+            r#""Jan 5""#,
+            r#""Sept 5""#,
+            r#""(5)""#,
+            r#""50%""#,
+            r#""$1,000""#,
+            r#""9:30 pm""#,
+            r#""2026-03-05""#,
+            r#""TRUE""#,
+            r##""#N/A""##,
             r#""=1+1""#,
             r#""  =1""#,
             r#""-1+1""#,

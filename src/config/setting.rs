@@ -229,7 +229,7 @@ declare! {
     Input {
         /// Short for the label `source`
         SOURCE: String = "source".harmless();
-        /// Labels for the events
+        /// Labels for the events, as fixed text
         LABELS: BTreeMap<String, String> = "labels".harmless();
         /// The next event replaces each: if it is rejected, discard it
         PERIODIC: bool = "periodic".harmless();

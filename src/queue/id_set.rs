@@ -189,6 +189,10 @@ impl IdSet {
         self.visit.missing = self.entries.len();
     }
 
+    pub fn ids(&self) -> impl Iterator<Item = Id> {
+        self.entries.iter().map(|entry| entry.id)
+    }
+
     /// Each id that was not found, with the queue that it had to be in, if any.
     pub fn missing(&self) -> impl Iterator<Item = (Id, Option<&QueueName>)> {
         let names: BTreeMap<_, _> = self.queues.iter().map(|(name, n)| (*n, name)).collect();

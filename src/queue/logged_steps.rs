@@ -22,10 +22,11 @@ const LANES: [Lane; 5] = [
 #[derive(Deserialize)]
 pub struct LoggedStep {
     pub queue: String,
-    pub id: String,
+    pub id: Id,
     pub action: String,
     pub at: String,
     pub by: Option<String>,
+    pub moved_to: Option<String>,
     pub error: Option<LoggedFault>,
 }
 
@@ -35,6 +36,12 @@ pub struct LoggedFault {
 }
 
 impl Spool {
+    /// The queues that these log to.
+    pub fn logs_of(&self, names: &[QueueName]) -> Vec<QueueName> {
+        let log_of = |name| self.config.settings(name).storage.transaction_log.clone();
+        Vec::from_iter(BTreeSet::from_iter(names.iter().filter_map(log_of)))
+    }
+
     /// Visits each entry, with its JSON, that these queues have logged about one of `ids`. The id then counts as found.
     pub fn logged_steps(
         &self,
@@ -42,17 +49,15 @@ impl Spool {
         ids: &mut IdSet,
         mut visit: impl FnMut(&LoggedStep, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let log_of = |name| self.config.settings(name).storage.transaction_log.clone();
-        let logs = Vec::from_iter(BTreeSet::from_iter(names.iter().filter_map(log_of)));
+        let logs = self.logs_of(names);
         ids.look_for_every_copy();
         let everything = &mut Selection::default();
         self.select(&logs, &LANES, everything, drop, |_, entry| {
             let json = entry.frame.payload;
             // Anything may have been enqueued into a log's queue.
             if let Ok(step) = serde_json::from_slice::<LoggedStep>(json)
-                && let Ok(id) = step.id.parse::<Id>()
                 && names.iter().any(|name| name.as_str() == step.queue)
-                && ids.mark_found(id)
+                && ids.mark_found(step.id)
             {
                 visit(&step, json)?;
             }

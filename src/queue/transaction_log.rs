@@ -51,6 +51,8 @@ pub struct Entry {
     error: Option<Fault>,
     #[serde(skip_serializing_if = "Option::is_none")]
     by: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    moved_to: Option<String>,
 }
 
 impl Entry {
@@ -63,6 +65,7 @@ impl Entry {
             tries: meta.tries,
             error: None,
             by: None,
+            moved_to: None,
         }
     }
 
@@ -70,6 +73,14 @@ impl Entry {
         Self {
             error: meta.error.clone(),
             ..Self::new(action, meta)
+        }
+    }
+
+    /// The old queue counts a moved letter as purged.
+    pub fn moved(meta: &Meta, target: &QueueName) -> Self {
+        Self {
+            moved_to: Some(target.to_string()),
+            ..Self::new("purged", meta)
         }
     }
 

@@ -81,20 +81,73 @@ fn csv_keeps_text_as_text_and_numbers_as_numbers() {
     let expected = "\u{feff}\"n\",\"name\",\"ref\",\"price\"\n\
                     -5,\"Zoë, \"\"Z\"\"\nsecond line\",\"'9007199254740993\",1.10\n\
                     2,\"'=1+1\",\"'007\",\"\"\n\
-                    3,\"a;=1+1\",123456789012345,-3.20\n";
+                    3,\"a;=1+1\",123456789012345,\"'-3.20\"\n";
     assert_eq!(ran.out, expected);
 }
 
 #[test]
-fn the_columns_are_the_first_objects_keys_and_others_are_reported() {
+fn the_columns_are_the_first_objects_keys_and_the_rest_has_one_more() {
     let rig = held(r#"null {"b":1,"=a":2} {"=a":3,"b":4} {"b":5,"c":6}"#);
     let ran = rig.run("dlq inspect --csv --select .payload").exits(0);
-    let expected = [["b", "'=a"], ["", ""], ["1", "2"], ["4", "3"], ["5", ""]];
-    assert_eq!(sheet(&ran.says("left out of 1 row, such as c")), expected);
+    let expected = [
+        ["b", "'=a", "other"],
+        ["", "", ""],
+        ["1", "2", ""],
+        ["4", "3", ""],
+        ["5", "", r#"{"c":6}"#],
+    ];
+    assert_eq!(sheet(&ran.says("has the rest of 1 row")), expected);
     let ran = rig.run("dlq inspect --limit 1 --csv --select '[.queue, .tries]'");
     assert_eq!(sheet(&ran), [["1", "2"], ["default", "0"]]);
     let ran = rig.run("dlq inspect --limit 1 --csv --select .queue");
     assert_eq!(sheet(&ran), [["value"], ["default"]]);
+}
+
+#[test]
+fn no_value_is_lost_whichever_shape_comes_first() {
+    let mut values = [
+        (r#""text""#, ["", "text"]),
+        ("[1,2]", ["", "[1,2]"]),
+        (r#"{"other":7}"#, ["7", ""]),
+    ];
+    for _ in 0..values.len() {
+        values.rotate_left(1);
+        let rig = held(&values.map(|(json, _)| json).join("\n"));
+        let rows = sheet(&rig.run("dlq inspect --csv --select .payload").exits(0));
+        assert_eq!(rows[0], ["other", "other_"]);
+        assert_eq!(rows[1..], values.map(|(_, row)| row));
+        let table = rig.run("dlq inspect --table --select .payload").out;
+        assert!(table.contains("text") && table.contains("[1,2]"), "{table}");
+    }
+}
+
+#[test]
+fn rows_that_outgrow_memory_are_all_written_or_the_listing_fails() {
+    let rig = held("1");
+    let list = r#"spool dlq inspect --csv --select 'range(90) | {n: ., text: ("x" * 100000)}'"#;
+    let rows = sheet(&rig.sh(list).exits(0));
+    assert_eq!(
+        (rows.len(), &*rows[90][0], rows[90][1].len()),
+        (91, "89", 100_000)
+    );
+    let ran = rig.sh(&format!("TMPDIR=absent {list}"));
+    assert_eq!(ran.exits(1).says("set TMPDIR").out, "");
+}
+
+#[test]
+fn a_narrow_table_of_values_has_ids_that_can_be_pasted() {
+    let foreign = "01a2cd73-523b-76ad-8feb-2566217ba9ae";
+    let rig = held(&format!(r#""{foreign}""#));
+    let select =
+        "{a: .payload, b: .payload, c: .payload, d: .payload, e: .payload, f: .payload, id}";
+    let table = rig.sh(&format!(
+        "COLUMNS=80 spool dlq inspect --table --select '{select}'"
+    ));
+    let id = table.out.split_whitespace().last().unwrap();
+    assert_eq!(id.len(), 12);
+    assert_eq!(rig.run(&format!("find --count {id}")).exits(0).out, "1\n");
+    let table = rig.run("dlq inspect --table --select .payload").out;
+    assert!(table.contains(foreign), "{table}");
 }
 
 #[test]

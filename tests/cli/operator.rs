@@ -217,6 +217,15 @@ fn a_summary_says_when_one_row_has_several_messages() {
 }
 
 #[test]
+fn status_says_when_a_running_forwarder_will_have_caught_up() {
+    let rig = Rig::holding(5000, "to = 'exec:sleep 0.01'\nbatch = 1");
+    rig.run("forward --limit 10").exits(0);
+    let _follower = rig.start("forward --follow");
+    let table = || rig.sh("COLUMNS=200 spool status --table").out;
+    crate::support::wait_for(|| table().contains("should have caught up in about"));
+}
+
+#[test]
 fn status_gives_a_rate_only_while_a_backlog_drains() {
     let rig = Rig::holding(40, "to = 'exec:sleep 0.01'\nbatch = 1");
     let pace = || ["rate", "eta_seconds"].map(|field| rig.status()[field].as_f64());
@@ -225,7 +234,11 @@ fn status_gives_a_rate_only_while_a_backlog_drains() {
     let [rate, eta] = pace().map(Option::unwrap);
     assert!(rate > 0.0 && rate <= 100.0 && eta >= 1.0, "{rate} {eta}");
     let table = rig.sh("COLUMNS=200 spool status --table").out;
-    assert!(table.contains("should have caught up in about"), "{table}");
+    assert!(
+        table.contains("has 30 events waiting, and no forwarder is running"),
+        "{table}"
+    );
+    assert!(table.contains("  spool -q default forward\n"), "{table}");
     rig.run("pause").exits(0);
     assert_eq!(pace(), [None; 2]);
     rig.sh("spool resume; spool forward").exits(0);

@@ -86,6 +86,10 @@ fn find_gives_the_logged_steps_of_an_event_that_is_gone() {
             printed
         );
     }
+    for option in ["--csv", "--select .id"] {
+        let ran = rig.run(&format!("find {option} {id}"));
+        ran.exits(65).says("leave out --csv, --select");
+    }
     let ran = rig.run("find 0123456789ab").exits(65);
     assert_eq!(ran.says("the transaction log has nothing on it").out, "");
 }
@@ -96,4 +100,98 @@ fn without_a_log_find_does_not_claim_that_there_never_was_such_an_event() {
     rig.sh("id=$(spool dump --ids); spool hold $id; spool dlq purge $id; spool find $id")
         .exits(65)
         .says("if it was delivered or purged");
+}
+
+/// One event, which `api` has rejected and `arch` has delivered and kept, and its id.
+fn rejected_by_one_of_two() -> (Rig, String) {
+    let rig = Rig::new();
+    rig.configure(
+        "transaction_log = 'log'\n[queues.o]\ncopy_to = ['api', 'arch']\n\
+         [queues.api]\nto = 'exec:exit 65'\n[queues.arch]\nto = 'file:out'\nkeep_delivered = '1d'\n[queues.parked]",
+    );
+    rig.run(r#"enqueue -q o -d '{"n":1}'"#).exits(0);
+    let id = rig.run("dump -q o --ids").out.trim().to_owned();
+    rig.run("forward").exits(65);
+    (rig, id)
+}
+
+#[test]
+fn a_delivered_copy_does_not_hide_a_purge() {
+    let (rig, id) = rejected_by_one_of_two();
+    rig.run("dlq purge -q api --all --archive kept").exits(0);
+    for given in [&id[..], &id[24..]] {
+        let ran = rig.run(&format!("find {given}")).exits(0);
+        assert_eq!(ran.says("was purged from api by ").row()["queue"], "arch");
+    }
+    assert_eq!(rig.run(&format!("find -q arch {id}")).exits(0).err, "");
+    rig.run("dlq import -q api kept").exits(0);
+    assert_eq!(rig.run(&format!("find {id}")).exits(0).err, "");
+}
+
+#[test]
+fn a_moved_letter_is_not_called_gone() {
+    let (rig, id) = rejected_by_one_of_two();
+    rig.run("dlq move -q api --all --to-queue parked").exits(0);
+    let ran = rig.run(&format!("find -q api {id}")).exits(65);
+    assert!(!ran.err.contains("gone"), "{}", ran.err);
+    let last = ran
+        .says("was moved from api to parked")
+        .rows()
+        .pop()
+        .unwrap();
+    assert_eq!([&last["action"], &last["moved_to"]], ["purged", "parked"]);
+    let table = rig.run(&format!("find -q api --table {id}")).out;
+    assert!(
+        table.contains("moved") && !table.contains("purged"),
+        "{table}"
+    );
+}
+
+#[test]
+fn a_search_that_finds_nothing_points_to_the_log_if_there_is_one() {
+    let (rig, _) = rejected_by_one_of_two();
+    let search = |rig: &Rig, n: u64| {
+        rig.run(&format!("find --where '.payload.n == {n}'"))
+            .exits(0)
+    };
+    assert_eq!(
+        search(&rig, 2).says("--archive").says("-q log find").out,
+        ""
+    );
+    assert_eq!(search(&rig, 1).err, "");
+    assert_eq!(search(&Rig::holding(1, ""), 2).err, "");
+}
+
+#[test]
+fn a_record_selects_only_its_own_copy_even_in_all_queues() {
+    let rig = Rig::new();
+    rig.configure("[queues.o]\ncopy_to = ['a', 'b']\n[queues.a]\nto = 'exec:exit 65'\n[queues.b]\nto = 'exec:exit 65'");
+    rig.run("enqueue -q o -d 1").exits(0);
+    rig.run("forward").exits(65);
+    let replay = "spool dlq inspect -q a | spool dlq replay -";
+    rig.sh(replay).exits(2).says("--all-queues");
+    rig.sh(&format!("{replay} --all-queues")).exits(0);
+    assert_eq!(rig.run("dlq inspect").row()["queue"], "b");
+}
+
+#[test]
+fn a_label_in_the_settings_cannot_be_a_template() {
+    let rig = Rig::new();
+    let inputs = [
+        "folder = 'in'\ndelete = true",
+        "tail = 'app.log'",
+        "database = 'sqlite:shop.db'\ntable = 'orders'\nkey = 'id'",
+    ];
+    for input in inputs {
+        for label in [
+            "labels = { order = '{{ .payload.n }}' }",
+            "source = '{{ .payload.n }}'",
+        ] {
+            rig.configure(&format!("[[queues.o.from]]\n{input}\n{label}"));
+            rig.run("check").exits(2).says("cannot be a template");
+        }
+    }
+    rig.configure("");
+    rig.run("enqueue --label 'a={{b}}' -d 1").exits(0);
+    assert_eq!(rig.run("dump").row()["labels"]["a"], "{{b}}");
 }

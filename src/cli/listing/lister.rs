@@ -140,7 +140,7 @@ impl<'a> Lister<'a> {
             Form::Sheet(rows) => rows.add(record, &mut self.buffer),
             Form::Values(evaluator, Some(rows)) => {
                 for json in evaluator.all_json(record) {
-                    rows.add(&String::from_utf8_lossy(&json), &mut self.buffer);
+                    rows.add(record.meta.id, &String::from_utf8_lossy(&json));
                 }
             }
             Form::Values(evaluator, None) => {
@@ -149,6 +149,15 @@ impl<'a> Lister<'a> {
                 }
             }
         }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    /// Whether [`Self::logged_step`] adds anything.
+    pub(super) fn shows_steps(&self) -> bool {
+        matches!(self.form, Form::Records | Form::Table(_) | Form::InFull)
     }
 
     /// Adds an entry of the transaction log, unless the form is one that only events have.
@@ -235,7 +244,7 @@ impl<'a> Lister<'a> {
             // Nothing has begun, so not even a header is written.
             return outcome;
         }
-        let outcome = outcome.and_then(|()| self.flush_if_full());
+        let mut outcome = outcome.and_then(|()| self.flush_if_full());
         let mut is_table = false;
         match &mut self.form {
             Form::Count if outcome.is_ok() => {
@@ -248,7 +257,7 @@ impl<'a> Lister<'a> {
             Form::Values(evaluator, rows) => {
                 if let Some(rows) = rows {
                     is_table = !self.args.csv;
-                    rows.finish(self.console, &mut self.buffer);
+                    outcome = outcome.and(rows.finish(self.console, &mut self.buffer));
                 }
                 if let Some(failures) = &evaluator.failures {
                     self.console.raise(Exit::WithLosses);

@@ -2,6 +2,7 @@
 
 mod args;
 mod gone;
+mod held_values;
 mod letter;
 mod lister;
 mod rows;
@@ -55,5 +56,13 @@ pub fn list(args: &ListArgs, context: &Context, lanes: &[Lane]) -> Result<()> {
             }
             Ok(())
         });
-    lister.finish(noun, outcome)
+    let suggests_log = subject == Subject::Everything
+        && args.selection.searches_content()
+        && lister.is_empty()
+        && !(args.count || context.quiet);
+    lister.finish(noun, outcome)?;
+    if suggests_log {
+        gone::suggest_log(&spool, &names, console);
+    }
+    Ok(())
 }

@@ -80,6 +80,9 @@ fn labels(record: Record<'_>) -> SheetCell<'_> {
 
 fn payload(record: Record<'_>) -> SheetCell<'_> {
     match Body::of(record.meta.format, record.payload) {
+        Body::Json(json @ [b'-' | b'0'..=b'9' | b't' | b'f', ..]) => {
+            SheetCell::Literal(String::from_utf8_lossy(json))
+        }
         Body::Json(json) => SheetCell::text(String::from_utf8_lossy(json)),
         Body::Text(text) => SheetCell::text(text),
         Body::Binary(bytes) => SheetCell::text(STANDARD.encode(bytes)),
@@ -97,7 +100,7 @@ impl SheetRows {
         let wanted = COLUMNS
             .into_iter()
             .filter(|(column, _)| column.applies_to(subject));
-        let (columns, names): (Vec<_>, Vec<_>) = wanted.unzip();
+        let (columns, names): (Vec<_>, Vec<&str>) = wanted.unzip();
         sheet.header(names, out);
         Self { sheet, columns }
     }

@@ -79,7 +79,7 @@ pub fn for_queue(status: &Status, spool: &Spool, args: &Args) -> Vec<Advice> {
         blocked(status),
         blocked_keys(status),
         not_sending(status, spool, args),
-        draining(status),
+        draining(status, spool),
         mode(status),
         tail_behind(status),
         damage(status),
@@ -347,7 +347,7 @@ fn may_be_one_events_fault(fault: &Fault) -> bool {
     }
 }
 
-fn draining(status: &Status) -> Option<Advice> {
+fn draining(status: &Status, spool: &Spool) -> Option<Advice> {
     let rate = status.rate?;
     let pace = if rate >= 2.0 {
         format!("{} events a second", number(rate.round() as u64))
@@ -357,14 +357,30 @@ fn draining(status: &Status) -> Option<Advice> {
             counted((rate * 60.0).round() as u64, "event")
         )
     };
-    let outlook = match status.eta_seconds.map(Duration::from_secs) {
-        Some(wait) => format!("should have caught up in about {}", span(wait)),
-        None => "is not catching up, because as many arrive".to_owned(),
+    let wait = status.eta_seconds.map(Duration::from_secs).map(span);
+    let sender = Sender::of(status, spool);
+    if sender == Sender::Running {
+        let outlook = match wait {
+            Some(wait) => format!("should have caught up in about {wait}"),
+            None => "is not catching up, because as many arrive".to_owned(),
+        };
+        return Some(Advice::new(
+            format!("is sending {pace}, and {outlook}."),
+            &[],
+        ));
+    }
+    let outlook = match wait {
+        Some(wait) => format!("at which the rest would take about {wait}"),
+        None => "and as many arrived".to_owned(),
     };
-    Some(Advice::new(
-        format!("is sending {pace}, and {outlook}."),
-        &[],
-    ))
+    let events = counted(status.pending + status.retry, "event");
+    let words = format!(
+        "has {events} waiting, and no forwarder is running. The last run sent {pace}, {outlook}."
+    );
+    Some(match sender {
+        Sender::Anyone => Advice::new(words + " To go on:", &["forward"]),
+        Sender::Running | Sender::Another => Advice::new(words, &[]),
+    })
 }
 
 fn mode(status: &Status) -> Option<Advice> {

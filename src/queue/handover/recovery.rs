@@ -101,7 +101,11 @@ impl Settler<'_> {
         let end = state.lane(Lane::Dead).end;
         let is_taken = |letter: &Stored| !takers(letter).is_empty();
         self.in_pieces(state, Lane::Dead, end, is_taken, |settler, letters| {
-            settler.remove_moved(&letters, false)
+            // A move has one target.
+            match letters.iter().flat_map(takers).next() {
+                Some(target) => settler.remove_moved(&letters, &target, false),
+                None => Ok(()),
+            }
         })
     }
 

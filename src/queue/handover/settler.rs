@@ -1,6 +1,7 @@
 //! The source's commits in a hand-over. Between them, producers and commands go on changing it.
 
 use super::offer::Cargo;
+use crate::config::QueueName;
 use crate::error::Result;
 use crate::event::{Lane, Meta};
 use crate::queue::notes::forget_answers_about;
@@ -94,8 +95,13 @@ impl<'a> Settler<'a> {
         }
     }
 
-    /// Removes letters that another queue has taken. They are live, since nobody removes one without the turn.
-    pub fn remove_moved(&mut self, mut letters: &[Stored], closes_offer: bool) -> Result<()> {
+    /// Removes letters that `target` has taken. They are live, since nobody removes one without the turn.
+    pub fn remove_moved(
+        &mut self,
+        mut letters: &[Stored],
+        target: &QueueName,
+        closes_offer: bool,
+    ) -> Result<()> {
         loop {
             let gone = self.commit(|txn, _| {
                 let mut gone: Vec<Meta> = Vec::new();
@@ -115,7 +121,7 @@ impl<'a> Settler<'a> {
                 }
                 Ok(gone)
             })?;
-            let entries = gone.iter().map(|meta| Entry::new("purged", meta));
+            let entries = gone.iter().map(|meta| Entry::moved(meta, target));
             // Only the `dlq move` itself closes the offer here. Whoever finishes a killed one did not cause it.
             if closes_offer {
                 self.source.log(entries.map(Entry::by_person));

@@ -123,7 +123,8 @@ impl Change<'_> {
     pub(super) fn log_entry(&self, after: &Meta) -> Entry {
         let entry = match self {
             Self::Hold => Entry::with_error("dead", after),
-            Self::Purge(_) | Self::Move(_) => Entry::new("purged", after),
+            Self::Purge(_) => Entry::new("purged", after),
+            Self::Move(target) => Entry::moved(after, target),
             Self::MakeDue => Entry::new("retried", after),
             Self::Replay { .. } | Self::Release => Entry::new("replayed", after),
             Self::Edit(_) => Entry::new("edited", after),

@@ -77,7 +77,7 @@ impl Queue {
             Ok(receipt) => (receipt.taken, receipt.refusal),
             Err(error) => (hand_over.taken_by(target)?, Some(error)),
         };
-        Settler::new(self, state).remove_moved(&letters[..taken], true)?;
+        Settler::new(self, state).remove_moved(&letters[..taken], target.name(), true)?;
         changed.events += taken as u64;
         refusal.map_or(Ok(()), Err)
     }

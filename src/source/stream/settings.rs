@@ -91,6 +91,21 @@ fn check_format(settings: &Settings, format: InputFormat) -> Result<()> {
     Ok(())
 }
 
+/// An option's value may be anybody's text, so only the settings file is held to this.
+fn refuse_template<'a>(
+    settings: &Settings,
+    key: Key,
+    texts: impl IntoIterator<Item = &'a String>,
+) -> Result<()> {
+    if settings.level_of(key) != Some(Level::Flags)
+        && texts.into_iter().any(|text| text.contains("{{"))
+    {
+        let error = settings.bad(key, "a label is fixed text, and cannot be a template");
+        return Err(error.hint("to select events by a field of the payload, use --where"));
+    }
+    Ok(())
+}
+
 fn labels_of(settings: &Settings) -> Result<Labels> {
     for key in [&SOURCE, &FILE_LABEL] {
         if settings.text(key) == Some("") {
@@ -98,6 +113,12 @@ fn labels_of(settings: &Settings) -> Result<Labels> {
         }
     }
     let mut labels = settings.get(&LABELS).cloned().unwrap_or_default();
+    refuse_template(
+        settings,
+        &LABELS,
+        labels.iter().flat_map(|(name, value)| [name, value]),
+    )?;
+    refuse_template(settings, &SOURCE, settings.get(&SOURCE))?;
     if labels
         .iter()
         .any(|(name, value)| name.is_empty() || value.is_empty())
