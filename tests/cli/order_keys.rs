@@ -4,8 +4,8 @@ use std::sync::{Arc, Barrier};
 
 use serde_json::json;
 
-use crate::support::Rig;
 use crate::support::endpoint::Endpoint;
+use crate::support::{Rig, events};
 
 /// Event `n` has the `n`th of these keys.
 fn keyed(endpoint: &Endpoint, keys: &str, settings: &str) -> Rig {
@@ -104,5 +104,15 @@ fn a_key_that_could_differ_from_run_to_run_is_refused() {
         rig.sh("spool enqueue -d 1; spool forward")
             .exits(2)
             .says("order_key");
+    }
+}
+
+#[test]
+fn a_held_event_that_is_replayed_passes_none_that_came_before_it() {
+    for order in ["order_key = '.payload.n % 2'", "ordering = 'sequential'"] {
+        let rig = Rig::holding(9, order);
+        rig.sh("spool hold --where '.payload.n % 3 == 0'; spool dlq replay --all")
+            .exits(0);
+        assert_eq!(rig.run("forward --to -").exits(0).out, events(1..=9));
     }
 }

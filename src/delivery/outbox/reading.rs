@@ -43,7 +43,8 @@ impl<'a> Outbox<'a> {
         let resume = gate.as_ref().map_or(Resume::default(), Gate::resume);
         Ok(Self {
             reader: WaitingReader::new(&waiting, resume, pending_end)?
-                .checking_count(&waiting.state),
+                .checking_count(&waiting.state)
+                .merging_lanes(gate.is_some()),
             committer: Committer::new(waiting.queue),
             waiting,
             gate,

@@ -139,7 +139,8 @@ impl FromFront {
     fn new(waiting: &Waiting<'_>, gate: Option<&Gate<'_>>) -> Result<Self> {
         let resume = gate.map_or(Resume::default(), Gate::resume);
         Ok(Self {
-            reader: WaitingReader::new(waiting, resume, waiting.state.lane(Lane::Pending).end)?,
+            reader: WaitingReader::new(waiting, resume, waiting.state.lane(Lane::Pending).end)?
+                .merging_lanes(gate.is_some()),
             met: HashMap::new(),
             passed_over: 0,
         })

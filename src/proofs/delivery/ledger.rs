@@ -72,10 +72,16 @@ impl Contents {
         events.filter(|(_, seen)| lanes.contains(&seen.span.lane))
     }
 
-    /// In the order of delivery.
     pub fn waiting(&self) -> impl Iterator<Item = (u32, Seen)> {
+        self.in_turn(Ordering::Continuous)
+    }
+
+    /// The waiting events, in the order of delivery. Retries go first only where no order is kept.
+    pub fn in_turn(&self, ordering: Ordering) -> impl Iterator<Item = (u32, Seen)> {
+        let goes_first =
+            |seen: &Seen| ordering == Ordering::Continuous && seen.span.lane == Lane::Retry;
         let mut waiting: Vec<_> = self.in_lanes(&[Lane::Retry, Lane::Pending]).collect();
-        waiting.sort_by_key(|(_, seen)| (seen.span.lane != Lane::Retry, seen.arrival));
+        waiting.sort_by_key(|(_, seen)| (!goes_first(seen), seen.arrival));
         waiting.into_iter()
     }
 
@@ -223,7 +229,7 @@ impl Ledger {
             let has_place =
                 |n: &u32| ordering.key_of(*n) == Some(key) && !contents.events[n].is_scheduled;
             let sent: Vec<u32> = request.iter().copied().filter(has_place).collect();
-            let in_order = contents.waiting().map(|(n, _)| n).filter(has_place);
+            let in_order = contents.in_turn(ordering).map(|(n, _)| n).filter(has_place);
             let first: Vec<u32> = in_order.take(sent.len()).collect();
             require!(first == sent, "{request:?} overtook {first:?}");
         }
@@ -320,7 +326,7 @@ impl Ledger {
             Some(key) if seen.is_scheduled => !held.contains(&key),
             Some(key) => held.insert(key),
         };
-        contents.waiting().filter(is_free).collect()
+        contents.in_turn(ordering).filter(is_free).collect()
     }
 
     /// Whether all that could be sent is poison, which nothing can then tell from an outage.
@@ -330,7 +336,7 @@ impl Ledger {
             let key = self.plan.ordering.key_of(*n);
             key.is_none_or(|key| keys.insert(key))
         };
-        let mut first = contents.waiting().filter(is_first);
+        let mut first = contents.in_turn(self.plan.ordering).filter(is_first);
         first.all(|(n, _)| self.events[&n].nature == Nature::Poison)
     }
 

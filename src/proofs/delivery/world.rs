@@ -501,7 +501,8 @@ impl Host for World {
         if let Some(contents) = self.contents(queue) {
             let verdict = self.ledgers[queue].check_request(&request, &contents);
             self.check(queue, verdict);
-            let mut before = contents.waiting().take_while(|(n, _)| *n != request[0]);
+            let in_turn = contents.in_turn(self.ledgers[queue].plan.ordering);
+            let mut before = in_turn.take_while(|(n, _)| *n != request[0]);
             is_out_of_turn =
                 before.any(|(_, it)| it.due_at.is_none() && !contents.state.is_sending(it.span));
         }

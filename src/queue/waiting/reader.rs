@@ -1,4 +1,6 @@
 //! Reading events in the order of delivery: due retries by arrival, then pending.
+//!
+//! Where order is kept, the two lanes are merged by arrival, since a replayed event may be newer than a pending one.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -37,6 +39,8 @@ pub struct WaitingReader {
     next_due: NextDue,
     pending: Scanner,
     pending_end: Pos,
+    /// No pending event that is still to be read goes before a retry with this arrival number, or a lower one.
+    pending_floor: u64,
     pending_gaps: GapTracker,
     /// How many more events the pending lane's count promises.
     pending_expected: u64,
@@ -62,6 +66,7 @@ impl WaitingReader {
             next_due: spent.unwrap_or_default(),
             pending,
             pending_end,
+            pending_floor: u64::MAX,
             pending_gaps: GapTracker::default(),
             pending_expected: 0,
             put_back: None,
@@ -74,6 +79,14 @@ impl WaitingReader {
         let lane = state.lane(Lane::Pending);
         if self.pending.position() <= lane.start && self.pending_end >= lane.end {
             self.pending_expected = state.count(Lane::Pending);
+        }
+        self
+    }
+
+    /// With `keeps_order`, a retry goes after the pending events that arrived before it.
+    pub fn merging_lanes(mut self, keeps_order: bool) -> Self {
+        if keeps_order {
+            self.pending_floor = 0;
         }
         self
     }
@@ -134,7 +147,11 @@ impl WaitingReader {
             return Ok(event.span.bytes() as usize);
         }
         if let Some(retry) = self.peek_retry(lanes)? {
-            return Ok(retry.span.bytes() as usize);
+            let mut bytes = retry.span.bytes() as usize;
+            if self.may_follow_pending(retry) {
+                bytes = bytes.max(self.pending.peek_bytes()?.unwrap_or(0));
+            }
+            return Ok(bytes);
         }
         Ok(self.pending.peek_bytes()?.unwrap_or(0))
     }
@@ -146,11 +163,38 @@ impl WaitingReader {
         if let Some(event) = self.next_retry(lanes)? {
             return Ok(Some(event));
         }
-        self.next_pending(lanes)
+        self.next_pending(lanes, u64::MAX)
     }
 
-    fn next_pending(&mut self, lanes: &mut Waiting<'_>) -> Result<Option<Outgoing>> {
+    /// A letter that was moved or imported has a new arrival number, which says nothing of its age. It goes first.
+    fn may_follow_pending(&self, retry: Listed) -> bool {
+        self.pending_floor < retry.arrival && !retry.has_moved
+    }
+
+    /// It also looks past `pending_end`, since an event may have been stored, held and replayed during the run.
+    fn pending_before(
+        &mut self,
+        lanes: &mut Waiting<'_>,
+        arrival: u64,
+    ) -> Result<Option<Outgoing>> {
+        let lane_end = lanes.state.lane(Lane::Pending).end;
+        self.pending.seek(self.pending.position(), lane_end);
+        let earlier = self.next_pending(lanes, arrival);
+        self.pending.seek(self.pending.position(), self.pending_end);
+        earlier
+    }
+
+    /// The next pending event, if its arrival number is below `limit`.
+    fn next_pending(&mut self, lanes: &mut Waiting<'_>, limit: u64) -> Result<Option<Outgoing>> {
         while let Some(item) = self.pending.next()? {
+            if let Ok(frame) = &item
+                && frame.arrival >= limit
+            {
+                let start = frame.span.start();
+                self.pending_floor = frame.arrival;
+                self.pending.seek(start, self.pending_end);
+                return Ok(None);
+            }
             match item.and_then(|frame| self.spares.copy(frame)) {
                 Ok(stored) => {
                     self.pending_expected = self.pending_expected.saturating_sub(1);
@@ -162,6 +206,7 @@ impl WaitingReader {
                 }
             }
         }
+        self.pending_floor = u64::MAX;
         // A whole segment may have been lost. If events were only held, this finds nothing.
         if std::mem::take(&mut self.pending_expected) > 0 {
             lanes.mend(Lane::Pending, None);
@@ -169,8 +214,14 @@ impl WaitingReader {
         Ok(None)
     }
 
+    /// The next due retry, or a pending event that goes before it.
     fn next_retry(&mut self, lanes: &mut Waiting<'_>) -> Result<Option<Outgoing>> {
         while let Some(listed) = self.peek_retry(lanes)? {
+            if self.may_follow_pending(listed)
+                && let Some(earlier) = self.pending_before(lanes, listed.arrival)?
+            {
+                return Ok(Some(earlier));
+            }
             self.listed.pop_first();
             let start = listed.span.start();
             self.retry.seek(start, start.next_byte());

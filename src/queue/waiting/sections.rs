@@ -22,6 +22,7 @@ pub struct Listed {
     pub arrival: u64,
     pub span: Span,
     pub gap_start: u64,
+    pub has_moved: bool,
     pub waits: Waits,
 }
 
@@ -272,6 +273,7 @@ impl Sections {
                         arrival: frame.arrival,
                         span: frame.span,
                         gap_start: gaps.gap_start(frame.span),
+                        has_moved: meta.has_moved,
                         waits: Waits::of(&meta),
                     });
                 }
