@@ -2,8 +2,6 @@
 
 use std::sync::LazyLock;
 
-use crate::event::clip;
-
 pub fn user_id() -> u32 {
     uzers::get_current_uid()
 }
@@ -15,11 +13,11 @@ pub fn person() -> &'static str {
             Some(name) => name.to_string_lossy().into_owned(),
             None => {
                 let claimed = std::env::var("USER").unwrap_or_default();
-                format!("{} (uid {})", clip(&claimed, 64), user_id())
+                format!("{claimed:.64} (uid {})", user_id())
             }
         };
         match std::env::var("SUDO_USER") {
-            Ok(caller) => format!("{} as {user}", clip(&caller, 64)),
+            Ok(caller) => format!("{caller:.64} as {user}"),
             Err(_) => user,
         }
     });
