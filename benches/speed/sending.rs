@@ -107,7 +107,11 @@ pub fn memory(rig: &Rig) {
     show_memory(rig, work, "forward --all-queues --to file:/dev/null");
 
     let keyed = "--order-key .payload.order --max-tries 2 --retry-delay 1h";
-    let refusing = "--to sqlite:refusing.db --db-table t --columns n=.payload.state";
+    rig.write(
+        "refusing.toml",
+        "[queues.default.columns]\nn = '.payload.state'",
+    );
+    let refusing = "--config refusing.toml --to sqlite:refusing.db --db-table t";
     for count in [100_000, 1_000_000] {
         rig.sh(&format!(
             "rm -rf s refusing.db; sqlite3 refusing.db 'CREATE TABLE t (n INTEGER)'
