@@ -1,7 +1,7 @@
 //! Links the binary at a fixed address on Linux.
 //!
-//! Otherwise the loader rewrites 700 KiB of pointers at every start, which is a third of the time of an `enqueue` from a
-//! script. The libraries, the heap and the stack are still placed at random.
+//! Otherwise the loader rewrites 700 KiB of pointers at every start, which costs about 150 page faults.
+//! The libraries, the heap and the stack are still placed at random.
 
 use std::env;
 

@@ -1,5 +1,5 @@
-//! The file `forwarded`: when a forwarder last looked at the queue, and what gave it an output. And the file
-//! `collected`: when one last looked at the queue's inputs.
+//! When a forwarder last looked at the queue. The file `forwarded` records that for sending, with what gave the queue
+//! an output. The file `collected` records it for the queue's inputs.
 //!
 //! They are not in the state, so that a run with nothing to send makes no commit and no sync.
 

@@ -84,15 +84,16 @@ impl SenderPool {
     }
 }
 
-/// Its thread closes it, since that may have to wait.
+/// An output that both its thread and the pass can send with. The thread drops it last, because closing it may block.
 type SharedOutput = Arc<Mutex<Box<dyn Output>>>;
 
 /// One queue's threads, each with its own output. They end when this is dropped.
 pub struct Senders {
     /// Where events go one by one, the pass has nothing to do during a request. It then makes the request
-    /// itself, which saves waking two threads for each event. This must be dropped before `threads`.
+    /// itself, which saves waking two threads for each event. It is declared before `threads` so that it is
+    /// dropped first, and the thread is left to close the output.
     direct: Option<SharedOutput>,
-    /// What the next wait sends directly.
+    /// The batch that the next call of `wait` sends with `direct`.
     unsent: Option<Batch>,
     threads: Pool<Batch>,
     answer_sender: Sender<(Batch, Outcomes)>,
@@ -158,7 +159,7 @@ impl Senders {
         }
     }
 
-    /// A direct request takes as long as it takes.
+    /// The next answer. A direct request is made here, and is not limited by `longest`.
     pub fn wait(&mut self, longest: Duration) -> Option<(Batch, Outcomes)> {
         match (&self.direct, self.unsent.take()) {
             (Some(output), Some(batch)) => Some(request(output, batch)),

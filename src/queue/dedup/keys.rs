@@ -153,7 +153,7 @@ pub fn refuse_key_of_labels(settings: &Settings, labels: &Labels) -> Result<()> 
         return Ok(());
     };
     let mut maker = KeyMaker::new(settings.queue.as_str(), &expression);
-    // Two events differ in their ids, so a key that has the id in it passes.
+    // Each call makes up an event with a new id. So a key that uses the id differs from call to call, and is allowed.
     let mut key = || {
         maker.last_labels = None;
         maker.key_of_labels(labels)

@@ -39,7 +39,8 @@ pub struct WaitingReader {
     next_due: NextDue,
     pending: Scanner,
     pending_end: Pos,
-    /// No pending event that is still to be read goes before a retry with this arrival number, or a lower one.
+    /// The lowest arrival number that an unread pending event can have. It is `u64::MAX` if there is none, or if
+    /// the lanes are not merged, so that retries go first.
     pending_floor: u64,
     pending_gaps: GapTracker,
     /// How many more events the pending lane's count promises.
@@ -166,11 +167,14 @@ impl WaitingReader {
         self.next_pending(lanes, u64::MAX)
     }
 
-    /// A letter that was moved or imported has a new arrival number, which says nothing of its age. It goes first.
+    /// Whether an older pending event may have to go before this retry. A letter that was moved or imported always
+    /// goes first, because its arrival number is new and says nothing of its age.
     fn may_follow_pending(&self, retry: Listed) -> bool {
         self.pending_floor < retry.arrival && !retry.has_moved
     }
 
+    /// The next pending event, if it arrived before `arrival`.
+    ///
     /// It also looks past `pending_end`, since an event may have been stored, held and replayed during the run.
     fn pending_before(
         &mut self,
